@@ -1,0 +1,1 @@
+"""Volumes in, findings out. Knows no DICOM, socket or database."""

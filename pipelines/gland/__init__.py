@@ -1,0 +1,1 @@
+"""The whole pancreas on CT: found in the scan, then outlined finely."""

@@ -1,0 +1,1 @@
+"""Networks, and running them on volumes."""

@@ -1,0 +1,1 @@
+"""Model folders: weights, their preprocessing and their card."""

@@ -1,0 +1,1 @@
+"""Head, body and tail of an outlined pancreas."""

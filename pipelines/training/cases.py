@@ -1,0 +1,197 @@
+"""Training data: an nnU-Net dataset, or a recipe that lists datasets and single scans."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from pipelines import nifti
+from pipelines.errors import InputError
+from pipelines.volume import Array, Grid
+
+Split = Literal["train", "validation", "test"]
+
+
+class Tissue(IntEnum):
+    OTHER = 0
+    PARENCHYMA = 1
+    LESION = 2
+    DUCT = 3
+    VEIN = 4
+    ARTERY = 5
+    HEAD = 6
+    BODY = 7
+    TAIL = 8
+    UNKNOWN = 9
+
+
+PARTS = (Tissue.HEAD, Tissue.BODY, Tissue.TAIL)
+GLAND = (Tissue.PARENCHYMA, Tissue.LESION, Tissue.DUCT, *PARTS)
+LABEL_NAMES = {
+    Tissue.PARENCHYMA: ("pancreas", "parenchyma", "pancreas_parenchyma"),
+    Tissue.LESION: ("tumour", "tumor", "cancer", "pdac", "pancreatic_lesion", "lesion", "cyst"),
+    Tissue.DUCT: ("pancreatic_duct",),
+    Tissue.VEIN: ("vein", "veins"),
+    Tissue.ARTERY: ("artery", "arteries"),
+    Tissue.HEAD: ("head", "pancreas_head"),
+    Tissue.BODY: ("body", "pancreas_body"),
+    Tissue.TAIL: ("tail", "pancreas_tail"),
+}
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class DatasetEntry(_Strict):
+    folder: Path
+    validation: list[str] = []
+
+
+class ScanEntry(_Strict):
+    image: Path
+    labels: Path | None = None
+    label_names: dict[str, int] = {"pancreas": 1}
+    no_pancreas: bool = False
+    patient: str | None = None
+    split: Split = "train"
+
+
+class ShapesEntry(_Strict):
+    folder: Path
+    label_names: dict[str, int]
+
+
+class Recipe(_Strict):
+    name: str = "site-model"
+    licence: str = "not stated"
+    sources: list[str] = []
+    limits: list[str] = []
+    datasets: list[DatasetEntry] = []
+    scans: list[ScanEntry] = []
+    shapes: list[ShapesEntry] = []
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    patient: str
+    group: str
+    split: Split
+    image: Path | None
+    labels: Path | None
+    tissues: dict[int, Tissue] = field(default_factory=dict)
+    no_pancreas: bool = False
+
+    @property
+    def has_vessels(self) -> bool:
+        return {Tissue.VEIN, Tissue.ARTERY} <= set(self.tissues.values())
+
+    def read(self) -> tuple[Array | None, Array | None, Grid]:
+        """The image and the map of `Tissue`, where the case has them, and their grid."""
+        if self.labels is None:
+            assert self.image is not None
+            image, grid = nifti.read_array(self.image)
+            return image, np.zeros(grid.shape, np.uint8) if self.no_pancreas else None, grid
+        values, grid = nifti.read_array(self.labels)
+        tissue = np.zeros(grid.shape, np.uint8)
+        for value, kind in self.tissues.items():
+            tissue[values == value] = kind
+        if self.image is None:
+            return None, tissue, grid
+        image, image_grid = nifti.read_array(self.image)
+        corners = np.array([(0, 0, 0), *np.diag(np.array(grid.shape) - 1)])
+        if image.shape != grid.shape or not np.allclose(
+            grid.points(corners), image_grid.points(corners), atol=0.1
+        ):
+            raise InputError(f"{self.labels} is not on the grid of {self.image}")
+        return image, tissue, grid
+
+
+def load_cases(source: Path, root: Path | None = None) -> tuple[Recipe, list[Case]]:
+    """Read a dataset folder, or a recipe whose paths start at `root` or beside the recipe."""
+    if source.is_dir():
+        recipe, root = Recipe(datasets=[DatasetEntry(folder=source.resolve())]), source
+    else:
+        try:
+            recipe = Recipe.model_validate(yaml.safe_load(source.read_bytes()))
+        except (OSError, yaml.YAMLError, ValidationError) as error:
+            raise InputError(f"{source} is not a dataset folder or a recipe: {error}") from error
+        root = root or source.parent
+    cases = [case for d in recipe.datasets for case in _dataset(root / d.folder, d.validation)]
+    cases += [_scan(root, entry) for entry in recipe.scans]
+    for shapes in recipe.shapes:
+        tissues = _tissues(shapes.label_names, source)
+        cases += [
+            Case(_stem(path), _stem(path), shapes.folder.name, "train", None, path, tissues)
+            for path in _volumes_in(root / shapes.folder)
+        ]
+    _check(cases)
+    return recipe, cases
+
+
+def _check(cases: list[Case]) -> None:
+    first: dict[str, Case] = {}
+    for case in cases:
+        for path in (case.image, case.labels):
+            if path and not path.is_file():
+                raise InputError(f"case {case.name} needs {path}, which does not exist")
+        other = first.setdefault(case.patient, case)
+        if other.split != case.split:
+            raise InputError(
+                f"patient {case.patient} is in two splits: {other.image or other.labels} "
+                f"({other.split}) and {case.image or case.labels} ({case.split})"
+            )
+
+
+def _stem(path: Path) -> str:
+    return path.name.removesuffix(".gz").removesuffix(".nii")
+
+
+def _volumes_in(folder: Path) -> list[Path]:
+    paths = sorted(p for p in folder.glob("[!.]*") if p.name.endswith(nifti.SUFFIXES))
+    if not paths:
+        raise InputError(f"{folder} holds no NIfTI files")
+    return paths
+
+
+def _tissues(label_names: dict[str, int], source: Path) -> dict[int, Tissue]:
+    kinds = {name: kind for kind, names in LABEL_NAMES.items() for name in names}
+    plain = {"_".join(name.lower().split()): value for name, value in label_names.items()}
+    tissues = {int(value): kinds[name] for name, value in plain.items() if name in kinds}
+    if not set(tissues.values()) & {Tissue.PARENCHYMA, *PARTS}:
+        raise InputError(f"{source}: none of the labels {list(label_names)} is 'pancreas'")
+    return tissues
+
+
+def _scan(root: Path, entry: ScanEntry) -> Case:
+    name, image = _stem(entry.image), root / entry.image
+    labels = root / entry.labels if entry.labels else None
+    tissues = _tissues(entry.label_names, image)
+    patient = entry.patient or name
+    return Case(name, patient, "scans", entry.split, image, labels, tissues, entry.no_pancreas)
+
+
+def _dataset(folder: Path, validation: list[str]) -> list[Case]:
+    description = folder / "dataset.json"
+    try:
+        tissues = _tissues(json.loads(description.read_bytes())["labels"], description)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{description} does not give the labels: {error!r}") from error
+    cases = []
+    for suffix in ("Tr", "Ts") if (folder / "labelsTs").is_dir() else ("Tr",):
+        for image in _volumes_in(folder / f"images{suffix}"):
+            name = _stem(image).removesuffix("_0000")
+            split: Split = "test" if suffix == "Ts" else "validation" if name in validation else "train"
+            labels = folder / f"labels{suffix}" / (name + image.name.removeprefix(_stem(image)))
+            cases.append(Case(name, name, folder.name, split, image, labels, tissues))
+    if unknown := set(validation) - {case.name for case in cases if case.split == "validation"}:
+        raise InputError(f"{folder} has no training cases named {sorted(unknown)}")
+    return cases

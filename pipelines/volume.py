@@ -1,0 +1,188 @@
+"""Arrays with their place in the patient.
+
+Indices are (slice, row, column). Points are (x, y, z) in DICOM's patient space, in
+millimetres: x runs to the patient's left, y to the back and z to the head.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Box = tuple[slice, slice, slice]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Parallel slices, each with its own origin, so tilt and uneven steps are ordinary."""
+
+    origins: Array  # (slices, 3): the centre of each slice's first voxel; two or more, in order
+    row_step: Array  # from one row to the next
+    column_step: Array  # from one column to the next
+    rows: int
+    columns: int
+
+    @staticmethod
+    def regular(shape: tuple[int, ...], origin: Array, steps: Array) -> Grid:
+        """An evenly spaced grid; `steps` holds the slice, row and column step as rows."""
+        origins = origin + np.arange(shape[0])[:, None] * steps[0]
+        return Grid(origins, steps[1], steps[2], int(shape[1]), int(shape[2]))
+
+    @staticmethod
+    def covering(low: Array, high: Array, spacing_mm: tuple[float, float, float]) -> Grid:
+        """An axial grid along the patient's axes, centred on the box from `low` to `high`."""
+        step = np.array(spacing_mm[::-1])
+        count = np.maximum(np.ceil((high - low) / step - 1e-3).astype(int) + 1, 2)
+        origin = (low + high - (count - 1) * step) / 2
+        return Grid.regular(tuple(count[::-1]), origin, np.diag(step)[::-1])
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.origins), self.rows, self.columns
+
+    @cached_property
+    def normal(self) -> Array:
+        """The unit vector across the slices, pointing from the first to the last."""
+        normal = np.cross(self.column_step, self.row_step)
+        normal = normal / np.linalg.norm(normal)
+        return np.asarray(normal * np.sign(normal @ (self.origins[-1] - self.origins[0])))
+
+    @cached_property
+    def offsets_mm(self) -> Array:
+        return np.asarray(self.origins @ self.normal)
+
+    @cached_property
+    def spacing_mm(self) -> tuple[float, float, float]:
+        """The median step between slices, then between rows and between columns."""
+        return (
+            float(np.median(np.diff(self.offsets_mm))),
+            float(np.linalg.norm(self.row_step)),
+            float(np.linalg.norm(self.column_step)),
+        )
+
+    @cached_property
+    def voxel_ml(self) -> Array:
+        """The volume of one voxel of each slice, which reaches halfway to its neighbours."""
+        area = np.linalg.norm(np.cross(self.row_step, self.column_step))
+        return np.asarray(np.gradient(self.offsets_mm) * area / 1000)
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        """The lowest and the highest coordinates of any voxel's centre."""
+        corners = np.concatenate(
+            [
+                self.origins + row * self.row_step + column * self.column_step
+                for row in (0, self.rows - 1)
+                for column in (0, self.columns - 1)
+            ]
+        )
+        return corners.min(axis=0), corners.max(axis=0)
+
+    def points(self, indices: Array) -> Array:
+        """Where the voxels with these whole indices (..., 3) are."""
+        in_plane = indices[..., 1:] @ np.stack([self.row_step, self.column_step])
+        return np.asarray(self.origins[indices[..., 0]] + in_plane)
+
+    def slice_points(self, index: int) -> Array:
+        rows = np.arange(self.rows)[:, None, None] * self.row_step
+        columns = np.arange(self.columns)[None, :, None] * self.column_step
+        return np.asarray(self.origins[index] + rows + columns)
+
+    def indices(self, points: Array) -> Array:
+        """The fractional indices (..., 3) of points, which may lie outside the grid."""
+        local = points @ self._to_local
+        origins = self.origins @ self._to_local
+        offset = local[..., 0]
+        upper = np.clip(np.searchsorted(origins[:, 0], offset), 1, len(origins) - 1)
+        before, after = origins[upper - 1], origins[upper]
+        share = (offset - before[..., 0]) / (after[..., 0] - before[..., 0])
+        indices = local - before - share[..., None] * (after - before)
+        indices[..., 0] = upper - 1 + share
+        return np.asarray(indices)
+
+    @cached_property
+    def _to_local(self) -> Array:
+        return np.linalg.inv(np.stack([self.normal, self.row_step, self.column_step]))
+
+    def box_around(self, low: Array, high: Array, pad: int = 0) -> Box:
+        """The voxels that cover a box in patient space; at least two along each axis."""
+        corners = self.indices(np.array(list(itertools.product(*zip(low, high, strict=True)))))
+        shape = np.array(self.shape)
+        start = np.clip(np.floor(corners.min(axis=0) + 1e-4).astype(int) - pad, 0, shape - 2)
+        stop = np.clip(np.ceil(corners.max(axis=0) - 1e-4).astype(int) + 1 + pad, start + 2, shape)
+        slices, rows, columns = (slice(int(a), int(b)) for a, b in zip(start, stop, strict=True))
+        return slices, rows, columns
+
+    def crop(self, box: Box) -> Grid:
+        slices, rows, columns = box
+        shift = rows.start * self.row_step + columns.start * self.column_step
+        return Grid(
+            self.origins[slices] + shift,
+            self.row_step,
+            self.column_step,
+            rows.stop - rows.start,
+            columns.stop - columns.start,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """An image whose slices are read when they are asked for."""
+
+    grid: Grid
+    read_slice: Callable[[int], Array]
+
+    @staticmethod
+    def of(array: Array, grid: Grid) -> Volume:
+        if array.shape != grid.shape:
+            raise ValueError(f"an array of {array.shape} does not fit a grid of {grid.shape}")
+        return Volume(grid, array.__getitem__)
+
+    def read(self, box: Box) -> Array:
+        slices = range(len(self.grid.origins))[box[0]]
+        return np.stack([self.read_slice(k)[box[1:]].astype(np.float32) for k in slices])
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """A set of voxels of a grid, stored only within its box."""
+
+    grid: Grid
+    box: Box
+    voxels: Array
+
+    @staticmethod
+    def of(array: Array, grid: Grid) -> Mask:
+        """The true voxels of a whole-grid array."""
+        box = (slice(0, grid.shape[0]), slice(0, grid.rows), slice(0, grid.columns))
+        mask = Mask(grid, box, array.astype(bool))
+        if array.any():
+            box = grid.box_around(*mask.bounds, pad=2)
+            mask = Mask(grid, box, mask.voxels[box].copy())
+        return mask
+
+    @property
+    def volume_ml(self) -> float:
+        return float(self.voxels.sum(axis=(1, 2)) @ self.grid.voxel_ml[self.box[0]])
+
+    @property
+    def indices(self) -> Array:
+        """The indices of the mask's voxels in the whole grid."""
+        return np.argwhere(self.voxels) + [axis.start for axis in self.box]
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        points = self.grid.points(self.indices)
+        return points.min(axis=0), points.max(axis=0)
+
+    def whole(self) -> Array:
+        array = np.zeros(self.grid.shape, bool)
+        array[self.box] = self.voxels
+        return array
