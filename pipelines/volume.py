@@ -10,13 +10,19 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Box = tuple[slice, slice, slice]
+
+
+class Gap(NamedTuple):
+    after_slice: int
+    step_mm: float
+    missing: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +78,19 @@ class Grid:
         """The volume of one voxel of each slice, which reaches halfway to its neighbours."""
         area = np.linalg.norm(np.cross(self.row_step, self.column_step))
         return np.asarray(np.gradient(self.offsets_mm) * area / 1000)
+
+    @cached_property
+    def gaps(self) -> list[Gap]:
+        """Where slices are missing: steps much longer than those on both sides of them."""
+        steps = np.diff(self.offsets_mm)
+        gaps = []
+        for index, step in enumerate(steps):
+            sides = (steps[max(index - 7, 0) : index], steps[index + 1 : index + 8])
+            # The lower third, not the median: the neighbours may be gaps as well.
+            usual = [np.sort(side)[len(side) // 3] for side in sides if len(side) >= 3]
+            if usual and step > 1.6 * max(usual):
+                gaps.append(Gap(index, float(step), round(step / max(usual)) - 1))
+        return gaps
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:

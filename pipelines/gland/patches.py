@@ -36,7 +36,13 @@ class Example:
     has_vessels: bool
 
     @staticmethod
-    def of(hu: Array, tissue: Array, grid: Grid, spacing_mm: tuple[float, float, float], has_vessels: bool) -> Example:
+    def of(
+        hu: Array,
+        tissue: Array,
+        grid: Grid,
+        spacing_mm: tuple[float, float, float],
+        has_vessels: bool,
+    ) -> Example:
         hu, tissue, spacing = _along_patient_axes(
             antialias(np.clip(hu, -200, 400).astype(np.float32), grid, spacing_mm), tissue, grid
         )
@@ -94,7 +100,9 @@ def draw_patch(
 
 def _sample(channels: Tensor, where: Tensor, padding: str = "border") -> Tensor:
     grid = (where * (2 / (torch.tensor(channels.shape[1:]) - 1)) - 1).flip(-1)
-    return functional.grid_sample(channels[None], grid[None], padding_mode=padding, align_corners=True)[0]
+    return functional.grid_sample(
+        channels[None], grid[None], padding_mode=padding, align_corners=True
+    )[0]
 
 
 def _noise(shape: tuple[int, ...], rng: Generator) -> Tensor:
@@ -111,7 +119,9 @@ def _warped_indices(example: Example, shape: Shape, spacing_mm: Array, rng: Gene
     extent_mm = (np.array(example.hu.shape) - 1) * example.spacing_mm
     near_gland = len(example.in_gland) and rng.random() < 0.55
     pool = example.in_gland if near_gland else example.in_body
-    centre = pool[rng.integers(len(pool))] * example.spacing_mm + rng.uniform(-0.6, 0.6, 3) * half_mm
+    centre = (
+        pool[rng.integers(len(pool))] * example.spacing_mm + rng.uniform(-0.6, 0.6, 3) * half_mm
+    )
     inset = np.minimum(half_mm, extent_mm / 2) * rng.uniform(0.75, 1.0, 3)
     centre = np.clip(centre, inset, extent_mm - inset)
 
@@ -120,7 +130,9 @@ def _warped_indices(example: Example, shape: Shape, spacing_mm: Array, rng: Gene
     scale = np.exp((rng.normal(0, 0.09) + rng.normal(0, 0.07, 3)) * strength)
     axes = [torch.linspace(-h, h, side // 2) for h, side in zip(half_mm, shape, strict=True)]
     points = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
-    points = points @ torch.tensor(turn.T * scale, dtype=torch.float32) + torch.tensor(centre).float()
+    points = (
+        points @ torch.tensor(turn.T * scale, dtype=torch.float32) + torch.tensor(centre).float()
+    )
     bend = _noise((3, 4, 4, 5), rng) * rng.uniform(0, 3.5) * strength
     points += _stretch(bend, points.shape[:3]).movedim(0, -1)
     spacing = torch.tensor(example.spacing_mm).float()
@@ -158,9 +170,13 @@ def _fill_fat(hu: Tensor, gland: Tensor, donor: Example, rng: Generator) -> Tens
     for side, middle, length in zip(hu.shape, centre, donor.hu.shape, strict=True):
         folded = (middle + side // 2 - torch.arange(side)) % (2 * length)
         picks.append(torch.minimum(folded, 2 * length - 1 - folded))
-    organs, their_gland = (a[picks[0]][:, picks[1]][:, :, picks[2]] for a in (donor.hu, donor.soft[0]))
+    organs, their_gland = (
+        a[picks[0]][:, picks[1]][:, :, picks[2]] for a in (donor.hu, donor.soft[0])
+    )
     floor = rng.uniform(-20, 45)
-    organs = torch.lerp(organs.clamp(floor, 150), torch.tensor(floor), (their_gland / 128).clamp(max=1))
+    organs = torch.lerp(
+        organs.clamp(floor, 150), torch.tensor(floor), (their_gland / 128).clamp(max=1)
+    )
     fat = ((40 - hu) / 70).clamp(0, 1) * (hu > -170) * (1 - gland)
     return torch.lerp(hu, torch.maximum(hu, organs), fat)
 
@@ -170,7 +186,9 @@ def _thicken_slices(hu: Tensor, step_mm: float, rng: Generator) -> Tensor:
     if rng.random() > 0.25 or not 2 <= count < len(hu):
         return hu
     columns = hu.flatten(1)[None, None]
-    thick = functional.interpolate(columns, (count, columns.shape[3]), mode="bilinear", antialias=True)
+    thick = functional.interpolate(
+        columns, (count, columns.shape[3]), mode="bilinear", antialias=True
+    )
     return functional.interpolate(thick, columns.shape[2:], mode="bilinear").view(hu.shape)
 
 

@@ -62,7 +62,14 @@ def train_networks(
         segmenter = Segmenter(stage.plan, place(stage.plan.build(), device))
         schedule = Schedule(stage.steps, LEARNING_RATE, seed=seed)
         loss = _batch_loss(segmenter, stage, scans, device)
-        fit(segmenter.network, loss, schedule, work / f"{name}.pt", progress, int(share * stage.steps))
+        fit(
+            segmenter.network,
+            loss,
+            schedule,
+            work / f"{name}.pt",
+            progress,
+            int(share * stage.steps),
+        )
         return segmenter
 
     def pseudo_labelled(teacher: Segmenter, folder: Path) -> list[_Scan]:
@@ -117,7 +124,9 @@ def _batch_loss(
         hu, tissue = (torch.stack(column).to(device) for column in zip(*patches, strict=True))
         has_vessels = torch.tensor([examples[a].has_vessels for a, _ in pairs], device=device)
         with fast_precision(device):
-            logits = segmenter.network(plan.normalise(hu)[:, None].to(memory_format=torch.channels_last_3d))
+            logits = segmenter.network(
+                plan.normalise(hu)[:, None].to(memory_format=torch.channels_last_3d)
+            )
         return partial_label_loss(logits.float(), tissue, has_vessels)
 
     return batch_loss

@@ -25,7 +25,9 @@ def _stage(inputs: int, outputs: int, count: int, stride: int = 1) -> nn.Module:
     convs = [
         nn.Sequential(
             OrderedDict(
-                conv=nn.Conv3d(outputs if i else inputs, outputs, 3, 1 if i else stride, 1, bias=False),
+                conv=nn.Conv3d(
+                    outputs if i else inputs, outputs, 3, 1 if i else stride, 1, bias=False
+                ),
                 norm=nn.BatchNorm3d(outputs, momentum=0.03),
                 nonlin=nn.LeakyReLU(inplace=True),
             )

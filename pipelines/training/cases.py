@@ -72,6 +72,7 @@ class ShapesEntry(_Strict):
 class Recipe(_Strict):
     name: str = "site-model"
     licence: str = "not stated"
+    data: Literal["real", "simulated", "real and simulated"] = "real"
     sources: list[str] = []
     limits: list[str] = []
     datasets: list[DatasetEntry] = []
@@ -189,7 +190,9 @@ def _dataset(folder: Path, validation: list[str]) -> list[Case]:
     for suffix in ("Tr", "Ts") if (folder / "labelsTs").is_dir() else ("Tr",):
         for image in _volumes_in(folder / f"images{suffix}"):
             name = _stem(image).removesuffix("_0000")
-            split: Split = "test" if suffix == "Ts" else "validation" if name in validation else "train"
+            split: Split = (
+                "test" if suffix == "Ts" else "validation" if name in validation else "train"
+            )
             labels = folder / f"labels{suffix}" / (name + image.name.removeprefix(_stem(image)))
             cases.append(Case(name, name, folder.name, split, image, labels, tissues))
     if unknown := set(validation) - {case.name for case in cases if case.split == "validation"}:

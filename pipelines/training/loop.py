@@ -87,6 +87,8 @@ def fit(
             states = [part.state_dict() for part in optimiser.parts]
             partial = checkpoint.with_suffix(".partial")
             partial.parent.mkdir(parents=True, exist_ok=True)
-            torch.save({"network": network.state_dict(), "optimiser": states, "step": step + 1}, partial)
+            torch.save(
+                {"network": network.state_dict(), "optimiser": states, "step": step + 1}, partial
+            )
             partial.replace(checkpoint)
     network.eval()

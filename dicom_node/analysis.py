@@ -1,0 +1,183 @@
+"""From a study's files to its results. The node and `pancreas-node run` both come through here."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from dicom_node.decisions import decide
+from dicom_node.reports.edition import Edition
+from dicom_node.reports.write import write_reports
+from dicom_node.result import FILE_NAME, PipelineResult, SavedObject, StudyResult
+from dicom_node.routing import route
+from dicom_node.rules import Rule
+from dicom_node.series.files import text
+from dicom_node.series.pixels import Decoder, UndecodableFrame
+from dicom_node.series.stacks import Stack, build_stacks
+from dicom_node.series.study import Study, read_study
+from dicom_node.settings import Settings
+from pipelines import catalogue
+from pipelines.context import Models, Scan
+from pipelines.errors import InputError
+from pipelines.findings import Findings, NotAssessed
+from pipelines.inference.device import choose_device
+from pipelines.timing import Timings
+from storage.identity import conflicting
+
+logger = logging.getLogger(__name__)
+
+
+@cache
+def models_on(device: str) -> Models:
+    return Models(choose_device(device))
+
+
+def analyse(
+    study_uid: str,
+    files: Sequence[Path],
+    out: Path,
+    settings: Settings,
+    version: int = 1,
+    earlier: Sequence[SavedObject] = (),
+) -> StudyResult:
+    """Write the DICOM objects and `result.json` to `out`. `earlier` is from previous versions."""
+    timings = Timings()
+    with timings.stage("read"):
+        study = read_study(study_uid, files)
+    work = _Work(study, models_on(settings.analysis.device), timings)
+    result = StudyResult(study_uid=study_uid, version=version)
+    out.mkdir(parents=True, exist_ok=True)
+    sources = []
+    for name, rule in settings.routing.enabled().items():
+        edition = Edition(
+            name, version, [o for o in earlier if o.pipeline == name and o.kind == "sr"]
+        )
+        try:
+            sources.append(_run_pipeline(work, rule, edition, settings, out, result))
+        except InputError as error:
+            result.pipelines[name] = PipelineResult(status="failed", reason=str(error))
+        except OSError:
+            raise  # a full disk is no verdict on the study
+        except Exception as error:
+            logger.exception("pipeline %s failed on study %s", name, study_uid)
+            result.pipelines[name] = PipelineResult(
+                status="failed", reason=f"{type(error).__name__}: {error}"
+            )
+    result.source_hash = hashlib.sha256(repr(sources).encode()).hexdigest()
+    result.unusable_images = {str(path): why for path, why in study.unusable.items()}
+    result.timings = dict(timings)
+    (out / FILE_NAME).write_text(result.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    return result
+
+
+@dataclass
+class _Work:
+    """What the pipelines share while one study is analysed."""
+
+    study: Study
+    models: Models
+    timings: Timings
+    decoder: Decoder = field(default_factory=Decoder)
+    scans: dict[str, Scan] = field(default_factory=dict)
+
+    def open(self, stack: Stack) -> tuple[Stack, str]:
+        """The stack without the frames that cannot be decoded, and its fingerprint."""
+        with self.timings.stage("decode"):
+            good, prints = [], []
+            for frame in stack.frames:
+                try:
+                    prints.append(self.decoder.fingerprint([frame]))
+                    good.append(frame)
+                except UndecodableFrame as error:
+                    self.study.unusable[frame.path] = str(error)
+        return replace(stack, frames=good), hashlib.sha256("".join(prints).encode()).hexdigest()
+
+    def assess(
+        self, pipeline: str, rule: Rule, stack: Stack, fingerprint: str
+    ) -> Findings | NotAssessed:
+        if not stack.frames or route(rule, [stack]).skipped:
+            return NotAssessed("too many of its images cannot be decoded")
+        if fingerprint not in self.scans:
+            self.scans[fingerprint] = Scan(self.decoder.volume(stack), self.models, self.timings)
+        return catalogue.assess(pipeline, self.scans[fingerprint])
+
+
+def _run_pipeline(
+    work: _Work, rule: Rule, edition: Edition, settings: Settings, out: Path, result: StudyResult
+) -> str:
+    """Add one pipeline's answer to `result`, and return a fingerprint of what it rests on."""
+    name, study = edition.pipeline, work.study
+    if conflicting(list(study.identities)):
+        raise InputError("the study's images carry conflicting patient identities")
+    if not study.frames and study.unusable:
+        raise InputError(
+            f"no image is usable; the first because {next(iter(study.unusable.values()))}"
+        )
+    with work.timings.stage("read"):
+        routed = route(rule, build_stacks(study.frames))
+
+    # Tags do not say where the pancreas is, so each candidate is looked at until one shows it.
+    declined: dict[Stack, NotAssessed] = {}
+    chosen = None
+    for candidate in routed.candidates:
+        stack, fingerprint = work.open(candidate)
+        outcome = work.assess(name, rule, stack, fingerprint)
+        if isinstance(outcome, Findings):
+            chosen, outcome = (
+                candidate,
+                replace(outcome, notes=(*_stack_notes(stack), *outcome.notes)),
+            )
+            break
+        declined[candidate] = outcome
+    else:
+        outcome = _summed_up(declined, routed.skipped)
+        stack = next(iter([*declined, *routed.skipped]))
+        fingerprint = repr((outcome.reason, sorted(study.identities)))
+    result.decisions += decide(
+        name, rule, routed, chosen, {s: o.reason for s, o in declined.items()}
+    )
+
+    # Numbers that went out earlier must be withdrawn, whatever the setting.
+    if chosen or settings.results.send_not_assessed or edition.predecessors:
+        volume = work.decoder.volume(stack) if chosen else None
+        result.objects += write_reports(
+            outcome, stack, volume, edition, settings.results, out, work.timings
+        )
+    result.pipelines[name] = _entry(outcome, stack)
+    return fingerprint
+
+
+def _summed_up(declined: dict[Stack, NotAssessed], skipped: dict[Stack, str]) -> NotAssessed:
+    if not declined:
+        reasons = list(dict.fromkeys(skipped.values()))
+        return NotAssessed(f"no series suits this pipeline: {'; '.join(reasons[:3])}")
+    reasons = list(dict.fromkeys(outcome.reason for outcome in declined.values()))
+    return NotAssessed("; ".join(reasons), max((o.models for o in declined.values()), key=len))
+
+
+def _stack_notes(stack: Stack) -> list[str]:
+    notes = []
+    if missing := sum(gap.missing for gap in stack.grid.gaps):
+        notes.append(f"The series is incomplete: about {missing} slice(s) are missing.")
+    if stack.modality == "CT" and not stack.first.tags.get("RescaleIntercept"):
+        notes.append("The images have no RescaleIntercept; their values were taken as HU.")
+    if text(stack.first.header, "LossyImageCompression") == "01":
+        notes.append("The images were compressed with loss.")
+    return notes
+
+
+def _entry(outcome: Findings | NotAssessed, stack: Stack) -> PipelineResult:
+    models = [str(model) for model in outcome.models]
+    if isinstance(outcome, NotAssessed):
+        return PipelineResult(status="not_assessed", reason=outcome.reason, models=models)
+    return PipelineResult(
+        status="assessed",
+        series_uid=stack.series_uid,
+        models=models,
+        measurements={
+            s.label: {m.quantity.key: m.value for m in s.measurements} for s in outcome.structures
+        },
+        notes=list(outcome.notes),
+    )

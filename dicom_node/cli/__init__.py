@@ -1,0 +1,54 @@
+"""The `pancreas-node` command. Heavy libraries are imported by the commands that need them."""
+
+import sys
+
+import typer
+
+from dicom_node import NAME, __version__
+from dicom_node.cli import admin, check, demo, log, run, serve, training
+from dicom_node.logs import set_up_logging
+from pipelines.errors import InputError
+
+app = typer.Typer(
+    name=NAME,
+    help="A DICOM node that outlines and measures the pancreas. For research use; not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, patient data among them
+)
+for command in (
+    serve.serve,
+    demo.demo,
+    run.run,
+    check.check,
+    log.log,
+    admin.rerun,
+    admin.resend,
+    admin.resolve,
+):
+    app.command()(command)
+app.add_typer(training.train, name="train")
+app.add_typer(training.evaluate, name="evaluate")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(NAME, __version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    set_up_logging()
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

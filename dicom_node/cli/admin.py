@@ -1,0 +1,113 @@
+"""What an administrator does to one study. A running node picks the change up by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dicom_node.cli.display import say, show_table
+from dicom_node.cli.options import Config, settings_from
+from pipelines.errors import InputError
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+    from dicom_node.settings import Settings
+    from storage.schema import Study
+
+StudyUid = Annotated[str, typer.Argument(help="The study's UID, as `log` shows it.")]
+
+
+@contextmanager
+def _editing(settings: Settings, study_uid: str) -> Iterator[tuple[Session, Study]]:
+    from dicom_node.the_log import existing_log
+    from storage.schema import Study
+
+    with existing_log(settings) as database:
+        if database is None:
+            raise InputError(f"there is no log in {settings.data_dir}")
+        with database.write() as session:
+            study = session.get(Study, study_uid.strip())
+            if study is None:
+                raise InputError(f"the log has no study {study_uid}")
+            yield session, study
+
+
+def _record(session: Session, study: Study, message: str) -> None:
+    from storage.schema import Event
+
+    session.add(Event(study_uid=study.uid, is_error=False, message=message))
+    say(message)
+
+
+def rerun(study_uid: StudyUid, config: Config = None) -> None:
+    """Analyse a study again, and send the results as a new version."""
+    from storage.schema import StudyStatus
+    from storage.studies import complete
+
+    with _editing(settings_from(config), study_uid) as (session, study):
+        if study.status in (StudyStatus.RECEIVING, StudyStatus.HELD):
+            raise InputError(
+                f"the study is {study.status}, so it cannot be analysed yet. {study.reason}"
+            )
+        complete(session, study, forced=True)
+        _record(session, study, "queued for a rerun by command")
+
+
+def resend(study_uid: StudyUid, config: Config = None) -> None:
+    """Send a study's current results again, unchanged."""
+    from storage import outbox
+    from storage.schema import RunState, StudyStatus
+    from storage.studies import senders_of
+
+    settings = settings_from(config)
+    with _editing(settings, study_uid) as (session, study):
+        settled = study.status not in (StudyStatus.RECEIVING, StudyStatus.HELD)
+        if not settled or study.runs[-1].state not in (RunState.PUBLISHED, RunState.UNCHANGED):
+            raise InputError(f"the study is {study.status}, and has no current results")
+        peers = settings.destinations(senders_of(session, study.uid))
+        if not peers:
+            raise InputError(f"no peer gets the results of studies from {study.sender}")
+        if not outbox.resend(study, peers):
+            raise InputError(f"the study is {study.status}, and has no objects to send")
+        _record(session, study, f"queued for sending to {', '.join(peers)} by command")
+
+
+def resolve(
+    study_uid: StudyUid,
+    keep: Annotated[
+        list[int] | None, typer.Option(help="The number of an identity to keep; may be repeated.")
+    ] = None,
+    config: Config = None,
+) -> None:
+    """List a held study's patient identities, or keep one and set the other images aside."""
+    from storage.identity import conflicting, identities_in
+    from storage.schema import StudyStatus
+    from storage.spool import Spool
+    from storage.studies import record_changes
+
+    settings = settings_from(config)
+    with _editing(settings, study_uid) as (session, study):
+        if study.status != StudyStatus.HELD:
+            raise InputError(f"the study is {study.status}, not held")
+        numbered = dict(enumerate(identities_in(session, study.uid).items(), 1))
+        if not keep:
+            show_table(
+                ["number", "identity", "images"],
+                ((n, who, len(uids)) for n, (who, uids) in numbered.items()),
+            )
+            say("Choose with --keep NUMBER.")
+            return
+        if not set(keep) <= set(numbered):
+            raise InputError(f"--keep takes a number from 1 to {len(numbered)}")
+        if conflicting([numbered[number][0] for number in keep]):
+            raise InputError("the identities to keep conflict with each other")
+        others = [
+            uid for number, (_, uids) in numbered.items() if number not in keep for uid in uids
+        ]
+        folder = Spool(settings.data_dir).set_aside(study.uid, others)
+        record_changes(session, study.uid, [], others)
+        _record(session, study, f"released by command; {len(others)} image(s) moved to {folder}")

@@ -1,0 +1,48 @@
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dicom_node.cli.display import progress_bars, say, show_decisions, show_pipeline, show_table
+from dicom_node.cli.run import find_or_refuse
+
+
+def demo(
+    folder: Annotated[
+        Path | None, typer.Argument(help="DICOM images of your own; else a synthetic CT.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="Each demo gets a new folder in here.")] = Path(
+        "demo-output"
+    ),
+) -> None:
+    """Send one study from a stand-in PACS through the node and back, all on loopback."""
+    from dicom_node.demo.round_trip import returned_objects, round_trip, synthetic_study
+    from dicom_node.result import DISCLAIMER
+
+    files = (
+        [path for paths in find_or_refuse(folder).values() for path in paths] if folder else None
+    )
+    out.mkdir(parents=True, exist_ok=True)
+    out /= Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=out)).name
+    files = files or synthetic_study(out / "study")
+    say(
+        f"Sending {len(files)} {'images' if folder else 'synthetic CT images'} from a stand-in PACS to the node."
+    )
+    with progress_bars() as progress:
+        stories, refused = round_trip(files, out, progress)
+    for path, why in refused.items():
+        say(f"{path} was refused: {why}", "yellow", error=True)
+    for story in stories:
+        say(f"Study {story['study_uid']}: {story['status']} {story['reason']}", "bold")
+        for run in story["runs"][-1:]:
+            show_decisions(run["decisions"])
+            for name, entry in run["pipelines"].items():
+                show_pipeline(name, entry)
+    if objects := returned_objects(out):
+        show_table(["modality", "series", "file"], objects, "The PACS received")
+        say(DISCLAIMER)
+    say(f"The node's log: pancreas-node log --config {out / 'config.yaml'}")
+    if not stories or any(story["status"] not in ("sent", "not_assessed") for story in stories):
+        raise typer.Exit(1)

@@ -1,0 +1,83 @@
+"""Tables and progress bars for the terminal."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, TaskID
+from rich.progress import Progress as Bars
+from rich.table import Table
+from rich.text import Text
+
+from pipelines.progress import Progress
+
+
+def printable(value: object) -> str:
+    """Tags and file names are outside text: no escape sequence in them reaches the terminal."""
+    return "".join(c if c.isprintable() else " " for c in ("" if value is None else str(value)))
+
+
+def say(line: str, style: str = "", error: bool = False) -> None:
+    Console(stderr=error).print(Text(printable(line), style), soft_wrap=True)
+
+
+def show_table(columns: Sequence[str], rows: Iterable[Iterable[object]], title: str = "") -> None:
+    console = Console()
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    if title:
+        say(title, "bold")
+    # In a pipe, each row stays on one line for grep.
+    (console if console.is_terminal else Console(width=10_000)).print(table)
+    console.print()
+
+
+def show_pipeline(name: str, entry: Mapping[str, Any]) -> None:
+    """One pipeline's entry from `result.json`."""
+    reason = f": {entry['reason']}" if entry["reason"] else ""
+    say(f"{name}: {entry['status'].replace('_', ' ')}{reason}", "bold")
+    if measured := entry["measurements"]:
+        keys = list(dict.fromkeys(key for values in measured.values() for key in values))
+        show_table(
+            ["", *keys],
+            (
+                [label, *(f"{v[k]:g}" if k in v else "" for k in keys)]
+                for label, v in measured.items()
+            ),
+        )
+    for note in entry["notes"]:
+        say(note)
+    if entry["models"]:
+        say(f"Models: {', '.join(entry['models'])}")
+
+
+def show_decisions(decisions: Iterable[Mapping[str, Any]]) -> None:
+    rows = [
+        (d["pipeline"], d["stack"], "chosen" if d["chosen"] else "skipped", d["reason"])
+        for d in decisions
+    ]
+    if rows:
+        show_table(["pipeline", "stack", "decision", "why"], rows)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Bars on a terminal; elsewhere, a line for each tenth of a task of over 500 steps."""
+    console = Console(stderr=True)
+    tasks: dict[str, TaskID] = {}
+    columns = (*Bars.get_default_columns(), MofNCompleteColumn())
+    with Bars(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
+
+        def report(task: str, done: int, total: int) -> None:
+            if task not in tasks:
+                tasks[task] = bars.add_task(task)
+            bars.update(tasks[task], completed=done, total=total, visible=done < total)
+            if not console.is_terminal and total > 500 and done % (total // 10) == 0:
+                say(f"{task}: {done}/{total}", error=True)
+
+        yield report

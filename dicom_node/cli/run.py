@@ -1,0 +1,112 @@
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dicom_node.cli.display import progress_bars, say, show_decisions, show_pipeline
+from dicom_node.cli.options import Config, settings_from
+from pipelines.errors import InputError
+
+if TYPE_CHECKING:
+    from dicom_node.settings import Settings
+
+
+def run(
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="INPUT", help="A DICOM folder, searched in depth, or a CT as NIfTI."
+        ),
+    ],
+    out: Annotated[Path | None, typer.Option(help="Results go to OUT/<study UID>/.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the routing decisions only.")
+    ] = False,
+    config: Config = None,
+) -> None:
+    """Analyse studies from files, with no network, queue or database."""
+    settings = settings_from(config)
+    if not source.exists():
+        raise InputError(f"{source} does not exist")
+    if out is None and not dry_run:
+        raise InputError("say where the results go, with --out DIR")
+    from dicom_node.series import nifti_input
+
+    is_nifti = nifti_input.is_nifti(source)
+    with tempfile.TemporaryDirectory() as scratch:
+        if is_nifti:
+            studies = nifti_input.as_study(source, Path(scratch) if out is None or dry_run else out)
+        else:
+            studies = find_or_refuse(source)
+        if out is None or dry_run:
+            _show_routing(studies, settings)
+        elif not _analyse(studies, out, settings, source if is_nifti else None):
+            raise typer.Exit(1)
+
+
+def find_or_refuse(source: Path) -> dict[str, list[Path]]:
+    from dicom_node.series.study import find_studies
+
+    with progress_bars() as progress:
+        studies, damaged = find_studies(source, progress)
+    for path, why in damaged.items():
+        say(f"{path} was not used: {why}", "yellow", error=True)
+    if not studies:
+        raise InputError(f"{source} holds no usable CT or MR images in DICOM format")
+    return studies
+
+
+def _show_routing(studies: dict[str, list[Path]], settings: Settings) -> None:
+    from dicom_node.decisions import dry_run
+    from dicom_node.series.study import read_study
+    from storage.identity import conflicting
+
+    for study_uid, files in studies.items():
+        study = read_study(study_uid, files)
+        say(f"Study {study_uid}", "bold")
+        if conflicting(list(study.identities)):
+            say(
+                "Its images carry conflicting patient identities, so it would not be analysed.",
+                "yellow",
+            )
+        show_decisions(decision.model_dump() for decision in dry_run(study, settings.routing))
+        for path, why in study.unusable.items():
+            say(f"{path} was not used: {why}", "yellow", error=True)
+    say("If the chosen stack does not show the whole pancreas, the next best is tried.")
+
+
+def _analyse(
+    studies: dict[str, list[Path]], out: Path, settings: Settings, nifti: Path | None
+) -> bool:
+    """True if every pipeline reached an answer."""
+    answered = True
+    with progress_bars() as progress:
+        progress("analysing", 0, len(studies))
+        from dicom_node.analysis import analyse
+        from dicom_node.series.nifti_input import write_labels
+        from pipelines.catalogue import TITLES
+
+        results = []
+        for done, (study_uid, files) in enumerate(studies.items(), 1):
+            folder = out / study_uid
+            for name in TITLES:  # what an earlier run left must not pass for this one's
+                for pattern in ("seg.dcm", "sr.dcm", "key-*.dcm", "labels.nii.gz"):
+                    for stale in folder.glob(f"{name}-{pattern}"):
+                        stale.unlink()
+            results.append(analyse(study_uid, files, folder, settings))
+            if nifti:
+                write_labels(nifti, results[-1], folder)
+            progress("analysing", done, len(studies))
+    for result in results:
+        say(f"Study {result.study_uid}", "bold")
+        show_decisions(decision.model_dump() for decision in result.decisions)
+        for path, why in result.unusable_images.items():
+            say(f"{path} was not used: {why}", "yellow", error=True)
+        for name, entry in result.pipelines.items():
+            show_pipeline(name, entry.model_dump())
+            answered &= entry.status != "failed"
+        say(f"{result.disclaimer} Saved in {out / result.study_uid}")
+    return answered

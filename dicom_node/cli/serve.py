@@ -1,0 +1,9 @@
+from dicom_node.cli.options import Config, settings_from
+
+
+def serve(config: Config = None) -> None:
+    """Run the node until it is stopped."""
+    settings = settings_from(config)
+    from dicom_node.service import node
+
+    node.serve(settings)

@@ -1,0 +1,180 @@
+"""`train` and `evaluate`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dicom_node.cli.display import progress_bars, say, show_table
+
+if TYPE_CHECKING:
+    from pipelines.models.folder import Figures
+
+train = typer.Typer(
+    help="Train a model. The same command resumes after an interruption.", no_args_is_help=True
+)
+evaluate = typer.Typer(
+    help="Score a model on cases that it did not train on.", no_args_is_help=True
+)
+
+
+class SizeName(StrEnum):
+    CPU = "cpu"
+    PAPER = "paper"
+
+
+Data = Annotated[
+    Path, typer.Argument(help="A dataset folder in nnU-Net's layout, or a recipe file.")
+]
+Root = Annotated[
+    Path | None, typer.Option(help="Where the recipe's paths start; else beside the recipe.")
+]
+Out = Annotated[Path, typer.Option(help="The model folder to write.")]
+Size = Annotated[SizeName, typer.Option(help="cpu trains on two cores; paper is for a GPU.")]
+Steps = Annotated[
+    int | None, typer.Option(min=1, help="Steps for each network, in place of the size's.")
+]
+Seed = Annotated[int, typer.Option(min=0)]
+Model = Annotated[Path | None, typer.Option(help="A model folder; else the bundled model.")]
+Record = Annotated[bool, typer.Option("--record", help="Write the figures on the model's card.")]
+
+
+@train.command("gland")
+def train_gland(
+    data: Data,
+    out: Out,
+    root: Root = None,
+    size: Size = SizeName.CPU,
+    steps: Steps = None,
+    seed: Seed = 0,
+) -> None:
+    """The model that finds and outlines the pancreas on CT."""
+    from torch import nn
+
+    from pipelines.gland.model import ROLE, GlandPlan
+    from pipelines.gland.plans import SIZES
+    from pipelines.gland.train import train_networks
+    from pipelines.inference.device import choose_device
+    from pipelines.models.weights import save_model
+    from pipelines.training.cases import load_cases
+    from pipelines.training.work_folder import work_folder
+
+    recipe, cases = load_cases(data, root)
+    stages = {
+        name: replace(stage, steps=steps or stage.steps) for name, stage in SIZES[size].items()
+    }
+    work = work_folder(out / "work", cases, ROLE, size.value, steps, seed)
+    with progress_bars() as progress:
+        trained = train_networks(cases, stages, work, choose_device(), seed, progress)
+    used = [case for case in cases if case.split == "train" and case.image]
+    labelled = sum(bool(case.labels or case.no_pancreas) for case in used)
+    lengths = ", ".join(f"{name} {stage.steps} steps" for name, stage in stages.items())
+    save_model(
+        out,
+        ROLE,
+        nn.ModuleDict({name: segmenter.network for name, segmenter in trained.items()}),
+        GlandPlan(**{name: segmenter.plan for name, segmenter in trained.items()}),
+        recipe,
+        f"{labelled} labelled scans and {len(used) - labelled} model-labelled ones; size {size}; {lengths}; seed {seed}.",
+    )
+    say(
+        f"Saved in {out}. Score it with `pancreas-node evaluate gland {data} --model {out} --record`."
+    )
+
+
+@train.command("subregion")
+def train_subregion(
+    data: Data,
+    out: Out,
+    root: Root = None,
+    size: Size = SizeName.CPU,
+    steps: Steps = None,
+    seed: Seed = 0,
+) -> None:
+    """The model that divides the gland into head, body and tail."""
+    from pipelines.inference.device import choose_device
+    from pipelines.models.weights import save_model
+    from pipelines.subregion.model import ROLE
+    from pipelines.subregion.train import SIZES, read_samples, train_model
+    from pipelines.training.cases import load_cases
+    from pipelines.training.work_folder import work_folder
+
+    recipe, cases = load_cases(data, root)
+    chosen = replace(SIZES[size], steps=steps or SIZES[size].steps)
+    work = work_folder(out / "work", cases, ROLE, size.value, steps, seed)
+    pool = [case for case in cases if case.split == "train"]
+    with progress_bars() as progress:
+        samples = read_samples(pool, progress)
+        model = train_model(samples, chosen, work / "joint.pt", choose_device(), seed, progress)
+    training = (
+        f"{len(samples)} glands, {sum(bool(s.case.image) for s in samples)} of them with images; "
+        f"{len(pool) - len(samples)} more had no usable labels; size {size}; {chosen.steps} steps; seed {seed}."
+    )
+    save_model(out, ROLE, model.network, model.plan, recipe, training)
+    say(
+        f"Saved in {out}. Score it with `pancreas-node evaluate subregion {data} --model {out} --record`."
+    )
+
+
+@evaluate.command("gland")
+def evaluate_gland(
+    data: Data, root: Root = None, model: Model = None, record: Record = False
+) -> None:
+    """Gland Dice on the validation and test cases."""
+    from pipelines.context import Models
+    from pipelines.gland import evaluate as scoring
+    from pipelines.training.cases import load_cases
+
+    models = Models(gland_folder=model) if model else Models()
+    with progress_bars() as progress:
+        figures = scoring.evaluate(models.gland, load_cases(data, root)[1], progress)
+    _report(figures, models.gland_folder if record else None, "gland")
+
+
+@evaluate.command("subregion")
+def evaluate_subregion(
+    data: Data,
+    root: Root = None,
+    model: Model = None,
+    work: Annotated[Path, typer.Option(help="Where the folds keep their checkpoints.")] = Path(
+        "subregion-folds"
+    ),
+    size: Size = SizeName.CPU,
+    steps: Steps = None,
+    seed: Seed = 0,
+    record: Record = False,
+) -> None:
+    """Dice of Bayes alone, the U-Net alone and both: in four folds, and on the test cases."""
+    from pipelines.context import Models
+    from pipelines.subregion import evaluate as scoring
+    from pipelines.subregion.train import SIZES, read_samples
+    from pipelines.training.cases import load_cases
+    from pipelines.training.work_folder import work_folder
+
+    models = Models(subregion_folder=model) if model else Models()
+    cases = load_cases(data, root)[1]
+    chosen = replace(SIZES[size], steps=steps or SIZES[size].steps)
+    work = work_folder(work, cases, "folds", size.value, steps, seed)
+    with progress_bars() as progress:
+        samples = read_samples(cases, progress)
+        figures = scoring.evaluate(
+            samples, models.subregion, models.gland, chosen, work, models.device, seed, progress
+        )
+    say(
+        f"{len(cases) - len(samples)} of {len(cases)} cases have no usable labels and are left out."
+    )
+    _report(figures, models.subregion_folder if record else None, "subregion")
+
+
+def _report(figures: Figures, folder: Path | None, role: str) -> None:
+    from pipelines.models.folder import read_card, write_card
+
+    columns = list(next(iter(figures.values())))
+    show_table(["", *columns], ([title, *row.values()] for title, row in figures.items()))
+    if folder:
+        card = read_card(folder, role)
+        write_card(folder, card.model_copy(update={"held_out": card.held_out | figures}))

@@ -1,0 +1,58 @@
+"""A stand-in PACS on loopback: it sends files, and saves what is sent to it."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pynetdicom import AE, AllStoragePresentationContexts, evt
+
+from dicom_node.network.sender import Sender, SendError
+from dicom_node.series.files import BadImage, read_dataset
+from dicom_node.settings import Peer
+from pipelines.progress import Progress
+from storage.spool import is_uid
+
+AE_TITLE, HOST = "DEMO_PACS", "127.0.0.1"
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def listening(inbox: Path) -> Iterator[int]:
+    """Yields the port."""
+
+    def save(event: evt.Event) -> int:
+        name = str(event.request.AffectedSOPInstanceUID)
+        if not is_uid(name):
+            return 0xC000
+        (inbox / f"{name}.dcm").write_bytes(event.encoded_dataset())
+        return 0
+
+    inbox.mkdir(parents=True)
+    ae = AE(AE_TITLE)
+    ae.supported_contexts = AllStoragePresentationContexts
+    server = ae.start_server((HOST, 0), block=False, evt_handlers=[(evt.EVT_C_STORE, save)])
+    assert server is not None
+    try:
+        yield server.server_address[1]
+    finally:
+        ae.shutdown()
+
+
+def send(files: list[Path], node: Peer, progress: Progress) -> dict[Path, str]:
+    """Each file in its own transfer syntax. Returns those that were not taken, with why."""
+    headers = (read_dataset(path, header_only=True) for path in files)
+    kinds = {(header.SOPClassUID, header.file_meta.TransferSyntaxUID) for header in headers}
+    refused = {}
+    with Sender(AE_TITLE, node, [(kind, [syntax]) for kind, syntax in kinds]) as sender:
+        for done, path in enumerate(files, 1):
+            try:
+                sender.store(path)
+            except (SendError, BadImage, ValueError) as error:
+                refused[path] = str(error)
+            progress("sending", done, len(files))
+    return refused

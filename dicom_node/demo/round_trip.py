@@ -1,0 +1,113 @@
+"""A study's way from the stand-in PACS through a real node and back."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pydicom
+import yaml
+from PIL import Image
+
+from dicom_node.demo import pacs, phantom
+from dicom_node.network.sender import SendError, echo
+from dicom_node.series.convert import write_ct_series
+from dicom_node.settings import ENVIRONMENT_PREFIX, Peer
+from pipelines.errors import InputError
+from pipelines.progress import Progress
+from pipelines.volume import Volume
+from storage import queries
+from storage.database import Database
+from storage.schema import StudyStatus
+
+PATIENCE_SECONDS = 900
+_UNDER_WAY = (StudyStatus.RECEIVING, StudyStatus.QUEUED, StudyStatus.ANALYSING, StudyStatus.SENDING)
+
+
+def synthetic_study(folder: Path) -> list[Path]:
+    hu, grid, _ = phantom.abdomen()
+    return write_ct_series(Volume.of(hu, grid), folder, "demo", "SYNTHETIC", "Synthetic abdomen")
+
+
+def round_trip(
+    files: list[Path], out: Path, progress: Progress
+) -> tuple[list[queries.Row], dict[Path, str]]:
+    """The story of each study, and the files that the node refused."""
+    with pacs.listening(out / "pacs") as pacs_port, (out / "node.log").open("wb") as log:
+        node = Peer(name="node", ae_title="PANCREAS", host=pacs.HOST, port=pacs.free_port())
+        config = {
+            "data_dir": "data",
+            "node": {"port": node.port, "quiet_seconds": 2},
+            "peers": [
+                {"name": "pacs", "ae_title": pacs.AE_TITLE, "host": pacs.HOST, "port": pacs_port}
+            ],
+        }
+        (out / "config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
+        # A site's overrides must not point the demo at its real database or PACS.
+        environment = {
+            k: v for k, v in os.environ.items() if not k.upper().startswith(ENVIRONMENT_PREFIX)
+        }
+        command = [
+            sys.executable,
+            "-m",
+            "dicom_node",
+            "serve",
+            "--config",
+            str(out / "config.yaml"),
+        ]
+        with subprocess.Popen(command, stdout=log, stderr=log, env=environment) as process:
+
+            def wait_until(reached: Callable[[], bool]) -> None:
+                deadline = time.monotonic() + PATIENCE_SECONDS
+                while not reached():
+                    if process.poll() is not None or time.monotonic() > deadline:
+                        raise InputError(f"the node did not finish; see {out / 'node.log'}")
+                    time.sleep(0.2)
+
+            database = Database(f"sqlite:///{out.resolve() / 'data' / 'log.sqlite'}")
+            try:
+                wait_until(lambda: _answers(node))
+                refused = pacs.send(files, node, progress)
+                if len(refused) == len(files):
+                    return [], refused
+                wait_until(lambda: _all_done(database, progress))
+                with database.read() as session:
+                    rows = queries.studies(session, queries.Filters())
+                    return [queries.story(session, row["study_uid"]) for row in rows], refused
+            finally:
+                process.terminate()
+
+
+def _answers(node: Peer) -> bool:
+    try:
+        echo(pacs.AE_TITLE, node)
+    except SendError:
+        return False
+    return True
+
+
+def _all_done(database: Database, progress: Progress) -> bool:
+    if database.revision() is None:
+        return False
+    with database.read() as session:
+        rows = queries.studies(session, queries.Filters())
+    done = sum(row["status"] not in _UNDER_WAY for row in rows)
+    progress("analysing", done, len(rows) or 1)
+    return 0 < done == len(rows)
+
+
+def returned_objects(out: Path) -> list[tuple[str, str, Path]]:
+    """What the stand-in PACS received. Key images are saved as PNG too, and listed as that."""
+    rows = []
+    datasets = {path: pydicom.dcmread(path) for path in (out / "pacs").glob("*.dcm")}
+    for path, dataset in sorted(
+        datasets.items(),
+        key=lambda i: (i[1].StudyInstanceUID, i[1].SeriesNumber, i[1].InstanceNumber),
+    ):
+        if dataset.SOPClassUID == pydicom.uid.SecondaryCaptureImageStorage:
+            path = out / f"key-{len(list(out.glob('key-*.png'))) + 1}.png"
+            Image.fromarray(dataset.pixel_array).save(path)
+        rows.append((dataset.Modality, dataset.SeriesDescription, path))
+    return rows

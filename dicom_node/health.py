@@ -1,0 +1,107 @@
+"""Whether this installation can work. Nothing here changes it."""
+
+import errno
+import os
+import shutil
+import socket
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from sqlalchemy.exc import DBAPIError
+
+from dicom_node.network.sender import SendError, echo
+from dicom_node.settings import Peer, Settings, is_loopback
+from dicom_node.the_log import connect
+from pipelines.errors import InputError
+from storage.database import REVISION
+from storage.spool import Spool
+
+LEAST_FREE_GB = 1.0
+
+
+def run_checks(settings: Settings) -> Iterator[tuple[str, bool, str]]:
+    checks: dict[str, Callable[[Settings], str]] = {
+        "config": _config,
+        "database": _database,
+        "disk": _disk,
+        "port": _port,
+        "device": _device,
+        "models": _models,
+        **{f"peer {peer.name}": partial(_peer, peer) for peer in settings.peers},
+    }
+    for name, check in checks.items():
+        try:
+            yield name, True, check(settings)
+        except (InputError, SendError, OSError, DBAPIError) as error:
+            yield name, False, str(getattr(error, "orig", error))
+
+
+def _config(settings: Settings) -> str:
+    remote = [peer.name for peer in settings.peers if not is_loopback(peer.host)]
+    if is_loopback(settings.node.host) and remote and len(remote) == len(settings.peers):
+        raise InputError(
+            f"node.host is {settings.node.host}, which {remote[0]} cannot reach; use 0.0.0.0"
+        )
+    return (
+        f"{len(settings.peers)} peer(s)"
+        if settings.peers
+        else "no peers: loopback only, results are kept"
+    )
+
+
+def _database(settings: Settings) -> str:
+    if settings.database_url is None and not settings.log_file.exists():
+        return f"{settings.log_file} will be created"
+    database = connect(settings)
+    revision = database.revision()
+    if revision and revision > REVISION:
+        raise InputError(f"the log has format {revision}, from a newer release than this one")
+    return f"{database.engine.url.render_as_string(hide_password=True)}, format {revision or 'not yet set up'}"
+
+
+def _disk(settings: Settings) -> str:
+    nearest = next(
+        path for path in (settings.data_dir, *settings.data_dir.parents) if path.exists()
+    )
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"{nearest} is not a folder that this user may write to")
+    free_gb = shutil.disk_usage(nearest).free / 1e9
+    if free_gb < LEAST_FREE_GB:
+        raise InputError(f"only {free_gb:.1f} GB free for {settings.data_dir}")
+    return f"{free_gb:.0f} GB free for {settings.data_dir}"
+
+
+def _port(settings: Settings) -> str:
+    node = settings.node
+    try:
+        family = socket.getaddrinfo(node.host, node.port)[0][0]
+        socket.create_server((node.host, node.port), family=family).close()
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise InputError(
+                f"cannot listen on {node.host}:{node.port}: {error.strerror}"
+            ) from error
+        if not Spool(settings.data_dir).is_in_use():
+            raise InputError(f"port {node.port} is already in use by another program") from error
+        return f"{node.host}:{node.port} is held by the running node"
+    return f"{node.host}:{node.port} is free"
+
+
+def _device(settings: Settings) -> str:
+    from pipelines.inference.device import choose_device
+
+    return str(choose_device(settings.analysis.device))
+
+
+def _models(settings: Settings) -> str:
+    from dicom_node.analysis import models_on
+
+    models = models_on(settings.analysis.device)
+    return f"{models.gland.id}, {models.subregion.id}"
+
+
+def _peer(peer: Peer, settings: Settings) -> str:
+    if peer.port is None:
+        return "only sends, so it was not called"
+    echo(settings.node.ae_title, peer)
+    return f"{peer.ae_title} at {peer.host}:{peer.port} answers C-ECHO"

@@ -1,0 +1,1 @@
+"""C-STORE and C-ECHO, in and out."""

@@ -1,0 +1,1 @@
+"""Findings as DICOM objects: SEG, SR and key images."""

@@ -1,0 +1,157 @@
+"""Key pictures: outlines on the images, with the numbers underneath."""
+
+import textwrap
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from skimage.measure import find_contours
+
+from dicom_node.result import DISCLAIMER
+from pipelines.findings import Findings, NotAssessed, Segment
+from pipelines.resample import interpolate
+from pipelines.volume import Array, Grid, Mask, Volume
+
+WIDTH, VIEW_HEIGHT, BANNER_HEIGHT, LINE, MARGIN = 800, 560, 62, 24, 16
+FIELD_MM = 280.0
+WINDOW_HU = (-160, 240)
+WHITE, GREY, AMBER = (240, 240, 240), (170, 170, 170), (255, 205, 80)
+# For each view: the patient axis that it looks along, the picture's down, and its four sides.
+VIEWS = {"axial": (2, (0, 1, 0), "RLAP"), "coronal": (1, (0, 0, -1), "RLHF")}
+
+
+@cache
+def _font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
+    return ImageFont.load_default(size)
+
+
+def draw(
+    outcome: Findings | NotAssessed, volume: Volume | None, title: str, notes: list[str]
+) -> list[Array]:
+    """An overview, then an axial picture through each segment's largest section."""
+    notes = [*notes, f"Models: {', '.join(map(str, outcome.models))}"] if outcome.models else notes
+    if isinstance(outcome, NotAssessed):
+        reason = f"Not assessed: {outcome.reason}. This excludes no disease."
+        return [_page(f"{title}: not assessed", None, None, [reason, *notes])]
+    assert volume is not None
+    segments, notes = outcome.segments, [*outcome.notes, *notes]
+    lows, highs = zip(*(segment.mask.bounds for segment in segments), strict=True)
+    low, high = np.min(lows, axis=0), np.max(highs, axis=0)
+    depths = np.linspace(low[1], high[1], 16)
+    overview = _view(volume, segments, "coronal", (low + high) / 2, depths, projected=True)
+    pages = [_page(f"{title}: coronal slab, outlines projected", overview, outcome, notes)]
+    for segment in segments:
+        level = _fullest_level(segment.mask)
+        view = _view(
+            volume, segments, "axial", (low + high) / 2, np.array([level]), projected=False
+        )
+        pages.append(_page(f"{segment.label}: axial, z = {level:.1f} mm", view, outcome, notes))
+    return pages
+
+
+def _fullest_level(mask: Mask) -> float:
+    levels, counts = np.unique(mask.grid.points(mask.indices)[:, 2].round(1), return_counts=True)
+    return float(levels[counts.argmax()])
+
+
+def _plane(view: str, centre: Array, depths: Array, zoom: int) -> Grid:
+    """Planes of the picture's field at each depth, with pixels `zoom` times the picture's."""
+    axis, down, _ = VIEWS[view]
+    rows, columns, pixel_mm = VIEW_HEIGHT // zoom, WIDTH // zoom, FIELD_MM / WIDTH * zoom
+    row_step, column_step = np.array(down) * pixel_mm, np.array([pixel_mm, 0, 0])
+    origins = np.tile(
+        centre - (rows - 1) / 2 * row_step - (columns - 1) / 2 * column_step, (len(depths), 1)
+    )
+    origins[:, axis] = depths
+    return Grid(origins, row_step, column_step, rows, columns)
+
+
+def _silhouette(mask: Mask, plane: Grid) -> Array:
+    """Where the mask lies, seen along the plane's normal."""
+    axes = np.stack([plane.row_step, plane.column_step])
+    half_voxel = np.abs(mask.grid.normal) * mask.grid.spacing_mm[0] / 2
+    points = mask.grid.points(mask.indices) - plane.origins[0]
+    seen = np.zeros((plane.rows, plane.columns), np.float32)
+    for share in np.linspace(-1, 1, 7):
+        cells = np.round((points + share * half_voxel) @ axes.T / (axes**2).sum(axis=1)).astype(int)
+        seen[tuple(cells[((cells >= 0) & (cells < seen.shape)).all(axis=1)].T)] = 1
+    return seen
+
+
+def _view(
+    volume: Volume,
+    segments: list[Segment],
+    view: str,
+    centre: Array,
+    depths: Array,
+    projected: bool,
+) -> Image.Image:
+    zoom = 4 if projected else 2
+    plane = _plane(view, centre, depths, zoom)
+    box = volume.grid.box_around(*plane.bounds, pad=1)
+    hu = interpolate(np.clip(volume.read(box), *WINDOW_HU)[None], volume.grid.crop(box), plane)[
+        0
+    ].mean(axis=0)
+    where = volume.grid.indices(plane.slice_points(len(depths) // 2))
+    scanned = ((where > -0.5) & (where < np.array(volume.grid.shape) - 0.5)).all(axis=-1)
+    grey = (np.interp(hu, WINDOW_HU, (0, 255)) * scanned).astype(np.uint8)
+    picture = (
+        Image.fromarray(grey).resize((WIDTH, VIEW_HEIGHT), Image.Resampling.BICUBIC).convert("RGB")
+    )
+    pen = ImageDraw.Draw(picture)
+    for segment in segments:
+        mask = segment.mask
+        if projected:
+            coarse = zoom * int(np.ceil(max(mask.grid.spacing_mm[1:]) / (FIELD_MM / WIDTH * zoom)))
+            section, scale = _silhouette(mask, _plane(view, centre, depths, coarse)), coarse
+        else:
+            section, scale = (
+                interpolate(mask.voxels[None], mask.grid.crop(mask.box), plane)[0, 0],
+                zoom,
+            )
+        middle = (np.array(section.shape) - 1) / 2
+        for contour in find_contours(section, 0.5):
+            points = (contour - middle) * scale + ((VIEW_HEIGHT - 1) / 2, (WIDTH - 1) / 2)
+            pen.line([(x, y) for y, x in points], fill=segment.colour, width=2)
+    places = (
+        (14, VIEW_HEIGHT / 2),
+        (WIDTH - 14, VIEW_HEIGHT / 2),
+        (WIDTH / 2, 14),
+        (WIDTH / 2, VIEW_HEIGHT - 14),
+    )
+    for side, place in zip(VIEWS[view][2], places, strict=True):
+        pen.text(place, side, AMBER, _font(18), anchor="mm", stroke_width=2, stroke_fill="black")
+    return picture
+
+
+def _page(
+    title: str, view: Image.Image | None, findings: Findings | None, notes: list[str]
+) -> Array:
+    lines = [line for note in notes for line in textwrap.wrap(note, 104)]
+    structures = findings.structures if findings else ()
+    top = BANNER_HEIGHT + (VIEW_HEIGHT if view else 0) + MARGIN
+    table_height = LINE * (len(structures) + 1) + MARGIN // 2 if structures else 0
+    page = Image.new("RGB", (WIDTH, top + table_height + 20 * len(lines) + MARGIN))
+    pen = ImageDraw.Draw(page)
+    pen.text((MARGIN, 8), title, WHITE, _font(21))
+    pen.text((MARGIN, 36), DISCLAIMER, AMBER, _font(16))
+    if view:
+        page.paste(view, (0, BANNER_HEIGHT))
+    quantities = list(dict.fromkeys(m.quantity for s in structures for m in s.measurements))
+    right_edge = {quantity: 340 + 150 * column for column, quantity in enumerate(quantities)}
+    for quantity, x in right_edge.items():
+        pen.text((x, top), quantity.title, GREY, _font(17), anchor="ra")
+    for row, structure in enumerate(structures, 1):
+        colour = structure.colour if isinstance(structure, Segment) else WHITE
+        pen.text((MARGIN, top + LINE * row), structure.label, colour, _font(18))
+        for measured in structure.measurements:
+            pen.text(
+                (right_edge[measured.quantity], top + LINE * row),
+                str(measured),
+                colour,
+                _font(18),
+                anchor="ra",
+            )
+    for row, line in enumerate(lines):
+        pen.text((MARGIN, top + table_height + 20 * row), line, GREY, _font(15))
+    return np.asarray(page)

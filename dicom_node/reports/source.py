@@ -1,0 +1,97 @@
+"""Clean stand-ins for the source's headers.
+
+highdicom refuses much that real headers hold: absent attributes, loose dates, orientations that
+differ by rounding, several stacks in one enhanced image. It is given one tidy classic header for
+each slice instead, and the real identity and references are put back afterwards.
+"""
+
+from copy import deepcopy
+
+import numpy as np
+from pydicom import Dataset, FileMetaDataset, uid
+
+from dicom_node.series.convert import decimals, derived_uid
+from dicom_node.series.files import BadImage, blaming_the_image, text
+from dicom_node.series.frames import Frame
+from dicom_node.series.stacks import Stack
+from storage.spool import is_uid
+
+_ALWAYS = (
+    "PatientID",
+    "PatientName",
+    "PatientBirthDate",
+    "PatientSex",
+    "AccessionNumber",
+    "StudyID",
+    "StudyDate",
+    "StudyTime",
+    "ReferringPhysicianName",
+)
+_IF_PRESENT = (
+    "SpecificCharacterSet",
+    "IssuerOfPatientID",
+    "IssuerOfPatientIDQualifiersSequence",
+    "IssuerOfAccessionNumberSequence",
+    "PatientAge",
+    "StudyDescription",
+)
+
+
+def stand_in(stack: Stack, frame: Frame) -> Dataset:
+    """The frame as a classic image, under its file's instance UID."""
+    first = stack.first
+    frame_of_reference = text(first.header, "FrameOfReferenceUID")
+    image = Dataset()
+    image.file_meta = FileMetaDataset()
+    image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    image.update(
+        {
+            **dict.fromkeys(_ALWAYS),
+            **{
+                k: text(frame.header, k)
+                for k in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
+            },
+            "SOPClassUID": uid.CTImageStorage if stack.modality == "CT" else uid.MRImageStorage,
+            "Modality": stack.modality,
+            "FrameOfReferenceUID": frame_of_reference
+            if is_uid(frame_of_reference)
+            else derived_uid(stack.series_uid),
+            "Rows": first.header.Rows,
+            "Columns": first.header.Columns,
+            "ImagePositionPatient": decimals(frame.position),
+            "ImageOrientationPatient": decimals(first.orientation),
+            "PixelSpacing": decimals(first.spacing),
+        }
+    )
+    step = stack.grid.spacing_mm[0] if len(stack.frames) > 1 else 1.0
+    image.SliceThickness = decimals([max(first.tags.number("SliceThickness") or step, 0.01)])[0]
+    if text(first.header, "LossyImageCompression") == "01":
+        image.LossyImageCompression = "01"
+    return image
+
+
+def even_step_mm(stack: Stack) -> float | None:
+    """The step of the even lattice that all slices lie on, gaps allowed, if there is one."""
+    offsets = stack.grid.offsets_mm - stack.grid.offsets_mm[0]
+    places = np.concatenate([[0], np.cumsum(np.round(np.diff(offsets) / stack.grid.spacing_mm[0]))])
+    step = offsets[-1] / places[-1]
+    return float(step) if np.abs(offsets - places * step).max() < 0.1 * step else None
+
+
+def restore_identity(result: Dataset, stack: Stack) -> None:
+    """Copy the patient and study exactly, so that the PACS files the result with its source."""
+    header = stack.first.header
+    for keyword in (*_IF_PRESENT, *_ALWAYS):
+        try:
+            with blaming_the_image(keyword):
+                if header.get(keyword):
+                    result.add(deepcopy(header[keyword]))
+        except BadImage:
+            continue  # `files.text` took it as absent too
+
+
+def reference_to(frame: Frame) -> Dataset:
+    item = Dataset()
+    item.ReferencedSOPClassUID = frame.header.SOPClassUID
+    item.ReferencedSOPInstanceUID = frame.header.SOPInstanceUID
+    return item

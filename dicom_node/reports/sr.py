@@ -1,0 +1,142 @@
+"""Measurements, or the reason why there are none, as a TID 1500 report."""
+
+import highdicom as hd
+from highdicom import sr
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+
+from dicom_node import NAME
+from dicom_node.reports.edition import Edition, coded
+from dicom_node.reports.source import stand_in
+from dicom_node.result import DISCLAIMER
+from dicom_node.series.convert import derived_uid
+from dicom_node.series.stacks import Stack
+from pipelines.findings import PANCREAS, Findings, NotAssessed, Segment, Structure
+
+PROCEDURES = {
+    "CT": Code("25045-6", "LN", "CT unspecified body region"),
+    "MR": Code("25056-3", "LN", "MRI unspecified body region"),
+}
+EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
+PRIVATE_SCHEME = "99PANCREASNODE"
+STATUS = Code("STATUS", PRIVATE_SCHEME, "Assessment status")
+NOT_ASSESSED = Code("NOT_ASSESSED", PRIVATE_SCHEME, "Not assessed")
+
+
+def build_sr(
+    outcome: Findings | NotAssessed, stack: Stack, seg: hd.seg.Segmentation | None, edition: Edition
+) -> Dataset:
+    images = {}
+    for frame in stack.frames:
+        if frame.path not in images:
+            images[frame.path] = stand_in(stack, frame)
+            images[frame.path].SOPClassUID = frame.header.SOPClassUID
+    if isinstance(outcome, Findings):
+        groups = [_group(structure, outcome, stack, seg) for structure in outcome.structures]
+        comments = [f"Measured on {stack}.", *outcome.notes]
+    else:
+        groups = [_not_assessed_group()]
+        comments = [f"Not assessed: {outcome.reason}. This excludes no disease."]
+    if outcome.models:
+        comments.append(f"Models: {', '.join(map(str, outcome.models))}.")
+    device = sr.DeviceObserverIdentifyingAttributes(uid=derived_uid("device"), name=NAME)
+    report = sr.MeasurementReport(
+        observation_context=sr.ObservationContext(
+            observer_device_context=sr.ObserverContext(codes.DCM.Device, device)
+        ),
+        procedure_reported=PROCEDURES[stack.modality],
+        imaging_measurements=groups,
+        title=codes.DCM.ImagingMeasurementReport,
+        # Older OHIF needs an image library. One entry will do; all images are in the evidence.
+        referenced_images=[images[stack.frames[len(stack.frames) // 2].path]],
+    )
+    report[0].ContentSequence.append(_comments([DISCLAIMER, *edition.supersedes, *comments]))
+    # Not the 3D class: there are no 3D coordinates here, and more archives take this one.
+    return sr.ComprehensiveSR(
+        evidence=[*images.values(), *([seg] if seg else [])],
+        content=report[0],
+        sop_instance_uid=hd.UID(),
+        instance_number=1,
+        is_complete=True,
+        previous_versions=_predecessors(edition, stack) or None,
+        coding_schemes=[
+            hd.coding_schemes.CodingSchemeIdentificationItem(PRIVATE_SCHEME, name=NAME)
+        ],
+        **edition.series("sr", outcome.models),
+    )
+
+
+def _group(
+    structure: Structure, findings: Findings, stack: Stack, seg: hd.seg.Segmentation | None
+) -> (
+    sr.MeasurementsAndQualitativeEvaluations | sr.VolumetricROIMeasurementsAndQualitativeEvaluations
+):
+    algorithm = sr.AlgorithmIdentification(
+        name=" + ".join(model.name for model in findings.models),
+        version=" + ".join(model.version for model in findings.models),
+    )
+    measurements = [
+        sr.Measurement(
+            name=coded(m.quantity.concept),
+            value=m.value,
+            unit=coded(m.quantity.unit),
+            derivation=coded(m.quantity.derivation) if m.quantity.derivation else None,
+            algorithm_id=algorithm,
+        )
+        for m in structure.measurements
+    ]
+    if not isinstance(structure, Segment):
+        return sr.MeasurementsAndQualitativeEvaluations(
+            sr.TrackingIdentifier(hd.UID(), structure.label),
+            finding_type=coded(structure.kind),
+            measurements=measurements,
+        )
+    assert seg is not None
+    description = next(d for d in seg.SegmentSequence if d.SegmentLabel == structure.label)
+    return sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+        sr.TrackingIdentifier(description.TrackingUID, structure.label),
+        referenced_segment=sr.ReferencedSegment(
+            seg.SOPClassUID,
+            seg.SOPInstanceUID,
+            description.SegmentNumber,
+            source_series=sr.SourceSeriesForSegmentation(stack.series_uid),
+        ),
+        finding_type=coded(structure.kind),
+        measurements=measurements,
+    )
+
+
+def _not_assessed_group() -> sr.MeasurementsAndQualitativeEvaluations:
+    return sr.MeasurementsAndQualitativeEvaluations(
+        sr.TrackingIdentifier(hd.UID(), PANCREAS.meaning),
+        finding_type=coded(PANCREAS),
+        qualitative_evaluations=[sr.QualitativeEvaluation(STATUS, NOT_ASSESSED)],
+    )
+
+
+def _comments(lines: list[str]) -> sr.ContainerContentItem:
+    container = sr.ContainerContentItem(
+        EVALUATIONS, is_content_continuous=False, relationship_type="CONTAINS"
+    )
+    container.ContentSequence = sr.ContentSequence(
+        [
+            # The report is in the source's character set, of which only ASCII is certain.
+            sr.TextContentItem(
+                codes.DCM.Comment, line.encode("ascii", "replace").decode(), "CONTAINS"
+            )
+            for line in lines
+        ]
+    )
+    return container
+
+
+def _predecessors(edition: Edition, stack: Stack) -> list[Dataset]:
+    documents = []
+    for earlier in edition.predecessors:
+        document = Dataset()
+        document.StudyInstanceUID = stack.first.header.StudyInstanceUID
+        document.SeriesInstanceUID = earlier.series_uid
+        document.SOPClassUID, document.SOPInstanceUID = earlier.class_uid, earlier.instance_uid
+        documents.append(document)
+    return documents

@@ -1,0 +1,133 @@
+"""Routing rules as data. `routing` applies them."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, field_validator, model_validator
+
+from dicom_node.strict import Section, suggest
+
+STACK_FACTS = (
+    "CallingAETitle",
+    "CalledAETitle",
+    "Plane",
+    "SliceCount",
+    "SliceStepMm",
+    "CoverageMm",
+    "MissingSlices",
+)
+# Those of the default rules, so that reading the usual config needs no DICOM dictionary.
+_COMMON_TAGS = ("ImageType", "RescaleType", "SeriesDescription", "ContrastBolusAgent")
+_TAG_NUMBER = re.compile(r"\(?([0-9a-f]{4}),? ?([0-9a-f]{4})\)?", re.IGNORECASE)
+_TESTS = ("one_of", "matches", "at_least", "at_most", "present")
+
+Texts = Annotated[list[str], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
+
+
+class Condition(Section):
+    """True when every test given holds. On an absent or empty tag only `present: false` does."""
+
+    tag: str
+    one_of: Texts | None = None
+    matches: str | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    present: bool | None = None
+
+    @field_validator("tag")
+    @classmethod
+    def _known_tag(cls, tag: str) -> str:
+        if number := _TAG_NUMBER.fullmatch(tag):
+            return "".join(number.groups()).upper()
+        if tag in STACK_FACTS or tag in _COMMON_TAGS:
+            return tag
+        from pydicom.datadict import keyword_dict
+
+        known = [*STACK_FACTS, *keyword_dict]
+        for name in known:
+            if name.lower() == tag.replace(" ", "").lower():
+                return name
+        raise ValueError(f"unknown tag '{tag}'; {suggest(tag, known)}")
+
+    @field_validator("matches")
+    @classmethod
+    def _valid_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"'{pattern}' is not a regular expression: {error}") from error
+        return pattern
+
+    @model_validator(mode="after")
+    def _has_a_test(self) -> Self:
+        if all(getattr(self, test) is None for test in _TESTS):
+            raise ValueError(f"the condition on {self.tag} needs one of {', '.join(_TESTS)}")
+        return self
+
+    def holds(self, values: list[str]) -> bool:
+        """A tag with several values passes a test when any one of them does."""
+        numbers = [
+            float(value)
+            for value in values
+            if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value)
+        ]
+        wanted = {text.casefold() for text in self.one_of or ()}
+        wanted_numbers = {float(text) for text in wanted if re.fullmatch(r"-?\d+\.?\d*", text)}
+        return (
+            (self.present is None or self.present == bool(values))
+            and (
+                self.one_of is None
+                or any(value.casefold() in wanted for value in values)
+                or bool(wanted_numbers.intersection(numbers))
+            )
+            and (
+                self.matches is None
+                or any(re.search(self.matches, v, re.IGNORECASE) for v in values)
+            )
+            and (self.at_least is None or any(number >= self.at_least for number in numbers))
+            and (self.at_most is None or any(number <= self.at_most for number in numbers))
+        )
+
+    def __str__(self) -> str:
+        tests = {test: getattr(self, test) for test in _TESTS}
+        return f"{self.tag} " + " and ".join(
+            f"{test.replace('_', ' ')} {'/'.join(value) if isinstance(value, list) else value}"
+            for test, value in tests.items()
+            if value is not None
+        )
+
+
+class Rule(Section):
+    enabled: bool = True
+    modality: Annotated[Literal["CT", "MR"], BeforeValidator(lambda v: str(v).upper())]
+    require: list[Condition] = []
+    exclude: list[Condition] = []
+    prefer: list[Condition] = []
+
+
+class SubregionRule(Rule):
+    modality: Annotated[Literal["CT"], BeforeValidator(lambda v: str(v).upper())] = "CT"
+    require: list[Condition] = [
+        Condition(tag="SliceCount", at_least=10),
+        Condition(tag="SliceStepMm", at_most=7.5),
+    ]
+    exclude: list[Condition] = [
+        Condition(tag="ImageType", one_of=["LOCALIZER", "MIP", "MINIP", "MAXIMUM", "MINIMUM"]),
+        Condition(tag="RescaleType", matches="^(?!HU|US$|Houns)"),
+    ]
+    prefer: list[Condition] = [
+        Condition(tag="MissingSlices", at_most=0),
+        Condition(tag="Plane", one_of=["axial"]),
+        Condition(tag="SeriesDescription", matches="portal|venous|\\bpvp?\\b"),
+        Condition(tag="ContrastBolusAgent", present=True),
+        Condition(tag="SliceStepMm", at_most=3.1),
+    ]
+
+
+class Routing(Section):
+    """One rule for each pipeline, under its name in `pipelines.catalogue`."""
+
+    subregion: SubregionRule = SubregionRule()
+
+    def enabled(self) -> dict[str, Rule]:
+        return {name: rule for name, rule in self if rule.enabled}

@@ -1,0 +1,1 @@
+"""From DICOM files to stacks of slices to volumes."""

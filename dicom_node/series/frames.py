@@ -1,0 +1,144 @@
+"""Slices with their geometry, the same from classic and from enhanced images."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydicom import DataElement, Dataset
+from pydicom.pixels.utils import get_nr_frames
+from pydicom.tag import Tag
+
+from dicom_node.series.files import BadImage, blaming_the_image, text, texts
+from pipelines.volume import Array
+
+# What an enhanced image calls the classic attribute.
+_ENHANCED_NAMES = {
+    Tag("ImageType"): Tag("FrameType"),
+    Tag("AcquisitionNumber"): Tag("FrameAcquisitionNumber"),
+    Tag("EchoTime"): Tag("EffectiveEchoTime"),
+    Tag("TemporalPositionIdentifier"): Tag("TemporalPositionIndex"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Tags:
+    """One frame's attributes: its own functional groups, the shared ones, then the header."""
+
+    header: Dataset
+    groups: ChainMap[int, DataElement]
+
+    def get(self, name: str | int) -> list[str]:
+        tag = Tag(name)
+        for candidate in (_ENHANCED_NAMES.get(tag), tag):
+            if candidate in self.groups:
+                return texts(self.groups[candidate].value)
+        try:
+            with blaming_the_image(str(name)):
+                return texts(self.header[tag].value) if tag in self.header else []
+        except BadImage:
+            return []
+
+    def numbers(self, keyword: str, count: int) -> Array | None:
+        values = self.get(keyword)
+        if not values:
+            return None
+        with blaming_the_image(f"{keyword} is not numeric"):
+            numbers = np.array(values, dtype=float)
+        if numbers.shape != (count,) or not (np.abs(numbers) < 1e9).all():
+            raise BadImage(
+                f"{keyword} should be {count} finite number(s), not {'/'.join(values)[:80]}"
+            )
+        return numbers
+
+    def number(self, keyword: str) -> float | None:
+        """An optional number. One that cannot be parsed counts as absent."""
+        try:
+            numbers = self.numbers(keyword, 1)
+        except BadImage:
+            return None
+        return None if numbers is None else float(numbers[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    path: Path
+    index: int  # within its file, from 0
+    tags: Tags
+    position: Array
+    orientation: Array
+    spacing: Array  # between rows, then between columns
+    slope: float
+    intercept: float
+
+    @property
+    def header(self) -> Dataset:
+        return self.tags.header
+
+    @property
+    def is_enhanced(self) -> bool:
+        return "PerFrameFunctionalGroupsSequence" in self.header
+
+    @property
+    def normal(self) -> Array:
+        return np.cross(self.orientation[:3], self.orientation[3:])
+
+
+def _flatten(groups: Dataset) -> dict[int, DataElement]:
+    return {
+        element.tag: element
+        for macro in groups
+        if macro.VR == "SQ" and not macro.is_private
+        for item in macro.value[:1]
+        for element in item
+    }
+
+
+def frames_of(path: Path, header: Dataset) -> list[Frame]:
+    """Raise `BadImage` if the image cannot be placed in the patient."""
+    with blaming_the_image("its functional groups are corrupt"):
+        shared = _flatten((header.get("SharedFunctionalGroupsSequence") or [Dataset()])[0])
+        own = [
+            _flatten(item) for item in header.get("PerFrameFunctionalGroupsSequence") or [Dataset()]
+        ]
+        count = int(get_nr_frames(header, warn=False))
+    if len(own) != count:
+        raise BadImage(f"it has {count} frames but describes {len(own)}")
+    if text(header, "SamplesPerPixel") not in ("", "1"):
+        raise BadImage("it is a colour picture")
+    return [
+        _frame(path, index, Tags(header, ChainMap(groups, shared)))
+        for index, groups in enumerate(own)
+    ]
+
+
+def _frame(path: Path, index: int, tags: Tags) -> Frame:
+    geometry = []
+    for keyword, count in (
+        ("ImagePositionPatient", 3),
+        ("ImageOrientationPatient", 6),
+        ("PixelSpacing", 2),
+    ):
+        numbers = tags.numbers(keyword, count)
+        if numbers is None:
+            raise BadImage(f"it has no {keyword}, so it cannot be placed in the patient")
+        geometry.append(numbers)
+    position, orientation, spacing = geometry
+    axes = orientation.reshape(2, 3)
+    if not np.allclose(axes @ axes.T, np.eye(2), atol=0.02):
+        raise BadImage("ImageOrientationPatient is not two perpendicular unit vectors")
+    if spacing.min() < 0.01:
+        raise BadImage(f"PixelSpacing is {spacing.min():g} mm")
+    slope, intercept = tags.numbers("RescaleSlope", 1), tags.numbers("RescaleIntercept", 1)
+    return Frame(
+        path,
+        index,
+        tags,
+        position,
+        orientation,
+        spacing,
+        1.0 if slope is None else float(slope[0]),
+        0.0 if intercept is None else float(intercept[0]),
+    )

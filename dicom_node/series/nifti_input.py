@@ -1,0 +1,46 @@
+"""A NIfTI file as a study, and that study's outlines as NIfTI again."""
+
+import hashlib
+import re
+from pathlib import Path
+
+import numpy as np
+import pydicom
+
+from dicom_node.result import StudyResult
+from dicom_node.series.convert import derived_uid, write_ct_series
+from pipelines import nifti
+
+
+def is_nifti(path: Path) -> bool:
+    return path.is_file() and path.name.lower().endswith(nifti.SUFFIXES)
+
+
+def as_study(path: Path, out: Path) -> dict[str, list[Path]]:
+    """Write the volume as CT to `out/<study UID>/source`, for the results to refer to."""
+    volume = nifti.read_volume(path)
+    with path.open("rb") as file:
+        seed = hashlib.file_digest(file, "sha256").hexdigest()
+    study_uid = derived_uid(seed, "study")
+    patient = re.sub(r"[^A-Za-z0-9_-]", "_", path.name.split(".")[0])[:60]
+    return {
+        study_uid: write_ct_series(volume, out / study_uid / "source", seed, patient, "From NIfTI")
+    }
+
+
+def write_labels(path: Path, result: StudyResult, folder: Path) -> None:
+    """Each SEG as a label map on the input's grid, with the SEG's segment numbers."""
+    grid = nifti.read_array(path)[1]
+    for saved in result.objects:
+        if saved.kind == "seg":
+            seg = pydicom.dcmread(folder / saved.file)
+            labels = np.zeros(grid.shape, np.uint8)
+            for groups, pixels in zip(
+                seg.PerFrameFunctionalGroupsSequence, pydicom.pixels.iter_pixels(seg), strict=True
+            ):
+                position = np.array(groups.PlanePositionSequence[0].ImagePositionPatient, float)
+                index = round(grid.indices(position[None])[0, 0])
+                labels[index][pixels > 0] = groups.SegmentIdentificationSequence[
+                    0
+                ].ReferencedSegmentNumber
+            nifti.write_array(labels, grid, folder / f"{saved.pipeline}-labels.nii.gz")

@@ -1,0 +1,110 @@
+"""Sorting files into studies."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydicom import Dataset
+
+from dicom_node.series.files import (
+    IMAGE_CLASSES,
+    BadImage,
+    check_whole,
+    identity_of,
+    read_dataset,
+    text,
+)
+from dicom_node.series.frames import Frame, frames_of
+from pipelines.errors import InputError
+from pipelines.progress import Progress
+from storage.identity import Identity
+from storage.spool import is_uid
+
+
+@dataclass
+class Study:
+    uid: str
+    frames: list[Frame] = field(default_factory=list)
+    identities: set[Identity] = field(default_factory=set)
+    unusable: dict[Path, str] = field(default_factory=dict)  # with the reason for each
+
+
+def read_study(study_uid: str, paths: Iterable[Path]) -> Study:
+    """Of two files with one instance UID, the later in `paths` stands."""
+    study = Study(study_uid)
+    by_uid: dict[str, list[Frame]] = {}
+    for path in paths:
+        try:
+            header = read_dataset(path)
+            check_whole(header)
+            del header.PixelData
+            study.identities.add(identity_of(header))
+            frames = frames_of(path, header)
+        except BadImage as error:
+            study.unusable[path] = str(error)
+            continue
+        instance_uid = text(header, "SOPInstanceUID")
+        if earlier := by_uid.get(instance_uid):
+            study.unusable[earlier[0].path] = f"{path} has the same SOPInstanceUID and is newer"
+        by_uid[instance_uid] = frames
+    study.frames = [frame for frames in by_uid.values() for frame in frames]
+    return study
+
+
+def find_studies(source: Path, progress: Progress) -> tuple[dict[str, list[Path]], dict[Path, str]]:
+    """The CT and MR files of each study, oldest first, and the damaged files of no known study."""
+    studies: dict[str, list[Path]] = {}
+    damaged = {}
+    paths = list(_files_under(source))
+    for done, path in enumerate(paths, 1):
+        progress("reading headers", done, len(paths))
+        try:
+            if header := _image_header(path):
+                studies.setdefault(text(header, "StudyInstanceUID"), []).append(path)
+        except (BadImage, OSError) as error:
+            damaged[path] = str(error)
+    for files in studies.values():
+        files.sort(key=lambda path: path.stat().st_mtime_ns)
+    return studies, damaged
+
+
+def _files_under(source: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot search {error.filename}: {error.strerror}")
+
+    if source.is_file():
+        yield source
+        return
+    seen = set()
+    for folder, subfolders, names in os.walk(source, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders.sort()
+        # "._" files are macOS's notes on the file of that name.
+        paths = (Path(folder, name) for name in sorted(names) if not name.startswith("._"))
+        yield from (path for path in paths if path.is_file())
+
+
+def _image_header(path: Path) -> Dataset | None:
+    """None for a file that is not a CT or MR image."""
+    with path.open("rb") as file:
+        start = file.read(132)
+    if start[128:] != b"DICM" and not start.startswith(b"\x08\x00"):  # the latter lacks a preamble
+        if path.suffix.lower() == ".dcm":
+            raise BadImage("it is not a DICOM file")
+        return None
+    header = read_dataset(path, header_only=True)
+    kind = text(header, "SOPClassUID") or text(header.file_meta, "MediaStorageSOPClassUID")
+    if kind and kind not in IMAGE_CLASSES:
+        return None
+    if (
+        not is_uid(text(header, "StudyInstanceUID"))
+        or text(header, "SOPClassUID") != kind
+        or not kind
+    ):
+        check_whole(read_dataset(path))
+        raise BadImage("it has no SOPClassUID")
+    return header

@@ -1,0 +1,1 @@
+"""The running node: from spooled images to delivered results."""

@@ -1,0 +1,120 @@
+"""Carrying out one queued run: analyse in the inference process, save, then publish."""
+
+import logging
+import shutil
+from pathlib import Path
+
+from dicom_node.isolation import Crashed, Isolated
+from dicom_node.result import SavedObject, StudyResult
+from dicom_node.settings import Settings
+from pipelines.errors import InputError
+from storage import runs, studies
+from storage.database import Database
+from storage.schema import Decision, Event, Outcome, ResultObject, Study
+from storage.spool import Spool
+
+logger = logging.getLogger(__name__)
+
+MOST_CRASHES = 3
+
+
+# These two run in the inference process, which alone imports torch.
+def _load_models(settings: Settings) -> None:
+    from dicom_node.analysis import models_on
+
+    models = models_on(settings.analysis.device)
+    logger.info("models ready on %s: %s, %s", models.device, models.gland.id, models.subregion.id)
+
+
+def _analyse(
+    held: runs.Claim, files: list[Path], out: Path, settings: Settings, earlier: list[SavedObject]
+) -> StudyResult:
+    from dicom_node.analysis import analyse
+
+    return analyse(held.study_uid, files, out, settings, held.version, earlier)
+
+
+class Analyst:
+    def __init__(self, settings: Settings, spool: Spool, database: Database) -> None:
+        self._settings, self._spool, self._database = settings, spool, database
+        self._process = Isolated("inference")
+
+    def warm_up(self) -> None:
+        try:
+            self._process.call(600, _load_models, self._settings)
+        except Exception as error:
+            logger.error("the models cannot be loaded, so every analysis will fail: %s", error)
+
+    def carry_out(self, run_id: int) -> None:
+        """Ends with the run finished, unless the database or the disk raises."""
+        while True:
+            with self._database.write() as session:
+                held = runs.claim(session, run_id)
+                if held is None:
+                    return
+                earlier = [
+                    SavedObject.model_validate(saved, from_attributes=True)
+                    for run in session.get_one(Study, held.study_uid).published
+                    for saved in run.objects
+                ]
+            self._attempt(held, earlier)
+
+    def _attempt(self, held: runs.Claim, earlier: list[SavedObject]) -> None:
+        for abandoned in range(1, held.attempt):
+            shutil.rmtree(
+                self._spool.result_folder(held.study_uid, held.run_id, abandoned),
+                ignore_errors=True,
+            )
+        out = self._spool.result_folder(held.study_uid, held.run_id, held.attempt)
+        files = [
+            self._spool.image_path(held.study_uid, uid)
+            for uid in sorted(self._spool.images(held.study_uid))
+        ]
+        timeout = self._settings.analysis.timeout_seconds
+        published = False
+        try:
+            result = self._process.call(
+                timeout, _analyse, held, files, out, self._settings, earlier
+            )
+        except Crashed as error:
+            logger.error("study %s: %s", held.study_uid, error)
+            with self._database.write() as session:
+                runs.count_crash(session, held, str(error), MOST_CRASHES)
+        except (InputError, RuntimeError, OSError) as error:
+            logger.error("study %s failed: %s", held.study_uid, error)
+            with self._database.write() as session:
+                runs.fail(session, held, str(error))
+        else:
+            self._spool.seal(out)
+            published = self._publish(held, result)
+        if not published:
+            shutil.rmtree(out, ignore_errors=True)
+
+    def _publish(self, held: runs.Claim, result: StudyResult) -> bool:
+        outcomes = [
+            Outcome(
+                pipeline=name,
+                status=entry.status,
+                reason=entry.reason or "",
+                details=entry.model_dump(),
+            )
+            for name, entry in result.pipelines.items()
+        ]
+        with self._database.write() as session:
+            published = runs.publish(
+                session,
+                held,
+                result.source_hash,
+                result.timings,
+                [Decision(**decision.model_dump()) for decision in result.decisions],
+                outcomes,
+                [ResultObject(**saved.model_dump()) for saved in result.objects],
+                self._settings.destinations(studies.senders_of(session, held.study_uid)),
+            )
+            for path, why in result.unusable_images.items():
+                message = f"image {Path(path).stem} was not used: {why}"
+                logger.warning("study %s: %s", held.study_uid, message)
+                session.add(Event(study_uid=held.study_uid, is_error=True, message=message))
+        summary = "; ".join(f"{o.pipeline} {o.status} {o.reason}".strip() for o in outcomes)
+        logger.info("study %s: %s", held.study_uid, summary if published else "no new results")
+        return published

@@ -1,0 +1,114 @@
+"""Starting the node's parts, and the loop that moves studies along."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from typing import IO, NoReturn
+
+from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
+
+from dicom_node.network.receiver import Receiver
+from dicom_node.service.analyst import Analyst
+from dicom_node.service.courier import Courier
+from dicom_node.service.intake import Intake
+from dicom_node.service.jobs import Jobs, refuse_dbos_environment
+from dicom_node.settings import Settings
+from dicom_node.the_log import connect
+from pipelines.errors import InputError
+from storage import outbox
+from storage.database import Database, SchemaError
+from storage.schema import Run
+from storage.spool import Spool
+from storage.studies import UNFINISHED
+
+logger = logging.getLogger(__name__)
+
+TICK_SECONDS, RETRY_SECONDS = 0.25, 3.0
+
+
+def serve(settings: Settings) -> NoReturn:
+    """Run until SIGINT or SIGTERM."""
+    refuse_dbos_environment()
+    os.umask(0o077)
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    spool, database = Spool(settings.data_dir), connect(settings)
+    with _lock(spool):
+        spool.prepare()
+        intake = Intake(spool, database, settings.node.quiet_seconds)
+        receiver = Receiver(settings, spool, intake)
+        receiver.start()
+        node = settings.node
+        logger.info(
+            "listening as %s on %s:%d; data in %s",
+            node.ae_title,
+            node.host,
+            node.port,
+            settings.data_dir,
+        )
+        status = 0
+        try:
+            _move_studies_along(settings, spool, database, intake, stop)
+        except SchemaError as error:
+            logger.error("%s", error)
+            status = 2
+        except Exception:
+            logger.exception("the node cannot go on")
+            status = 1
+        receiver.stop()
+        logger.info("stopped; unfinished work resumes at the next start")
+        sys.stderr.flush()
+        # Jobs are cut off as by a crash: that path is safe, and is then the only one there is.
+        os._exit(status)
+
+
+def _lock(spool: Spool) -> IO[str]:
+    try:
+        return spool.lock()
+    except BlockingIOError:
+        raise InputError(f"the data_dir {spool.root} is in use by another running node") from None
+    except OSError as error:
+        raise InputError(f"cannot use the data_dir {spool.root}: {error.strerror}") from error
+
+
+def _move_studies_along(
+    settings: Settings, spool: Spool, database: Database, intake: Intake, stop: threading.Event
+) -> None:
+    analyst, courier = Analyst(settings, spool, database), Courier(settings, spool, database)
+    threading.Thread(target=analyst.warm_up, daemon=True).start()
+    jobs, down = None, False
+    while True:
+        stopping = stop.wait(RETRY_SECONDS if down else TICK_SECONDS)
+        try:
+            if jobs is None:
+                # Corrections in the spool must be logged before any interrupted job resumes.
+                database.upgrade()
+                intake.reconcile()
+                intake.catch_up()
+                jobs = Jobs(settings, analyst.carry_out, courier.send_due)
+            intake.catch_up()
+            _dispatch(database, jobs)
+        except OperationalError as error:
+            if not down:
+                logger.error("the database is down; images are still received: %s", error.orig)
+            down = True
+        else:
+            if down:
+                logger.info("the database is back")
+            down = False
+        if stopping:
+            return
+
+
+def _dispatch(database: Database, jobs: Jobs) -> None:
+    with database.read() as session:
+        unfinished = select(Run.job_id, Run.id).where(Run.state.in_(UNFINISHED)).order_by(Run.id)
+        runs = {job_id: run_id for job_id, run_id in session.execute(unfinished)}
+        peers = outbox.peers_with_work(session)
+    jobs.analyse(runs)
+    for peer in peers:
+        jobs.send(peer)

@@ -1,0 +1,210 @@
+"""The configuration: defaults, then `config.yaml`, then the environment."""
+
+import ipaddress
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from dicom_node.rules import Routing, Texts
+from dicom_node.strict import Section, suggest
+from pipelines.errors import InputError
+
+ENVIRONMENT_PREFIX = "PANCREAS_"
+
+
+def _ae_title(title: str) -> str:
+    if not re.fullmatch(r"[ -\[\]-~]{1,16}", title.strip()):
+        raise ValueError(
+            f"'{title}' is not an AE title: use 1 to 16 ASCII characters, no backslash"
+        )
+    return title.strip()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+AETitle = Annotated[str, AfterValidator(_ae_title)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+class Node(Section):
+    ae_title: AETitle = "PANCREAS"
+    host: str = "127.0.0.1"
+    port: Port = 11112
+    quiet_seconds: float = Field(30, gt=0)
+    max_associations: int = Field(64, ge=1)
+
+
+class Peer(Section):
+    name: str = Field(min_length=1)
+    ae_title: AETitle
+    host: str = Field(min_length=1)
+    port: Port | None = None
+    send_results: bool = True
+    results_to: Texts = []
+
+
+class Analysis(Section):
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    timeout_seconds: float = Field(900, gt=0)
+
+
+class Results(Section):
+    send_not_assessed: bool = False
+    omit_empty_frames: bool = False
+    retry_days: float = Field(7, gt=0, le=3650)
+
+
+class Web(Section):
+    host: str = "127.0.0.1"
+    port: Port = 8080
+
+
+class Settings(Section, BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=ENVIRONMENT_PREFIX, env_nested_delimiter="__")
+
+    data_dir: Path = Path("data")
+    database_url: str | None = None
+    node: Node = Node()
+    peers: list[Peer] = []
+    routing: Routing = Routing()
+    analysis: Analysis = Analysis()
+    results: Results = Results()
+    web: Web = Web()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @model_validator(mode="after")
+    def _peers_agree(self) -> Self:
+        if not self.peers and not is_loopback(self.node.host):
+            raise ValueError(
+                f"node.host is {self.node.host} but there are no peers, so anyone could send "
+                "images; list your PACS under peers, or listen on 127.0.0.1"
+            )
+        for key in ("name", "ae_title"):
+            values = [getattr(peer, key) for peer in self.peers]
+            if twice := [value for value in values if values.count(value) > 1]:
+                raise ValueError(f"two peers have the {key} '{twice[0]}'")
+        by_name = {peer.name: peer for peer in self.peers}
+        for peer in self.peers:
+            for name in peer.results_to:
+                if name not in by_name:
+                    raise ValueError(
+                        f"results_to of {peer.name} names no peer '{name}'; {suggest(name, list(by_name))}"
+                    )
+                if not by_name[name].send_results:
+                    raise ValueError(
+                        f"results_to of {peer.name} names {name}, which has send_results: false"
+                    )
+        for name in self.destinations({peer.ae_title for peer in self.peers}):
+            if by_name[name].port is None:
+                raise ValueError(
+                    f"peer {name} gets results and needs a port, or send_results: false"
+                )
+        return self
+
+    def destinations(self, senders: set[str]) -> list[str]:
+        """The names of the peers that get the results of a study from these AE titles."""
+        names = []
+        for peer in self.peers:
+            if peer.ae_title in senders:
+                names += peer.results_to or ([peer.name] if peer.send_results else [])
+        return list(dict.fromkeys(names))
+
+    @property
+    def log_file(self) -> Path:
+        return self.data_dir / "log.sqlite"
+
+    @property
+    def log_url(self) -> str:
+        return self.database_url or f"sqlite:///{self.log_file}"
+
+
+class _NoRepeatedKeys(yaml.SafeLoader):
+    """YAML would silently keep only the last of two `peers:` blocks."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"the key '{key.value}' appears twice", key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+def load_settings(path: Path | None) -> Settings:
+    """From `path`, else `./config.yaml` if there is one. `data_dir` starts at the file's folder."""
+    if path is None and Path("config.yaml").is_file():
+        path = Path("config.yaml")
+    data = _read(path) if path else {}
+    known = [ENVIRONMENT_PREFIX + name.upper() for name in Settings.model_fields]
+    for name in os.environ:
+        # Only names with a section: containers get others, such as PANCREAS_PORT, unasked.
+        if (
+            name.startswith(ENVIRONMENT_PREFIX)
+            and "__" in name
+            and name.split("__")[0] not in known
+        ):
+            raise InputError(
+                f"unknown setting {name} in the environment; {suggest(name.split('__')[0], known)}"
+            )
+    try:
+        settings = Settings(**data)
+    except ValidationError as error:
+        problems = "; ".join(
+            f"{'.'.join(map(str, e['loc']))}: {e['msg']}".replace("Value error, ", "").removeprefix(
+                ": "
+            )
+            for e in error.errors()
+        )
+        raise InputError(f"{path or 'configuration'}: {problems}") from error
+    except SettingsError as error:
+        raise InputError(
+            f"{error}: lists and sections in the environment are written as JSON"
+        ) from error
+    base = path.parent if path else Path()
+    return settings.model_copy(
+        update={"data_dir": (base / settings.data_dir.expanduser()).resolve()}
+    )
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = yaml.load(file, _NoRepeatedKeys) or {}
+    except OSError as error:
+        raise InputError(f"cannot read the config file {path}: {error.strerror}") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(data, dict):
+        raise InputError(f"{path} must hold keys and values, such as `node: {{port: 11112}}`")
+    for key in data:  # before pydantic-settings, which takes some names as options of its own
+        if key not in Settings.model_fields:
+            raise InputError(
+                f"{path}: unknown key '{key}'; {suggest(str(key), list(Settings.model_fields))}"
+            )
+    return data

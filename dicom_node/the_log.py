@@ -1,0 +1,35 @@
+"""Opening the log that the settings name, with errors that an administrator can act on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from dicom_node.settings import Settings
+from pipelines.errors import InputError
+from storage.database import Database, SchemaError
+
+
+def connect(settings: Settings) -> Database:
+    try:
+        return Database(settings.log_url)
+    except (ArgumentError, ImportError, ValueError) as error:
+        raise InputError(
+            f"database_url is not usable: {error}; write postgresql+psycopg://USER@HOST/NAME"
+        ) from error
+
+
+@contextmanager
+def existing_log(settings: Settings) -> Iterator[Database | None]:
+    """For commands. None if the node has never run, in which case nothing is created."""
+    if settings.database_url is None and not settings.log_file.exists():
+        yield None
+        return
+    database = connect(settings)
+    try:
+        database.upgrade()
+        yield database
+    except (DBAPIError, SchemaError) as error:
+        raise InputError(f"the log cannot be used: {getattr(error, 'orig', error)}") from error
+    finally:
+        database.engine.dispose()

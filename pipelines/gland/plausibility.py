@@ -1,0 +1,59 @@
+"""Whether an outline may be measured as a whole pancreas."""
+
+import numpy as np
+
+from pipelines.gland.model import Gland
+from pipelines.volume import Gap, Mask
+
+# Wider than the normal range (19 to 140 ml), since tumours and atrophy are expected.
+VOLUME_ML = (15.0, 300.0)
+LEAST_CONFIDENCE = 0.8
+CUT_AREA_MM2 = 100.0
+WIDEST_GAP_MM = 7.6
+
+
+def objection(gland: Gland) -> str | None:
+    """Why this outline cannot stand for the whole gland, or None if it can."""
+    mask = gland.mask
+    if area_at_the_edge_mm2(mask) > CUT_AREA_MM2:
+        return "the pancreas is cut off by the edge of the scan"
+    if wide := [gap for gap in gaps_within(mask) if gap.step_mm > WIDEST_GAP_MM]:
+        return f"slices are missing within the pancreas, leaving a gap of {wide[0].step_mm:.1f} mm"
+    if not VOLUME_ML[0] <= mask.volume_ml <= VOLUME_ML[1]:
+        return (
+            "the outline's volume is implausible for a whole pancreas "
+            f"(outside {VOLUME_ML[0]:.0f} to {VOLUME_ML[1]:.0f} ml)"
+        )
+    if gland.confidence < LEAST_CONFIDENCE:
+        return "the model is too unsure of the outline"
+    return None
+
+
+def cautions(gland: Gland) -> list[str]:
+    """What a reader should know about an outline that may be measured."""
+    notes = []
+    if area_at_the_edge_mm2(gland.mask) > 0:
+        notes.append(
+            "The outline touches the edge of the scan; a sliver of the gland may lie beyond it."
+        )
+    if missing := sum(gap.missing for gap in gaps_within(gland.mask)):
+        notes.append(
+            f"{missing} slice(s) missing within the pancreas; their neighbours stand in for them."
+        )
+    return notes
+
+
+def area_at_the_edge_mm2(mask: Mask) -> float:
+    """The largest cross-section of the mask on a face of the scan."""
+    spacing, indices = np.array(mask.grid.spacing_mm), mask.indices
+    return max(
+        float(np.count_nonzero(indices[:, axis] == face) * spacing.prod() / spacing[axis])
+        for axis, size in enumerate(mask.grid.shape)
+        for face in (0, size - 1)
+    )
+
+
+def gaps_within(mask: Mask) -> list[Gap]:
+    """Gaps with gland on either side: it may go on into one that it only borders."""
+    slices = mask.indices[:, 0]
+    return [gap for gap in mask.grid.gaps if slices.min() - 1 <= gap.after_slice <= slices.max()]

@@ -1,0 +1,44 @@
+"""The naive Bayes map: which part a voxel belongs to, from how far along the gland it lies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+from pydantic import BaseModel
+from scipy.special import softmax
+from scipy.stats import norm
+
+from pipelines.subregion.course import Course
+from pipelines.subregion.parts import NAMES
+from pipelines.volume import Array
+
+# The map is multiplied with the U-Net's, so a zero here could never be overruled.
+FLOOR = 1e-3
+
+
+class Bayes(BaseModel):
+    """A Gaussian for each part (rows) and for alpha and beta (columns); priors are equal."""
+
+    means: list[tuple[float, float]]
+    deviations: list[tuple[float, float]]
+
+    @staticmethod
+    def fit(labelled: Iterable[tuple[Course, Array]]) -> Bayes:
+        rows = np.concatenate(
+            [np.stack([c.alpha, c.beta, labels], axis=-1)[c.inside] for c, labels in labelled]
+        )
+        parts = [rows[rows[:, 2] == part, :2] for part in NAMES]
+        return Bayes(
+            means=[part.mean(axis=0).round(4).tolist() for part in parts],
+            deviations=[part.std(axis=0).round(4).tolist() for part in parts],
+        )
+
+    def map(self, course: Course) -> Array:
+        log_likelihoods = [
+            norm.logpdf(course.alpha, mean[0], deviation[0])
+            + norm.logpdf(course.beta, mean[1], deviation[1])
+            for mean, deviation in zip(self.means, self.deviations, strict=True)
+        ]
+        probabilities = softmax(np.stack(log_likelihoods), axis=0)
+        return np.asarray(probabilities * (1 - 3 * FLOOR) + FLOOR, np.float32)

@@ -1,0 +1,118 @@
+"""Head, body and tail of the pancreas on CT, each with its volume, length and attenuation."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from pipelines.context import Scan
+from pipelines.findings import (
+    ANATOMICAL_STRUCTURE,
+    LENGTH,
+    MEAN_ATTENUATION,
+    PANCREAS,
+    VOLUME,
+    Code,
+    Findings,
+    Measurement,
+    NotAssessed,
+    Segment,
+    Structure,
+)
+from pipelines.gland.plausibility import cautions, objection
+from pipelines.subregion.course import Course
+from pipelines.subregion.landmarks import NARROWEST_BODY_MM, Landmarks, find_landmarks
+from pipelines.subregion.model import intensities
+from pipelines.subregion.parts import BODY, HEAD, NAMES, TAIL
+from pipelines.volume import Array, Mask, Volume
+
+PARTS = {
+    HEAD: (Code("64163001", "SCT", "Head of pancreas"), (255, 159, 28)),
+    BODY: (Code("40133006", "SCT", "Body of pancreas"), (46, 214, 140)),
+    TAIL: (Code("73239005", "SCT", "Tail of pancreas"), (86, 180, 255)),
+}
+LENGTH_MM = (80.0, 280.0)
+LEAST_STRAIGHTNESS = 0.45  # the distance between the ends, over the length
+SMALLEST_PART_ML = 0.2
+
+
+def assess(scan: Scan) -> Findings | NotAssessed:
+    gland = scan.gland
+    if isinstance(gland, NotAssessed):
+        return gland
+    models = (scan.models.gland.id, scan.models.subregion.id)
+    with scan.timings.stage("subregions"):
+        course = Course.of(gland.mask)
+        if reason := objection(gland) or _shape_objection(course):
+            return NotAssessed(reason, models[:1])
+        landmarks = find_landmarks(gland.mask, gland.veins, gland.arteries, gland.region)
+        image = intensities(scan.volume, course)
+        labels = scan.models.subregion.divide(gland.mask, course, image, landmarks)
+        whole, *parts = measure(scan.volume, gland.mask, course, labels)
+    for part in parts:
+        if part.measurements[0].exact < SMALLEST_PART_ML:
+            reason = (
+                f"the outline has no {part.label.lower()}: an implausible shape, as after surgery"
+            )
+            return NotAssessed(reason, models)
+    notes = [
+        *cautions(gland),
+        *_border_notes(landmarks),
+        "Lesions and ducts were not assessed here.",
+    ]
+    return Findings((*parts, whole), tuple(notes), models)
+
+
+def _shape_objection(course: Course) -> str | None:
+    length_mm = course.steps_mm.sum()
+    if not LENGTH_MM[0] <= length_mm <= LENGTH_MM[1]:
+        return (
+            "the outline's length is implausible for a whole pancreas "
+            f"(outside {LENGTH_MM[0]:.0f} to {LENGTH_MM[1]:.0f} mm)"
+        )
+    if np.linalg.norm(course.path[-1] - course.path[0]) < LEAST_STRAIGHTNESS * length_mm:
+        return "the outline is U-shaped, so head and tail cannot be told apart"
+    return None
+
+
+def _border_notes(landmarks: Landmarks) -> list[str]:
+    notes = [
+        f"The {vessel} was not identified; the {border} border is estimated from the gland's shape."
+        for edge, vessel, border in (
+            (landmarks.vein_edge, "superior mesenteric vein", "head-body"),
+            (landmarks.aorta_edge, "aorta", "body-tail"),
+        )
+        if edge is None
+    ]
+    if landmarks.body_widened:
+        notes.append(
+            "The mesenteric vein lies in front of the aorta, so the body is drawn "
+            f"{NARROWEST_BODY_MM:.0f} mm wide by convention."
+        )
+    return notes
+
+
+def measure(volume: Volume, gland: Mask, course: Course, labels: Array) -> list[Structure]:
+    """The whole gland, then its parts. Their volumes and lengths add up to the gland's."""
+    hu = volume.read(gland.box)[gland.voxels]
+    indices, part_of = gland.indices, labels[gland.voxels]
+    voxel_ml = gland.grid.voxel_ml[indices[:, 0]]
+    midpoints = (course.path[1:] + course.path[:-1]) / 2
+    part_of_step = part_of[
+        KDTree(gland.grid.points(indices), balanced_tree=False).query(midpoints)[1]
+    ]
+
+    def measurements(*parts: int) -> tuple[Measurement, ...]:
+        weights = voxel_ml * np.isin(part_of, parts)
+        return (
+            Measurement(VOLUME, weights.sum()),
+            Measurement(LENGTH, course.steps_mm[np.isin(part_of_step, parts)].sum()),
+            Measurement(MEAN_ATTENUATION, hu @ weights / max(weights.sum(), 1e-9)),
+        )
+
+    structures = [Structure("Pancreas", PANCREAS, ANATOMICAL_STRUCTURE, measurements(*PARTS))]
+    for part, (code, colour) in PARTS.items():
+        mask = Mask(gland.grid, gland.box, labels == part)
+        label = f"Pancreas {NAMES[part]}"
+        structures.append(
+            Segment(label, code, ANATOMICAL_STRUCTURE, measurements(part), mask, colour)
+        )
+    return structures

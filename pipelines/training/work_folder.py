@@ -1,0 +1,29 @@
+"""Where a training run keeps its checkpoints."""
+
+import hashlib
+from pathlib import Path
+
+from pipelines.errors import InputError
+from pipelines.training.cases import Case
+
+
+def work_folder(folder: Path, cases: list[Case], *settings: object) -> Path:
+    """Refuses checkpoints of other data or settings: they may have seen today's test cases."""
+    data = [
+        (
+            case.name,
+            case.split,
+            case.tissues,
+            [path and path.stat().st_size for path in (case.image, case.labels)],
+        )
+        for case in cases
+    ]
+    digest = hashlib.sha256(repr((data, settings)).encode()).hexdigest()
+    stamp = folder / "inputs.sha256"
+    if stamp.exists() and stamp.read_text(encoding="ascii") != digest:
+        raise InputError(
+            f"{folder} holds checkpoints from other data or settings; remove it to start afresh"
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    stamp.write_text(digest, encoding="ascii")
+    return folder

@@ -1,0 +1,1 @@
+"""What must survive: the spool of files and the log."""

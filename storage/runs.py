@@ -1,0 +1,98 @@
+"""Claiming a run and publishing its results. Every step here may be repeated."""
+
+from dataclasses import dataclass
+
+from sqlalchemy.orm import Session
+
+from storage.schema import (
+    Decision,
+    Delivery,
+    DeliveryState,
+    Event,
+    Outcome,
+    ResultObject,
+    Run,
+    RunState,
+    now,
+)
+from storage.studies import UNFINISHED, deliveries_of, refresh_status
+
+
+@dataclass(frozen=True)
+class Claim:
+    run_id: int
+    attempt: int
+    study_uid: str
+    version: int  # the number that the results get, if they are published
+
+
+def claim(session: Session, run_id: int) -> Claim | None:
+    """Begin a new attempt, which outranks any earlier one. None if the run is over."""
+    run = session.get_one(Run, run_id)
+    if run.state not in UNFINISHED:
+        return None
+    run.state, run.started = RunState.RUNNING, now()
+    run.attempt += 1
+    refresh_status(run.study)
+    return Claim(run.id, run.attempt, run.study_uid, len(run.study.published) + 1)
+
+
+def _still_held(session: Session, held: Claim) -> Run | None:
+    run = session.get_one(Run, held.run_id)
+    return run if run.state == RunState.RUNNING and run.attempt == held.attempt else None
+
+
+def publish(
+    session: Session,
+    held: Claim,
+    source_hash: str,
+    timings: dict[str, float],
+    decisions: list[Decision],
+    outcomes: list[Outcome],
+    objects: list[ResultObject],
+    peers: list[str],
+) -> bool:
+    """Make these results the study's current version, unless they are late or nothing new."""
+    run = _still_held(session, held)
+    if run is None:
+        return False
+    earlier = run.study.published
+    run.source_hash, run.timings, run.decisions = source_hash, timings, decisions
+    run.finished = now()
+    unchanged = (
+        bool(earlier)
+        and not run.forced
+        and earlier[-1].source_hash == source_hash
+        and all(outcome.status != "failed" for outcome in earlier[-1].outcomes)
+    )
+    if unchanged:
+        run.state = RunState.UNCHANGED
+    else:
+        for delivery in (delivery for old in earlier for delivery in deliveries_of(old)):
+            if delivery.state != DeliveryState.SENT:
+                delivery.state = DeliveryState.CANCELLED
+        for result in objects:
+            result.deliveries = [Delivery(peer=peer) for peer in peers]
+        run.state, run.version = RunState.PUBLISHED, held.version
+        run.outcomes, run.objects = outcomes, objects
+    session.flush()
+    refresh_status(run.study)
+    return not unchanged
+
+
+def fail(session: Session, held: Claim, error: str) -> None:
+    if run := _still_held(session, held):
+        run.state, run.error, run.finished = RunState.FAILED, error, now()
+        session.add(
+            Event(study_uid=run.study_uid, is_error=True, message=f"analysis failed: {error}")
+        )
+        refresh_status(run.study)
+
+
+def count_crash(session: Session, held: Claim, cause: str, limit: int) -> None:
+    """Only deaths of the inference process count against a study, not restarts of the node."""
+    if run := _still_held(session, held):
+        run.crashes += 1
+        session.add(Event(study_uid=run.study_uid, is_error=True, message=cause))
+        if run.crashes >= limit:
+            fail(session, held, f"{cause}, {run.crashes} times in a row")

@@ -1,0 +1,210 @@
+"""The log's tables. Times are UTC. A change here needs a migration in `migrations/versions`."""
+
+from __future__ import annotations
+
+import uuid
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, BigInteger, ForeignKey, MetaData, Text, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+class StudyStatus(StrEnum):
+    RECEIVING = "receiving"
+    HELD = "held"
+    QUEUED = "queued"
+    ANALYSING = "analysing"
+    SENDING = "sending"
+    SENT = "sent"
+    KEPT = "kept"
+    NOT_ASSESSED = "not_assessed"
+    UNDELIVERED = "undelivered"
+    FAILED = "failed"
+
+
+class RunState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PUBLISHED = "published"
+    UNCHANGED = "unchanged"  # it chose the same images as the version before
+    SUPERSEDED = "superseded"  # images changed before it finished
+    FAILED = "failed"
+
+
+class DeliveryState(StrEnum):
+    PENDING = "pending"
+    SENT = "sent"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+
+
+class Base(DeclarativeBase):
+    type_annotation_map: ClassVar[dict[Any, Any]] = {str: Text, dict[str, Any]: JSON}
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(column_0_label)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+
+
+class Study(Base):
+    __tablename__ = "studies"
+
+    uid: Mapped[str] = mapped_column(primary_key=True)
+    patient_id: Mapped[str] = mapped_column(default="", index=True)
+    patient_name: Mapped[str] = mapped_column(default="")
+    accession: Mapped[str] = mapped_column(default="", index=True)
+    study_date: Mapped[str] = mapped_column(default="")
+    description: Mapped[str] = mapped_column(default="")
+    sender: Mapped[str] = mapped_column(default="")
+    images: Mapped[int] = mapped_column(default=0)
+    status: Mapped[str] = mapped_column(default=StudyStatus.RECEIVING, index=True)
+    reason: Mapped[str] = mapped_column(default="")
+    first_received: Mapped[datetime] = mapped_column(default=now)
+    last_received: Mapped[datetime] = mapped_column(default=now, index=True)
+    # Of the spool folder when the study was complete: if it is the same, no file has changed.
+    folder_modified_ns: Mapped[int | None] = mapped_column(BigInteger)
+
+    series: Mapped[list[Series]] = relationship(cascade="all, delete-orphan", order_by="Series.uid")
+    runs: Mapped[list[Run]] = relationship(back_populates="study", order_by="Run.id")
+
+    @property
+    def published(self) -> list[Run]:
+        return [run for run in self.runs if run.state == RunState.PUBLISHED]
+
+
+class Series(Base):
+    __tablename__ = "series"
+
+    study_uid: Mapped[str] = mapped_column(ForeignKey(Study.uid), primary_key=True)
+    uid: Mapped[str] = mapped_column(primary_key=True)
+    number: Mapped[str]
+    modality: Mapped[str]
+    description: Mapped[str]
+    images: Mapped[int]
+
+
+class Image(Base):
+    __tablename__ = "images"
+
+    study_uid: Mapped[str] = mapped_column(ForeignKey(Study.uid), primary_key=True)
+    uid: Mapped[str] = mapped_column(primary_key=True)
+    series_uid: Mapped[str]
+    sender: Mapped[str]
+    patient_id: Mapped[str]
+    issuer: Mapped[str]
+    patient_name: Mapped[str]
+    birth_date: Mapped[str]
+    size: Mapped[int] = mapped_column(BigInteger)
+    modified_ns: Mapped[int] = mapped_column(BigInteger)
+
+
+class Run(Base):
+    """One analysis of a study. It becomes a version of the results if it is published."""
+
+    __tablename__ = "runs"
+    __table_args__ = (UniqueConstraint("study_uid", "version"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(default=lambda: f"analyse-{uuid.uuid4()}")
+    study_uid: Mapped[str] = mapped_column(ForeignKey(Study.uid), index=True)
+    state: Mapped[str] = mapped_column(default=RunState.QUEUED, index=True)
+    forced: Mapped[bool] = mapped_column(default=False)
+    attempt: Mapped[int] = mapped_column(default=0)
+    crashes: Mapped[int] = mapped_column(default=0)
+    version: Mapped[int | None]
+    source_hash: Mapped[str] = mapped_column(default="")
+    error: Mapped[str] = mapped_column(default="")
+    timings: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    queued: Mapped[datetime] = mapped_column(default=now)
+    started: Mapped[datetime | None]
+    finished: Mapped[datetime | None]
+
+    study: Mapped[Study] = relationship(back_populates="runs")
+    decisions: Mapped[list[Decision]] = relationship(order_by="Decision.id")
+    outcomes: Mapped[list[Outcome]] = relationship(order_by="Outcome.pipeline")
+    objects: Mapped[list[ResultObject]] = relationship(
+        back_populates="run", order_by="ResultObject.id"
+    )
+
+
+class Decision(Base):
+    """What became of one stack for one pipeline."""
+
+    __tablename__ = "decisions"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey(Run.id), index=True)
+    pipeline: Mapped[str]
+    series_uid: Mapped[str]
+    stack: Mapped[str]
+    chosen: Mapped[bool]
+    reason: Mapped[str]
+
+
+class Outcome(Base):
+    """One pipeline's answer; `details` is its entry in `result.json`."""
+
+    __tablename__ = "outcomes"
+
+    run_id: Mapped[int] = mapped_column(ForeignKey(Run.id), primary_key=True)
+    pipeline: Mapped[str] = mapped_column(primary_key=True)
+    status: Mapped[str]
+    reason: Mapped[str]
+    details: Mapped[dict[str, Any]]
+
+
+class ResultObject(Base):
+    __tablename__ = "result_objects"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey(Run.id), index=True)
+    pipeline: Mapped[str]
+    kind: Mapped[str]
+    file: Mapped[str]
+    class_uid: Mapped[str]
+    series_uid: Mapped[str]
+    instance_uid: Mapped[str]
+
+    run: Mapped[Run] = relationship(back_populates="objects")
+    deliveries: Mapped[list[Delivery]] = relationship(
+        back_populates="object", order_by="Delivery.id"
+    )
+
+
+class Delivery(Base):
+    __tablename__ = "deliveries"
+    __table_args__ = (UniqueConstraint("object_id", "peer"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    object_id: Mapped[int] = mapped_column(ForeignKey(ResultObject.id))
+    peer: Mapped[str]
+    state: Mapped[str] = mapped_column(default=DeliveryState.PENDING, index=True)
+    attempts: Mapped[int] = mapped_column(default=0)
+    error: Mapped[str] = mapped_column(default="")
+    due: Mapped[datetime] = mapped_column(default=now)
+    failing_since: Mapped[datetime | None]
+    sent: Mapped[datetime | None]
+
+    object: Mapped[ResultObject] = relationship(back_populates="deliveries")
+
+
+class Event(Base):
+    """A refusal, an error or an administrator's action. It may belong to no known study."""
+
+    __tablename__ = "events"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    at: Mapped[datetime] = mapped_column(default=now, index=True)
+    study_uid: Mapped[str | None] = mapped_column(index=True)
+    is_error: Mapped[bool]
+    message: Mapped[str]

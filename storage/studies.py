@@ -1,0 +1,157 @@
+"""A study's way through the log, from its first image to its status."""
+
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session
+
+from storage.identity import Identity, conflicting, identities_in
+from storage.schema import (
+    Delivery,
+    DeliveryState,
+    Event,
+    Image,
+    Run,
+    RunState,
+    Series,
+    Study,
+    StudyStatus,
+    now,
+)
+
+UNFINISHED = (RunState.QUEUED, RunState.RUNNING)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """What the log keeps of a spooled image."""
+
+    uid: str
+    file: os.stat_result
+    sender: str
+    identity: Identity
+    accession: str
+    study_date: str
+    study_description: str
+    series_uid: str
+    series_number: str
+    series_description: str
+    modality: str
+
+
+def logged_files(session: Session, study_uid: str) -> dict[str, tuple[int, int]]:
+    """The size and modification time that each image's file had when it was logged."""
+    rows = session.execute(
+        select(Image.uid, Image.size, Image.modified_ns).filter_by(study_uid=study_uid)
+    )
+    return {uid: (size, modified_ns) for uid, size, modified_ns in rows}
+
+
+def record_changes(
+    session: Session, study_uid: str, arrivals: list[Arrival], gone: list[str]
+) -> None:
+    """Log new, corrected and removed images. Whatever was under way for the study is out of date."""
+    study = session.get(Study, study_uid) or Study(uid=study_uid)
+    session.add(study)
+    session.flush()
+    for uid in gone:
+        session.execute(delete(Image).filter_by(study_uid=study_uid, uid=uid))
+    series = {row.uid: row for row in study.series}
+    for arrival in sorted(arrivals, key=lambda arrival: arrival.file.st_mtime_ns):
+        session.merge(
+            Image(
+                study_uid=study_uid,
+                uid=arrival.uid,
+                series_uid=arrival.series_uid,
+                sender=arrival.sender,
+                size=arrival.file.st_size,
+                modified_ns=arrival.file.st_mtime_ns,
+                **arrival.identity._asdict(),
+            )
+        )
+        row = series.setdefault(arrival.series_uid, Series(uid=arrival.series_uid, images=0))
+        row.number, row.modality = arrival.series_number, arrival.modality
+        row.description = arrival.series_description
+        study.patient_id, study.patient_name = (
+            arrival.identity.patient_id,
+            arrival.identity.patient_name,
+        )
+        study.accession, study.study_date = arrival.accession, arrival.study_date
+        study.description, study.sender = arrival.study_description, arrival.sender
+        study.last_received = datetime.fromtimestamp(arrival.file.st_mtime, UTC).replace(
+            tzinfo=None
+        )
+        study.first_received = min(study.first_received, study.last_received)
+    counts = select(Image.series_uid, func.count()).filter_by(study_uid=study_uid)
+    images = {uid: count for uid, count in session.execute(counts.group_by(Image.series_uid))}
+    for uid, count in images.items():
+        series[uid].images = count
+    study.series = [series[uid] for uid in images]
+    study.images = sum(images.values())
+    supersede_unfinished(study)
+    study.status, study.reason = StudyStatus.RECEIVING, ""
+
+
+def supersede_unfinished(study: Study) -> None:
+    for run in study.runs:
+        if run.state in UNFINISHED:
+            run.state, run.finished = RunState.SUPERSEDED, now()
+
+
+def complete(session: Session, study: Study, forced: bool = False) -> None:
+    """Queue the analysis of a study that has all its images, or hold it."""
+    identities = identities_in(session, study.uid)
+    if conflicting(list(identities)):
+        study.status = StudyStatus.HELD
+        study.reason = (
+            f"its images carry {len(identities)} conflicting patient identities; "
+            "resend it corrected, or use `pancreas-node resolve`"
+        )
+        session.add(Event(study_uid=study.uid, is_error=True, message=f"held: {study.reason}"))
+        return
+    if identities:
+        fullest = max(identities, key=lambda identity: sum(map(bool, identity)))
+        study.patient_id, study.patient_name = fullest.patient_id, fullest.patient_name
+    # A rerun that late images overtook is still owed.
+    last = study.runs[-1] if study.runs else None
+    supersede_unfinished(study)
+    owed = last is not None and last.forced and last.state == RunState.SUPERSEDED
+    study.runs.append(Run(state=RunState.QUEUED, forced=forced or owed))
+    study.status, study.reason = StudyStatus.QUEUED, ""
+
+
+def deliveries_of(run: Run) -> list[Delivery]:
+    return [delivery for result in run.objects for delivery in result.deliveries]
+
+
+def refresh_status(study: Study) -> None:
+    """Sum up the study's newest run, its results and their deliveries."""
+    if study.status not in (StudyStatus.RECEIVING, StudyStatus.HELD):
+        study.status, study.reason = _status(study)
+
+
+def _status(study: Study) -> tuple[StudyStatus, str]:
+    last = study.runs[-1]
+    if last.state in UNFINISHED:
+        return StudyStatus.QUEUED if last.state == RunState.QUEUED else StudyStatus.ANALYSING, ""
+    if last.state == RunState.FAILED:
+        return StudyStatus.FAILED, last.error
+    current = study.published[-1]
+    deliveries = deliveries_of(current)
+    for state, status in (
+        (DeliveryState.PENDING, StudyStatus.SENDING),
+        (DeliveryState.FAILED, StudyStatus.UNDELIVERED),
+    ):
+        if waiting := [delivery for delivery in deliveries if delivery.state == state]:
+            return status, next((f"{d.peer}: {d.error}" for d in waiting if d.error), "")
+    if failed := [outcome for outcome in current.outcomes if outcome.status == "failed"]:
+        return StudyStatus.FAILED, "; ".join(f"{o.pipeline}: {o.reason}" for o in failed)
+    if not any(outcome.status == "assessed" for outcome in current.outcomes):
+        return StudyStatus.NOT_ASSESSED, "; ".join(outcome.reason for outcome in current.outcomes)
+    return StudyStatus.SENT if deliveries else StudyStatus.KEPT, ""
+
+
+def senders_of(session: Session, study_uid: str) -> set[str]:
+    return set(session.scalars(select(Image.sender).filter_by(study_uid=study_uid).distinct()))
