@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -143,8 +144,11 @@ class Settings(Section, BaseSettings):
         return self.database_url or f"sqlite:///{self.log_file}"
 
 
-class _NoRepeatedKeys(yaml.SafeLoader):
-    """YAML would silently keep only the last of two `peers:` blocks."""
+class _Loader(yaml.SafeLoader):
+    """Without two of YAML's surprises: 007 is not 7, and a second `peers:` is an error.
+
+    Numbers and truth values stay text here; each setting converts to its own type.
+    """
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
@@ -156,22 +160,16 @@ class _NoRepeatedKeys(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+for _kind in ("int", "float", "bool", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", yaml.SafeLoader.construct_yaml_str)
+
+
 def load_settings(path: Path | None) -> Settings:
     """From `path`, else `./config.yaml` if there is one. `data_dir` starts at the file's folder."""
     if path is None and Path("config.yaml").is_file():
         path = Path("config.yaml")
     data = _read(path) if path else {}
-    known = [ENVIRONMENT_PREFIX + name.upper() for name in Settings.model_fields]
-    for name in os.environ:
-        # Only names with a section: containers get others, such as PANCREAS_PORT, unasked.
-        if (
-            name.startswith(ENVIRONMENT_PREFIX)
-            and "__" in name
-            and name.split("__")[0] not in known
-        ):
-            raise InputError(
-                f"unknown setting {name} in the environment; {suggest(name.split('__')[0], known)}"
-            )
+    _check_environment()
     try:
         settings = Settings(**data)
     except ValidationError as error:
@@ -192,10 +190,22 @@ def load_settings(path: Path | None) -> Settings:
     )
 
 
+def _check_environment() -> None:
+    known = list(Settings.model_fields)
+    for name in os.environ:
+        key, nested, _ = name.removeprefix(ENVIRONMENT_PREFIX).lower().partition("__")
+        # Containers are given others unasked, such as PANCREAS_PORT, so only near misses count.
+        meant = name.startswith(ENVIRONMENT_PREFIX) and (
+            nested or get_close_matches(key, known, cutoff=0.8)
+        )
+        if meant and key not in known:
+            raise InputError(f"unknown setting {name} in the environment; {suggest(key, known)}")
+
+
 def _read(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            data = yaml.load(file, _NoRepeatedKeys) or {}
+            data = yaml.load(file, _Loader) or {}
     except OSError as error:
         raise InputError(f"cannot read the config file {path}: {error.strerror}") from error
     except yaml.YAMLError as error:

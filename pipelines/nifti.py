@@ -1,31 +1,50 @@
-"""NIfTI files to volumes and back."""
+"""NIfTI files to volumes and back. With nibabel, since ITK reads a truncated file as whole."""
 
+import zlib
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
+from nibabel.filebasedimages import ImageFileError
+from nibabel.nifti1 import Nifti1Image, load
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 
 from pipelines.errors import InputError
 from pipelines.volume import Array, Grid, Volume
 
 SUFFIXES = (".nii", ".nii.gz")
+MOST_VOXELS = 2 * 10**9
+_SWAP_RAS_AND_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_UNREADABLE = (
+    OSError,
+    EOFError,
+    ValueError,
+    zlib.error,
+    ImageFileError,
+    HeaderDataError,
+    WrapStructError,
+)
 
 
 def read_array(path: Path) -> tuple[Array, Grid]:
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
     try:
-        image = sitk.ReadImage(str(path))
-    except RuntimeError as error:
-        cause = str(error).strip().splitlines()[-1]
+        image = load(path)
+        shape = image.shape
+        if len(shape) < 3 or min(shape[:3]) < 2 or any(side > 1 for side in shape[3:]):
+            raise InputError(f"{path} is not one 3D volume: its size is {shape}")
+        if np.prod(shape, dtype=float) > MOST_VOXELS:
+            raise InputError(f"{path} has over {MOST_VOXELS:,} voxels: its size is {shape}")
+        array = np.asarray(image.dataobj).reshape(shape[:3], order="F").T
+    except _UNREADABLE as error:
+        cause = " ".join(str(error).split())
         raise InputError(f"{path} cannot be read as NIfTI: {cause}") from error
-    array = sitk.GetArrayFromImage(image)
-    if array.ndim != 3 or image.GetDimension() != 3 or min(array.shape) < 2:
-        raise InputError(f"{path} is not one 3D volume: its size is {array.shape[::-1]}")
-    if not np.isfinite(array).all():
+    if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
         raise InputError(f"{path} holds values that are not finite numbers")
-    steps = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T[::-1]
-    return array, Grid.regular(array.shape, np.array(image.GetOrigin()), steps)
+    affine = _SWAP_RAS_AND_LPS @ image.affine
+    placed = image.header["sform_code"] or image.header["qform_code"]
+    if not placed or not np.isfinite(affine).all() or not np.linalg.det(affine):
+        raise InputError(f"{path} has no usable sform or qform, so left and right are unknown")
+    return array, Grid.regular(array.shape, affine[:3, 3], affine[:3, :3].T[::-1])
 
 
 def read_volume(path: Path) -> Volume:
@@ -33,11 +52,10 @@ def read_volume(path: Path) -> Volume:
 
 
 def write_array(array: Array, grid: Grid, path: Path) -> None:
-    """Write an array on an evenly spaced grid without tilt."""
-    steps = np.stack([grid.column_step, grid.row_step, grid.origins[1] - grid.origins[0]])
-    spacing = np.linalg.norm(steps, axis=1)
-    image = sitk.GetImageFromArray(array)
-    image.SetOrigin(grid.origins[0].tolist())
-    image.SetSpacing(spacing.tolist())
-    image.SetDirection((steps / spacing[:, None]).T.ravel().tolist())
-    sitk.WriteImage(image, str(path))
+    """Write an array on an evenly spaced grid."""
+    affine = np.eye(4)
+    slice_step = grid.origins[1] - grid.origins[0]
+    affine[:3] = np.stack([grid.column_step, grid.row_step, slice_step, grid.origins[0]], axis=1)
+    image = Nifti1Image(array.T, _SWAP_RAS_AND_LPS @ affine)
+    image.set_qform(image.affine, code="scanner")
+    image.to_filename(path)

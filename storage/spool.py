@@ -62,6 +62,7 @@ class Spool:
 
     def prepare(self) -> None:
         """Make the folders, and drop files that were never acknowledged."""
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         shutil.rmtree(self.root / "incoming", ignore_errors=True)
         for name in ("incoming", "spool", "results", "set-aside"):
             (self.root / name).mkdir(mode=0o700, exist_ok=True)

@@ -174,6 +174,7 @@ def _treat_as_storage(event: evt.Event) -> dict[UID, SOPClassCommonExtendedNegot
     for context in event.assoc.acceptor.supported_contexts:
         if (kind := context.abstract_syntax) and kind != admission.VERIFICATION:
             items[kind] = SOPClassCommonExtendedNegotiation()
+            items[kind].sop_class_uid = kind
             items[kind].service_class_uid = UID(StorageServiceClass.uid)
     return items
 

@@ -39,6 +39,7 @@ def build_seg(
     if step := even_step_mm(stack):
         measures = seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
         measures.SpacingBetweenSlices = decimals([step])[0]
+    seg.ContentCreatorName = None  # DCMTK expects it, if only empty
     _restore_references(seg, stack)
     return seg
 

@@ -99,6 +99,8 @@ def check_whole(dataset: Dataset) -> None:
     """Raise `BadImage` unless it has usable UIDs and all its pixel data. Decodes nothing."""
     if "PixelData" not in dataset:
         raise BadImage("it has no pixel data: it is truncated or corrupt")
+    if (kind := text(dataset, "SOPClassUID")) not in IMAGE_CLASSES:
+        raise BadImage(f"SOPClassUID is not that of a CT or MR image: {kind[:80]!r}")
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):
         if not is_uid(value := text(dataset, keyword)):
             raise BadImage(f"{keyword} is not a valid UID: {value[:80]!r}")

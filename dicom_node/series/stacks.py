@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import bisect
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
 from dicom_node.series.files import IMAGE_CLASSES, text
 from dicom_node.series.frames import Frame
-from pipelines.volume import Array, Grid
+from dicom_node.series.passes import split_by, split_passes
+from pipelines.volume import Grid
 
-SAME_POSITION_MM = 0.05
 LONGEST_SCAN_MM = 3000
 WIDEST_SCAN_MM = 1200
 
-# Frames that differ in one of these never share a stack.
+# Frames that differ in the first three values of one of these never share a stack.
 _ALWAYS_APART = (
     "SeriesInstanceUID",
     "SOPClassUID",
@@ -30,10 +28,7 @@ _ALWAYS_APART = (
     "EchoNumbers",
     "EchoTime",
     "DiffusionBValue",
-    "ConvolutionKernel",
 )
-# These split a stack only where the parts overlap: some scanners count them up slice by slice.
-_APART_IF_OVERLAPPING = ("StackID", "TemporalPositionIdentifier", "AcquisitionNumber")
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,12 +87,9 @@ class Stack:
 def build_stacks(frames: Iterable[Frame]) -> list[Stack]:
     """Every frame ends in exactly one stack, whatever order they come in."""
     by_series: dict[str, list[list[Frame]]] = defaultdict(list)
-    for alike in _split_by(sorted(frames, key=_acquisition_order), _ALWAYS_APART):
+    for alike in split_by(sorted(frames, key=_acquisition_order), _ALWAYS_APART, values=3):
         for parallel in _split_by_geometry(alike):
-            normal = parallel[0].normal
-            for chain in _split_passes(parallel, normal):
-                chain.sort(key=lambda frame: frame.position @ normal)
-                by_series[text(chain[0].header, "SeriesInstanceUID")].append(chain)
+            by_series[text(parallel[0].header, "SeriesInstanceUID")] += split_passes(parallel)
     return [
         Stack(chain, f"stack {number} of {len(chains)}" if len(chains) > 1 else "")
         for _, chains in sorted(by_series.items())
@@ -115,13 +107,6 @@ def _acquisition_order(frame: Frame) -> tuple[float, list[str], list[str], int]:
     )
 
 
-def _split_by(frames: list[Frame], keywords: tuple[str, ...]) -> list[list[Frame]]:
-    groups = defaultdict(list)
-    for frame in frames:
-        groups[tuple(tuple(frame.tags.get(keyword)) for keyword in keywords)].append(frame)
-    return list(groups.values())
-
-
 def _split_by_geometry(frames: list[Frame]) -> list[list[Frame]]:
     """By orientation and pixel size, allowing for rounding."""
     geometry = np.array([[*frame.orientation, *np.log(frame.spacing)] for frame in frames])
@@ -131,66 +116,3 @@ def _split_by_geometry(frames: list[Frame]) -> list[list[Frame]]:
         groups.append([frames[index] for index in left[same]])
         left = left[~same]
     return groups
-
-
-def _offsets(frames: list[Frame], normal: Array) -> Array:
-    return np.array([frame.position @ normal for frame in frames])
-
-
-def _split_passes(frames: list[Frame], normal: Array) -> list[list[Frame]]:
-    """Separate passes over the same anatomy; put slabs that continue each other together."""
-    steps = np.diff(np.sort(_offsets(frames, normal)))
-    thickness = frames[0].tags.number("SliceThickness")
-    if not len(steps) or (
-        thickness and np.ptp(steps) < 0.1 * steps.min() and steps.min() > 0.9 * thickness
-    ):
-        return [frames]  # the slices tile the volume, even if they were acquired interleaved
-    slabs = [
-        slab
-        for acquisition in _split_by(frames, _APART_IF_OVERLAPPING)
-        for sweep in _sweeps(acquisition, normal)
-        for slab in _without_repeats(sweep, normal)
-    ]
-    chains: list[tuple[list[Frame], list[tuple[float, float]]]] = []
-    for slab in slabs:
-        offsets = _offsets(slab, normal)
-        span = (offsets.min() - SAME_POSITION_MM / 2, offsets.max() + SAME_POSITION_MM / 2)
-        for members, spans in reversed(chains):
-            place = bisect.bisect(spans, span)
-            if all(
-                span[0] > high or span[1] < low
-                for low, high in spans[max(place - 1, 0) : place + 1]
-            ):
-                members += slab
-                spans.insert(place, span)
-                break
-        else:
-            chains.append((slab, [span]))
-    return [members for members, _ in chains]
-
-
-def _sweeps(frames: list[Frame], normal: Array) -> list[list[Frame]]:
-    """Passes that no tag tells apart, from where the table turned or jumped back."""
-    offsets = _offsets(frames, normal)
-    starts, direction = [0], 0.0
-    for index, step in enumerate(np.diff(offsets), 1):
-        if abs(step) <= SAME_POSITION_MM or step * direction < 0:
-            starts.append(index)
-            step = 0.0
-        direction = step
-    cuts = list(pairwise([*starts, len(frames)]))
-    travelled = sum(np.ptp(offsets[start:stop]) for start, stop in cuts)
-    if len(frames) < 5 * len(cuts) or travelled < 1.1 * np.ptp(offsets):
-        return [frames]  # the numbering says nothing, or there was one pass
-    return [frames[start:stop] for start, stop in cuts]
-
-
-def _without_repeats(frames: list[Frame], normal: Array) -> list[list[Frame]]:
-    """The first frame at each position, then the second, and so on."""
-    offsets = _offsets(frames, normal)
-    order = np.argsort(offsets, kind="stable")
-    layers = defaultdict(list)
-    for same in np.split(order, np.flatnonzero(np.diff(offsets[order]) > SAME_POSITION_MM) + 1):
-        for layer, index in enumerate(sorted(same)):
-            layers[layer].append(frames[index])
-    return list(layers.values())

@@ -98,13 +98,8 @@ def _image_header(path: Path) -> Dataset | None:
         return None
     header = read_dataset(path, header_only=True)
     kind = text(header, "SOPClassUID") or text(header.file_meta, "MediaStorageSOPClassUID")
-    if kind and kind not in IMAGE_CLASSES:
+    if is_uid(kind) and kind not in IMAGE_CLASSES:
         return None
-    if (
-        not is_uid(text(header, "StudyInstanceUID"))
-        or text(header, "SOPClassUID") != kind
-        or not kind
-    ):
-        check_whole(read_dataset(path))
-        raise BadImage("it has no SOPClassUID")
+    if not is_uid(text(header, "StudyInstanceUID")):
+        check_whole(read_dataset(path))  # raises, with the cause
     return header

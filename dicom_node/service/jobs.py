@@ -8,8 +8,7 @@ import logging
 import os
 from collections.abc import Callable
 
-from dbos import DBOS, SetEnqueueOptions, SetWorkflowID
-from dbos.error import DBOSQueueDeduplicatedError
+from dbos import DBOS, SetEnqueueOptions, SetWorkflowID, error
 
 from dicom_node import NAME
 from dicom_node.settings import Settings
@@ -96,5 +95,5 @@ class Jobs:
         try:
             with SetEnqueueOptions(priority=PRIORITY, deduplication_id=peer):
                 DBOS.enqueue_workflow(queue, self._send, peer)
-        except DBOSQueueDeduplicatedError:
+        except error.DBOSQueueDeduplicatedError:
             pass

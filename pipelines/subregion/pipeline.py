@@ -41,7 +41,7 @@ def assess(scan: Scan) -> Findings | NotAssessed:
     models = (scan.models.gland.id, scan.models.subregion.id)
     with scan.timings.stage("subregions"):
         course = Course.of(gland.mask)
-        if reason := objection(gland) or _shape_objection(course):
+        if reason := objection(gland) or shape_objection(course):
             return NotAssessed(reason, models[:1])
         landmarks = find_landmarks(gland.mask, gland.veins, gland.arteries, gland.region)
         image = intensities(scan.volume, course)
@@ -61,7 +61,7 @@ def assess(scan: Scan) -> Findings | NotAssessed:
     return Findings((*parts, whole), tuple(notes), models)
 
 
-def _shape_objection(course: Course) -> str | None:
+def shape_objection(course: Course) -> str | None:
     length_mm = course.steps_mm.sum()
     if not LENGTH_MM[0] <= length_mm <= LENGTH_MM[1]:
         return (

@@ -1,0 +1,110 @@
+"""A 240-slice CT from files to results, and how quickly the small commands answer.
+
+    python benchmarks/pipeline.py [DICOM_FOLDER]
+
+The scan is the largest stack in the folder, interpolated to 240 slices of 512 x 512 and
+compressed as JPEG-LS. Without a folder it is the three-phase study beside the checkout, or the
+synthetic abdomen if that is absent.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+SLICES, CORES, REPEATS = 240, 2, 3
+TARGET_SECONDS, TARGET_GB, TARGET_ANSWER_SECONDS = 20.0, 2.0, 1.0
+REAL = Path(__file__).resolve().parents[2] / "shared" / "data" / "dicom" / "three-phase-ct"
+
+
+def prepare(source: Path | None, folder: Path) -> None:
+    """Write the scan, and a log for `log` to read."""
+    import numpy as np
+    import pydicom
+
+    from dicom_node.demo import phantom
+    from dicom_node.series.convert import write_ct_series
+    from dicom_node.series.pixels import Decoder
+    from dicom_node.series.stacks import build_stacks
+    from dicom_node.series.study import find_studies, read_study
+    from pipelines.progress import silent
+    from pipelines.resample import interpolate
+    from pipelines.volume import Grid, Volume
+    from storage.database import Database
+    from storage.schema import Study
+
+    if source:
+        study = read_study(*next(iter(find_studies(source, silent)[0].items())))
+        stack = max(build_stacks(study.frames), key=lambda stack: len(stack.frames))
+        grid, volume = stack.grid, Decoder().volume(stack)
+        hu = np.stack([volume.read_slice(index) for index in range(grid.shape[0])])
+    else:
+        hu, grid, _ = phantom.abdomen()
+    origins = np.linspace(grid.origins[0], grid.origins[-1], SLICES)
+    fine = Grid(
+        origins, grid.row_step * grid.rows / 512, grid.column_step * grid.columns / 512, 512, 512
+    )
+    scan = Volume.of(interpolate(hu[None], grid, fine)[0], fine)
+    for path in write_ct_series(scan, folder / "scan", "benchmark", "BENCHMARK", "benchmark"):
+        dataset = pydicom.dcmread(path)
+        dataset.compress(pydicom.uid.JPEGLSLossless)
+        dataset.save_as(path)
+    (folder / "data").mkdir()
+    database = Database(f"sqlite:///{folder}/data/log.sqlite")
+    database.upgrade()
+    with database.write() as session:
+        session.add_all(Study(uid=f"1.2.{number}") for number in range(10_000))
+
+
+def timed(folder: Path, *arguments: str) -> tuple[float, float]:
+    """Seconds from start to exit, and peak memory in GB."""
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "dicom_node", *arguments]
+    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"pancreas-node {arguments[0]} failed")
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+
+
+def main() -> int:
+    source = Path(sys.argv[1]) if len(sys.argv) > 1 else REAL if REAL.is_dir() else None
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    os.environ["PANCREAS_ANALYSIS__DEVICE"] = "cpu"
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        # Elsewhere, because a child's peak memory starts from its parent's.
+        with ProcessPoolExecutor(1) as elsewhere:
+            elsewhere.submit(prepare, source, folder).result()
+        runs = []
+        for _ in range(REPEATS):
+            seconds, peak_gb = timed(folder, "run", "scan", "--out", "out")
+            runs.append((seconds, peak_gb, next(folder.glob("out/*/result.json")).read_bytes()))
+        answers = {
+            command: sorted(timed(folder, command)[0] for _ in range(REPEATS))[REPEATS // 2]
+            for command in ("--help", "log")
+        }
+    seconds, _, saved = sorted(runs)[REPEATS // 2]
+    peak_gb, result = max(run[1] for run in runs), json.loads(saved)
+    if result["pipelines"]["subregion"]["status"] != "assessed":
+        sys.exit(f"the scan was not assessed: {result['pipelines']['subregion']['reason']}")
+    stages = {"start-up and exit": seconds - sum(result["timings"].values()), **result["timings"]}
+    print(
+        f"{'real' if source else 'synthetic'} scan, median of {REPEATS} runs\n{'stage':24}seconds"
+    )
+    for name, value in (stages | {f"pancreas-node {c}": s for c, s in answers.items()}).items():
+        print(f"{name:24}{value:7.2f}")
+    print(
+        f"{SLICES} slices from files to results: {seconds:.1f} s and {peak_gb:.2f} GB "
+        f"on {CORES} cores (targets: {TARGET_SECONDS:.0f} s, {TARGET_GB:.0f} GB)"
+    )
+    slow_answer = max(answers.values()) > TARGET_ANSWER_SECONDS
+    return int(seconds > TARGET_SECONDS or peak_gb > TARGET_GB or slow_answer)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

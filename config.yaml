@@ -1,0 +1,59 @@
+# pancreas-node's configuration. Every value here is the default, so any key may be left out.
+# The environment overrides this file: PANCREAS_NODE__PORT=104 sets node.port.
+
+# Received images, results and the log. A relative path starts at this file's folder.
+# Keep it on a local disk.
+data_dir: ./data
+
+# null keeps the log in data_dir, in SQLite. Or postgresql+psycopg://USER:PASSWORD@HOST/NAME
+database_url: null
+
+node:
+  ae_title: PANCREAS
+  host: 127.0.0.1       # 0.0.0.0 to take images from other machines; that needs peers
+  port: 11112
+  quiet_seconds: 30     # a study is complete when no image of it has come for this long
+  max_associations: 64
+
+# With no peers, any program on this machine may send, and results stay in data_dir.
+# With peers, only they may send, each from its own AE title and address.
+peers:
+#  - name: pacs
+#    ae_title: PACS
+#    host: 127.0.0.1
+#    port: 4242           # may be left out for a peer that gets no results
+#    send_results: true   # false: this peer never gets results
+#    results_to: []       # peers that get the results of this one's studies, in its place
+
+# Which stack of slices each pipeline takes; see docs/routing.md.
+# A list given here replaces the default list of that name.
+routing:
+  subregion:
+    enabled: true
+    modality: CT
+    require:            # all must hold
+      - {tag: SliceCount, at_least: 10}
+      - {tag: SliceStepMm, at_most: 7.5}
+    exclude:            # none may hold
+      - {tag: ImageType, one_of: [LOCALIZER, MIP, MINIP, MAXIMUM, MINIMUM]}
+      - {tag: RescaleType, matches: '^(?!HU|US$|Houns)'}   # iodine maps and the like
+    prefer:             # the weightiest first
+      - {tag: MissingSlices, at_most: 0}
+      - {tag: Plane, one_of: [axial]}
+      - {tag: SeriesDescription, matches: 'portal|venous|\bpvp?\b'}
+      - {tag: ContrastBolusAgent, present: true}
+      - {tag: SliceStepMm, at_most: 3.1}
+
+analysis:
+  device: auto          # auto, cpu, cuda or cuda:N
+  timeout_seconds: 900  # for one study; then the inference process is restarted
+
+results:
+  send_not_assessed: false   # true also sends a report that says why a study was not assessed
+  omit_empty_frames: false   # true makes the SEG smaller, but misplaces it in older viewers
+  retry_days: 7              # how long results wait for a peer that is down
+
+# The address reserved for the web pages. This release serves none.
+web:
+  host: 127.0.0.1
+  port: 8080

@@ -1,0 +1,63 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from dicom_node.demo import phantom
+from dicom_node.series.convert import write_ct_series
+from pipelines.volume import Volume
+from tests.support.peers import Orthanc, missing
+from tests.support.running import Node
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def _no_site_settings(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("PANCREAS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The public scans, which are kept beside the checkout."""
+    if not DATA.is_dir():
+        missing(f"the real scans in {DATA}")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def abdomen():
+    """The synthetic abdomen: image, grid and the drawn pancreas."""
+    return phantom.abdomen()
+
+
+@pytest.fixture(scope="session")
+def study(abdomen, tmp_path_factory):
+    """The synthetic abdomen as CT files, from the feet up, cut close to be quick."""
+    hu, grid, _ = abdomen
+    box = (slice(8, 64), slice(40, 170), slice(100, 271))
+    folder = tmp_path_factory.mktemp("study")
+    return write_ct_series(Volume.of(hu[box], grid.crop(box)), folder, "tests", "TEST", "abdomen")
+
+
+@pytest.fixture
+def orthanc(tmp_path):
+    peer = Orthanc(tmp_path / "orthanc")
+    peer.start()
+    yield peer
+    peer.stop()
+
+
+@pytest.fixture
+def node(tmp_path, orthanc):
+    """Configured for Orthanc, and not yet started."""
+    running = Node(tmp_path / "node", orthanc.node_port, [orthanc.as_peer()])
+    yield running
+    running.kill()
+    print(running.output())

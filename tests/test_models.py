@@ -1,0 +1,181 @@
+"""The bundled models on real scans that they did not train on."""
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom import uid
+
+from dicom_node.analysis import analyse, models_on
+from dicom_node.series.convert import decimals, write_ct_series
+from dicom_node.settings import Settings
+from pipelines import catalogue, nifti
+from pipelines.context import Scan
+from pipelines.findings import Findings
+from pipelines.gland.evaluate import evaluate
+from pipelines.models.folder import BUNDLED, read_card
+from pipelines.progress import silent
+from pipelines.subregion.evaluate import found_landmarks
+from pipelines.subregion.parts import NAMES
+from pipelines.subregion.train import read_samples
+from pipelines.training.cases import load_cases
+from pipelines.training.metrics import dice
+from pipelines.volume import Grid, Volume
+from tests.support.images import enhanced, save
+from tests.support.reading import as_set, seg_points
+from tests.test_subregions import assert_anatomical
+
+
+@pytest.fixture(scope="module")
+def models():
+    return models_on("auto")
+
+
+def held_out(role, data):
+    return [
+        case for case in load_cases(BUNDLED / role / "recipe.yaml", data)[1] if case.split == "test"
+    ]
+
+
+def assess(hu, grid, models, box=None):
+    volume = Volume.of(hu[box], grid.crop(box)) if box else Volume.of(hu, grid)
+    return catalogue.assess("subregion", Scan(volume, models))
+
+
+def test_gland_dice_meets_its_targets_and_its_card(data, models):
+    figures = evaluate(models.gland, held_out("gland", data), silent)
+    card = read_card(BUNDLED / "gland", "gland").held_out
+    for group, cases, target in (("pdac-crops, test", 21, 0.84), ("scans, test", 1, 0.75)):
+        assert figures[group]["cases"] == cases
+        assert figures[group]["mean Dice"] >= target
+        assert figures[group]["mean Dice"] == pytest.approx(card[group]["mean Dice"], abs=0.01)
+
+
+def test_subregion_dice_meets_its_target_and_its_card(data, models):
+    scores = []
+    for sample in read_samples(held_out("subregion", data), silent):
+        landmarks = found_landmarks(sample, models.gland)
+        labels = models.subregion.divide(sample.gland, sample.course, sample.image, landmarks)
+        assert ((labels > 0) == sample.gland.voxels).all()
+        assert_anatomical(labels)
+        scores += [dice(labels == part, sample.labels == part) for part in NAMES]
+    card = read_card(BUNDLED / "subregion", "subregion").held_out["test cases: joint"]
+    assert len(scores) == 3 * card["cases"]
+    assert np.mean(scores) >= 0.945
+    assert np.mean(scores) == pytest.approx(card["mean Dice"], abs=0.015)
+
+
+def test_a_scan_with_no_pancreas_or_half_of_one_is_not_assessed(data, models):
+    chest = nifti.read_array(data / "abdomen-ct" / "chest_no_pancreas.nii.gz")
+    assert "no pancreas" in assess(*chest, models).reason
+    hu, grid = nifti.read_array(data / "abdomen-ct" / "amos_0018.nii.gz")
+    labels, _ = nifti.read_array(data / "abdomen-ct" / "amos_0018_labels.nii.gz")
+    levels = np.argwhere(labels == 10)[:, 0]
+    plane = (slice(0, grid.rows), slice(0, grid.columns))
+    assert (
+        "cut off"
+        in assess(hu, grid, models, (slice(int(np.median(levels)), len(hu)), *plane)).reason
+    )
+    assert "no pancreas" in assess(hu, grid, models, (slice(0, levels.min() - 1), *plane)).reason
+    assert "not Hounsfield units" in assess(hu + 1024, grid, models).reason
+
+
+def test_missing_slices_are_stated_and_too_many_stop_the_numbers(abdomen, models):
+    hu, grid, pancreas = abdomen
+    level = pancreas.sum(axis=(1, 2)).argmax()
+
+    def without(count):
+        kept = np.delete(np.arange(len(hu)), np.arange(level, level + count))
+        return assess(
+            hu[kept],
+            Grid(grid.origins[kept], grid.row_step, grid.column_step, *grid.shape[1:]),
+            models,
+        )
+
+    assert any("1 slice(s) missing" in note for note in without(1).notes)
+    assert "slices are missing" in without(4).reason
+
+
+def test_a_tilted_uneven_scan_gives_the_same_volume(abdomen, models):
+    hu, grid, _ = abdomen
+    straight = assess(hu, grid, models)
+    kept = np.array([*range(40), *range(41, 80, 2)])
+    shifts = (kept - 40) // 2  # each slice starts further back, as with a tilted gantry
+    sheared = np.stack(
+        [np.roll(hu[k], -shift, axis=0) for k, shift in zip(kept, shifts, strict=True)]
+    )
+    origins = grid.origins[kept] + np.outer(shifts, grid.row_step)
+    tilted = assess(
+        sheared, Grid(origins, grid.row_step, grid.column_step, *grid.shape[1:]), models
+    )
+    assert isinstance(tilted, Findings)
+    volumes = [findings.structures[-1].measurements[0].value for findings in (straight, tilted)]
+    assert volumes[1] == pytest.approx(volumes[0], rel=0.05)
+
+
+def _turned(datasets, rows, columns):
+    for dataset in datasets:
+        far = np.array([columns < 0, rows < 0, 0]) * 511 * float(dataset.PixelSpacing[0])
+        dataset.ImagePositionPatient = decimals(far + np.array(dataset.ImagePositionPatient, float))
+        dataset.ImageOrientationPatient = [columns, 0, 0, 0, rows, 0]
+        dataset.PixelData = dataset.pixel_array[::rows, ::columns].tobytes()
+    return datasets
+
+
+def _reordered(datasets):
+    for dataset, number in zip(
+        datasets, np.random.default_rng(0).permutation(len(datasets)), strict=True
+    ):
+        dataset.InstanceNumber = int(number)
+    return sorted(datasets, key=lambda dataset: dataset.InstanceNumber)
+
+
+def _recompressed(datasets):
+    for dataset in datasets:
+        dataset.compress(uid.JPEG2000Lossless)
+    return datasets
+
+
+def _gland(files, out):
+    result = analyse("1", files, out, Settings())
+    assert result.pipelines["subregion"].status == "assessed"
+    return np.concatenate(list(seg_points(pydicom.dcmread(out / "subregion-seg.dcm")).values()))
+
+
+@pytest.fixture(scope="module")
+def portal(data, tmp_path_factory):
+    files = sorted((data / "dicom" / "three-phase-ct" / "series-103").iterdir())
+    return files, _gland(files, tmp_path_factory.mktemp("portal"))
+
+
+@pytest.mark.parametrize(
+    "name", ["flipped", "prone", "reordered", "recompressed", "enhanced", "coronal"]
+)
+def test_the_same_scan_in_another_form_gives_the_same_gland(portal, tmp_path, name):
+    files, expected = portal
+    datasets = sorted(
+        map(pydicom.dcmread, files), key=lambda dataset: dataset.ImagePositionPatient[2]
+    )
+    for dataset in datasets:
+        dataset.decompress()
+    origin, step = (
+        np.array(datasets[0].ImagePositionPatient, float),
+        np.array([0.820312, 0.820312, 2.5]),
+    )
+    if name == "coronal":
+        hu = np.stack([dataset.pixel_array for dataset in datasets]).transpose(1, 0, 2)
+        volume = Volume.of(hu, Grid.regular(hu.shape, origin, np.diag(step)[[1, 2, 0]]))
+        files = write_ct_series(volume, tmp_path / "in", "coronal", "P", "coronal")
+    else:
+        change = {
+            "flipped": lambda: _turned(datasets, 1, -1),
+            "prone": lambda: _turned(datasets, -1, -1),
+            "reordered": lambda: _reordered(datasets),
+            "recompressed": lambda: _recompressed(datasets),
+            "enhanced": lambda: [enhanced(datasets[::-1])],
+        }[name]
+        files = save(change(), tmp_path / "in")
+    a, b = (
+        as_set(np.round((points - origin) / step))
+        for points in (expected, _gland(files, tmp_path / "out"))
+    )
+    assert 2 * len(a & b) / (len(a) + len(b)) >= 0.97

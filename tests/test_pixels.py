@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+from pydicom import uid
+
+from dicom_node.series.files import BadImage, check_whole, read_dataset
+from dicom_node.series.pixels import Decoder, is_correction
+from dicom_node.series.study import read_study
+from tests.support.images import garbled, image, save
+from tests.support.peers import call
+
+SIGNED = np.random.default_rng(0).integers(-2000, 2000, (48, 40)).astype(np.int16)
+DCMTK = {
+    "implicit": ("dcmconv", "+ti"),
+    "big endian": ("dcmconv", "+tb"),
+    "RLE": ("dcmcrle",),
+    "JPEG lossless SV1": ("dcmcjpeg", "+e1"),
+    "JPEG lossless": ("dcmcjpeg", "+el"),
+    "JPEG-LS": ("dcmcjpls", "+el"),
+}
+
+
+def values(path):
+    study = read_study("1.2.3", [path])
+    assert not study.unusable
+    return Decoder().values(study.frames[0])
+
+
+def encoded(dataset, name, folder):
+    if name == "JPEG 2000":
+        dataset.compress(uid.JPEG2000Lossless, generate_instance_uid=False)
+        return save([dataset], folder)[0]
+    (plain,) = save([dataset], folder)
+    call(*DCMTK[name], plain, folder / "encoded.dcm")
+    return folder / "encoded.dcm"
+
+
+@pytest.mark.parametrize("bits", [16, 13])
+@pytest.mark.parametrize("name", [*DCMTK, "JPEG 2000"])
+def test_negative_values_survive_every_syntax(tmp_path, name, bits):
+    dataset = image(0, pixels=SIGNED, BitsStored=bits, HighBit=bits - 1)
+    assert (values(encoded(dataset, name, tmp_path)) == SIGNED).all()
+
+
+@pytest.mark.parametrize("name", [*DCMTK, "JPEG 2000"])
+def test_a_truncated_file_is_noticed_in_every_syntax(tmp_path, name):
+    path = encoded(image(0, pixels=SIGNED), name, tmp_path)
+    path.write_bytes(path.read_bytes()[:-900])
+    with pytest.raises(BadImage, match="truncated"):
+        check_whole(read_dataset(path))
+
+
+def test_large_unsigned_values_are_rescaled_without_overflow(tmp_path):
+    pixels = np.array([[0, 1024], [40000, 65535]], np.uint16)
+    (path,) = save([image(0, pixels=pixels, RescaleIntercept=-1024, RescaleSlope=2)], tmp_path)
+    assert values(path).tolist() == [[-1024, 1024], [78976, 130046]]
+
+
+def test_an_absent_rescale_is_the_identity(tmp_path):
+    (path,) = save([image(0, pixels=SIGNED, RescaleIntercept=None, RescaleSlope=None)], tmp_path)
+    assert (values(path) == SIGNED).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "corrects"),
+    [
+        ({"StationName": "coerced by the archive"}, False),
+        ({"PatientID": "P2"}, True),
+        ({"PatientName": "Test^Two"}, True),
+        ({"AccessionNumber": "A1"}, True),
+        ({"RescaleIntercept": -1024}, True),
+        ({"ImagePositionPatient": [0, 0, 9]}, True),
+        ({"pixels": SIGNED[::-1].copy()}, True),
+    ],
+    ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
+)
+def test_only_a_change_of_patient_place_or_values_is_a_correction(tmp_path, change, corrects):
+    same = {"pixels": SIGNED, "SOPInstanceUID": "1.2.9"}
+    (stored,) = save([image(0, **same)], tmp_path)
+    assert (
+        is_correction(stored, encoded(image(0, **same | change), "JPEG 2000", tmp_path)) == corrects
+    )
+
+
+def test_a_good_image_heals_a_garbled_one_but_not_the_reverse(tmp_path):
+    good, bad = save(
+        [image(0, SOPInstanceUID="1.9"), garbled(image(0, SOPInstanceUID="1.9"))], tmp_path
+    )
+    assert is_correction(bad, good)
+    with pytest.raises(BadImage, match="cannot be decoded"):
+        is_correction(good, bad)

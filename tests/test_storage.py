@@ -1,0 +1,169 @@
+"""The log's rules, on a real SQLite file and spool, with no analysis."""
+
+from datetime import timedelta
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import select, text
+
+from dicom_node.service.intake import Intake
+from storage import outbox, runs, studies
+from storage.database import REVISION, Database, SchemaError
+from storage.identity import Identity, conflicting
+from storage.schema import Base, Delivery, Outcome, ResultObject, Study, now
+from storage.spool import Spool
+from tests.support.images import image
+
+WEEK = timedelta(days=7)
+
+
+class Log:
+    def __init__(self, folder):
+        self.spool = Spool(folder)
+        self.spool.prepare()
+        self.database = Database(f"sqlite:///{folder}/log.sqlite")
+        self.database.upgrade()
+
+    def spool_image(self, dataset):
+        staged = self.spool.stage([])
+        dataset.save_as(staged, enforce_file_format=True)
+        self.spool.commit(staged, self.spool.image_path("1.2.3", dataset.SOPInstanceUID))
+
+    def restart(self, quiet_seconds=0):
+        intake = Intake(self.spool, self.database, quiet_seconds)
+        intake.reconcile()
+        intake.catch_up()
+
+    def receive(self, quiet_seconds=0, **tags):
+        self.spool_image(image(0, **tags))
+        self.restart(quiet_seconds)
+
+    def do(self, action, *arguments):
+        with self.database.write() as session:
+            return action(session, *arguments)
+
+    def study(self, look=lambda study: study.status):
+        return self.do(lambda session: look(session.get_one(Study, "1.2.3")))
+
+    def claim(self):
+        return self.do(runs.claim, self.study(lambda study: study.runs[-1].id))
+
+    def publish(self, held, source_hash="a"):
+        outcome = Outcome(pipeline="p", status="assessed", reason="", details={})
+        saved = ResultObject(
+            pipeline="p", kind="sr", file="f", class_uid="1", series_uid="2", instance_uid="3"
+        )
+        return self.do(runs.publish, held, source_hash, {}, [], [outcome], [saved], ["pacs"])
+
+    def deliveries(self):
+        return self.do(
+            lambda session: session.scalars(select(Delivery).order_by(Delivery.id)).all()
+        )
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Log(tmp_path / "data")
+
+
+def test_the_migrations_build_exactly_the_schema(log):
+    assert log.database.revision() == REVISION
+    with log.database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+
+
+def test_a_log_from_a_newer_release_is_left_alone(log):
+    log.do(lambda session: session.execute(text("UPDATE alembic_version SET version_num = '9999'")))
+    with pytest.raises(SchemaError, match="newer release"):
+        log.database.upgrade()
+
+
+def test_images_that_the_log_missed_are_found_at_start_and_only_once(log):
+    log.receive()
+    log.spool_image(image(2))
+    log.restart()
+    log.restart()
+    assert log.study(lambda s: (s.images, [run.state for run in s.runs])) == (
+        2,
+        ["superseded", "queued"],
+    )
+
+
+def test_downtime_does_not_count_as_quiet(log):
+    log.receive(quiet_seconds=3600)
+    assert log.study() == "receiving"
+
+
+def test_a_slow_worker_cannot_publish_over_a_newer_attempt(log):
+    log.receive()
+    slow, fast = log.claim(), log.claim()
+    assert [log.publish(slow), log.publish(fast), log.publish(fast)] == [False, True, False]
+    assert len(log.deliveries()) == 1
+
+
+def test_results_of_images_that_changed_meanwhile_are_not_published(log):
+    log.receive()
+    held = log.claim()
+    log.receive(quiet_seconds=3600)
+    assert not log.publish(held)
+
+
+def test_unsent_results_wait_while_images_change_and_a_new_version_cancels_them(log):
+    log.receive()
+    log.publish(log.claim())
+    assert log.do(outbox.peers_with_work) == ["pacs"]
+    log.receive()
+    assert log.do(outbox.peers_with_work) == []
+    assert log.publish(log.claim(), "b")
+    assert [delivery.state for delivery in log.deliveries()] == ["cancelled", "pending"]
+
+
+def test_unchanged_sources_make_no_new_version_unless_a_rerun_is_asked_for(log):
+    log.receive()
+    log.publish(log.claim())
+    log.receive()
+    assert not log.publish(log.claim())
+    assert (log.study(), log.do(outbox.peers_with_work)) == ("sending", ["pacs"])
+    log.do(lambda session: studies.complete(session, session.get_one(Study, "1.2.3"), forced=True))
+    assert log.publish(log.claim())
+
+
+def test_restarts_do_not_count_against_a_study_but_three_crashes_do(log):
+    log.receive()
+    for _ in range(10):
+        log.claim()
+    for expected in ("analysing", "analysing", "failed"):
+        log.do(runs.count_crash, log.claim(), "killed", 3)
+        assert log.study() == expected
+
+
+def test_retries_stay_under_a_minute_apart_and_end_only_after_the_patience(log):
+    log.receive()
+    log.publish(log.claim())
+    (delivery,) = log.deliveries()
+    for _ in range(80):
+        log.do(outbox.mark_failed, delivery.id, "down", WEEK)
+        assert timedelta() < log.deliveries()[0].due - now() < timedelta(seconds=50)
+    assert log.study(lambda s: (s.status, s.reason)) == ("sending", "pacs: down")
+    log.do(
+        lambda session: setattr(
+            session.get_one(Delivery, delivery.id), "failing_since", now() - WEEK
+        )
+    )
+    log.do(outbox.mark_failed, delivery.id, "down", WEEK)
+    assert log.study() == "undelivered"
+
+
+@pytest.mark.parametrize(
+    ("other", "conflict"),
+    [
+        (("P1", "", "TEST^ONE^^^", "19700101"), False),
+        (("P1", "HOSPITAL", "Test One", ""), False),
+        (("P2", "", "Test^One", "19700101"), True),
+        (("P1", "", "Test^Two", "19700101"), True),
+        (("P1", "", "Test^One", "19700102"), True),
+    ],
+)
+def test_spelling_and_empty_fields_are_no_conflict_of_identity(other, conflict):
+    assert conflicting([Identity("P1", "", "Test^One", "19700101"), Identity(*other)]) == conflict

@@ -1,0 +1,114 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from pipelines import nifti
+from pipelines.errors import InputError
+from pipelines.gland.model import GlandModel
+from pipelines.gland.train import partial_label_loss
+from pipelines.inference.device import place
+from pipelines.inference.unet import PlainUNet, UNetShape
+from pipelines.models.folder import read_card
+from pipelines.progress import silent
+from pipelines.training.cases import Tissue, load_cases
+from pipelines.training.loop import Schedule, fit
+from pipelines.volume import Grid
+from tests.test_commands import invoke
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def dataset(data):
+    """Five training cases and one test case from the real crops."""
+    crops, folder = data / "pdac-crops", Path("dataset")
+    for split, count in (("Tr", 5), ("Ts", 1)):
+        for kind in ("images", "labels"):
+            (folder / f"{kind}{split}").mkdir(parents=True)
+            for path in sorted((crops / f"{kind}Tr").iterdir())[6 * (split == "Ts") :][:count]:
+                (folder / f"{kind}{split}" / path.name).symlink_to(path)
+    (folder / "dataset.json").write_bytes((crops / "dataset.json").read_bytes())
+    return folder
+
+
+def test_an_interrupted_run_ends_where_an_unbroken_one_does(tmp_path):
+    def train(name, *stops):
+        for stop in stops:
+            torch.manual_seed(0)
+            shape = UNetShape(widths=(16, 16), encoder_convs=(1, 1), decoder_convs=1)
+            network, losses = place(PlainUNet(shape, 1, 2), CPU), []
+
+            def loss(rng, network=network, losses=losses):
+                image = torch.from_numpy(rng.standard_normal((2, 1, 8, 8, 8), np.float32))
+                losses.append(
+                    torch.nn.functional.cross_entropy(network(image), (image[:, 0] > 0).long())
+                )
+                return losses[-1]
+
+            fit(network, loss, Schedule(40, 2e-2), tmp_path / name, silent, stop)
+        return network.state_dict(), losses
+
+    (whole, losses), (resumed, rest) = train("a.pt", None), train("b.pt", 15, None)
+    assert losses[-1] < losses[0] / 2
+    assert len(rest) == 25
+    assert all(torch.equal(whole[name], resumed[name]) for name in whole)
+
+
+def test_vessels_and_unknown_voxels_are_not_punished_where_they_have_no_labels():
+    logits = torch.zeros(1, 4, 2, 2, 2)
+    logits[:, 2] = 20  # "vein" everywhere
+    other, unknown = (torch.full((1, 2, 2, 2), int(t)) for t in (Tissue.OTHER, Tissue.UNKNOWN))
+    assert partial_label_loss(logits, other, torch.tensor([False])) < 0.01
+    assert partial_label_loss(logits, unknown, torch.tensor([True])) < 0.01
+    assert partial_label_loss(logits, other, torch.tensor([True])) > 5
+
+
+def test_train_gland_makes_a_model_folder_and_refuses_foreign_checkpoints(dataset):
+    unlabelled = next((dataset / "imagesTr").iterdir())
+    Path("recipe.yaml").write_text(
+        f"name: mine\ndatasets: [{{folder: {dataset}}}]\nscans: [{{image: {unlabelled}}}]"
+    )
+    invoke("train", "gland", "recipe.yaml", "--out", "model", "--steps", 3)
+    card = read_card(Path("model"), "gland")
+    assert card.training.startswith("5 labelled scans and 1 model-labelled")
+    assert card.held_out == {}
+    assert GlandModel.load(Path("model"), CPU).id.name == "mine"
+    invoke("evaluate", "gland", "recipe.yaml", "--model", "model", "--record")
+    assert read_card(Path("model"), "gland").held_out["dataset, test"]["mean Dice"] < 0.5
+    with pytest.raises(InputError, match="checkpoints from other data or settings"):
+        invoke("train", "gland", dataset, "--out", "model", "--steps", 3)
+    with Path("model/weights.safetensors").open("ab") as weights:
+        weights.write(b"\0")
+    with pytest.raises(InputError, match="not the one that the card describes"):
+        GlandModel.load(Path("model"), CPU)
+
+
+def test_subregions_train_and_are_scored_in_four_folds_beside_their_parts(dataset):
+    invoke("train", "subregion", dataset, "--out", "model", "--steps", 4)
+    invoke("evaluate", "subregion", dataset, "--model", "model", "--steps", 4, "--record")
+    figures = read_card(Path("model"), "subregion").held_out
+    assert len(list(Path("subregion-folds").glob("fold-*-joint.pt"))) == 4
+    assert figures["four folds: joint"]["cases"] == figures["four folds: U-Net alone"]["cases"] >= 4
+    assert figures["four folds: Bayes alone"]["mean Dice"] > 0.6
+
+
+def test_bad_training_data_is_refused_with_the_file_named(dataset):
+    label = sorted((dataset / "labelsTr").iterdir())[0]
+    array, grid = nifti.read_array(label)
+    label.unlink()
+    with pytest.raises(InputError, match=label.name):
+        load_cases(dataset)
+    nifti.write_array(
+        array, Grid(grid.origins + 5, grid.row_step, grid.column_step, *grid.shape[1:]), label
+    )
+    with pytest.raises(InputError, match=f"{label.name} is not on the grid"):
+        load_cases(dataset)[1][0].read()
+    Path("recipe.yaml").write_text(f"scans: [{{image: {label}}}, {{image: {label}, split: test}}]")
+    with pytest.raises(InputError, match="in two splits"):
+        load_cases(Path("recipe.yaml"))
+    (dataset / "dataset.json").write_text(json.dumps({"labels": {"liver": 1}}))
+    with pytest.raises(InputError, match="none of the labels"):
+        load_cases(dataset)
