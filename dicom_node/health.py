@@ -56,7 +56,8 @@ def _database(settings: Settings) -> str:
     revision = database.revision()
     if revision and revision > REVISION:
         raise InputError(f"the log has format {revision}, from a newer release than this one")
-    return f"{database.engine.url.render_as_string(hide_password=True)}, format {revision or 'not yet set up'}"
+    url = database.engine.url.render_as_string(hide_password=True)
+    return f"{url}, format {revision or 'not yet set up'}"
 
 
 def _disk(settings: Settings) -> str:

@@ -46,8 +46,8 @@ class Node(Section):
     ae_title: AETitle = "PANCREAS"
     host: str = "127.0.0.1"
     port: Port = 11112
-    quiet_seconds: float = Field(30, gt=0)
-    max_associations: int = Field(64, ge=1)
+    quiet_seconds: float = Field(default=30, gt=0)
+    max_associations: int = Field(default=64, ge=1)
 
 
 class Peer(Section):
@@ -60,14 +60,14 @@ class Peer(Section):
 
 
 class Analysis(Section):
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
-    timeout_seconds: float = Field(900, gt=0)
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    timeout_seconds: float = Field(default=900, gt=0)
 
 
 class Results(Section):
     send_not_assessed: bool = False
     omit_empty_frames: bool = False
-    retry_days: float = Field(7, gt=0, le=3650)
+    retry_days: float = Field(default=7, gt=0, le=3650)
 
 
 class Web(Section):
@@ -114,7 +114,8 @@ class Settings(Section, BaseSettings):
             for name in peer.results_to:
                 if name not in by_name:
                     raise ValueError(
-                        f"results_to of {peer.name} names no peer '{name}'; {suggest(name, list(by_name))}"
+                        f"results_to of {peer.name} names no peer '{name}'; "
+                        f"{suggest(name, list(by_name))}"
                     )
                 if not by_name[name].send_results:
                     raise ValueError(
@@ -161,7 +162,7 @@ class _Loader(yaml.SafeLoader):
 
 
 for _kind in ("int", "float", "bool", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", yaml.SafeLoader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _loader, node: node.value)
 
 
 def load_settings(path: Path | None) -> Settings:

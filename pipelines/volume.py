@@ -194,7 +194,7 @@ class Mask:
     @property
     def indices(self) -> Array:
         """The indices of the mask's voxels in the whole grid."""
-        return np.argwhere(self.voxels) + [axis.start for axis in self.box]
+        return np.asarray(np.argwhere(self.voxels) + [axis.start for axis in self.box])
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import and_, func, select
 from sqlalchemy.orm import Session, selectinload
 
 from storage.schema import Event, Outcome, Run, Study
@@ -40,8 +40,8 @@ class Filters:
     limit: int | None = None
 
 
-def _time(moment: datetime | None) -> str | None:
-    return moment and moment.replace(tzinfo=UTC).isoformat(timespec="seconds")
+def _time(moment: datetime) -> str:
+    return moment.replace(tzinfo=UTC).isoformat(timespec="seconds")
 
 
 def studies(session: Session, filters: Filters) -> list[Row]:
@@ -56,12 +56,10 @@ def studies(session: Session, filters: Filters) -> list[Row]:
         if value is not None:
             query = query.where(func.lower(column) == func.lower(value.strip()))
     if filters.patient is not None:
-        named = Study.patient_name.isnot(None)
-        for word in filters.patient.replace("^", " ").replace(",", " ").split():
-            named &= Study.patient_name.icontains(word, autoescape=True)
-        query = query.where(
-            (func.lower(Study.patient_id) == func.lower(filters.patient.strip())) | named
-        )
+        words = filters.patient.replace("^", " ").replace(",", " ").split() or [""]
+        named = and_(*(Study.patient_name.icontains(word, autoescape=True) for word in words))
+        has_id = func.lower(Study.patient_id) == func.lower(filters.patient.strip())
+        query = query.where(has_id | named)
     if filters.pipeline is not None:
         assessed = (Outcome.pipeline == filters.pipeline) & (Outcome.status == "assessed")
         query = query.where(Study.runs.any(Run.outcomes.any(assessed)))

@@ -52,7 +52,7 @@ def logged_files(session: Session, study_uid: str) -> dict[str, tuple[int, int]]
 def record_changes(
     session: Session, study_uid: str, arrivals: list[Arrival], gone: list[str]
 ) -> None:
-    """Log new, corrected and removed images. Whatever was under way for the study is out of date."""
+    """Log new, corrected and removed images. Any analysis under way is out of date."""
     study = session.get(Study, study_uid) or Study(uid=study_uid)
     session.add(study)
     session.flush()

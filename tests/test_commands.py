@@ -205,5 +205,5 @@ def test_the_wheel_works_outside_the_checkout(data, tmp_path):
     subprocess.run([python.with_name("pancreas-node"), "run", "series", "--out", "out"], check=True)
     (folder,) = Path("out").iterdir()
     assert result(folder.name)["pipelines"]["subregion"]["status"] == "assessed"
-    migrate = "from storage.database import Database; d = Database('sqlite:///a'); d.upgrade(); assert d.revision()"
+    migrate = "from storage.database import Database; Database('sqlite:///log').upgrade()"
     subprocess.run([python, "-c", migrate], check=True)

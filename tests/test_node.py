@@ -2,6 +2,7 @@
 
 import json
 import signal
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -15,6 +16,7 @@ from tests.support.reading import as_set, dcmqi_numbers, dcmqi_points, seg_point
 from tests.support.running import Node, cli
 
 ONE_SET = ["SEG", "SR", "OT", "OT", "OT", "OT"]
+FORWARDING_RULE = Path(__file__).parents[1] / "deploy" / "orthanc-forward.lua"
 
 
 def test_a_real_ct_goes_from_orthanc_and_comes_back_outlined_and_measured(
@@ -22,8 +24,9 @@ def test_a_real_ct_goes_from_orthanc_and_comes_back_outlined_and_measured(
 ):
     folder = data / "dicom" / "three-phase-ct"
     node.start()
+    orthanc.stop()
+    orthanc.start(LuaScripts=[str(FORWARDING_RULE)], StableAge=2)
     orthanc.upload(folder.rglob("*.dcm"))
-    orthanc.forward()
     story = node.reaches("sent", images=226)
 
     results = orthanc.results()

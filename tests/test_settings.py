@@ -92,7 +92,8 @@ def test_a_bad_config_names_its_cause(text, message):
 
 def test_text_that_looks_like_a_number_stays_as_typed():
     settings = load(
-        "node: {ae_title: 0123}\nrouting: {subregion: {require: [{tag: StudyID, one_of: [007, 1.10, NO]}]}}"
+        "node: {ae_title: 0123}\n"
+        "routing: {subregion: {require: [{tag: StudyID, one_of: [007, 1.10, NO]}]}}"
     )
     assert settings.node.ae_title == "0123"
     assert settings.routing.subregion.require[0].one_of == ["007", "1.10", "NO"]

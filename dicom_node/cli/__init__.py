@@ -11,7 +11,7 @@ from pipelines.errors import InputError
 
 app = typer.Typer(
     name=NAME,
-    help="A DICOM node that outlines and measures the pancreas. For research use; not a medical device.",
+    help="A DICOM node that measures the pancreas. For research use; not a medical device.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, patient data among them

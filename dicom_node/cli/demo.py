@@ -26,10 +26,9 @@ def demo(
     )
     out.mkdir(parents=True, exist_ok=True)
     out /= Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=out)).name
+    kind = "images" if folder else "synthetic CT images"
     files = files or synthetic_study(out / "study")
-    say(
-        f"Sending {len(files)} {'images' if folder else 'synthetic CT images'} from a stand-in PACS to the node."
-    )
+    say(f"Sending {len(files)} {kind} from a stand-in PACS to the node.")
     with progress_bars() as progress:
         stories, refused = round_trip(files, out, progress)
     for path, why in refused.items():

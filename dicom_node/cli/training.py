@@ -79,11 +79,10 @@ def train_gland(
         nn.ModuleDict({name: segmenter.network for name, segmenter in trained.items()}),
         GlandPlan(**{name: segmenter.plan for name, segmenter in trained.items()}),
         recipe,
-        f"{labelled} labelled scans and {len(used) - labelled} model-labelled ones; size {size}; {lengths}; seed {seed}.",
+        f"{labelled} labelled scans and {len(used) - labelled} model-labelled ones; "
+        f"size {size}; {lengths}; seed {seed}.",
     )
-    say(
-        f"Saved in {out}. Score it with `pancreas-node evaluate gland {data} --model {out} --record`."
-    )
+    _say_saved(ROLE, data, root, out)
 
 
 @train.command("subregion")
@@ -112,12 +111,16 @@ def train_subregion(
         model = train_model(samples, chosen, work / "joint.pt", choose_device(), seed, progress)
     training = (
         f"{len(samples)} glands, {sum(bool(s.case.image) for s in samples)} of them with images; "
-        f"{len(pool) - len(samples)} more had no usable labels; size {size}; {chosen.steps} steps; seed {seed}."
+        f"{len(pool) - len(samples)} more had no usable labels; "
+        f"size {size}; {chosen.steps} steps; seed {seed}."
     )
     save_model(out, ROLE, model.network, model.plan, recipe, training)
-    say(
-        f"Saved in {out}. Score it with `pancreas-node evaluate subregion {data} --model {out} --record`."
-    )
+    _say_saved(ROLE, data, root, out)
+
+
+def _say_saved(role: str, data: Path, root: Path | None, out: Path) -> None:
+    paths = f"{data} --root {root}" if root else data
+    say(f"Saved. Score it with: pancreas-node evaluate {role} {paths} --model {out} --record")
 
 
 @evaluate.command("gland")

@@ -26,7 +26,7 @@ def listening(inbox: Path) -> Iterator[int]:
     """Yields the port."""
 
     def save(event: evt.Event) -> int:
-        name = str(event.request.AffectedSOPInstanceUID)
+        name = str(event.file_meta.MediaStorageSOPInstanceUID)
         if not is_uid(name):
             return 0xC000
         (inbox / f"{name}.dcm").write_bytes(event.encoded_dataset())

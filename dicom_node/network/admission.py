@@ -56,6 +56,6 @@ def narrow(proposed: list[PresentationContext]) -> list[PresentationContext]:
                 s for group in (LOSSLESS_SYNTAXES, LOSSY_SYNTAXES) for s in offered if s in group
             ]
         if offered:
-            context.transfer_syntax = offered[:1]
+            context.transfer_syntax = [offered[0]]
             supported.setdefault(kind, []).append(offered[0])
     return [build_context(kind, list(map(str, syntaxes))) for kind, syntaxes in supported.items()]

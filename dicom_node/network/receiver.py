@@ -79,7 +79,7 @@ class Receiver:
             raise InputError(
                 f"cannot listen on {node.host}:{node.port}: {cause}; change node.host or node.port"
             ) from error
-        assert server is not None
+        assert server is not None and server.socket is not None
         server.socket.listen(128)  # the default backlog of 5 stalls a burst of senders
 
     def stop(self) -> None:
@@ -141,7 +141,7 @@ class Receiver:
         finally:
             if staged:
                 staged.unlink(missing_ok=True)
-        image = str(event.request.AffectedSOPInstanceUID)
+        image = str(event.file_meta.MediaStorageSOPInstanceUID)
         self._listener.report(
             f"refused image {image!r} from {_caller(event.assoc)}: {cause}", study_uid
         )

@@ -1,5 +1,6 @@
 """The SCU: C-STORE and C-ECHO to one peer."""
 
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from types import TracebackType
@@ -56,10 +57,11 @@ class Sender:
     def _connect(self) -> Association:
         if self._association and self._association.is_established:
             return self._association
-        peer, opened = self._peer, []
+        peer, opened = self._peer, threading.Event()
         where = f"{peer.ae_title} at {peer.host}:{peer.port}"
         handlers: list[evt.EventHandlerType] = [
-            (evt.EVT_CONN_OPEN, lambda e: opened.append(send_without_delay(e)))
+            (evt.EVT_CONN_OPEN, send_without_delay),
+            (evt.EVT_CONN_OPEN, lambda _: opened.set()),
         ]
         try:
             association = self._ae.associate(
@@ -75,7 +77,9 @@ class Sender:
         if association.rejected_contexts:
             raise ClassRefused(f"{where} takes none of the classes offered")
         raise Unreachable(
-            f"{where} did not answer the association" if opened else f"cannot connect to {where}"
+            f"{where} did not answer the association"
+            if opened.is_set()
+            else f"cannot connect to {where}"
         )
 
     def echo(self) -> None:
@@ -94,10 +98,8 @@ class Sender:
             raise SendError(f"{self._peer.ae_title} broke off, or did not answer in time")
         if code_to_category(status.Status) not in ("Success", "Warning"):
             meaning = STORAGE_SERVICE_CLASS_STATUS.get(status.Status, ("", "unknown status"))[1]
-            comment = text(status, "ErrorComment")
-            raise SendError(
-                f"{self._peer.ae_title} answered 0x{status.Status:04X} ({meaning}) {comment}".strip()
-            )
+            answer = f"0x{status.Status:04X} ({meaning}) {text(status, 'ErrorComment')}".strip()
+            raise SendError(f"{self._peer.ae_title} answered {answer}")
 
 
 def echo(ae_title: str, peer: Peer) -> None:

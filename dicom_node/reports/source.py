@@ -6,6 +6,7 @@ each slice instead, and the real identity and references are put back afterwards
 """
 
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
@@ -44,25 +45,24 @@ def stand_in(stack: Stack, frame: Frame) -> Dataset:
     image = Dataset()
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    image.update(
-        {
-            **dict.fromkeys(_ALWAYS),
-            **{
-                k: text(frame.header, k)
-                for k in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
-            },
-            "SOPClassUID": uid.CTImageStorage if stack.modality == "CT" else uid.MRImageStorage,
-            "Modality": stack.modality,
-            "FrameOfReferenceUID": frame_of_reference
-            if is_uid(frame_of_reference)
-            else derived_uid(stack.series_uid),
-            "Rows": first.header.Rows,
-            "Columns": first.header.Columns,
-            "ImagePositionPatient": decimals(frame.position),
-            "ImageOrientationPatient": decimals(first.orientation),
-            "PixelSpacing": decimals(first.spacing),
-        }
-    )
+    tags: dict[str, Any] = {
+        **dict.fromkeys(_ALWAYS),
+        **{
+            k: text(frame.header, k)
+            for k in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
+        },
+        "SOPClassUID": uid.CTImageStorage if stack.modality == "CT" else uid.MRImageStorage,
+        "Modality": stack.modality,
+        "FrameOfReferenceUID": frame_of_reference
+        if is_uid(frame_of_reference)
+        else derived_uid(stack.series_uid),
+        "Rows": first.header.Rows,
+        "Columns": first.header.Columns,
+        "ImagePositionPatient": decimals(frame.position),
+        "ImageOrientationPatient": decimals(first.orientation),
+        "PixelSpacing": decimals(first.spacing),
+    }
+    image.update(tags)
     step = stack.grid.spacing_mm[0] if len(stack.frames) > 1 else 1.0
     image.SliceThickness = decimals([max(first.tags.number("SliceThickness") or step, 0.01)])[0]
     if text(first.header, "LossyImageCompression") == "01":

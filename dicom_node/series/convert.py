@@ -1,6 +1,7 @@
 """A volume as a series of CT files, so that NIfTI and the demo take the same path as DICOM."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
@@ -31,36 +32,35 @@ def write_ct_series(
         image = Dataset()
         image.file_meta = FileMetaDataset()
         image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        image.update(
-            {
-                **dict.fromkeys(_UNKNOWN),
-                "SpecificCharacterSet": "ISO_IR 192",
-                "SOPClassUID": uid.CTImageStorage,
-                "SOPInstanceUID": derived_uid(seed, str(index)),
-                "StudyInstanceUID": derived_uid(seed, "study"),
-                "SeriesInstanceUID": derived_uid(seed, "series"),
-                "FrameOfReferenceUID": derived_uid(seed, "frame"),
-                "PatientName": f"{patient}^",
-                "PatientID": patient,
-                "Modality": "CT",
-                "ImageType": ["DERIVED", "SECONDARY", "AXIAL"],
-                "BodyPartExamined": "ABDOMEN",
-                "StudyDescription": description,
-                "SeriesDescription": description,
-                "SeriesNumber": 1,
-                "InstanceNumber": index + 1,
-                "ImagePositionPatient": decimals(origin),
-                "ImageOrientationPatient": decimals(
-                    [*grid.column_step / column_mm, *grid.row_step / row_mm]
-                ),
-                "PixelSpacing": decimals([row_mm, column_mm]),
-                "SliceThickness": decimals([step])[0],
-                "RescaleIntercept": 0,
-                "RescaleSlope": 1,
-                "WindowCenter": 40,
-                "WindowWidth": 400,
-            }
-        )
+        tags: dict[str, Any] = {
+            **dict.fromkeys(_UNKNOWN),
+            "SpecificCharacterSet": "ISO_IR 192",
+            "SOPClassUID": uid.CTImageStorage,
+            "SOPInstanceUID": derived_uid(seed, str(index)),
+            "StudyInstanceUID": derived_uid(seed, "study"),
+            "SeriesInstanceUID": derived_uid(seed, "series"),
+            "FrameOfReferenceUID": derived_uid(seed, "frame"),
+            "PatientName": f"{patient}^",
+            "PatientID": patient,
+            "Modality": "CT",
+            "ImageType": ["DERIVED", "SECONDARY", "AXIAL"],
+            "BodyPartExamined": "ABDOMEN",
+            "StudyDescription": description,
+            "SeriesDescription": description,
+            "SeriesNumber": 1,
+            "InstanceNumber": index + 1,
+            "ImagePositionPatient": decimals(origin),
+            "ImageOrientationPatient": decimals(
+                [*grid.column_step / column_mm, *grid.row_step / row_mm]
+            ),
+            "PixelSpacing": decimals([row_mm, column_mm]),
+            "SliceThickness": decimals([step])[0],
+            "RescaleIntercept": 0,
+            "RescaleSlope": 1,
+            "WindowCenter": 40,
+            "WindowWidth": 400,
+        }
+        image.update(tags)
         pixels = np.clip(np.rint(volume.read_slice(index).astype(np.float32)), -32768, 32767)
         image.set_pixel_data(
             pixels.astype(np.int16), "MONOCHROME2", 16, generate_instance_uid=False

@@ -32,7 +32,7 @@ class Tags:
 
     def get(self, name: str | int) -> list[str]:
         tag = Tag(name)
-        for candidate in (_ENHANCED_NAMES.get(tag), tag):
+        for candidate in (_ENHANCED_NAMES.get(tag, tag), tag):
             if candidate in self.groups:
                 return texts(self.groups[candidate].value)
         try:

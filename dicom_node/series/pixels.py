@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from pydicom import uid
-from pydicom.pixels import pixel_array
+from pydicom.pixels.utils import pixel_array
 
 from dicom_node.series.files import (
     BadImage,

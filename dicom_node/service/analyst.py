@@ -1,5 +1,6 @@
 """Carrying out one queued run: analyse in the inference process, save, then publish."""
 
+import errno
 import logging
 import shutil
 from pathlib import Path
@@ -81,6 +82,9 @@ class Analyst:
             with self._database.write() as session:
                 runs.count_crash(session, held, str(error), MOST_CRASHES)
         except (InputError, RuntimeError, OSError) as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                logger.error("the disk is full; study %s waits for room", held.study_uid)
+                raise
             logger.error("study %s failed: %s", held.study_uid, error)
             with self._database.write() as session:
                 runs.fail(session, held, str(error))

@@ -51,15 +51,15 @@ class Jobs:
         )
         self._queues: set[str] = set()
         self._enqueued: set[str] = set()
-        # The work records its own failures, so an error here is the database's or the disk's.
-        step = DBOS.step
-        retried = {"interval_seconds": 2, "max_interval_seconds": 30, "max_attempts": 100_000}
 
-        @step(name="analyse_step", retries_allowed=True, **retried)  # type: ignore[arg-type]
+        # The work records its own failures, so an error here is the database's or the disk's.
+        @DBOS.step(
+            name="analyse_step", retries_allowed=True, max_interval_seconds=30, max_attempts=100_000
+        )
         def analyse_step(run_id: int) -> None:
             analyse(run_id)
 
-        @step(name="send_step")
+        @DBOS.step(name="send_step")
         def send_step(peer: str) -> None:
             send(peer)
 
@@ -73,7 +73,11 @@ class Jobs:
             send_step(peer)
 
         self._analyse, self._send = analyse_workflow, send_workflow
-        DBOS.launch()
+        try:
+            DBOS.launch()
+        except Exception:
+            DBOS.destroy(destroy_registry=True)  # or the next try would find it half started
+            raise
 
     def _queue(self, name: str) -> str:
         if name not in self._queues:

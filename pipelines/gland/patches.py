@@ -70,7 +70,7 @@ class Example:
 def _along_patient_axes(hu: Array, tissue: Array, grid: Grid) -> tuple[Array, Array, Array]:
     axes = np.stack([grid.normal, grid.row_step, grid.column_step])[:, ::-1]
     order = np.abs(axes / np.linalg.norm(axes, axis=1, keepdims=True)).argmax(axis=0)
-    flips = [i for i in range(3) if axes[order[i], i] < 0]
+    flips = tuple(i for i in range(3) if axes[order[i], i] < 0)
     hu, tissue = (np.flip(a.transpose(order), flips).copy() for a in (hu, tissue))
     return hu, tissue, np.array(grid.spacing_mm)[order]
 
@@ -199,7 +199,7 @@ def _change_scanner(hu: Tensor, rng: Generator) -> Tensor:
     elif fat < 0.45:  # oedema, or little fat
         level = rng.uniform(10, 50)
         hu = hu - (hu - level).clamp(-150, 0) * rng.uniform(0.2, 0.8)
-    hu = hu * np.exp(rng.normal(0, 0.08)) + rng.normal(0, 6)
+    hu = hu * float(np.exp(rng.normal(0, 0.08))) + rng.normal(0, 6)
     if rng.random() < 0.4:
         hu = hu + _noise(hu.shape, rng) * rng.uniform(0, 14)
     return hu.clamp(-56, 180) if rng.random() < 0.15 else hu

@@ -83,7 +83,7 @@ class Orthanc:
     def as_peer(self):
         return {"name": "pacs", "ae_title": "ORTHANC", "host": "127.0.0.1", "port": self.port}
 
-    def start(self):
+    def start(self, **more):
         self.folder.mkdir(exist_ok=True)
         config = {
             "StorageDirectory": str(self.folder),
@@ -93,10 +93,10 @@ class Orthanc:
             "DicomAet": "ORTHANC",
             "DicomPort": self.port,
             "OverwriteInstances": True,
-            "DicomModalities": {"node": ["PANCREAS", "127.0.0.1", self.node_port]},
+            "DicomModalities": {"pancreas": ["PANCREAS", "127.0.0.1", self.node_port]},
             "Plugins": [str(p) for p in Path("/usr/share/orthanc/plugins").glob("*DicomWeb.so")],
         }
-        (self.folder / "config.json").write_text(json.dumps(config))
+        (self.folder / "config.json").write_text(json.dumps(config | more))
         with (self.folder / "output").open("ab") as output:
             command = [program("Orthanc"), self.folder / "config.json"]
             self.process = subprocess.Popen(
@@ -127,7 +127,7 @@ class Orthanc:
 
     def forward(self):
         """Send all that Orthanc holds to the node, as an auto-routing rule would."""
-        answer = self.ask("/modalities/node/store", json.dumps(self.ask("/studies")).encode())
+        answer = self.ask("/modalities/pancreas/store", json.dumps(self.ask("/studies")).encode())
         assert answer["FailedInstancesCount"] == 0
         return answer["InstancesCount"]
 
