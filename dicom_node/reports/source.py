@@ -45,7 +45,7 @@ def stand_in(stack: Stack, frame: Frame) -> Dataset:
     image = Dataset()
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    tags: dict[str, Any] = {
+    tags: dict[Any, Any] = {
         **dict.fromkeys(_ALWAYS),
         **{
             k: text(frame.header, k)

@@ -32,7 +32,7 @@ def write_ct_series(
         image = Dataset()
         image.file_meta = FileMetaDataset()
         image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        tags: dict[str, Any] = {
+        tags: dict[Any, Any] = {
             **dict.fromkeys(_UNKNOWN),
             "SpecificCharacterSet": "ISO_IR 192",
             "SOPClassUID": uid.CTImageStorage,
