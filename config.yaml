@@ -35,13 +35,13 @@ routing:
       - {tag: SliceCount, at_least: 10}
       - {tag: SliceStepMm, at_most: 7.5}
     exclude:            # none may hold
-      - {tag: ImageType, one_of: [LOCALIZER, MIP, MINIP, MAXIMUM, MINIMUM]}
+      - {tag: ImageType, matches: '\b(LOCALIZER|MIP|MINIP|MAXIMUM|MINIMUM)\b'}
       - {tag: RescaleType, matches: '^(?!HU|US$|Houns)'}   # iodine maps and the like
     prefer:             # the weightiest first
-      - {tag: MissingSlices, at_most: 0}
       - {tag: Plane, one_of: [axial]}
       - {tag: SeriesDescription, matches: 'portal|venous|\bpvp?\b'}
       - {tag: ContrastBolusAgent, present: true}
+      - {tag: MissingSlices, at_most: 0}
       - {tag: SliceStepMm, at_most: 3.1}
 
 analysis:

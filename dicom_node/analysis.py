@@ -88,7 +88,7 @@ class _Work:
             good, prints = [], []
             for frame in stack.frames:
                 try:
-                    prints.append(self.decoder.fingerprint([frame]))
+                    prints.append(self.decoder.fingerprint(frame))
                     good.append(frame)
                 except UndecodableFrame as error:
                     self.study.unusable[frame.path] = str(error)
@@ -111,10 +111,12 @@ def _run_pipeline(
     name, study = edition.pipeline, work.study
     if conflicting(list(study.identities)):
         raise InputError("the study's images carry conflicting patient identities")
-    if not study.frames and study.unusable:
-        raise InputError(
-            f"no image is usable; the first because {next(iter(study.unusable.values()))}"
-        )
+    if not study.frames:
+        reason = f"no image is usable: {next(iter(study.unusable.values()), 'there are none')}"
+        if study.has_damage or edition.predecessors:
+            raise InputError(reason)
+        result.pipelines[name] = PipelineResult(status="not_assessed", reason=reason)
+        return reason
     with work.timings.stage("read"):
         routed = route(rule, build_stacks(study.frames))
 
@@ -134,7 +136,7 @@ def _run_pipeline(
     else:
         outcome = _summed_up(declined, routed.skipped)
         stack = next(iter([*declined, *routed.skipped]))
-        fingerprint = repr((outcome.reason, sorted(study.identities)))
+        fingerprint = repr((outcome.reason, sorted({who.plain() for who in study.identities})))
     result.decisions += decide(
         name, rule, routed, chosen, {s: o.reason for s, o in declined.items()}
     )

@@ -68,6 +68,7 @@ def _rank(rule: Rule, stack: Stack) -> list[tuple[float, str]]:
         *((_holds(c, stack), f"meets the preference {c}") for c in rule.prefer),
         (round(np.ptp(stack.grid.offsets_mm) / 100), "covers more of the body"),
         # With nothing else to go by, a later pass is likelier to be portal than arterial.
+        (tags.number("AcquisitionDate") or 0, "was acquired later"),
         (tags.number("AcquisitionTime") or 0, "was acquired later"),
         (tags.number("AcquisitionNumber") or 0, "was acquired later"),
         (-round(stack.grid.spacing_mm[0], 2), "has thinner slices"),

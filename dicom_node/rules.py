@@ -112,14 +112,14 @@ class SubregionRule(Rule):
         Condition(tag="SliceStepMm", at_most=7.5),
     ]
     exclude: list[Condition] = [
-        Condition(tag="ImageType", one_of=["LOCALIZER", "MIP", "MINIP", "MAXIMUM", "MINIMUM"]),
+        Condition(tag="ImageType", matches=r"\b(LOCALIZER|MIP|MINIP|MAXIMUM|MINIMUM)\b"),
         Condition(tag="RescaleType", matches="^(?!HU|US$|Houns)"),
     ]
     prefer: list[Condition] = [
-        Condition(tag="MissingSlices", at_most=0),
         Condition(tag="Plane", one_of=["axial"]),
         Condition(tag="SeriesDescription", matches="portal|venous|\\bpvp?\\b"),
         Condition(tag="ContrastBolusAgent", present=True),
+        Condition(tag="MissingSlices", at_most=0),
         Condition(tag="SliceStepMm", at_most=3.1),
     ]
 

@@ -31,6 +31,14 @@ def _ae_title(title: str) -> str:
     return title.strip()
 
 
+def _host(host: str) -> str:
+    try:
+        host.encode("idna")  # as the socket will
+    except UnicodeError:
+        raise ValueError(f"'{host}' is not an address or a host name") from None
+    return host.strip()
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -39,12 +47,13 @@ def is_loopback(host: str) -> bool:
 
 
 AETitle = Annotated[str, AfterValidator(_ae_title)]
+Host = Annotated[str, AfterValidator(_host)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 class Node(Section):
     ae_title: AETitle = "PANCREAS"
-    host: str = "127.0.0.1"
+    host: Host = "127.0.0.1"
     port: Port = 11112
     quiet_seconds: float = Field(default=30, gt=0)
     max_associations: int = Field(default=64, ge=1)
@@ -53,7 +62,7 @@ class Node(Section):
 class Peer(Section):
     name: str = Field(min_length=1)
     ae_title: AETitle
-    host: str = Field(min_length=1)
+    host: Host = Field(min_length=1)
     port: Port | None = None
     send_results: bool = True
     results_to: Texts = []
@@ -71,7 +80,7 @@ class Results(Section):
 
 
 class Web(Section):
-    host: str = "127.0.0.1"
+    host: Host = "127.0.0.1"
     port: Port = 8080
 
 

@@ -17,16 +17,17 @@ class Identity(NamedTuple):
     def __str__(self) -> str:
         return " / ".join(field for field in self if field) or "(no identity)"
 
-
-def _plain(identity: Identity) -> Identity:
-    """Systems differ in a name's case and separators, and in its further scripts."""
-    groups = [" ".join(g.replace("^", " ").split()) for g in identity.patient_name.split("=")]
-    return identity._replace(patient_name=next(filter(None, groups), "").casefold())
+    def plain(self) -> "Identity":
+        """Systems differ in a name's case and separators, and in its further scripts."""
+        groups = [" ".join(g.replace("^", " ").split()) for g in self.patient_name.split("=")]
+        return self._replace(patient_name=next(filter(None, groups), "").casefold())
 
 
 def conflicting(identities: list[Identity]) -> bool:
     """Two values for one field are a conflict; a field left empty is not."""
-    return any(len(set(values) - {""}) > 1 for values in zip(*map(_plain, identities), strict=True))
+    return any(
+        len(set(values) - {""}) > 1 for values in zip(*map(Identity.plain, identities), strict=True)
+    )
 
 
 def identities_in(session: Session, study_uid: str) -> dict[Identity, list[str]]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import and_, func, select
+from sqlalchemy import Select, and_, func, select
 from sqlalchemy.orm import Session, selectinload
 
 from storage.schema import Event, Outcome, Run, Study
@@ -44,9 +44,8 @@ def _time(moment: datetime) -> str:
     return moment.replace(tzinfo=UTC).isoformat(timespec="seconds")
 
 
-def studies(session: Session, filters: Filters) -> list[Row]:
-    """One row for each study, the newest first."""
-    query = select(Study).options(selectinload(Study.runs)).order_by(Study.last_received.desc())
+def _matching(filters: Filters) -> Select[Study]:
+    query = select(Study)
     for column, value in (
         (Study.uid, filters.study_uid),
         (Study.accession, filters.accession),
@@ -63,6 +62,14 @@ def studies(session: Session, filters: Filters) -> list[Row]:
     if filters.pipeline is not None:
         assessed = (Outcome.pipeline == filters.pipeline) & (Outcome.status == "assessed")
         query = query.where(Study.runs.any(Run.outcomes.any(assessed)))
+    return query
+
+
+def studies(session: Session, filters: Filters) -> list[Row]:
+    """One row for each study, the newest first."""
+    query = (
+        _matching(filters).options(selectinload(Study.runs)).order_by(Study.last_received.desc())
+    )
     if filters.since:
         query = query.where(Study.last_received >= filters.since)
     if filters.before:
@@ -85,6 +92,8 @@ def errors(session: Session, filters: Filters) -> list[Row]:
     query = select(Event).where(Event.is_error).order_by(Event.id.desc())
     if filters.study_uid:
         query = query.where(Event.study_uid == filters.study_uid)
+    if any((filters.patient, filters.accession, filters.status, filters.sender, filters.pipeline)):
+        query = query.where(Event.study_uid.in_(_matching(filters).with_only_columns(Study.uid)))
     if filters.since:
         query = query.where(Event.at >= filters.since)
     if filters.before:

@@ -23,6 +23,7 @@ class Claim:
     run_id: int
     attempt: int
     study_uid: str
+    forced: bool
     version: int  # the number that the results get, if they are published
 
 
@@ -34,7 +35,7 @@ def claim(session: Session, run_id: int) -> Claim | None:
     run.state, run.started = RunState.RUNNING, now()
     run.attempt += 1
     refresh_status(run.study)
-    return Claim(run.id, run.attempt, run.study_uid, len(run.study.published) + 1)
+    return Claim(run.id, run.attempt, run.study_uid, run.forced, len(run.study.published) + 1)
 
 
 def _still_held(session: Session, held: Claim) -> Run | None:
@@ -59,6 +60,11 @@ def publish(
     earlier = run.study.published
     run.source_hash, run.timings, run.decisions = source_hash, timings, decisions
     run.finished = now()
+    if failures := [f"{o.pipeline}: {o.reason}" for o in outcomes if o.status == "failed"]:
+        if earlier or len(failures) == len(outcomes):  # a failure replaces no answer
+            fail(session, held, "; ".join(failures))
+            return False
+        session.add_all(Event(study_uid=run.study_uid, is_error=True, message=f) for f in failures)
     unchanged = (
         bool(earlier)
         and not run.forced

@@ -155,3 +155,8 @@ def _status(study: Study) -> tuple[StudyStatus, str]:
 
 def senders_of(session: Session, study_uid: str) -> set[str]:
     return set(session.scalars(select(Image.sender).filter_by(study_uid=study_uid).distinct()))
+
+
+def past_recipients(study: Study) -> set[str]:
+    """The peers that earlier versions were for. They must hear of a correction, whoever sent it."""
+    return {delivery.peer for run in study.published for delivery in deliveries_of(run)}

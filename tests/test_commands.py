@@ -207,3 +207,12 @@ def test_the_wheel_works_outside_the_checkout(data, tmp_path):
     assert result(folder.name)["pipelines"]["subregion"]["status"] == "assessed"
     migrate = "from storage.database import Database; Database('sqlite:///log').upgrade()"
     subprocess.run([python, "-c", migrate], check=True)
+
+
+def test_a_study_of_pictures_only_is_not_assessed_and_one_of_damaged_files_fails(tmp_path):
+    save([image(0, ImagePositionPatient=None)], tmp_path / "picture")
+    invoke("run", "picture", "--out", "out")
+    assert result("1.2.3")["pipelines"]["subregion"]["status"] == "not_assessed"
+    save([image(0, PixelData=b"\0\0")], tmp_path / "damaged")
+    invoke("run", "damaged", "--out", "out", status=1)
+    assert "truncated" in result("1.2.3")["pipelines"]["subregion"]["reason"]

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -81,11 +82,11 @@ def test_resends_late_images_and_corrections(study, orthanc, node, tmp_path):
     storescu(node.port, study[2:])
     node.reaches("sent", version=1)
 
-    # Orthanc forwards the study again, now with our own results in it. The next step would count
-    # a run that this had started.
+    # Orthanc forwards the study again, now with our own results in it.
     orthanc.upload(study[2:])
     assert orthanc.forward() == len(study) - 2 + len(ONE_SET)
-    assert node.story()["status"] == "sent"
+    time.sleep(2 * node.settings["node"]["quiet_seconds"])
+    assert (node.story()["status"], len(node.story()["runs"])) == ("sent", 1)
 
     # A late series that no pipeline takes changes no result.
     first = pydicom.dcmread(study[0])

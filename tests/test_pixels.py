@@ -3,7 +3,8 @@ import pytest
 from pydicom import uid
 
 from dicom_node.series.files import BadImage, check_whole, read_dataset
-from dicom_node.series.pixels import Decoder, is_correction
+from dicom_node.series.pixels import Decoder
+from dicom_node.series.resend import is_correction
 from dicom_node.series.study import read_study
 from tests.support.images import garbled, image, save
 from tests.support.peers import call
@@ -64,6 +65,7 @@ def test_an_absent_rescale_is_the_identity(tmp_path):
     ("change", "corrects"),
     [
         ({"StationName": "coerced by the archive"}, False),
+        ({"PatientName": "TEST^ONE^^^"}, False),
         ({"PatientID": "P2"}, True),
         ({"PatientName": "Test^Two"}, True),
         ({"AccessionNumber": "A1"}, True),
@@ -88,3 +90,18 @@ def test_a_good_image_heals_a_garbled_one_but_not_the_reverse(tmp_path):
     assert is_correction(bad, good)
     with pytest.raises(BadImage, match="cannot be decoded"):
         is_correction(good, bad)
+
+
+def test_a_poorer_copy_never_replaces_a_good_image(tmp_path):
+    good, lossy, other = (
+        image(0, pixels=(p + 2000).astype(np.uint16), SOPInstanceUID="1.9")
+        for p in (SIGNED, SIGNED, SIGNED[::-1])
+    )
+    for dataset in (lossy, other):
+        dataset.compress(uid.JPEGLSNearLossless, jls_error=3, generate_instance_uid=False)
+    placeless = image(0, SOPInstanceUID="1.9", ImagePositionPatient=None)
+    good, lossy, other, placeless = save([good, lossy, other, placeless], tmp_path)
+    assert [is_correction(good, lossy), is_correction(good, other)] == [False, True]
+    assert is_correction(placeless, good)
+    with pytest.raises(BadImage, match="no ImagePositionPatient"):
+        is_correction(good, placeless)

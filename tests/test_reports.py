@@ -1,5 +1,7 @@
 """The report writers, on made-up findings and awkward sources, read back by other programs."""
 
+import errno
+
 import numpy as np
 import pydicom
 import pytest
@@ -184,3 +186,11 @@ def test_not_assessed_is_reported_with_its_reason_and_no_finding(tmp_path):
     assert "Not assessed: it is cut off. This excludes no disease." in sr_text(
         pydicom.dcmread(report)
     )
+
+
+def test_a_full_disk_is_recognisable_as_that(tmp_path):
+    (stack,) = stacks_of(series(HEIGHTS), tmp_path / "in")
+    (tmp_path / "subregion-key-1.dcm").symlink_to("/dev/full")
+    with pytest.raises(OSError) as error:
+        write(findings_on(stack), stack, tmp_path)
+    assert error.value.errno == errno.ENOSPC

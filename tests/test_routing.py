@@ -39,7 +39,7 @@ def test_the_default_rules_trust_neither_body_part_nor_description(tmp_path):
     ("heights", "tags", "reason"),
     [
         (HEIGHTS, {"SOPClassUID": uid.MRImageStorage}, "it is MR"),
-        (HEIGHTS, {"ImageType": ["DERIVED", "SECONDARY", "MIP"]}, "DERIVED/SECONDARY/MIP"),
+        (HEIGHTS, {"ImageType": ["DERIVED", "SECONDARY", "CT_SOM5 MIP"]}, "CT_SOM5 MIP"),
         (HEIGHTS, {"RescaleType": "MGML"}, "it is MGML"),
         (range(0, 120, 10), {}, "SliceStepMm at most 7.5 (it is 10.00)"),
         (range(3), {}, "SliceCount at least 10"),
@@ -87,3 +87,19 @@ def test_each_loser_is_told_what_it_lost_on(tmp_path):
     assert "SeriesDescription" in reasons["1.1"]
     assert "MissingSlices" in reasons["1.3"]
     assert "SliceStepMm" in reasons["1.4"]
+
+
+def test_the_phase_outweighs_a_missing_slice_and_midnight_does_not_reverse_time(tmp_path):
+    def best(name, *passes):
+        datasets = [
+            d
+            for n, (z, tags) in enumerate(passes)
+            for d in series(z, SeriesInstanceUID=f"1.{n}", **tags)
+        ]
+        return route(SubregionRule(), stacks_of(datasets, tmp_path / name)).candidates[0].series_uid
+
+    gapped = [z for z in HEIGHTS if z != 10]
+    assert best("a", (HEIGHTS, {}), (gapped, {"ContrastBolusAgent": "yes"})) == "1.1"
+    before = {"AcquisitionDate": "20240101", "AcquisitionTime": "235950"}
+    after = {"AcquisitionDate": "20240102", "AcquisitionTime": "000030"}
+    assert best("b", (HEIGHTS, before), (HEIGHTS, after)) == "1.1"

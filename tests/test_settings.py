@@ -62,6 +62,7 @@ def test_a_config_saved_on_windows_reads_the_same(encoding):
         ("node: {quiet_secs: 3}", "node: unknown key 'quiet_secs'; did you mean 'quiet_seconds'"),
         ("Peers: []", "did you mean 'peers'"),
         ("_env_file: x", "unknown key '_env_file'"),
+        ("node: {host: 127.0..1}", "not an address"),
         ("node: {port: 70000}", "node.port"),
         ("node: {ae_title: SEVENTEEN_LETTERS}", "not an AE title"),
         ("node: {host: 0.0.0.0}", "there are no peers"),

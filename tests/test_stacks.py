@@ -161,3 +161,9 @@ def test_real_series_split_and_measure_as_described(data):
     assert len(tilted.frames) == 28
     assert not tilted.grid.gaps
     assert [(s.plane, s.modality) for s in stacks("t2-coronal")] == [("coronal", "MR")]
+
+
+@pytest.mark.parametrize(("start", "sizes"), [(22, [1, 23]), (20, [2, 22]), (14, [12, 12])])
+def test_blocks_that_share_a_slice_or_two_are_joined(tmp_path, start, sizes):
+    second = series(range(start, start + 24, 2), first=13, AcquisitionNumber=2)
+    assert sorted(len(s.frames) for s in stacks_of(series(HEIGHTS) + second, tmp_path)) == sizes

@@ -7,8 +7,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import select, text
 
+from dicom_node.service.analyst import Analyst
 from dicom_node.service.intake import Intake
-from storage import outbox, runs, studies
+from dicom_node.service.recipients import recipients
+from dicom_node.settings import Settings
+from storage import outbox, queries, runs, studies
 from storage.database import REVISION, Database, SchemaError
 from storage.identity import Identity, conflicting
 from storage.schema import Base, Delivery, Outcome, ResultObject, Study, now
@@ -49,8 +52,8 @@ class Log:
     def claim(self):
         return self.do(runs.claim, self.study(lambda study: study.runs[-1].id))
 
-    def publish(self, held, source_hash="a"):
-        outcome = Outcome(pipeline="p", status="assessed", reason="", details={})
+    def publish(self, held, source_hash="a", status="assessed"):
+        outcome = Outcome(pipeline="p", status=status, reason="", details={})
         saved = ResultObject(
             pipeline="p", kind="sr", file="f", class_uid="1", series_uid="2", instance_uid="3"
         )
@@ -167,3 +170,35 @@ def test_retries_stay_under_a_minute_apart_and_end_only_after_the_patience(log):
 )
 def test_spelling_and_empty_fields_are_no_conflict_of_identity(other, conflict):
     assert conflicting([Identity("P1", "", "Test^One", "19700101"), Identity(*other)]) == conflict
+
+
+def test_a_failure_neither_replaces_an_answer_nor_makes_it_new_again(log):
+    log.receive()
+    log.publish(log.claim())
+    log.receive()
+    assert not log.publish(log.claim(), "", status="failed")
+    assert log.study() == "failed"
+    assert len(log.do(queries.errors, queries.Filters(patient="P1"))) == 1
+    assert log.do(queries.errors, queries.Filters(patient="P2")) == []
+    log.receive()
+    assert not log.publish(log.claim())
+    assert [delivery.state for delivery in log.deliveries()] == ["pending"]
+
+
+def test_a_stray_image_of_a_cleared_study_does_not_replace_its_results(log):
+    log.receive()
+    log.publish(log.claim())
+    next(log.spool.study_folder("1.2.3").iterdir()).unlink()
+    log.restart()
+    assert log.study() == "sending"
+    log.receive()
+    Analyst(Settings(), log.spool, log.database).carry_out(log.study(lambda s: s.runs[-1].id))
+    assert "no longer in the spool" in log.study(lambda study: study.reason)
+    assert log.study(lambda study: len(study.published)) == 1
+
+
+def test_whoever_got_a_version_gets_the_next_whoever_sent_the_correction(log):
+    log.receive()
+    log.publish(log.claim())
+    peers = [{"name": name, "ae_title": name, "host": "h", "port": 1} for name in ("pacs", "other")]
+    assert log.do(lambda session: recipients(Settings(peers=peers), session, "1.2.3")) == ["pacs"]

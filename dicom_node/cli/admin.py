@@ -59,16 +59,16 @@ def rerun(study_uid: StudyUid, config: Config = None) -> None:
 
 def resend(study_uid: StudyUid, config: Config = None) -> None:
     """Send a study's current results again, unchanged."""
+    from dicom_node.service.recipients import recipients
     from storage import outbox
     from storage.schema import RunState, StudyStatus
-    from storage.studies import senders_of
 
     settings = settings_from(config)
     with _editing(settings, study_uid) as (session, study):
         settled = study.status not in (StudyStatus.RECEIVING, StudyStatus.HELD)
         if not settled or study.runs[-1].state not in (RunState.PUBLISHED, RunState.UNCHANGED):
             raise InputError(f"the study is {study.status}, and has no current results")
-        peers = settings.destinations(senders_of(session, study.uid))
+        peers = recipients(settings, session, study.uid)
         if not peers:
             raise InputError(f"no peer gets the results of studies from {study.sender}")
         if not outbox.resend(study, peers):

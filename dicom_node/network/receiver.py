@@ -20,7 +20,7 @@ from pynetdicom.service_class import StorageServiceClass
 from dicom_node.isolation import Crashed, Isolated
 from dicom_node.network import admission
 from dicom_node.series.files import IMAGE_CLASSES, BadImage, check_whole, read_dataset, text
-from dicom_node.series.pixels import is_correction
+from dicom_node.series.resend import is_correction
 from dicom_node.settings import Settings
 from pipelines.errors import InputError
 from storage.spool import Spool, is_uid
@@ -88,20 +88,21 @@ class Receiver:
 
     def _on_request(self, event: evt.Event) -> None:
         association, request = event.assoc, _request(event.assoc)
-        # pynetdicom goes on if this handler raises, and then accepts nothing but C-ECHO.
-        why = admission.objection(
-            self._settings.peers, request.calling_ae_title, association.requestor.address
-        )
-        if why:
-            self._listener.report(f"rejected {_caller(association)}: {why}")
-            association.acse.send_reject(
-                REJECTED_PERMANENTLY, BY_THE_SERVICE_USER, CALLING_AE_NOT_RECOGNISED
+        try:
+            why = admission.objection(
+                self._settings.peers, request.calling_ae_title, association.requestor.address
             )
-            association.kill()
-            return
-        association.acceptor.supported_contexts = admission.narrow(
-            request.presentation_context_definition_list
+            if why is None:
+                proposed = request.presentation_context_definition_list
+                association.acceptor.supported_contexts = admission.narrow(proposed)
+                return
+        except Exception as error:  # pynetdicom would swallow it, and let the caller in
+            why = f"its request cannot be understood: {error}"
+        self._listener.report(f"rejected {_caller(association)}: {why}")
+        association.acse.send_reject(
+            REJECTED_PERMANENTLY, BY_THE_SERVICE_USER, CALLING_AE_NOT_RECOGNISED
         )
+        association.kill()
 
     def _on_too_many(self, event: evt.Event) -> None:
         limit = self._settings.node.max_associations

@@ -1,5 +1,6 @@
 """Saving one pipeline's outcome as DICOM files, in the order they are to be sent."""
 
+from io import BytesIO
 from pathlib import Path
 from typing import Literal
 
@@ -34,7 +35,9 @@ def write_reports(
     def save(dataset: Dataset, kind: Literal["seg", "sr", "key_image"], name: str) -> None:
         restore_identity(dataset, stack)
         file = f"{edition.pipeline}-{name}.dcm"
-        dataset.save_as(out / file, enforce_file_format=True)
+        encoded = BytesIO()  # pydicom would hide the errno of a full disk
+        dataset.save_as(encoded, enforce_file_format=True)
+        (out / file).write_bytes(encoded.getbuffer())
         saved.append(
             SavedObject(
                 pipeline=edition.pipeline,

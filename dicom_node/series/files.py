@@ -49,6 +49,10 @@ class BadImage(InputError):
     """One image cannot be used. The others are unaffected."""
 
 
+class NotASlice(BadImage):
+    """The image is intact, but is a picture such as a dose report."""
+
+
 @contextmanager
 def blaming_the_image(what: str) -> Iterator[None]:
     """pydicom parses lazily, and damaged bytes make it raise almost any exception."""

@@ -11,7 +11,7 @@ from pydicom import DataElement, Dataset
 from pydicom.pixels.utils import get_nr_frames
 from pydicom.tag import Tag
 
-from dicom_node.series.files import BadImage, blaming_the_image, text, texts
+from dicom_node.series.files import BadImage, NotASlice, blaming_the_image, text, texts
 from pipelines.volume import Array
 
 # What an enhanced image calls the classic attribute.
@@ -107,7 +107,7 @@ def frames_of(path: Path, header: Dataset) -> list[Frame]:
     if len(own) != count:
         raise BadImage(f"it has {count} frames but describes {len(own)}")
     if text(header, "SamplesPerPixel") not in ("", "1"):
-        raise BadImage("it is a colour picture")
+        raise NotASlice("it is a colour picture")
     return [
         _frame(path, index, Tags(header, ChainMap(groups, shared)))
         for index, groups in enumerate(own)
@@ -123,7 +123,7 @@ def _frame(path: Path, index: int, tags: Tags) -> Frame:
     ):
         numbers = tags.numbers(keyword, count)
         if numbers is None:
-            raise BadImage(f"it has no {keyword}, so it cannot be placed in the patient")
+            raise NotASlice(f"it has no {keyword}, so it cannot be placed in the patient")
         geometry.append(numbers)
     position, orientation, spacing = geometry
     axes = orientation.reshape(2, 3)

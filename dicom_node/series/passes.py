@@ -2,7 +2,7 @@
 
 import bisect
 from collections import defaultdict
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
@@ -49,7 +49,23 @@ def _passes(frames: list[Frame], normal: Array) -> list[list[Frame]]:
         for sweep in _sweeps(acquisition, normal)
         for slab in _without_repeats(sweep, normal)
     ]
-    return _chain(slabs, normal)
+    return _chain(_without_seams(slabs, normal), normal)
+
+
+def _without_seams(slabs: list[list[Frame]], normal: Array) -> list[list[Frame]]:
+    """Blocks of one pass may share a slice or two where they meet. More is another pass."""
+    trimmed, seams, earlier = [], [], None
+    for slab in slabs:
+        if len(slab) >= 5:
+            offsets = _offsets(slab, normal)
+            if earlier is not None:
+                shared = _within(offsets, earlier)
+                if max(shared.sum(), _within(earlier, offsets).sum()) <= 2:
+                    seams += [[frame] for frame in compress(slab, shared)]
+                    slab = list(compress(slab, ~shared))
+            earlier = offsets
+        trimmed.append(slab)
+    return trimmed + seams
 
 
 def _chain(slabs: list[list[Frame]], normal: Array) -> list[list[Frame]]:
@@ -85,15 +101,16 @@ def _sweeps(frames: list[Frame], normal: Array) -> list[list[Frame]]:
     cuts = [slice(start, stop) for start, stop in pairwise([*starts, len(frames)])]
     # Shuffled numbers give short sweeps, and one misnumbered slice gives no real overlap.
     if len(frames) >= 5 * len(cuts) and any(
-        min(_count_within(offsets[a], offsets[b]), _count_within(offsets[b], offsets[a])) >= 3
+        min(_within(offsets[a], offsets[b]).sum(), _within(offsets[b], offsets[a]).sum()) >= 3
         for a, b in pairwise(cuts)
     ):
         return [frames[cut] for cut in cuts]
     return [frames]
 
 
-def _count_within(offsets: Array, others: Array) -> int:
-    return int(np.count_nonzero((offsets >= others.min()) & (offsets <= others.max())))
+def _within(offsets: Array, others: Array) -> Array:
+    low, high = others.min() - SAME_POSITION_MM, others.max() + SAME_POSITION_MM
+    return np.asarray((offsets >= low) & (offsets <= high))
 
 
 def _without_repeats(frames: list[Frame], normal: Array) -> list[list[Frame]]:

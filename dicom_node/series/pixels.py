@@ -1,9 +1,7 @@
 """Decoding frames into rescaled values, and fingerprinting what they show."""
 
 import hashlib
-from collections.abc import Iterable
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 from pydicom import uid
@@ -12,22 +10,28 @@ from pydicom.pixels.utils import pixel_array
 from dicom_node.series.files import (
     BadImage,
     blaming_the_image,
-    check_whole,
     identity_of,
     read_dataset,
     text,
 )
-from dicom_node.series.frames import Frame, frames_of
+from dicom_node.series.frames import Frame
 from dicom_node.series.stacks import Stack
 from pipelines.volume import Array, Volume
 
 CACHE_BYTES = 400 * 2**20
+_IDENTIFYING = (
+    "PatientSex",
+    "AccessionNumber",
+    "SeriesInstanceUID",
+    "SOPInstanceUID",
+    "FrameOfReferenceUID",
+    "Rows",
+    "Columns",
+)
 
 
 class UndecodableFrame(BadImage):
-    def __init__(self, frame: Frame, cause: BadImage) -> None:
-        super().__init__(str(cause))
-        self.frame = frame
+    """The file is whole, but this frame's pixels cannot be read."""
 
 
 class Decoder:
@@ -56,51 +60,18 @@ class Decoder:
                 plugin = "pyjpegls" if jpeg_ls else ""
                 return pixel_array(dataset, index=frame.index, decoding_plugin=plugin)
         except BadImage as error:
-            raise UndecodableFrame(frame, error) from error
+            raise UndecodableFrame(str(error)) from error
 
     def volume(self, stack: Stack) -> Volume:
         return Volume(stack.grid, lambda index: self.values(stack.frames[index]))
 
-    def fingerprint(self, frames: Iterable[Frame]) -> str:
+    def fingerprint(self, frame: Frame) -> str:
         """Changes with the patient, the geometry or the values, but not with the compression."""
-        digest = hashlib.sha256()
-        for frame in frames:
-            names = [text(frame.header, keyword) for keyword in _IDENTIFYING]
-            place = (
-                np.concatenate([frame.position, frame.orientation, frame.spacing]).round(4) + 0.0
-            )
-            digest.update(repr((*identity_of(frame.header), *names, frame.index)).encode())
-            digest.update(place.tobytes())
-            digest.update(self.values(frame).tobytes())
-        return digest.hexdigest()
+        return hashlib.sha256(label_of(frame).encode() + self.values(frame).tobytes()).hexdigest()
 
 
-_IDENTIFYING = (
-    "PatientSex",
-    "AccessionNumber",
-    "SeriesInstanceUID",
-    "SOPInstanceUID",
-    "FrameOfReferenceUID",
-)
-
-
-def _file_fingerprint(path: Path) -> str:
-    dataset = read_dataset(path)
-    check_whole(dataset)
-    try:
-        frames = frames_of(path, dataset)
-    except BadImage:  # not a slice, such as a dose report: only whose it is matters
-        return repr(identity_of(dataset))
-    return Decoder().fingerprint(frames)
-
-
-def is_correction(stored: Path, resent: Path) -> bool:
-    """Whether a resent image should replace the stored one. Raises if it is undecodable."""
-    try:
-        new = _file_fingerprint(resent)
-    except UndecodableFrame as error:
-        raise BadImage(str(error)) from error
-    try:
-        return _file_fingerprint(stored) != new
-    except BadImage:
-        return True
+def label_of(frame: Frame) -> str:
+    """Whose slice this is, which one, and where."""
+    names = [text(frame.header, keyword) for keyword in _IDENTIFYING]
+    place = np.concatenate([frame.position, frame.orientation, frame.spacing]).round(4) + 0.0
+    return repr((*identity_of(frame.header).plain(), *names, frame.index, place.tolist()))

@@ -10,6 +10,7 @@ from pydicom import Dataset
 from dicom_node.series.files import (
     IMAGE_CLASSES,
     BadImage,
+    NotASlice,
     check_whole,
     identity_of,
     read_dataset,
@@ -28,6 +29,7 @@ class Study:
     frames: list[Frame] = field(default_factory=list)
     identities: set[Identity] = field(default_factory=set)
     unusable: dict[Path, str] = field(default_factory=dict)  # with the reason for each
+    has_damage: bool = False
 
 
 def read_study(study_uid: str, paths: Iterable[Path]) -> Study:
@@ -43,6 +45,7 @@ def read_study(study_uid: str, paths: Iterable[Path]) -> Study:
             frames = frames_of(path, header)
         except BadImage as error:
             study.unusable[path] = str(error)
+            study.has_damage |= not isinstance(error, NotASlice)
             continue
         instance_uid = text(header, "SOPInstanceUID")
         if earlier := by_uid.get(instance_uid):

@@ -5,8 +5,11 @@ import logging
 import shutil
 from pathlib import Path
 
+from sqlalchemy.exc import OperationalError
+
 from dicom_node.isolation import Crashed, Isolated
 from dicom_node.result import SavedObject, StudyResult
+from dicom_node.service.recipients import recipients
 from dicom_node.settings import Settings
 from pipelines.errors import InputError
 from storage import runs, studies
@@ -67,32 +70,42 @@ class Analyst:
                 ignore_errors=True,
             )
         out = self._spool.result_folder(held.study_uid, held.run_id, held.attempt)
-        files = [
-            self._spool.image_path(held.study_uid, uid)
-            for uid in sorted(self._spool.images(held.study_uid))
-        ]
-        timeout = self._settings.analysis.timeout_seconds
         published = False
         try:
+            timeout = self._settings.analysis.timeout_seconds
+            files = self._files(held)
             result = self._process.call(
                 timeout, _analyse, held, files, out, self._settings, earlier
             )
+            self._spool.seal(out)
+            published = self._publish(held, result)
         except Crashed as error:
             logger.error("study %s: %s", held.study_uid, error)
             with self._database.write() as session:
                 runs.count_crash(session, held, str(error), MOST_CRASHES)
-        except (InputError, RuntimeError, OSError) as error:
+        except OperationalError:
+            raise  # the commit may have gone through, so the files stay
+        except Exception as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 logger.error("the disk is full; study %s waits for room", held.study_uid)
+                shutil.rmtree(out, ignore_errors=True)
                 raise
             logger.error("study %s failed: %s", held.study_uid, error)
             with self._database.write() as session:
                 runs.fail(session, held, str(error))
-        else:
-            self._spool.seal(out)
-            published = self._publish(held, result)
         if not published:
             shutil.rmtree(out, ignore_errors=True)
+
+    def _files(self, held: runs.Claim) -> list[Path]:
+        """What is left of a study that was cleared from the spool must not replace its results."""
+        with self._database.read() as session:
+            logged = set(studies.logged_files(session, held.study_uid))
+        present = set(self._spool.images(held.study_uid))
+        if not present or (logged - present and not held.forced):
+            raise InputError(
+                f"{len(logged - present)} images are no longer in the spool; resend the study"
+            )
+        return [self._spool.image_path(held.study_uid, uid) for uid in sorted(present)]
 
     def _publish(self, held: runs.Claim, result: StudyResult) -> bool:
         outcomes = [
@@ -113,7 +126,7 @@ class Analyst:
                 [Decision(**decision.model_dump()) for decision in result.decisions],
                 outcomes,
                 [ResultObject(**saved.model_dump()) for saved in result.objects],
-                self._settings.destinations(studies.senders_of(session, held.study_uid)),
+                recipients(self._settings, session, held.study_uid),
             )
             for path, why in result.unusable_images.items():
                 message = f"image {Path(path).stem} was not used: {why}"

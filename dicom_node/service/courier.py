@@ -4,8 +4,6 @@ import logging
 from datetime import timedelta
 from pathlib import Path
 
-from sqlalchemy.exc import OperationalError
-
 from dicom_node.network.sender import UNCOMPRESSED, ClassRefused, Sender, Unreachable
 from dicom_node.settings import Peer, Settings
 from storage import outbox
@@ -62,7 +60,7 @@ class Courier:
         study_uid = path.parent.parent.name
         try:
             sender.store(path)
-        except (Unreachable, OperationalError):
+        except Unreachable:
             raise
         except Exception as error:  # whatever stops this object must not stop the next
             logger.warning(

@@ -96,13 +96,12 @@ class Intake:
                     arrivals.append(_arrival(uid, self._spool.image_path(study_uid, uid), file))
                 except (BadImage, OSError) as error:
                     self.report(f"the spooled image {uid} is damaged: {error}", study_uid)
-        gone = [uid for uid in logged if uid not in files]
-        if arrivals or gone:
+        if arrivals:
             with self._database.write() as session:
-                studies.record_changes(session, study_uid, arrivals, gone)
-            if corrected := sum(arrival.uid in logged for arrival in arrivals):
+                studies.record_changes(session, study_uid, arrivals, gone=[])
+            if replaced := sum(arrival.uid in logged for arrival in arrivals):
                 self.report(
-                    f"study {study_uid}: {corrected} image(s) corrected by a resend",
+                    f"study {study_uid}: {replaced} image(s) replaced by a resend",
                     study_uid,
                     False,
                 )

@@ -8,7 +8,7 @@ import threading
 from typing import IO, NoReturn
 
 from sqlalchemy import select
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DatabaseError, OperationalError
 
 from dicom_node.network.receiver import Receiver
 from dicom_node.service.analyst import Analyst
@@ -55,6 +55,9 @@ def serve(settings: Settings) -> NoReturn:
             _move_studies_along(settings, spool, database, intake, stop)
         except SchemaError as error:
             logger.error("%s", error)
+            status = 2
+        except DatabaseError as error:
+            logger.error("the log cannot be used: %s", error.orig)
             status = 2
         except Exception:
             logger.exception("the node cannot go on")

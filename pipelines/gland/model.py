@@ -30,7 +30,7 @@ SMALLEST_PIECE_ML = 0.3
 REACH_MM = 20.0  # an atrophic neck or a fatty stretch can leave a gap this wide
 # Around the gland, along (x, y, z). The room behind it takes in the aorta.
 MARGIN_LOW_MM = np.array([15.0, 12.0, 16.0])
-MARGIN_HIGH_MM = np.array([15.0, 25.0, 16.0])
+MARGIN_HIGH_MM = np.array([15.0, 40.0, 16.0])
 
 
 class GlandPlan(BaseModel):

@@ -1,0 +1,13 @@
+"""Who gets a study's results."""
+
+from sqlalchemy.orm import Session
+
+from dicom_node.settings import Settings
+from storage.schema import Study
+from storage.studies import past_recipients, senders_of
+
+
+def recipients(settings: Settings, session: Session, study_uid: str) -> list[str]:
+    earlier = past_recipients(session.get_one(Study, study_uid))
+    reachable = {peer.name for peer in settings.peers if peer.port and peer.send_results}
+    return sorted({*settings.destinations(senders_of(session, study_uid)), *earlier & reachable})
