@@ -12,6 +12,7 @@ from pipelines import catalogue, nifti
 from pipelines.context import Scan
 from pipelines.findings import Findings
 from pipelines.gland.evaluate import evaluate
+from pipelines.gland.plausibility import cautions
 from pipelines.models.folder import BUNDLED, read_card
 from pipelines.progress import silent
 from pipelines.subregion.evaluate import found_landmarks
@@ -179,3 +180,12 @@ def test_the_same_scan_in_another_form_gives_the_same_gland(portal, tmp_path, na
         for points in (expected, _gland(files, tmp_path / "out"))
     )
     assert 2 * len(a & b) / (len(a) + len(b)) >= 0.97
+
+
+def test_a_fatty_gland_is_outlined_on_both_sides_of_its_missing_neck(data, models):
+    # A training scan: this checks the joining of pieces, and says nothing of accuracy.
+    hu, grid = nifti.read_array(data / "abdomen-ct" / "totalseg_example.nii.gz")
+    labels, _ = nifti.read_array(data / "abdomen-ct" / "totalseg_example_labels.nii.gz")
+    gland = Scan(Volume.of(hu, grid), models).gland
+    assert dice(gland.mask.whole(), labels == 7) > 0.8
+    assert any("was in pieces" in note for note in cautions(gland))

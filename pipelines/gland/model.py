@@ -26,8 +26,10 @@ GLAND, VEIN, ARTERY = 1, 2, 3
 CANDIDATES = 3
 SMALLEST_CANDIDATE_ML = 1.0
 SMALLEST_GLAND_ML = 5.0
-SMALLEST_PIECE_ML = 0.3
-REACH_MM = 20.0  # an atrophic neck or a fatty stretch can leave a gap this wide
+# An atrophic neck or a fatty stretch leaves a gap in the outline. A large piece is believed
+# across a wider gap than a small one.
+SMALLEST_PIECE_ML, SMALL_REACH_MM = 0.3, 20.0
+LARGE_PIECE_ML, LARGE_REACH_MM = 2.5, 45.0
 # Around the gland, along (x, y, z). The room behind it takes in the aorta.
 MARGIN_LOW_MM = np.array([15.0, 12.0, 16.0])
 MARGIN_HIGH_MM = np.array([15.0, 40.0, 16.0])
@@ -41,6 +43,7 @@ class GlandPlan(BaseModel):
 @dataclass(frozen=True)
 class Gland:
     mask: Mask  # one piece, on the volume's grid
+    bridged: bool  # whether threads had to be drawn to make it so
     confidence: float  # the outliner's mean probability inside the mask
     veins: Array  # probabilities on `region`
     arteries: Array
@@ -84,14 +87,18 @@ class GlandModel:
             best = max(outlines, key=lambda o: o.mask.volume_ml * o.confidence**8, default=None)
             if best is None or best.mask.volume_ml < SMALLEST_GLAND_ML:
                 return NotAssessed("the model located no pancreas in these images", (self.id,))
+            bridged = ndimage.label(best.mask.voxels)[1] > 1
             veins, arteries = best.probabilities[[VEIN, ARTERY]]
-            return Gland(_on_grid(best, volume.grid), best.confidence, veins, arteries, best.grid)
+            return Gland(
+                _on_grid(best, volume.grid), bridged, best.confidence, veins, arteries, best.grid
+            )
 
     def _locate(self, volume: Volume) -> list[Mask]:
         """The places that look most like a pancreas, best first."""
         probabilities, grid = self.locator.predict(volume, *volume.grid.bounds)
         likely = probabilities[GLAND] > 0.4
-        groups, count = ndimage.label(ndimage.binary_dilation(likely, iterations=2))
+        reach = np.round(LARGE_REACH_MM / np.array(grid.spacing_mm)).astype(int) | 1
+        groups, count = ndimage.label(ndimage.maximum_filter(likely, reach))
         weight = np.where(likely, probabilities[GLAND] ** 2, 0) * grid.voxel_ml[0]
         scores = ndimage.sum_labels(weight, groups, range(1, count + 1))
         enough = max(SMALLEST_CANDIDATE_ML, scores.max(initial=0) / 3)
@@ -131,7 +138,9 @@ def _main_pieces(probability: Array, grid: Grid) -> Array:
     size_ml = np.bincount(numbered.ravel(), minlength=count + 1)[1:] * grid.voxel_ml[0]
     sure = ndimage.maximum(probability, numbered, numbers) > np.float32(0.8) if count else False
     kept = np.isin(numbered, numbers[(size_ml >= SMALLEST_PIECE_ML) & sure])
-    return np.asarray(pieces.join(kept, grid.spacing_mm, REACH_MM) & kept)
+    large = kept & np.isin(numbered, numbers[size_ml >= LARGE_PIECE_ML])
+    trunk = pieces.join(large, grid.spacing_mm, LARGE_REACH_MM)
+    return np.asarray(pieces.join(trunk | (kept & ~large), grid.spacing_mm, SMALL_REACH_MM) & kept)
 
 
 def _on_grid(outline: _Outline, grid: Grid) -> Mask:

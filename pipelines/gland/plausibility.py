@@ -32,10 +32,12 @@ def objection(gland: Gland) -> str | None:
 def cautions(gland: Gland) -> list[str]:
     """What a reader should know about an outline that may be measured."""
     notes = []
-    if area_at_the_edge_mm2(gland.mask) > 0:
-        notes.append(
-            "The outline touches the edge of the scan; a sliver of the gland may lie beyond it."
-        )
+    indices = gland.mask.indices
+    # The last voxel but one counts: the network is shy of the very edge.
+    if (indices.min(axis=0) <= 1).any() or (indices.max(axis=0) + 2 >= gland.mask.grid.shape).any():
+        notes.append("The outline reaches the edge of the scan; a sliver may lie beyond it.")
+    if gland.bridged:
+        notes.append("The outline was in pieces; a thin line joins them, and counts as gland.")
     if missing := sum(gap.missing for gap in gaps_within(gland.mask)):
         notes.append(
             f"{missing} slice(s) missing within the pancreas; their neighbours stand in for them."
