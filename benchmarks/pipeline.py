@@ -64,10 +64,11 @@ def timed(folder: Path, *arguments: str) -> tuple[float, float]:
     """Seconds from start to exit, and peak memory in GB."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "dicom_node", *arguments]
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+    with (folder / "output").open("wb") as output:
+        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"pancreas-node {arguments[0]} failed")
+        sys.exit(f"pancreas-node {arguments[0]} failed:\n{(folder / 'output').read_text()}")
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 
 

@@ -8,6 +8,7 @@ import typer
 
 from dicom_node.cli.display import progress_bars, say, show_decisions, show_pipeline
 from dicom_node.cli.options import Config, settings_from
+from dicom_node.startup import heavy_imports
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
@@ -85,7 +86,8 @@ def _analyse(
     answered = True
     with progress_bars() as progress:
         progress("analysing", 0, len(studies))
-        from dicom_node.analysis import analyse
+        with heavy_imports():
+            from dicom_node.analysis import analyse
         from dicom_node.series.nifti_input import write_labels
         from pipelines.catalogue import TITLES
 

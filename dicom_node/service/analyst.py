@@ -11,6 +11,7 @@ from dicom_node.isolation import Crashed, Isolated
 from dicom_node.result import SavedObject, StudyResult
 from dicom_node.service.recipients import recipients
 from dicom_node.settings import Settings
+from dicom_node.startup import heavy_imports
 from pipelines.errors import InputError
 from storage import runs, studies
 from storage.database import Database
@@ -24,7 +25,8 @@ MOST_CRASHES = 3
 
 # These two run in the inference process, which alone imports torch.
 def _load_models(settings: Settings) -> None:
-    from dicom_node.analysis import models_on
+    with heavy_imports():
+        from dicom_node.analysis import models_on
 
     models = models_on(settings.analysis.device)
     logger.info("models ready on %s: %s, %s", models.device, models.gland.id, models.subregion.id)

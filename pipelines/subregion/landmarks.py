@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
+from scipy.stats import trim_mean
 
 from pipelines import pieces
 from pipelines.resample import interpolate
@@ -72,14 +73,14 @@ def _left_edge(section: Array) -> float:
 
 
 def _vein_edge(vein: Array) -> float | None:
-    """Over the last 20 mm below the confluence, where the splenic vein widens the section."""
-    trunk = _trunk(vein, 3.0)
+    """Over up to 40 mm beside the head, below where the splenic vein widens the section."""
+    trunk = _trunk(vein, 2.3)
     round_sections = np.zeros_like(trunk)
     for index, section in enumerate(trunk):
         numbered, _ = ndimage.label(section)
         for number, (rows, columns) in enumerate(ndimage.find_objects(numbered), 1):
             depth, width = rows.stop - rows.start, columns.stop - columns.start
-            if width <= min(22, 1.6 * depth):
+            if width <= min(22, 2 * depth):
                 round_sections[index] |= numbered == number
     runs, _ = ndimage.label(round_sections)
     long_runs = [
@@ -93,7 +94,7 @@ def _vein_edge(vein: Array) -> float | None:
     lowest = min(start for start, _, _ in long_runs)
     number = min(run[1:] for run in long_runs if run[0] <= lowest + 8)[1]
     sections = [section for section in runs == number if section.any()][:20]
-    return float(np.median([_left_edge(pieces.largest(section)) for section in sections[-10:]]))
+    return float(trim_mean([_left_edge(pieces.largest(section)) for section in sections], 0.25))
 
 
 def _aorta_edge(artery: Array) -> float | None:
@@ -101,4 +102,4 @@ def _aorta_edge(artery: Array) -> float | None:
     for section in pieces.largest(_trunk(artery, 5.0)):
         if section.any():
             edges.append(_left_edge(section))
-    return float(np.median(edges)) if len(edges) >= 3 else None
+    return float(trim_mean(edges, 0.25)) if len(edges) >= 3 else None

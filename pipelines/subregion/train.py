@@ -44,7 +44,7 @@ class Size:
     learning_rate: float
 
 
-SIZES = {"cpu": Size((16, 16, 32, 32), 800, 4e-3), "paper": Size((32, 64, 128, 256), 15000, 1e-4)}
+SIZES = {"cpu": Size((16, 16, 32, 32), 1000, 4e-3), "paper": Size((32, 64, 128, 256), 15000, 1e-4)}
 BATCH = 2
 
 
