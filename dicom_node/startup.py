@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def heavy_imports() -> Iterator[None]:
-    """Importing torch and MONAI makes millions of objects that live for ever.
+    """Importing large libraries makes a great many objects that live for ever.
 
     The garbage collector would walk them over and over, during the import and again at exit.
     """

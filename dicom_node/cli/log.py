@@ -10,6 +10,7 @@ import typer
 
 from dicom_node.cli.display import say, show_decisions, show_pipeline, show_table
 from dicom_node.cli.options import Config, settings_from
+from dicom_node.startup import heavy_imports
 from pipelines.errors import InputError
 
 Row = dict[str, Any]
@@ -44,11 +45,12 @@ def log(
     ] = None,
 ) -> None:
     """Show what happened: one row for each study, the newest first."""
-    settings = settings_from(config)
-    from dicom_node.the_log import existing_log
-    from pipelines.catalogue import TITLES
-    from storage import queries
-    from storage.schema import StudyStatus
+    with heavy_imports():
+        settings = settings_from(config)
+        from dicom_node.the_log import existing_log
+        from pipelines.catalogue import TITLES
+        from storage import queries
+        from storage.schema import StudyStatus
 
     if as_json and as_csv:
         raise InputError("choose one of --json and --csv")

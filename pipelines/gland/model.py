@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 from scipy import ndimage
+from scipy.spatial import KDTree
 from torch import nn
 
 from pipelines import pieces
@@ -44,6 +45,7 @@ class GlandPlan(BaseModel):
 class Gland:
     mask: Mask  # one piece, on the volume's grid
     bridged: bool  # whether threads had to be drawn to make it so
+    left_out_ml: float  # what the locator took for gland, well away from the outline
     confidence: float  # the outliner's mean probability inside the mask
     veins: Array  # probabilities on `region`
     arteries: Array
@@ -55,6 +57,13 @@ class _Outline:
     probabilities: Array
     grid: Grid
     mask: Mask
+    guess: Mask
+
+    @property
+    def left_out_ml(self) -> float:
+        outlined = KDTree(self.grid.points(self.mask.indices))
+        distances_mm, _ = outlined.query(self.guess.grid.points(self.guess.indices))
+        return float(np.mean(distances_mm > 10) * self.guess.volume_ml)
 
     @property
     def confidence(self) -> float:
@@ -90,7 +99,13 @@ class GlandModel:
             bridged = ndimage.label(best.mask.voxels)[1] > 1
             veins, arteries = best.probabilities[[VEIN, ARTERY]]
             return Gland(
-                _on_grid(best, volume.grid), bridged, best.confidence, veins, arteries, best.grid
+                _on_grid(best, volume.grid),
+                bridged,
+                best.left_out_ml,
+                best.confidence,
+                veins,
+                arteries,
+                best.grid,
             )
 
     def _locate(self, volume: Volume) -> list[Mask]:
@@ -122,7 +137,7 @@ class GlandModel:
             if max((low - found_low).max(), (found_high - high).max()) < 8:
                 break
             low, high = np.minimum(low, found_low), np.maximum(high, found_high)
-        return _Outline(probabilities, grid, mask)
+        return _Outline(probabilities, grid, mask, guess)
 
 
 def _looks_like_hounsfield_units(volume: Volume) -> bool:

@@ -8,6 +8,7 @@ from pipelines.volume import Gap, Mask
 # Wider than the normal range (19 to 140 ml), since tumours and atrophy are expected.
 VOLUME_ML = (15.0, 300.0)
 LEAST_CONFIDENCE = 0.8
+LEFT_OUT_SHARE = 0.1
 CUT_AREA_MM2 = 100.0
 WIDEST_GAP_MM = 7.6
 
@@ -36,6 +37,8 @@ def cautions(gland: Gland) -> list[str]:
     # The last voxel but one counts: the network is shy of the very edge.
     if (indices.min(axis=0) <= 1).any() or (indices.max(axis=0) + 2 >= gland.mask.grid.shape).any():
         notes.append("The outline reaches the edge of the scan; a sliver may lie beyond it.")
+    if gland.left_out_ml > LEFT_OUT_SHARE * gland.mask.volume_ml:
+        notes.append("The outline may be incomplete: the coarse search marked more than it holds.")
     if gland.bridged:
         notes.append("The outline was in pieces; a thin line joins them, and counts as gland.")
     if missing := sum(gap.missing for gap in gaps_within(gland.mask)):
