@@ -129,13 +129,15 @@ def test_one_bad_header_fails_alone_with_its_cause(tmp_path, tags, cause):
     assert cause in study.unusable[paths[-1]]
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_damage_anywhere_in_a_file_never_stops_the_study(tmp_path):
     rng = np.random.default_rng(1)
     compressed = image(24)
     compressed.compress(uid.JPEGLSLossless)
-    *good, a, b, c = save(
-        [*series(HEIGHTS), image(24), compressed, enhanced(series([24, 26]))], tmp_path
-    )
+    datasets = [*series(HEIGHTS), image(24), compressed, enhanced(series([24, 26]))]
+    for number, dataset in enumerate(datasets):  # random UIDs would move the damage about
+        dataset.SOPInstanceUID = f"1.2.3.{1000 * number + 1111}.{number}"
+    *good, a, b, c = save(datasets, tmp_path)
     for original in [path.read_bytes() for path in (a, b, c)] * 100:
         content = np.frombuffer(original, np.uint8).copy()
         content[rng.integers(132, len(content), 3)] = rng.integers(256, size=3)

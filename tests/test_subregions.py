@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from pipelines import pieces
+from pipelines.gland.plausibility import is_cut_off
 from pipelines.subregion.bayes import Bayes
 from pipelines.subregion.course import Course
 from pipelines.subregion.landmarks import Landmarks, find_landmarks
@@ -113,3 +114,14 @@ def test_stumps_and_u_shapes_are_objected_to():
     assert objection(arc(50, 160)) is None
     assert "length is implausible" in objection(rod(-20, 25))
     assert "U-shaped" in objection(arc(35, 290))
+
+
+def test_a_tip_at_the_edge_is_no_cut_but_a_tail_running_out_of_the_scan_is():
+    def cut(voxels):
+        return is_cut_off(Mask.of(voxels, GRID))
+
+    assert not cut(rod())
+    assert not cut(rod(stop=999, radius=6))  # 113 mm2
+    assert cut(rod(stop=999, radius=10))  # 314 mm2, on the tail's side
+    assert not cut(rod(start=-999, radius=10))
+    assert cut(upright(0, 0, 13) & (Z < 0))

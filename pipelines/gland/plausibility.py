@@ -9,14 +9,16 @@ from pipelines.volume import Gap, Mask
 VOLUME_ML = (15.0, 300.0)
 LEAST_CONFIDENCE = 0.8
 LEFT_OUT_SHARE = 0.1
-CUT_AREA_MM2 = 100.0
+# In nine training glands of ten, sections up to these hide about 5 % of the volume or less.
+# To the left and the back lies the tail, which is thin and long.
+CUT_AREA_MM2, TAIL_CUT_AREA_MM2 = 400.0, 250.0
 WIDEST_GAP_MM = 7.6
 
 
 def objection(gland: Gland) -> str | None:
     """Why this outline cannot stand for the whole gland, or None if it can."""
     mask = gland.mask
-    if area_at_the_edge_mm2(mask) > CUT_AREA_MM2:
+    if is_cut_off(mask):
         return "the pancreas is cut off by the edge of the scan"
     if wide := [gap for gap in gaps_within(mask) if gap.step_mm > WIDEST_GAP_MM]:
         return f"slices are missing within the pancreas, leaving a gap of {wide[0].step_mm:.1f} mm"
@@ -48,14 +50,17 @@ def cautions(gland: Gland) -> list[str]:
     return notes
 
 
-def area_at_the_edge_mm2(mask: Mask) -> float:
-    """The largest cross-section of the mask on a face of the scan."""
-    spacing, indices = np.array(mask.grid.spacing_mm), mask.indices
-    return max(
-        float(np.count_nonzero(indices[:, axis] == face) * spacing.prod() / spacing[axis])
-        for axis, size in enumerate(mask.grid.shape)
-        for face in (0, size - 1)
-    )
+def is_cut_off(mask: Mask) -> bool:
+    """Whether the mask meets a face of the scan in a section that hides much beyond it."""
+    grid, indices = mask.grid, mask.indices
+    spacing = np.array(grid.spacing_mm)
+    for axis, step in enumerate((grid.normal, grid.row_step, grid.column_step)):
+        for face, outwards in ((0, -step), (grid.shape[axis] - 1, step)):
+            area_mm2 = np.count_nonzero(indices[:, axis] == face) * spacing.prod() / spacing[axis]
+            to_left_or_back = outwards[:2].max() > abs(outwards[2])
+            if area_mm2 > (TAIL_CUT_AREA_MM2 if to_left_or_back else CUT_AREA_MM2):
+                return True
+    return False
 
 
 def gaps_within(mask: Mask) -> list[Gap]:
