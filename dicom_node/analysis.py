@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from dicom_node.decisions import decide
@@ -82,6 +82,10 @@ class _Work:
     decoder: Decoder = field(default_factory=Decoder)
     scans: dict[str, Scan] = field(default_factory=dict)
 
+    @cached_property
+    def stacks(self) -> list[Stack]:
+        return build_stacks(self.study.frames)
+
     def open(self, stack: Stack) -> tuple[Stack, str]:
         """The stack without the frames that cannot be decoded, and its fingerprint."""
         with self.timings.stage("decode"):
@@ -118,7 +122,7 @@ def _run_pipeline(
         result.pipelines[name] = PipelineResult(status="not_assessed", reason=reason)
         return reason
     with work.timings.stage("read"):
-        routed = route(rule, build_stacks(study.frames))
+        routed = route(rule, work.stacks)
 
     # Tags do not say where the pancreas is, so each candidate is looked at until one shows it.
     declined: dict[Stack, NotAssessed] = {}
@@ -161,7 +165,7 @@ def _summed_up(declined: dict[Stack, NotAssessed], skipped: dict[Stack, str]) ->
 
 def _stack_notes(stack: Stack) -> list[str]:
     notes = []
-    if missing := sum(gap.missing for gap in stack.grid.gaps):
+    if missing := stack.grid.missing_slices:
         notes.append(f"The series is incomplete: about {missing} slice(s) are missing.")
     if stack.modality == "CT" and not stack.first.tags.get("RescaleIntercept"):
         notes.append("The images have no RescaleIntercept; their values were taken as HU.")

@@ -13,7 +13,7 @@ from dicom_node.network.sender import SendError, echo
 from dicom_node.settings import Peer, Settings, is_loopback
 from dicom_node.the_log import connect
 from pipelines.errors import InputError
-from storage.database import REVISION
+from storage.database import SchemaError
 from storage.spool import Spool
 
 LEAST_FREE_GB = 1.0
@@ -32,7 +32,7 @@ def run_checks(settings: Settings) -> Iterator[tuple[str, bool, str]]:
     for name, check in checks.items():
         try:
             yield name, True, check(settings)
-        except (InputError, SendError, OSError, DBAPIError) as error:
+        except (InputError, SendError, OSError, DBAPIError, SchemaError) as error:
             yield name, False, str(getattr(error, "orig", error))
 
 
@@ -53,9 +53,7 @@ def _database(settings: Settings) -> str:
     if settings.database_url is None and not settings.log_file.exists():
         return f"{settings.log_file} will be created"
     database = connect(settings)
-    revision = database.revision()
-    if revision and revision > REVISION:
-        raise InputError(f"the log has format {revision}, from a newer release than this one")
+    revision = database.usable_revision()
     url = database.engine.url.render_as_string(hide_password=True)
     return f"{url}, format {revision or 'not yet set up'}"
 

@@ -17,7 +17,7 @@ class Route:
 
 def values_of(stack: Stack, tag: str) -> list[str]:
     """A tag of the stack's middle slice, or one of `rules.STACK_FACTS`."""
-    middle = stack.frames[len(stack.frames) // 2]
+    middle = stack.middle
     grid = stack.grid
     match tag:
         case "CallingAETitle":
@@ -33,7 +33,7 @@ def values_of(stack: Stack, tag: str) -> list[str]:
         case "CoverageMm":
             fact = f"{np.ptp(grid.offsets_mm):.0f}"
         case "MissingSlices":
-            fact = str(sum(gap.missing for gap in grid.gaps))
+            fact = str(grid.missing_slices)
         case _:
             return middle.tags.get(tag)
     return [fact] if fact else []
@@ -63,7 +63,7 @@ def _objection(rule: Rule, stack: Stack) -> str | None:
 
 def _rank(rule: Rule, stack: Stack) -> list[tuple[float, str]]:
     """Scores in order of weight, each with how to say that another stack won on it."""
-    tags = stack.frames[len(stack.frames) // 2].tags
+    tags = stack.middle.tags
     return [
         *((_holds(c, stack), f"meets the preference {c}") for c in rule.prefer),
         (round(np.ptp(stack.grid.offsets_mm) / 100), "covers more of the body"),

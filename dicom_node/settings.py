@@ -67,6 +67,10 @@ class Peer(Section):
     send_results: bool = True
     results_to: Texts = []
 
+    @property
+    def takes_results(self) -> bool:
+        return self.send_results and self.port is not None
+
 
 class Analysis(Section):
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")

@@ -100,3 +100,8 @@ class NotAssessed:
 
     reason: str
     models: tuple[ModelId, ...] = ()
+
+    @property
+    def statement(self) -> str:
+        """As every report words it."""
+        return f"Not assessed: {self.reason}. This excludes no disease."

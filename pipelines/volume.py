@@ -92,6 +92,10 @@ class Grid:
                 gaps.append(Gap(index, float(step), round(step / max(usual)) - 1))
         return gaps
 
+    @property
+    def missing_slices(self) -> int:
+        return sum(gap.missing for gap in self.gaps)
+
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         """The lowest and the highest coordinates of any voxel's centre."""
@@ -191,7 +195,7 @@ class Mask:
     def volume_ml(self) -> float:
         return float(self.voxels.sum(axis=(1, 2)) @ self.grid.voxel_ml[self.box[0]])
 
-    @property
+    @cached_property
     def indices(self) -> Array:
         """The indices of the mask's voxels in the whole grid."""
         return np.asarray(np.argwhere(self.voxels) + [axis.start for axis in self.box])

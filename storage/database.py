@@ -46,12 +46,15 @@ class Database:
             )
             return revision
 
-    def upgrade(self) -> None:
+    def usable_revision(self) -> str | None:
         revision = self.revision()
-        if revision == REVISION:
-            return
         if revision is not None and revision > REVISION:
             raise SchemaError(f"the log has format {revision}, from a newer release than this one")
+        return revision
+
+    def upgrade(self) -> None:
+        if self.usable_revision() == REVISION:
+            return
         from alembic import command  # slow to import, and rarely needed
         from alembic.config import Config
 

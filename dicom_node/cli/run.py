@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -53,11 +54,15 @@ def find_or_refuse(source: Path) -> dict[str, list[Path]]:
 
     with progress_bars() as progress:
         studies, damaged = find_studies(source, progress)
-    for path, why in damaged.items():
-        say(f"{path} was not used: {why}", "yellow", error=True)
+    _say_unused(damaged.items())
     if not studies:
         raise InputError(f"{source} holds no usable CT or MR images in DICOM format")
     return studies
+
+
+def _say_unused(files: Iterable[tuple[Path | str, str]]) -> None:
+    for path, why in files:
+        say(f"{path} was not used: {why}", "yellow", error=True)
 
 
 def _show_routing(studies: dict[str, list[Path]], settings: Settings) -> None:
@@ -74,8 +79,7 @@ def _show_routing(studies: dict[str, list[Path]], settings: Settings) -> None:
                 "yellow",
             )
         show_decisions(decision.model_dump() for decision in dry_run(study, settings.routing))
-        for path, why in study.unusable.items():
-            say(f"{path} was not used: {why}", "yellow", error=True)
+        _say_unused(study.unusable.items())
     say("If the chosen stack does not show the whole pancreas, the next best is tried.")
 
 
@@ -105,8 +109,7 @@ def _analyse(
     for result in results:
         say(f"Study {result.study_uid}", "bold")
         show_decisions(decision.model_dump() for decision in result.decisions)
-        for path, why in result.unusable_images.items():
-            say(f"{path} was not used: {why}", "yellow", error=True)
+        _say_unused(result.unusable_images.items())
         for name, entry in result.pipelines.items():
             show_pipeline(name, entry.model_dump())
             answered &= entry.status != "failed"

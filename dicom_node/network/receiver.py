@@ -2,7 +2,6 @@
 
 import errno
 import filecmp
-import logging
 import socket
 from collections import Counter
 from pathlib import Path
@@ -24,8 +23,6 @@ from dicom_node.series.resend import is_correction
 from dicom_node.settings import Settings
 from pipelines.errors import InputError
 from storage.spool import Spool, is_uid
-
-logger = logging.getLogger(__name__)
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 REJECTED_PERMANENTLY, BY_THE_SERVICE_USER, CALLING_AE_NOT_RECOGNISED = 1, 1, 3

@@ -31,8 +31,7 @@ def draw(
     """An overview, then an axial picture through each segment's largest section."""
     notes = [*notes, f"Models: {', '.join(map(str, outcome.models))}"] if outcome.models else notes
     if isinstance(outcome, NotAssessed):
-        reason = f"Not assessed: {outcome.reason}. This excludes no disease."
-        return [_page(f"{title}: not assessed", None, None, [reason, *notes])]
+        return [_page(f"{title}: not assessed", None, None, [outcome.statement, *notes])]
     assert volume is not None
     segments, notes = outcome.segments, [*outcome.notes, *notes]
     lows, highs = zip(*(segment.mask.bounds for segment in segments), strict=True)

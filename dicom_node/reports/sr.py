@@ -37,7 +37,7 @@ def build_sr(
         comments = [f"Measured on {stack}.", *outcome.notes]
     else:
         groups = [_not_assessed_group()]
-        comments = [f"Not assessed: {outcome.reason}. This excludes no disease."]
+        comments = [outcome.statement]
     if outcome.models:
         comments.append(f"Models: {', '.join(map(str, outcome.models))}.")
     device = sr.DeviceObserverIdentifyingAttributes(uid=derived_uid("device"), name=NAME)
@@ -49,7 +49,7 @@ def build_sr(
         imaging_measurements=groups,
         title=codes.DCM.ImagingMeasurementReport,
         # Older OHIF needs an image library. One entry will do; all images are in the evidence.
-        referenced_images=[images[stack.frames[len(stack.frames) // 2].path]],
+        referenced_images=[images[stack.middle.path]],
     )
     report[0].ContentSequence.append(_comments([DISCLAIMER, *edition.supersedes, *comments]))
     # Not the 3D class: there are no 3D coordinates here, and more archives take this one.

@@ -14,7 +14,7 @@ from pipelines.errors import InputError
 from storage.identity import Identity
 from storage.spool import is_uid
 
-IMAGE_CLASSES = {
+IMAGE_CLASSES: dict[str, str] = {
     uid.CTImageStorage: "CT",
     uid.EnhancedCTImageStorage: "CT",
     uid.LegacyConvertedEnhancedCTImageStorage: "CT",

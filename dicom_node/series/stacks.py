@@ -41,14 +41,16 @@ class Stack:
         return self.frames[0]
 
     @property
+    def middle(self) -> Frame:
+        return self.frames[len(self.frames) // 2]
+
+    @property
     def series_uid(self) -> str:
         return text(self.first.header, "SeriesInstanceUID")
 
     @property
     def modality(self) -> str:
-        return {str(uid): name for uid, name in IMAGE_CLASSES.items()}[
-            text(self.first.header, "SOPClassUID")
-        ]
+        return IMAGE_CLASSES[text(self.first.header, "SOPClassUID")]
 
     @property
     def plane(self) -> str:

@@ -21,7 +21,7 @@ class Courier:
 
     def send_due(self, peer_name: str) -> None:
         peer = next(
-            (p for p in self._settings.peers if p.name == peer_name and p.port and p.send_results),
+            (p for p in self._settings.peers if p.name == peer_name and p.takes_results),
             None,
         )
         try:

@@ -4,7 +4,6 @@ The log says what is to be done; DBOS runs it, and resumes it after a restart. J
 only IDs, and are safe to repeat.
 """
 
-import logging
 import os
 from collections.abc import Callable
 
@@ -14,8 +13,6 @@ from dicom_node import NAME
 from dicom_node.settings import Settings
 from pipelines.errors import InputError
 from storage.database import Database
-
-logger = logging.getLogger(__name__)
 
 # DBOS resumes only jobs of the same version. Change it only if a workflow's steps change.
 WORKFLOWS_VERSION = "1"

@@ -9,5 +9,5 @@ from storage.studies import past_recipients, senders_of
 
 def recipients(settings: Settings, session: Session, study_uid: str) -> list[str]:
     earlier = past_recipients(session.get_one(Study, study_uid))
-    reachable = {peer.name for peer in settings.peers if peer.port and peer.send_results}
+    reachable = {peer.name for peer in settings.peers if peer.takes_results}
     return sorted({*settings.destinations(senders_of(session, study_uid)), *earlier & reachable})

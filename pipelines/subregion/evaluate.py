@@ -32,16 +32,15 @@ def found_landmarks(sample: Sample, gland_model: GlandModel) -> Landmarks:
 
 
 def _answers(
-    sample: Sample, landmarks: Landmarks, joint: SubregionModel, alone: SubregionModel | None
+    sample: Sample, landmarks: Landmarks, joint: SubregionModel, alone: SubregionModel
 ) -> dict[str, Array]:
     given = (sample.gland, sample.course, sample.image)
     assert joint.plan.bayes
     bayes = label_gland(sample.gland, sample.course, np.log(joint.plan.bayes.map(sample.course)))
     answers = {"Bayes alone": bayes}
     for name, model in (("U-Net alone", alone), ("joint", joint)):
-        if model:
-            answers[f"{name}, without vessels"] = model.divide(*given, Landmarks())
-            answers[name] = model.divide(*given, landmarks)
+        answers[f"{name}, without vessels"] = model.divide(*given, Landmarks())
+        answers[name] = model.divide(*given, landmarks)
     answers["the rule on found vessels"] = (
         by_rule(sample.gland, landmarks) if landmarks.complete else bayes
     )
