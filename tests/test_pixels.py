@@ -92,6 +92,20 @@ def test_a_good_image_heals_a_garbled_one_but_not_the_reverse(tmp_path):
         is_correction(good, bad)
 
 
+@pytest.mark.parametrize(
+    "lossless, either",
+    [(uid.JPEG2000Lossless, uid.JPEG2000), (uid.JPEGLSLossless, uid.JPEGLSNearLossless)],
+)
+def test_a_small_correction_is_kept_in_a_syntax_that_only_allows_loss(tmp_path, lossless, either):
+    old, new = (
+        image(0, pixels=(SIGNED + shift).astype(np.uint16), SOPInstanceUID="1.9")
+        for shift in (2000, 2001)
+    )
+    new.compress(lossless, generate_instance_uid=False)
+    new.file_meta.TransferSyntaxUID = either
+    assert is_correction(*save([old, new], tmp_path))
+
+
 def test_a_poorer_copy_never_replaces_a_good_image(tmp_path):
     good, lossy, other = (
         image(0, pixels=(p + 2000).astype(np.uint16), SOPInstanceUID="1.9")
@@ -99,6 +113,7 @@ def test_a_poorer_copy_never_replaces_a_good_image(tmp_path):
     )
     for dataset in (lossy, other):
         dataset.compress(uid.JPEGLSNearLossless, jls_error=3, generate_instance_uid=False)
+        dataset.LossyImageCompression = "01"
     placeless = image(0, SOPInstanceUID="1.9", ImagePositionPatient=None)
     good, lossy, other, placeless = save([good, lossy, other, placeless], tmp_path)
     assert [is_correction(good, lossy), is_correction(good, other)] == [False, True]

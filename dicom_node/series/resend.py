@@ -3,14 +3,15 @@
 from pathlib import Path
 
 import numpy as np
+from pydicom import uid
 
 from dicom_node.series.files import (
-    LOSSY_SYNTAXES,
     BadImage,
     NotASlice,
     check_whole,
     identity_of,
     read_dataset,
+    text,
 )
 from dicom_node.series.frames import Frame, frames_of
 from dicom_node.series.pixels import Decoder, UndecodableFrame, label_of
@@ -48,7 +49,12 @@ def is_correction(stored: Path, resent: Path) -> bool:
 
 
 def _is_lossy(frame: Frame) -> bool:
-    return frame.header.file_meta.TransferSyntaxUID in LOSSY_SYNTAXES
+    """The other "lossy" syntaxes can hold lossless data too; there the header must say so."""
+    always = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
+    return (
+        frame.header.file_meta.TransferSyntaxUID in always
+        or text(frame.header, "LossyImageCompression") == "01"
+    )
 
 
 def _is_slice(path: Path) -> bool:
