@@ -17,8 +17,8 @@ limits:
 - The figures are given the reference gland, so they leave out the gland model's errors.
 - The vessels come from the gland model, which trained on most four-fold cases. Only the test cases
   are unseen by both models.
-- The test cases were scored twice, around one change to the search for the vessels' edges. That change
-  was chosen on training and validation cases.
+- The test cases were scored twice, before and after the search for the vessels' edges was changed
+  and training lengthened. Both were chosen on training and validation cases.
 - Not for a gland after surgery.
 held_out:
   'four folds: Bayes alone':

@@ -16,8 +16,8 @@ limits:
     The vessels come from the gland model, which trained on most four-fold cases. Only the test
     cases are unseen by both models.
   - >-
-    The test cases were scored twice, around one change to the search for the vessels' edges.
-    That change was chosen on training and validation cases.
+    The test cases were scored twice, before and after the search for the vessels' edges was
+    changed and training lengthened. Both were chosen on training and validation cases.
   - Not for a gland after surgery.
 datasets:
   - folder: pdac-crops
