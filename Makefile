@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint peers benchmark
+.PHONY: setup demo test lint peers reference benchmark
 
 setup: .venv/.installed
 
@@ -30,5 +30,16 @@ peers:
 	DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
 		orthanc orthanc-dicomweb dcmtk dicom3tools postgresql
 
-benchmark: setup
+# nnU-Net itself, which one test and two benchmarks compare with. The node never sees it.
+reference: .venv/nnunet/.installed
+
+.venv/nnunet/.installed: .venv/.installed $(wildcard benchmarks/reference/requirements*.txt)
+	rm -rf $(@D)
+	$(BIN)/pip install --no-deps --target $(@D)/new -r benchmarks/reference/requirements.txt
+	$(BIN)/pip install --no-deps --target $(@D)/old -r benchmarks/reference/requirements-old.txt
+	touch $@
+
+benchmark: setup reference
 	$(BIN)/python benchmarks/pipeline.py
+	$(BIN)/python benchmarks/inference.py
+	$(BIN)/python benchmarks/parity.py

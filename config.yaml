@@ -46,6 +46,7 @@ routing:
 
 analysis:
   device: auto          # auto, cpu, cuda or cuda:N
+  half_precision: true  # float16 on a GPU, bfloat16 on a processor that has it; false: float32
   timeout_seconds: 900  # for one study; then the inference process is restarted
 
 results:

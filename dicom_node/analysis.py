@@ -4,10 +4,11 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from dicom_node.decisions import decide
+from dicom_node.loaded import models_for
 from dicom_node.reports.edition import Edition
 from dicom_node.reports.write import write_reports
 from dicom_node.result import FILE_NAME, PipelineResult, SavedObject, StudyResult
@@ -22,16 +23,10 @@ from pipelines import catalogue
 from pipelines.context import Models, Scan
 from pipelines.errors import InputError
 from pipelines.findings import Findings, NotAssessed
-from pipelines.inference.device import choose_device
 from pipelines.timing import Timings
 from storage.identity import conflicting
 
 logger = logging.getLogger(__name__)
-
-
-@cache
-def models_on(device: str) -> Models:
-    return Models(choose_device(device))
 
 
 def analyse(
@@ -46,7 +41,7 @@ def analyse(
     timings = Timings()
     with timings.stage("read"):
         study = read_study(study_uid, files)
-    work = _Work(study, models_on(settings.analysis.device), timings)
+    work = _Work(study, models_for(settings), timings)
     result = StudyResult(study_uid=study_uid, version=version)
     out.mkdir(parents=True, exist_ok=True)
     sources = []

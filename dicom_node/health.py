@@ -87,16 +87,15 @@ def _port(settings: Settings) -> str:
 
 
 def _device(settings: Settings) -> str:
-    from pipelines.inference.device import choose_device
+    from dicom_node.loaded import compute_for
 
-    return str(choose_device(settings.analysis.device))
+    return str(compute_for(settings))
 
 
 def _models(settings: Settings) -> str:
-    from dicom_node.analysis import models_on
+    from dicom_node.loaded import load_all
 
-    models = models_on(settings.analysis.device)
-    return f"{models.gland.id}, {models.subregion.id}"
+    return load_all(settings)
 
 
 def _peer(peer: Peer, settings: Settings) -> str:

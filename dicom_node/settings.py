@@ -74,6 +74,7 @@ class Peer(Section):
 
 class Analysis(Section):
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    half_precision: bool = True
     timeout_seconds: float = Field(default=900, gt=0)
 
 

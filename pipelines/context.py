@@ -4,12 +4,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-import torch
-
 from pipelines.findings import NotAssessed
 from pipelines.gland.model import Gland, GlandModel
-from pipelines.inference.device import choose_device
-from pipelines.models.folder import BUNDLED
+from pipelines.inference.device import Compute
+from pipelines.models.folder import BUNDLED, segments_images
+from pipelines.subregion.labeller import PartLabeller
 from pipelines.subregion.model import SubregionModel
 from pipelines.timing import Timings
 from pipelines.volume import Volume
@@ -19,17 +18,19 @@ from pipelines.volume import Volume
 class Models:
     """Each model is loaded when first needed, then kept."""
 
-    device: torch.device = field(default_factory=choose_device)
+    compute: Compute = field(default_factory=Compute)
     gland_folder: Path = BUNDLED / "gland"
     subregion_folder: Path = BUNDLED / "subregion"
 
     @cached_property
     def gland(self) -> GlandModel:
-        return GlandModel.load(self.gland_folder, self.device)
+        return GlandModel.load(self.gland_folder, self.compute)
 
     @cached_property
-    def subregion(self) -> SubregionModel:
-        return SubregionModel.load(self.subregion_folder, self.device)
+    def subregion(self) -> SubregionModel | PartLabeller:
+        if segments_images(self.subregion_folder):
+            return PartLabeller.load(self.subregion_folder, self.compute)
+        return SubregionModel.load(self.subregion_folder)
 
 
 @dataclass

@@ -1,5 +1,19 @@
 """The error that is shown to people as it stands."""
 
+from typing import Any
+
 
 class InputError(Exception):
     """Something the user supplied cannot be used; the message says what, where and why."""
+
+
+def in_brief(error: Any) -> str:
+    """A library's error on one line; for pydantic's, the first few fields and their faults."""
+    if not hasattr(error, "errors"):
+        return " ".join(str(error).split())[:300]
+    return "; ".join(
+        f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".replace("Value error, ", "").lstrip(
+            ": "
+        )
+        for fault in error.errors()[:3]
+    )

@@ -54,7 +54,7 @@ def read_volume(path: Path) -> Volume:
 def write_array(array: Array, grid: Grid, path: Path) -> None:
     """Write an array on an evenly spaced grid."""
     affine = np.eye(4)
-    slice_step = grid.origins[1] - grid.origins[0]
+    slice_step = (grid.origins[-1] - grid.origins[0]) / (len(grid.origins) - 1)
     affine[:3] = np.stack([grid.column_step, grid.row_step, slice_step, grid.origins[0]], axis=1)
     image = Nifti1Image(array.T, _SWAP_RAS_AND_LPS @ affine)
     image.set_qform(image.affine, code="scanner")

@@ -12,4 +12,4 @@ class Timings(dict[str, float]):
         try:
             yield
         finally:
-            self[name] = round(self.get(name, 0.0) + time.perf_counter() - start, 3)
+            self[name] = round(self.get(name, 0.0) + time.perf_counter() - start, 4)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Box = tuple[slice, slice, slice]
+Region = tuple[Array, Array]  # the lowest and the highest corner, in patient space
 
 
 class Gap(NamedTuple):
@@ -95,6 +96,11 @@ class Grid:
     @property
     def missing_slices(self) -> int:
         return sum(gap.missing for gap in self.gaps)
+
+    @property
+    def is_even(self) -> bool:
+        straight = np.linspace(self.origins[0], self.origins[-1], len(self.origins))
+        return bool(np.abs(self.origins - straight).max() < 0.05 * self.spacing_mm[0])
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:

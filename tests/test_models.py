@@ -7,11 +7,11 @@ import pydicom
 import pytest
 from pydicom import uid
 
-from dicom_node.analysis import analyse, models_on
+from dicom_node.analysis import analyse
 from dicom_node.series.convert import decimals, write_ct_series
 from dicom_node.settings import Settings
 from pipelines import catalogue, nifti
-from pipelines.context import Scan
+from pipelines.context import Models, Scan
 from pipelines.findings import Findings
 from pipelines.gland.evaluate import evaluate
 from pipelines.gland.plausibility import cautions
@@ -30,7 +30,7 @@ from tests.test_subregions import assert_anatomical
 
 @pytest.fixture(scope="module")
 def models():
-    return models_on("auto")
+    return Models()
 
 
 def held_out(role, data):

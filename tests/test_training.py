@@ -9,16 +9,15 @@ from pipelines import nifti
 from pipelines.errors import InputError
 from pipelines.gland.model import GlandModel
 from pipelines.gland.train import partial_label_loss
-from pipelines.inference.device import place
-from pipelines.inference.unet import PlainUNet, UNetShape
+from pipelines.inference.device import CPU, Compute, place
+from pipelines.inference.plan import UNetShape
+from pipelines.inference.unet import UNet
 from pipelines.models.folder import read_card
 from pipelines.progress import silent
 from pipelines.training.cases import Tissue, load_cases
 from pipelines.training.loop import Schedule, fit
 from pipelines.volume import Grid
 from tests.test_commands import invoke
-
-CPU = torch.device("cpu")
 
 
 @pytest.fixture
@@ -38,8 +37,8 @@ def test_an_interrupted_run_ends_where_an_unbroken_one_does(tmp_path):
     def train(name, *stops):
         for stop in stops:
             torch.manual_seed(0)
-            shape = UNetShape(widths=(16, 16), encoder_convs=(1, 1), decoder_convs=1)
-            network, losses = place(PlainUNet(shape, 1, 2), CPU), []
+            shape = UNetShape.plain((16, 16), (1, 1))
+            network, losses = place(UNet(shape, 1, 2), CPU), []
 
             def loss(rng, network=network, losses=losses):
                 image = torch.from_numpy(rng.standard_normal((2, 1, 8, 8, 8), np.float32))
@@ -75,7 +74,7 @@ def test_train_gland_makes_a_model_folder_and_refuses_foreign_checkpoints(datase
     card = read_card(Path("model"), "gland")
     assert card.training.startswith("5 labelled scans and 1 model-labelled")
     assert card.held_out == {}
-    assert GlandModel.load(Path("model"), CPU).id.name == "mine"
+    assert GlandModel.load(Path("model"), Compute(CPU)).ids[0].name == "mine"
     invoke("evaluate", "gland", "recipe.yaml", "--model", "model", "--record")
     assert read_card(Path("model"), "gland").held_out["dataset, test"]["mean Dice"] < 0.5
     with pytest.raises(InputError, match="checkpoints from other data or settings"):
@@ -83,7 +82,7 @@ def test_train_gland_makes_a_model_folder_and_refuses_foreign_checkpoints(datase
     with Path("model/weights.safetensors").open("ab") as weights:
         weights.write(b"\0")
     with pytest.raises(InputError, match="not the one that the card describes"):
-        GlandModel.load(Path("model"), CPU)
+        GlandModel.load(Path("model"), Compute(CPU))
 
 
 def test_subregions_train_and_are_scored_in_four_folds_beside_their_parts(dataset):

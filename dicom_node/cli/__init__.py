@@ -5,7 +5,7 @@ import sys
 import typer
 
 from dicom_node import NAME, __version__
-from dicom_node.cli import admin, check, demo, log, run, serve, training
+from dicom_node.cli import admin, check, demo, log, models, run, serve, training
 from dicom_node.logs import set_up_logging
 from pipelines.errors import InputError
 
@@ -27,6 +27,7 @@ for command in (
     admin.resolve,
 ):
     app.command()(command)
+app.add_typer(models.models, name="models")
 app.add_typer(training.train, name="train")
 app.add_typer(training.evaluate, name="evaluate")
 

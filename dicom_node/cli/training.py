@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dicom_node.cli.display import progress_bars, say, show_table
+from pipelines.errors import InputError
 
 if TYPE_CHECKING:
     from pipelines.models.folder import Figures
@@ -55,10 +56,11 @@ def train_gland(
     """The model that finds and outlines the pancreas on CT."""
     from torch import nn
 
-    from pipelines.gland.model import ROLE, GlandPlan
+    from pipelines.gland.model import ROLE
     from pipelines.gland.plans import SIZES
     from pipelines.gland.train import train_networks
     from pipelines.inference.device import choose_device
+    from pipelines.models.folder import Plans
     from pipelines.models.weights import save_model
     from pipelines.training.cases import load_cases
     from pipelines.training.work_folder import work_folder
@@ -76,8 +78,8 @@ def train_gland(
     save_model(
         out,
         ROLE,
-        nn.ModuleDict({name: segmenter.network for name, segmenter in trained.items()}),
-        GlandPlan(**{name: segmenter.plan for name, segmenter in trained.items()}),
+        nn.ModuleDict({name: segmenter.networks[0] for name, segmenter in trained.items()}),
+        Plans({name: segmenter.plan for name, segmenter in trained.items()}),
         recipe,
         f"{labelled} labelled scans and {len(used) - labelled} model-labelled ones; "
         f"size {size}; {lengths}; seed {seed}.",
@@ -154,18 +156,28 @@ def evaluate_subregion(
     """Dice of Bayes alone, the U-Net alone and both: in four folds, and on the test cases."""
     from pipelines.context import Models
     from pipelines.subregion import evaluate as scoring
+    from pipelines.subregion.model import SubregionModel
     from pipelines.subregion.train import SIZES, read_samples
     from pipelines.training.cases import load_cases
     from pipelines.training.work_folder import work_folder
 
     models = Models(subregion_folder=model) if model else Models()
+    if not isinstance(models.subregion, SubregionModel):
+        raise InputError("only a model from `train subregion` can be scored in folds")
     cases = load_cases(data, root)[1]
     chosen = replace(SIZES[size], steps=steps or SIZES[size].steps)
     work = work_folder(work, cases, "folds", size.value, steps, seed)
     with progress_bars() as progress:
         samples = read_samples(cases, progress)
         figures = scoring.evaluate(
-            samples, models.subregion, models.gland, chosen, work, models.device, seed, progress
+            samples,
+            models.subregion,
+            models.gland,
+            chosen,
+            work,
+            models.compute.device,
+            seed,
+            progress,
         )
     say(
         f"{len(cases) - len(samples)} of {len(cases)} cases have no usable labels and are left out."

@@ -1,7 +1,9 @@
 """Key pictures: outlines on the images, with the numbers underneath."""
 
 import textwrap
+from collections.abc import Sequence
 from functools import cache
+from typing import Protocol
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -20,8 +22,15 @@ WHITE, GREY, AMBER = (240, 240, 240), (170, 170, 170), (255, 205, 80)
 VIEWS = {"axial": (2, (0, 1, 0), "RLAP"), "coronal": (1, (0, 0, -1), "RLHF")}
 
 
+class Coloured(Protocol):
+    @property
+    def mask(self) -> Mask: ...
+    @property
+    def colour(self) -> tuple[int, int, int]: ...
+
+
 @cache
-def _font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
+def font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
     return ImageFont.load_default(size)
 
 
@@ -37,11 +46,11 @@ def draw(
     lows, highs = zip(*(segment.mask.bounds for segment in segments), strict=True)
     low, high = np.min(lows, axis=0), np.max(highs, axis=0)
     depths = np.linspace(low[1], high[1], 16)
-    overview = _view(volume, segments, "coronal", (low + high) / 2, depths, projected=True)
+    overview = outlined(volume, segments, "coronal", (low + high) / 2, depths, projected=True)
     pages = [_page(f"{title}: coronal slab, outlines projected", overview, outcome, notes)]
     for segment in segments:
         level = _fullest_level(segment.mask)
-        view = _view(
+        view = outlined(
             volume, segments, "axial", (low + high) / 2, np.array([level]), projected=False
         )
         pages.append(_page(f"{segment.label}: axial, z = {level:.1f} mm", view, outcome, notes))
@@ -77,23 +86,24 @@ def _silhouette(mask: Mask, plane: Grid) -> Array:
     return seen
 
 
-def _view(
+def outlined(
     volume: Volume,
-    segments: list[Segment],
+    segments: Sequence[Coloured],
     view: str,
     centre: Array,
     depths: Array,
     projected: bool,
+    window: tuple[float, float] = WINDOW_HU,
 ) -> Image.Image:
     zoom = 4 if projected else 2
     plane = _plane(view, centre, depths, zoom)
     box = volume.grid.box_around(*plane.bounds, pad=1)
-    hu = interpolate(np.clip(volume.read(box), *WINDOW_HU)[None], volume.grid.crop(box), plane)[
+    hu = interpolate(np.clip(volume.read(box), *window)[None], volume.grid.crop(box), plane)[
         0
     ].mean(axis=0)
     where = volume.grid.indices(plane.slice_points(len(depths) // 2))
     scanned = ((where > -0.5) & (where < np.array(volume.grid.shape) - 0.5)).all(axis=-1)
-    grey = (np.interp(hu, WINDOW_HU, (0, 255)) * scanned).astype(np.uint8)
+    grey = (np.interp(hu, window, (0, 255)) * scanned).astype(np.uint8)
     picture = (
         Image.fromarray(grey).resize((WIDTH, VIEW_HEIGHT), Image.Resampling.BICUBIC).convert("RGB")
     )
@@ -119,7 +129,7 @@ def _view(
         (WIDTH / 2, VIEW_HEIGHT - 14),
     )
     for side, place in zip(VIEWS[view][2], places, strict=True):
-        pen.text(place, side, AMBER, _font(18), anchor="mm", stroke_width=2, stroke_fill="black")
+        pen.text(place, side, AMBER, font(18), anchor="mm", stroke_width=2, stroke_fill="black")
     return picture
 
 
@@ -132,25 +142,25 @@ def _page(
     table_height = LINE * (len(structures) + 1) + MARGIN // 2 if structures else 0
     page = Image.new("RGB", (WIDTH, top + table_height + 20 * len(lines) + MARGIN))
     pen = ImageDraw.Draw(page)
-    pen.text((MARGIN, 8), title, WHITE, _font(21))
-    pen.text((MARGIN, 36), DISCLAIMER, AMBER, _font(16))
+    pen.text((MARGIN, 8), title, WHITE, font(21))
+    pen.text((MARGIN, 36), DISCLAIMER, AMBER, font(16))
     if view:
         page.paste(view, (0, BANNER_HEIGHT))
     quantities = list(dict.fromkeys(m.quantity for s in structures for m in s.measurements))
     right_edge = {quantity: 340 + 150 * column for column, quantity in enumerate(quantities)}
     for quantity, x in right_edge.items():
-        pen.text((x, top), quantity.title, GREY, _font(17), anchor="ra")
+        pen.text((x, top), quantity.title, GREY, font(17), anchor="ra")
     for row, structure in enumerate(structures, 1):
         colour = structure.colour if isinstance(structure, Segment) else WHITE
-        pen.text((MARGIN, top + LINE * row), structure.label, colour, _font(18))
+        pen.text((MARGIN, top + LINE * row), structure.label, colour, font(18))
         for measured in structure.measurements:
             pen.text(
                 (right_edge[measured.quantity], top + LINE * row),
                 str(measured),
                 colour,
-                _font(18),
+                font(18),
                 anchor="ra",
             )
     for row, line in enumerate(lines):
-        pen.text((MARGIN, top + table_height + 20 * row), line, GREY, _font(15))
+        pen.text((MARGIN, top + table_height + 20 * row), line, GREY, font(15))
     return np.asarray(page)

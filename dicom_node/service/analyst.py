@@ -26,10 +26,10 @@ MOST_CRASHES = 3
 # These two run in the inference process, which alone imports torch.
 def _load_models(settings: Settings) -> None:
     with heavy_imports():
-        from dicom_node.analysis import models_on
+        import dicom_node.analysis  # noqa: F401
+        from dicom_node.loaded import compute_for, load_all
 
-    models = models_on(settings.analysis.device)
-    logger.info("models ready on %s: %s, %s", models.device, models.gland.id, models.subregion.id)
+    logger.info("models ready on %s: %s", compute_for(settings), load_all(settings))
 
 
 def _analyse(

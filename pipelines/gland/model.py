@@ -6,39 +6,29 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
-from pydantic import BaseModel
 from scipy import ndimage
 from scipy.spatial import KDTree
-from torch import nn
 
-from pipelines import pieces
+from pipelines import pieces, structures
 from pipelines.findings import ModelId, NotAssessed
-from pipelines.inference.segmenter import Plan, Segmenter
-from pipelines.models.folder import read_card, read_plan
-from pipelines.models.weights import load_weights
+from pipelines.gland.locate import Locator, around
+from pipelines.inference.device import Compute
+from pipelines.inference.segmenter import Segmenter
+from pipelines.models.folder import BUNDLED, read_card
+from pipelines.models.weights import load_outliner
 from pipelines.resample import interpolate
+from pipelines.structures import VESSELS
 from pipelines.timing import Timings
-from pipelines.volume import Array, Grid, Mask, Volume
+from pipelines.volume import Array, Grid, Mask, Region, Volume
 
 ROLE = "gland"
 GLAND, VEIN, ARTERY = 1, 2, 3
 
-CANDIDATES = 3
-SMALLEST_CANDIDATE_ML = 1.0
 SMALLEST_GLAND_ML = 5.0
 # An atrophic neck or a fatty stretch leaves a gap in the outline. A large piece is believed
 # across a wider gap than a small one.
 SMALLEST_PIECE_ML, SMALL_REACH_MM = 0.3, 20.0
 LARGE_PIECE_ML, LARGE_REACH_MM = 2.5, 45.0
-# Around the gland, along (x, y, z). The room behind it takes in the aorta.
-MARGIN_LOW_MM = np.array([15.0, 12.0, 16.0])
-MARGIN_HIGH_MM = np.array([15.0, 40.0, 16.0])
-
-
-class GlandPlan(BaseModel):
-    locator: Plan
-    outliner: Plan
 
 
 @dataclass(frozen=True)
@@ -73,74 +63,71 @@ class _Outline:
 
 @dataclass(frozen=True)
 class GlandModel:
-    id: ModelId
-    locator: Segmenter
+    ids: tuple[ModelId, ...]  # its own, then the bundled model's if that does part of the work
+    locator: Locator
     outliner: Segmenter
+    vessel_outliner: Segmenter | None  # for an outliner that knows no veins and arteries
 
     @staticmethod
-    def load(folder: Path, device: torch.device) -> GlandModel:
-        card, plan = read_card(folder, ROLE), read_plan(folder, GlandPlan)
-        locator, outliner = plan.locator.build(), plan.outliner.build()
-        load_weights(nn.ModuleDict({"locator": locator, "outliner": outliner}), folder, device)
-        return GlandModel(
-            card.id, Segmenter(plan.locator, locator), Segmenter(plan.outliner, outliner)
-        )
+    def load(folder: Path, compute: Compute) -> GlandModel:
+        card, locator = read_card(folder, ROLE), Locator.load(folder, compute)
+        ids, outliner, vessel_outliner = [card.id, locator.id], load_outliner(folder, compute), None
+        if not set(VESSELS) <= set(outliner.plan.structures):
+            ids.append(read_card(BUNDLED / ROLE).id)
+            vessel_outliner = load_outliner(BUNDLED / ROLE, compute)
+        return GlandModel(tuple(dict.fromkeys(ids)), locator, outliner, vessel_outliner)
 
     def find(self, volume: Volume, timings: Timings) -> Gland | NotAssessed:
-        if not _looks_like_hounsfield_units(volume):
+        if not looks_like_hounsfield_units(volume):
             return NotAssessed("the values are not Hounsfield units: is the rescale missing?")
         with timings.stage("locate"):
-            candidates = self._locate(volume)
+            candidates = self.locator.candidates(volume)
         with timings.stage("outline"):
             outlines = [self._outline(volume, candidate) for candidate in candidates]
             best = max(outlines, key=lambda o: o.mask.volume_ml * o.confidence**8, default=None)
             if best is None or best.mask.volume_ml < SMALLEST_GLAND_ML:
-                return NotAssessed("the model located no pancreas in these images", (self.id,))
+                return NotAssessed("the model located no pancreas in these images", self.ids)
             bridged = ndimage.label(best.mask.voxels)[1] > 1
-            veins, arteries = best.probabilities[[VEIN, ARTERY]]
+            probabilities, grid = best.probabilities, best.grid
+            if self.vessel_outliner:
+                region = around(*best.mask.bounds, volume.grid)
+                probabilities, grid = _predict(self.vessel_outliner, volume, region)
             return Gland(
                 _on_grid(best, volume.grid),
                 bridged,
                 best.left_out_ml,
                 best.confidence,
-                veins,
-                arteries,
-                best.grid,
+                probabilities[VEIN],
+                probabilities[ARTERY],
+                grid,
             )
-
-    def _locate(self, volume: Volume) -> list[Mask]:
-        """The places that look most like a pancreas, best first."""
-        probabilities, grid = self.locator.predict(volume, *volume.grid.bounds)
-        likely = probabilities[GLAND] > 0.4
-        reach = np.round(LARGE_REACH_MM / np.array(grid.spacing_mm)).astype(int) | 1
-        groups, count = ndimage.label(ndimage.maximum_filter(likely, reach))
-        weight = np.where(likely, probabilities[GLAND] ** 2, 0) * grid.voxel_ml[0]
-        scores = ndimage.sum_labels(weight, groups, range(1, count + 1))
-        enough = max(SMALLEST_CANDIDATE_ML, scores.max(initial=0) / 3)
-        best = [i for i in np.argsort(-scores)[:CANDIDATES] if scores[i] >= enough]
-        return [Mask.of(likely & (groups == i + 1), grid) for i in best]
 
     def _outline(self, volume: Volume, guess: Mask) -> _Outline:
         """Outline around a guess, widening the region while the gland runs out of it."""
-        scan_low, scan_high = volume.grid.bounds
         low, high = guess.bounds
         for _ in range(4):
-            probabilities, grid = self.outliner.predict(
-                volume,
-                np.maximum(low - MARGIN_LOW_MM, scan_low),
-                np.minimum(high + MARGIN_HIGH_MM, scan_high),
-            )
+            probabilities, grid = _predict(self.outliner, volume, around(low, high, volume.grid))
             mask = Mask.of(_main_pieces(probabilities[GLAND], grid), grid)
             if not mask.voxels.any():
                 break
             found_low, found_high = mask.bounds
-            if max((low - found_low).max(), (found_high - high).max()) < 8:
-                break
             low, high = np.minimum(low, found_low), np.maximum(high, found_high)
+            wanted_low, wanted_high = around(low, high, volume.grid)
+            if max((grid.bounds[0] - wanted_low).max(), (wanted_high - grid.bounds[1]).max()) < 8:
+                break
         return _Outline(probabilities, grid, mask, guess)
 
 
-def _looks_like_hounsfield_units(volume: Volume) -> bool:
+def _predict(outliner: Segmenter, volume: Volume, region: Region) -> tuple[Array, Grid]:
+    """Probabilities of none of them and the gland, then of veins and arteries if it has both."""
+    plan = outliner.plan
+    vessels = [plan.labels_of(name) for name in VESSELS]
+    groups = [plan.labels_of(*structures.GLAND), *(vessels if all(vessels) else ())]
+    prediction = outliner.predict(volume, region, groups)
+    return prediction.probabilities(), prediction.grid
+
+
+def looks_like_hounsfield_units(volume: Volume) -> bool:
     """Any CT of a body has fat, air or noise below zero."""
     sample = np.linspace(0, volume.grid.shape[0] - 1, 9).round().astype(int)
     return any(volume.read_slice(int(index)).min() < 0 for index in sample)

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from pipelines.inference.segmenter import Plan
-from pipelines.inference.unet import UNetShape
+from pipelines.inference.plan import Plan, UNetShape, Window
 
 CLASSES = ("other", "gland", "vein", "artery")
-WINDOW_HU = (-120.0, 200.0)
+WINDOW = Window.between(-120.0, 200.0)
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,12 @@ def _plan(
 ) -> Plan:
     return Plan(
         classes=CLASSES,
+        structures={"pancreas": (1,), "veins": (2,), "arteries": (3,)},
         spacing_mm=spacing_mm,
-        window_hu=WINDOW_HU,
+        intensity=WINDOW,
         tile=tile,
         tile_overlap=overlap,
-        network=UNetShape(widths=widths, encoder_convs=encoder_convs, decoder_convs=1),
+        network=UNetShape.plain(widths, encoder_convs),
     )
 
 

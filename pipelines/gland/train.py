@@ -12,9 +12,11 @@ from torch import Tensor
 
 from pipelines.errors import InputError
 from pipelines.gland.patches import Example, draw_patch
-from pipelines.gland.plans import CLASSES, Stage
-from pipelines.inference.device import fast_precision, place
+from pipelines.gland.plans import CLASSES, WINDOW, Stage
+from pipelines.inference.device import Compute, place, training_precision
+from pipelines.inference.intensity import through
 from pipelines.inference.segmenter import Segmenter
+from pipelines.inference.unet import UNet
 from pipelines.progress import Progress
 from pipelines.resample import interpolate
 from pipelines.training.cases import GLAND, Case, Tissue
@@ -59,18 +61,18 @@ def train_networks(
     def train(name: str, scans: list[_Scan], share: float = 1.0) -> Segmenter:
         stage = stages[name]
         torch.manual_seed(seed)
-        segmenter = Segmenter(stage.plan, place(stage.plan.build(), device))
+        network = place(UNet.of(stage.plan), device)
         schedule = Schedule(stage.steps, LEARNING_RATE, seed=seed)
-        loss = _batch_loss(segmenter, stage, scans, device)
+        loss = _batch_loss(network, stage, scans, device)
         fit(
-            segmenter.network,
+            network,
             loss,
             schedule,
             work / f"{name}.pt",
             progress,
             int(share * stage.steps),
         )
-        return segmenter
+        return Segmenter(stage.plan, [network], Compute(device))
 
     def pseudo_labelled(teacher: Segmenter, folder: Path) -> list[_Scan]:
         folder.mkdir(parents=True, exist_ok=True)
@@ -92,8 +94,8 @@ def train_networks(
 
 def pseudo_label(teacher: Segmenter, volume: Volume) -> Array:
     """The teacher's largest confident piece; UNKNOWN where it hesitates nearby."""
-    probabilities, grid = teacher.predict(volume, *volume.grid.bounds)
-    gland = interpolate(probabilities[1:2], grid, volume.grid)[0]
+    prediction = teacher.predict(volume)
+    gland = interpolate(prediction.probabilities()[1:2], prediction.grid, volume.grid)[0]
     pieces, count = ndimage.label(gland > 0.5)
     tissue = np.zeros(gland.shape, np.uint8)
     if count:
@@ -106,10 +108,12 @@ def pseudo_label(teacher: Segmenter, volume: Volume) -> Array:
 
 
 def _batch_loss(
-    segmenter: Segmenter, stage: Stage, scans: list[_Scan], device: torch.device
+    network: UNet, stage: Stage, scans: list[_Scan], device: torch.device
 ) -> Callable[[Generator], Tensor]:
     plan = stage.plan
-    examples = [Example.of(s.hu, s.tissue, s.grid, plan.spacing_mm, s.has_vessels) for s in scans]
+    examples = [
+        Example.of(s.hu, s.tissue, s.grid, plan.fixed_spacing_mm, s.has_vessels) for s in scans
+    ]
     # A few whole scans among many crops must still teach what the rest of the body looks like.
     whole = np.array([e.hu.shape[2] * e.spacing_mm[2] > WHOLE_SCAN_WIDTH_MM for e in examples])
     share = max(stage.whole_scan_share, whole.mean())
@@ -119,14 +123,12 @@ def _batch_loss(
     def batch_loss(rng: Generator) -> Tensor:
         count, shape = stage.batches[rng.integers(len(stage.batches))]
         pairs = rng.choice(len(examples), (count, 2), p=odds)
-        spacing = np.array(plan.spacing_mm)
+        spacing = np.array(plan.fixed_spacing_mm)
         patches = [draw_patch(examples[a], examples[b], shape, spacing, rng) for a, b in pairs]
         hu, tissue = (torch.stack(column).to(device) for column in zip(*patches, strict=True))
         has_vessels = torch.tensor([examples[a].has_vessels for a, _ in pairs], device=device)
-        with fast_precision(device):
-            logits = segmenter.network(
-                plan.normalise(hu)[:, None].to(memory_format=torch.channels_last_3d)
-            )
+        with training_precision(device):
+            logits = network(through(WINDOW, hu)[:, None].to(memory_format=torch.channels_last_3d))
         return partial_label_loss(logits.float(), tissue, has_vessels)
 
     return batch_loss

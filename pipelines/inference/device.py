@@ -1,5 +1,6 @@
 """Where networks run, and in what precision."""
 
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import torch
@@ -8,6 +9,7 @@ from torch import nn
 from pipelines.errors import InputError
 
 Network = TypeVar("Network", bound=nn.Module)
+CPU = torch.device("cpu")
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -23,10 +25,34 @@ def place(network: Network, device: torch.device) -> Network:
     return network.to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload,no-any-return]
 
 
-def fast_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 where the hardware has it; emulated, it is slower than float32."""
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def training_precision(device: torch.device) -> torch.autocast:
+    """Never float16, whose gradients would need scaling."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
+
+
+@dataclass(frozen=True)
+class Compute:
+    """How trained networks are run."""
+
+    device: torch.device = field(default_factory=choose_device)
+    half_precision: bool = True  # where the hardware has it
+
+    @property
+    def dtype(self) -> torch.dtype:
+        if self.half_precision and self.device.type == "cuda":
+            return torch.float16
+        return torch.bfloat16 if self.half_precision and has_bfloat16(CPU) else torch.float32
+
+    def precision(self) -> torch.autocast:
+        half = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
+
+    def __str__(self) -> str:
+        return f"{self.device} in {str(self.dtype).removeprefix('torch.')}"

@@ -1,71 +1,87 @@
-"""A network with its preprocessing: a CT region in, class probabilities out."""
+"""Networks with their preprocessing: a scan or a region of it in, classes out."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 import torch
-from monai.inferers.utils import sliding_window_inference
-from pydantic import BaseModel, ConfigDict
 from torch import Tensor
-from torch.nn import functional
 
-from pipelines.inference.device import fast_precision
-from pipelines.inference.unet import PlainUNet, UNetShape
-from pipelines.resample import resample
-from pipelines.volume import Array, Grid, Volume
+from pipelines.errors import InputError
+from pipelines.inference.device import Compute
+from pipelines.inference.outputs import Groups, Outputs
+from pipelines.inference.plan import Plan
+from pipelines.inference.resized import Resized
+from pipelines.inference.smoothed import Smoothed
+from pipelines.inference.tiles import Tiler
+from pipelines.inference.unet import UNet
+from pipelines.timing import Timings
+from pipelines.volume import Array, Box, Grid, Region, Volume
+
+MOST_VALUES = 4 * 10**9  # voxels times channels, in and out
 
 
-class Plan(BaseModel):
-    """All that is needed to run a network. Axes are (z, y, x) in patient space."""
+@dataclass(frozen=True)
+class Prediction:
+    _logits: Tensor
+    _outputs: Outputs
+    _voxels: Resized | Smoothed
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    @property
+    def grid(self) -> Grid:
+        """The network's own."""
+        return self._voxels.grid
 
-    classes: tuple[str, ...]
-    spacing_mm: tuple[float, float, float]
-    window_hu: tuple[float, float]
-    tile: tuple[int, int, int]
-    tile_overlap: float
-    network: UNetShape
+    def probabilities(self) -> Array:
+        """On `grid`: that of none of the groups, then that of each."""
+        return self._outputs.scores(self._logits).softmax(dim=0).numpy()
 
-    def build(self) -> PlainUNet:
-        return PlainUNet(self.network, 1, len(self.classes))
-
-    def normalise(self, hu: Tensor) -> Tensor:
-        low, high = self.window_hu
-        return (hu.clamp(low, high) - (low + high) / 2) * (4 / (high - low))
+    def labels(self) -> tuple[Array, Box]:
+        """On a box of the scan's own grid: the number of each voxel's group, from 1, or 0."""
+        box = self._voxels.box
+        labels = np.empty([axis.stop - axis.start for axis in box], np.uint16)
+        for index, plane in enumerate(self._voxels.to_scan(self._logits, self._outputs.needed)):
+            labels[index] = self._outputs.winners(*plane).numpy()
+        return labels, box
 
 
 @dataclass(frozen=True)
 class Segmenter:
     plan: Plan
-    network: PlainUNet
+    networks: Sequence[UNet]  # one for each fold
+    compute: Compute
+    previous_stage: Segmenter | None = None
 
-    def predict(self, volume: Volume, low: Array, high: Array) -> tuple[Array, Grid]:
-        """Class probabilities in the box from `low` to `high`, on the network's own grid."""
-        grid = Grid.covering(low, high, self.plan.spacing_mm)
-        image = torch.from_numpy(resample(volume, grid, self.plan.window_hu))
-        extra = [-side % self.plan.network.multiple for side in grid.shape]
-        padding = [amount for e in extra[::-1] for amount in (e // 2, e - e // 2)]
-        padded = functional.pad(self.plan.normalise(image)[None, None], padding, mode="replicate")
-        device = next(self.network.parameters()).device
+    def predict(
+        self,
+        volume: Volume,
+        region: Region | None = None,
+        groups: Groups | None = None,
+        timings: Timings | None = None,
+    ) -> Prediction:
+        """Only the `groups` of labels are kept apart; by default, every label is a group.
 
-        def forward(tile: Tensor) -> Tensor:
-            with fast_precision(device):
-                logits: Tensor = self.network(tile.to(memory_format=torch.channels_last_3d))
-            return logits.float()
-
-        with torch.inference_mode():
-            logits = sliding_window_inference(
-                padded,
-                roi_size=np.minimum(self.plan.tile, padded.shape[2:]).tolist(),
-                sw_batch_size=1,
-                predictor=forward,
-                overlap=self.plan.tile_overlap,
-                mode="gaussian",
-                sigma_scale=0.2,
-                sw_device=device,
-                device="cpu",
+        `timings` gets the seconds in the forward passes, as "network".
+        """
+        plan, timings = self.plan, Timings() if timings is None else timings
+        outputs = Outputs(plan, [[n] for n in plan.labels] if groups is None else groups)
+        voxels = (Resized if plan.resizing else Smoothed)(volume, plan, region)
+        if prod(voxels.grid.shape) * (plan.inputs + outputs.channels) > MOST_VALUES:
+            raise InputError(
+                f"{outputs.channels} classes on {voxels.grid.shape} voxels are over the limit of "
+                f"{MOST_VALUES:,} values: is the scan's spacing right?"
             )
-        assert isinstance(logits, Tensor)
-        z, y, x = (slice(e // 2, e // 2 + side) for e, side in zip(extra, grid.shape, strict=True))
-        return logits[0, :, z, y, x].softmax(dim=0).numpy(), grid
+        image = voxels.image()[None]
+        if previous := self.previous_stage:
+            assert isinstance(voxels, Resized)
+            coarse = previous.predict(volume, region and voxels.grid.bounds, None, timings)
+            numbers = torch.arange(1, plan.inputs).view(-1, 1, 1, 1)
+            image = torch.cat([image, voxels.labels(*coarse.labels()) == numbers])
+        turn = [0, *(axis + 1 for axis in voxels.network_axes)]
+        logits = Tiler(plan, self.networks, self.compute).run(
+            image.permute(turn), outputs.reduce, timings
+        )
+        return Prediction(logits.permute(np.argsort(turn).tolist()), outputs, voxels)

@@ -1,88 +1,133 @@
-"""A plain 3D U-Net, with nnU-Net's parameter names."""
+"""The U-Net with a plain or a residual encoder, under nnU-Net's parameter names.
+
+No convolution in front of a norm has a bias, since the norm would take it away again.
+"""
 
 from collections import OrderedDict
 
 import torch
-from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
+from pipelines.inference.layers import InstanceNorm, MeanPool
+from pipelines.inference.plan import Plan, Triple, UNetShape
 
-class UNetShape(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    widths: tuple[int, ...]
-    encoder_convs: tuple[int, ...]
-    decoder_convs: int
-
-    @property
-    def multiple(self) -> int:
-        """Each side of an input must be a multiple of this."""
-        return int(2 ** (len(self.widths) - 1))
+_ONE = (1, 1, 1)
 
 
-def _stage(inputs: int, outputs: int, count: int, stride: int = 1) -> nn.Module:
-    # Batch norm, unlike instance norm, gives the same answer whatever else is in the tile.
+def _conv(
+    shape: UNetShape, inputs: int, outputs: int, kernel: Triple, stride: Triple, bend: bool = True
+) -> nn.Module:
+    padding = (kernel[0] // 2, kernel[1] // 2, kernel[2] // 2)
+    layers: OrderedDict[str, nn.Module] = OrderedDict(
+        conv=nn.Conv3d(inputs, outputs, kernel, stride, padding, bias=False),
+        norm=InstanceNorm(outputs, shape.norm_eps)
+        if shape.norm == "instance"
+        else nn.BatchNorm3d(outputs, shape.norm_eps, momentum=0.03),
+    )
+    if bend:
+        layers["nonlin"] = nn.LeakyReLU(shape.leak, inplace=True)
+    return nn.Sequential(layers)
+
+
+def _convs(shape: UNetShape, stage: int, inputs: int, count: int, stride: Triple) -> nn.Module:
+    width, kernel = shape.widths[stage], shape.kernels[stage]
     convs = [
-        nn.Sequential(
-            OrderedDict(
-                conv=nn.Conv3d(
-                    outputs if i else inputs, outputs, 3, 1 if i else stride, 1, bias=False
-                ),
-                norm=nn.BatchNorm3d(outputs, momentum=0.03),
-                nonlin=nn.LeakyReLU(inplace=True),
-            )
-        )
+        _conv(shape, width if i else inputs, width, kernel, _ONE if i else stride)
         for i in range(count)
     ]
     return nn.Sequential(OrderedDict(convs=nn.Sequential(*convs)))
 
 
+class _ResidualBlock(nn.Module):
+    def __init__(self, shape: UNetShape, stage: int, inputs: int, stride: Triple) -> None:
+        super().__init__()
+        width, kernel = shape.widths[stage], shape.kernels[stage]
+        self.conv1 = _conv(shape, inputs, width, kernel, stride)
+        self.conv2 = _conv(shape, width, width, kernel, _ONE, bend=False)
+        self.nonlin = nn.LeakyReLU(shape.leak, inplace=True)
+        self.skip = nn.Sequential()
+        if stride != _ONE:
+            self.skip.append(MeanPool(stride))
+        if inputs != width:
+            self.skip.append(_conv(shape, inputs, width, _ONE, _ONE, bend=False))
+
+    def forward(self, features: Tensor) -> Tensor:
+        added: Tensor = self.nonlin(self.conv2(self.conv1(features)) + self.skip(features))
+        return added
+
+
 class _Encoder(nn.Module):
     def __init__(self, shape: UNetShape, channels: int) -> None:
         super().__init__()
-        inputs = (channels, *shape.widths)
-        self.stages = nn.ModuleList(
-            nn.Sequential(_stage(inputs[i], width, shape.encoder_convs[i], 2 if i else 1))
-            for i, width in enumerate(shape.widths)
-        )
+        self.stem = _convs(shape, 0, channels, 1, _ONE) if shape.residual else nn.Identity()
+        self.stages = nn.ModuleList()
+        inputs = shape.widths[0] if shape.residual else channels
+        for stage, width in enumerate(shape.widths):
+            count, stride = shape.encoder_convs[stage], shape.strides[stage]
+            if shape.residual:
+                blocks = [
+                    _ResidualBlock(shape, stage, width if i else inputs, _ONE if i else stride)
+                    for i in range(count)
+                ]
+                self.stages.append(nn.Sequential(OrderedDict(blocks=nn.Sequential(*blocks))))
+            else:
+                self.stages.append(nn.Sequential(_convs(shape, stage, inputs, count, stride)))
+            inputs = width
 
     def forward(self, image: Tensor) -> list[Tensor]:
         skips = []
+        features = self.stem(image)
         for stage in self.stages:
-            image = stage(image)
-            skips.append(image)
+            features = stage(features)
+            skips.append(features)
         return skips
 
 
 class _Decoder(nn.Module):
     def __init__(self, shape: UNetShape, classes: int) -> None:
         super().__init__()
-        widths = shape.widths[::-1]
+        widths, upwards = shape.widths, range(len(shape.widths) - 2, -1, -1)
         self.transpconvs = nn.ModuleList(
-            nn.ConvTranspose3d(below, width, 2, 2)
-            for below, width in zip(widths, widths[1:], strict=False)
+            nn.ConvTranspose3d(widths[s + 1], widths[s], shape.strides[s + 1], shape.strides[s + 1])
+            for s in upwards
         )
-        self.stages = nn.ModuleList(_stage(2 * w, w, shape.decoder_convs) for w in widths[1:])
-        self.last = str(len(self.stages) - 1)
-        head = nn.Conv3d(widths[-1], classes, 1)
+        self.stages = nn.ModuleList(
+            _convs(shape, s, 2 * widths[s], count, _ONE)
+            for s, count in zip(upwards, shape.decoder_convs, strict=True)
+        )
+        head = nn.Conv3d(widths[0], classes, 1)
         assert head.bias is not None
         head.bias.data[1:] -= 3  # most voxels are background; training starts from that guess
-        self.seg_layers = nn.ModuleDict({self.last: head})
+        self.seg_layers = nn.ModuleDict({str(len(self.stages) - 1): head})
 
     def forward(self, skips: list[Tensor]) -> Tensor:
         features = skips.pop()
         for up, stage in zip(self.transpconvs, self.stages, strict=True):
             features = stage(torch.cat([up(features), skips.pop()], dim=1))
-        logits: Tensor = self.seg_layers[self.last](features)
-        return logits
+        return features
 
 
-class PlainUNet(nn.Module):
+class UNet(nn.Module):
     def __init__(self, shape: UNetShape, channels: int, classes: int) -> None:
         super().__init__()
         self.encoder = _Encoder(shape, channels)
         self.decoder = _Decoder(shape, classes)
 
+    @staticmethod
+    def of(plan: Plan) -> "UNet":
+        return UNet(plan.network, plan.inputs, len(plan.classes))
+
+    @property
+    def head(self) -> nn.Conv3d:
+        (head,) = self.decoder.seg_layers.values()
+        assert isinstance(head, nn.Conv3d)
+        return head
+
+    def features(self, image: Tensor) -> Tensor:
+        """What the head turns into logits."""
+        features: Tensor = self.decoder(self.encoder(image))
+        return features
+
     def forward(self, image: Tensor) -> Tensor:
-        logits: Tensor = self.decoder(self.encoder(image))
+        logits: Tensor = self.head(self.features(image))
         return logits

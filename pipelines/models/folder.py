@@ -2,18 +2,23 @@
 
 import hashlib
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
 
-from pipelines.errors import InputError
+from pipelines.errors import InputError, in_brief
 from pipelines.findings import ModelId
+from pipelines.inference.plan import Plan
+from pipelines.models.roles import ROLES, lacking
 
 BUNDLED = Path(__file__).parent / "bundled"
 WEIGHTS, PLAN, CARD = "weights.safetensors", "plan.json", "card.yaml"
+# A model's networks by name. The outliner is the one that fills the role. A locator is optional.
+LOCATOR, OUTLINER = "locator", "outliner"
 
 PlanType = TypeVar("PlanType", bound=BaseModel)
+Plans = RootModel[dict[str, Plan]]
 Figures = dict[str, dict[str, float | int | str]]
 
 
@@ -25,7 +30,7 @@ class Card(BaseModel):
     role: str
     version: str
     licence: str
-    data: Literal["real", "simulated", "real and simulated"]
+    data: Literal["real", "simulated", "real and simulated", "not stated"]
     training: str
     sources: list[str]
     limits: list[str]
@@ -38,21 +43,34 @@ class Card(BaseModel):
 
 def content_version(folder: Path) -> str:
     """A model's version is a digest of what decides its output."""
-    content = (folder / WEIGHTS).read_bytes() + b"".join((folder / PLAN).read_bytes().split())
-    return hashlib.sha256(content).hexdigest()[:8]
+    with (folder / WEIGHTS).open("rb") as weights:
+        digest = hashlib.file_digest(weights, "sha256")
+    digest.update(b"".join((folder / PLAN).read_bytes().split()))
+    return digest.hexdigest()[:8]
 
 
-def read_card(folder: Path, role: str) -> Card:
-    """The card of a model that is whole and has this role."""
+def peek_card(folder: Path) -> Card:
+    """Without checking it against the weights."""
     try:
         card = Card.model_validate(yaml.safe_load((folder / CARD).read_bytes()))
-        version = content_version(folder)
     except (OSError, yaml.YAMLError, ValidationError) as error:
+        raise InputError(f"{folder} is not a model folder: {in_brief(error)}") from error
+    if card.role not in ROLES:
+        raise InputError(f"{folder / CARD} names the unknown role '{card.role}'")
+    return card
+
+
+def read_card(folder: Path, role: str | None = None) -> Card:
+    """The card of a model that is whole, and can fill the role if one is given."""
+    card = peek_card(folder)
+    try:
+        version = content_version(folder)
+    except OSError as error:
         raise InputError(f"{folder} is not a model folder: {error}") from error
-    if card.role != role:
-        raise InputError(f"{folder} holds a {card.role} model, not a {role} model")
     if card.version != version:
         raise InputError(f"{folder}: {WEIGHTS} or {PLAN} is not the one that the card describes")
+    if role and role not in (roles := roles_of(folder)):
+        raise InputError(f"{card.name} cannot fill the role {role}, only {' or '.join(roles)}")
     return card
 
 
@@ -64,5 +82,27 @@ def write_card(folder: Path, card: Card) -> None:
 def read_plan(folder: Path, kind: type[PlanType]) -> PlanType:
     try:
         return kind.model_validate_json((folder / PLAN).read_bytes())
-    except ValidationError as error:
-        raise InputError(f"{folder / PLAN} is not valid: {error}") from error
+    except (OSError, ValidationError) as error:
+        raise InputError(f"{folder / PLAN} is not valid: {in_brief(error)}") from error
+
+
+def write_plan(folder: Path, plan: BaseModel) -> None:
+    (folder / PLAN).write_text(plan.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def segments_images(folder: Path) -> bool:
+    """False for the node's own kind of subregion model, which divides a given outline."""
+    return OUTLINER in read_plan(folder, RootModel[dict[str, Any]]).root
+
+
+def roles_of(folder: Path) -> list[str]:
+    """That on its card, then any other that its labels suffice for."""
+    own = peek_card(folder).role
+    if not segments_images(folder):
+        return [own]
+    structures = read_plan(folder, Plans).root[OUTLINER].structures
+    return [own] + [
+        name
+        for name, role in ROLES.items()
+        if name != own and role.modality == ROLES[own].modality and not lacking(name, structures)
+    ]

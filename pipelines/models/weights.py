@@ -1,14 +1,29 @@
-"""Saving and loading a model's network."""
+"""Saving and loading a model's networks."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from pydantic import BaseModel
-from safetensors.torch import load_file, save
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import nn
 
-from pipelines.inference.device import Network, place
-from pipelines.models.folder import PLAN, WEIGHTS, Card, content_version, write_card
+from pipelines.errors import InputError, in_brief
+from pipelines.inference.device import CPU, Compute, Network, place
+from pipelines.inference.plan import Plan
+from pipelines.inference.segmenter import Segmenter
+from pipelines.inference.unet import UNet
+from pipelines.models.folder import (
+    OUTLINER,
+    WEIGHTS,
+    Card,
+    Plans,
+    content_version,
+    read_plan,
+    write_card,
+    write_plan,
+)
 from pipelines.training.cases import Recipe
 
 
@@ -22,7 +37,7 @@ def save_model(
         for name, tensor in network.state_dict().items()
     }
     (folder / WEIGHTS).write_bytes(save(tensors))
-    (folder / PLAN).write_text(plan.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    write_plan(folder, plan)
     card = Card(
         name=recipe.name,
         role=role,
@@ -36,6 +51,36 @@ def save_model(
     write_card(folder, card)
 
 
-def load_weights(network: Network, folder: Path, device: torch.device) -> Network:
-    network.load_state_dict(load_file(folder / WEIGHTS))
-    return place(network, device).eval()
+def prefix(*path: str) -> str:
+    """Of the weights of one network among a model's, such as `outliner.previous_stage.fold_0.`"""
+    return "".join(f"{name}." for name in path if name)
+
+
+def load_network(build: Callable[[], Network], folder: Path, *path: str) -> Network:
+    """On the CPU. The file's other networks are not read."""
+    with torch.device("meta"):
+        network = build()
+    try:
+        with safe_open(folder / WEIGHTS, "pt") as file:
+            tensors = {
+                name: file.get_tensor(prefix(*path) + name).to(wanted.dtype, copy=True)
+                for name, wanted in network.state_dict().items()
+            }
+        network.load_state_dict(tensors, assign=True)
+    except (SafetensorError, RuntimeError) as error:
+        raise InputError(f"{folder / WEIGHTS} does not fit its plan: {in_brief(error)}") from error
+    return place(network, CPU).eval()
+
+
+def load_segmenter(folder: Path, plan: Plan, compute: Compute, *path: str) -> Segmenter:
+    previous = plan.previous_stage
+    return Segmenter(
+        plan,
+        [load_network(lambda: UNet.of(plan), folder, *path, fold) for fold in plan.folds],
+        compute,
+        load_segmenter(folder, previous, compute, *path, "previous_stage") if previous else None,
+    )
+
+
+def load_outliner(folder: Path, compute: Compute) -> Segmenter:
+    return load_segmenter(folder, read_plan(folder, Plans).root[OUTLINER], compute, OUTLINER)

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from pipelines.findings import ModelId
 from pipelines.models.folder import read_card, read_plan
-from pipelines.models.weights import load_weights
+from pipelines.models.weights import load_network
 from pipelines.resample import interpolate, resample
 from pipelines.subregion.bayes import Bayes
 from pipelines.subregion.course import Course
@@ -83,9 +83,10 @@ class SubregionModel:
     network: UNet
 
     @staticmethod
-    def load(folder: Path, device: torch.device) -> SubregionModel:
+    def load(folder: Path) -> SubregionModel:
+        """On the CPU, where it takes a fraction of a second."""
         card, plan = read_card(folder, ROLE), read_plan(folder, SubregionPlan)
-        return SubregionModel(card.id, plan, load_weights(plan.build(), folder, device))
+        return SubregionModel(card.id, plan, load_network(plan.build, folder))
 
     def divide(self, gland: Mask, course: Course, image: Array, landmarks: Landmarks) -> Array:
         """Labels in the gland's box: 1 head, 2 body, 3 tail."""

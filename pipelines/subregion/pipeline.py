@@ -19,6 +19,7 @@ from pipelines.findings import (
 )
 from pipelines.gland.plausibility import cautions, objection
 from pipelines.subregion.course import Course
+from pipelines.subregion.labeller import PartLabeller
 from pipelines.subregion.landmarks import NARROWEST_BODY_MM, Landmarks, find_landmarks
 from pipelines.subregion.model import intensities
 from pipelines.subregion.parts import BODY, HEAD, NAMES, TAIL
@@ -38,14 +39,21 @@ def assess(scan: Scan) -> Findings | NotAssessed:
     gland = scan.gland
     if isinstance(gland, NotAssessed):
         return gland
-    models = (scan.models.gland.id, scan.models.subregion.id)
+    model = scan.models.subregion
+    models = tuple(dict.fromkeys((*scan.models.gland.ids, model.id)))
     with scan.timings.stage("subregions"):
         course = Course.of(gland.mask)
         if reason := objection(gland) or shape_objection(course):
-            return NotAssessed(reason, models[:1])
-        landmarks = find_landmarks(gland.mask, gland.veins, gland.arteries, gland.region)
-        image = intensities(scan.volume, course)
-        labels = scan.models.subregion.divide(gland.mask, course, image, landmarks)
+            return NotAssessed(reason, scan.models.gland.ids)
+        if isinstance(model, PartLabeller):
+            labels = model.divide(scan.volume, gland.mask)
+            if labels is None:
+                return NotAssessed("the two models disagree on where the pancreas is", models)
+            border_notes = [f"The parts' borders are those that {model.id.name} learned."]
+        else:
+            landmarks = find_landmarks(gland.mask, gland.veins, gland.arteries, gland.region)
+            labels = model.divide(gland.mask, course, intensities(scan.volume, course), landmarks)
+            border_notes = _border_notes(landmarks)
         whole, *parts = measure(scan.volume, gland.mask, course, labels)
     for part in parts:
         if part.measurements[0].exact < SMALLEST_PART_ML:
@@ -55,7 +63,7 @@ def assess(scan: Scan) -> Findings | NotAssessed:
             return NotAssessed(reason, models)
     notes = [
         *cautions(gland),
-        *_border_notes(landmarks),
+        *border_notes,
         "Lesions and ducts were not assessed here.",
     ]
     return Findings((*parts, whole), tuple(notes), models)

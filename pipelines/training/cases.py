@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pipelines import nifti
 from pipelines.errors import InputError
+from pipelines.structures import structure_called
 from pipelines.volume import Array, Grid
 
 Split = Literal["train", "validation", "test"]
@@ -34,15 +35,16 @@ class Tissue(IntEnum):
 
 PARTS = (Tissue.HEAD, Tissue.BODY, Tissue.TAIL)
 GLAND = (Tissue.PARENCHYMA, Tissue.LESION, Tissue.DUCT, *PARTS)
-LABEL_NAMES = {
-    Tissue.PARENCHYMA: ("pancreas", "parenchyma", "pancreas_parenchyma"),
-    Tissue.LESION: ("tumour", "tumor", "cancer", "pdac", "pancreatic_lesion", "lesion", "cyst"),
-    Tissue.DUCT: ("pancreatic_duct",),
-    Tissue.VEIN: ("vein", "veins"),
-    Tissue.ARTERY: ("artery", "arteries"),
-    Tissue.HEAD: ("head", "pancreas_head"),
-    Tissue.BODY: ("body", "pancreas_body"),
-    Tissue.TAIL: ("tail", "pancreas_tail"),
+_TISSUE_OF: dict[str | None, Tissue] = {
+    "pancreas": Tissue.PARENCHYMA,
+    "tumour": Tissue.LESION,
+    "cyst": Tissue.LESION,
+    "pancreatic_duct": Tissue.DUCT,
+    "veins": Tissue.VEIN,
+    "arteries": Tissue.ARTERY,
+    "head": Tissue.HEAD,
+    "body": Tissue.BODY,
+    "tail": Tissue.TAIL,
 }
 
 
@@ -164,9 +166,8 @@ def _volumes_in(folder: Path) -> list[Path]:
 
 
 def _tissues(label_names: dict[str, int], source: Path) -> dict[int, Tissue]:
-    kinds = {name: kind for kind, names in LABEL_NAMES.items() for name in names}
-    plain = {"_".join(name.lower().split()): value for name, value in label_names.items()}
-    tissues = {int(value): kinds[name] for name, value in plain.items() if name in kinds}
+    kinds = {name: _TISSUE_OF.get(structure_called(name)) for name in label_names}
+    tissues = {int(label_names[name]): kind for name, kind in kinds.items() if kind}
     if not set(tissues.values()) & {Tissue.PARENCHYMA, *PARTS}:
         raise InputError(f"{source}: none of the labels {list(label_names)} is 'pancreas'")
     return tissues

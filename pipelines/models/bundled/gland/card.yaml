@@ -1,7 +1,7 @@
 format: 1
 name: gland-ct
 role: gland
-version: 8094ee4a
+version: b4d53cec
 licence: CC BY-NC-SA 4.0
 data: real
 training: 80 labelled scans and 4 model-labelled ones; size cpu; outliner 11000 steps, locator 3000

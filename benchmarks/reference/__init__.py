@@ -1,0 +1,1 @@
+"""Scripts that run with nnU-Net itself on their path; see `benchmarks.comparison`."""

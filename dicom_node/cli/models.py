@@ -1,0 +1,214 @@
+"""`models`: installing models, trying them, and giving them their roles."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dicom_node import NAME
+from dicom_node.cli.display import progress_bars, say, show_table
+from dicom_node.cli.options import Config, settings_from
+from dicom_node.startup import heavy_imports
+from pipelines.errors import InputError
+from pipelines.models.roles import ROLES, role_called
+
+if TYPE_CHECKING:
+    from dicom_node.model_store import ModelStore
+
+models = typer.Typer(help="Install models, try them, and put them to use.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="As `models list` shows it.", callback=str.lower)]
+RoleName = Annotated[str | None, typer.Option("--role", help=f"One of {', '.join(ROLES)}.")]
+
+
+def _store(config: Path | None) -> ModelStore:
+    from dicom_node.model_store import ModelStore
+
+    return ModelStore(settings_from(config).data_dir)
+
+
+@models.command("list")
+def list_models(config: Config = None) -> None:
+    """Show the models, which are in use, which can be pulled, and each change of use."""
+    from pipelines.models.folder import peek_card, roles_of
+    from pipelines.models.published import PUBLISHED
+
+    store = _store(config)
+    in_use, present, rows = store.in_use(), store.bundled() | store.installed(), []
+    for name, folder in present.items():
+        used = ", ".join(role for role, chosen in in_use.items() if chosen == folder)
+        try:
+            card = peek_card(folder)
+            rows.append((name, card.version, used, ", ".join(roles_of(folder)), card.licence))
+        except InputError as error:
+            rows.append((name, "damaged", used, "", str(error)))
+    show_table(["model", "version", "in use as", "can be", "licence"], rows)
+    if absent := [(m.name, m.role, m.licence) for m in PUBLISHED.values() if m.name not in present]:
+        show_table(["model", "role", "licence"], absent, "For `models pull`")
+    if choices := store.choices():
+        show_table(
+            ["when", "by", "role", "model", "version"],
+            (
+                (f"{c.at.astimezone():%Y-%m-%d %H:%M:%S}", c.by, c.role, c.model, c.version)
+                for c in choices
+            ),
+            "Changes of use",
+        )
+
+
+@models.command()
+def pull(
+    name: Name,
+    mirror: Annotated[
+        str | None,
+        typer.Option("--from", help="A folder or URL that has the publisher's zip files."),
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Download and install a published model."""
+    from dicom_node.downloads import Unreachable, fetch, offline_steps
+    from dicom_node.strict import suggest
+    from pipelines.models.published import PUBLISHED
+
+    if name not in PUBLISHED:
+        raise InputError(f"no published model is called '{name}'; {suggest(name, list(PUBLISHED))}")
+    model, store = PUBLISHED[name], _store(config)
+    say(model.source)
+    say(f"Licence of the weights: {model.licence}", "bold")
+    try:
+        with store.installing(name) as (staged, scratch), progress_bars() as progress:
+            networks = {
+                network: (fetch(archive, mirror, scratch, progress), archive.options)
+                for network, archive in model.archives.items()
+            }
+            with heavy_imports():
+                from pipelines.models.nnunet.convert import convert
+            convert(networks, model.card, staged, progress)
+    except Unreachable:
+        for line in offline_steps(model):
+            say(line)
+        raise
+    _say_installed(store.folder(name))
+
+
+@models.command()
+def add(
+    path: Annotated[
+        Path, typer.Argument(help="An nnU-Net v2 model's folder or zip, or one from `train`.")
+    ],
+    role: RoleName = None,
+    name: Annotated[str | None, typer.Option(help="Else taken from PATH.")] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(help="Such as pancreas=4,5, once for each structure; else by their names."),
+    ] = None,
+    orientation: Annotated[
+        str | None, typer.Option(help="That of the training files, such as LPS or RAS.")
+    ] = None,
+    configuration: Annotated[
+        str | None, typer.Option(help="Such as 3d_fullres, if PATH has several.")
+    ] = None,
+    folds: Annotated[str, typer.Option(help="Such as 0,2 or all; else every numbered one.")] = "",
+    checkpoint: Annotated[str, typer.Option(help="In each fold.")] = "checkpoint_final.pth",
+    mirror: Annotated[
+        bool, typer.Option("--mirror", help="Average over mirrorings: up to 8 times slower.")
+    ] = False,
+    tile_step: Annotated[
+        float, typer.Option(min=0.1, max=1, help="From one tile to the next, in tiles.")
+    ] = 0.5,
+    licence: Annotated[str, typer.Option(help="For the card.")] = "not stated",
+    config: Config = None,
+) -> None:
+    """Install a model from this machine. It is not used until `models use` says so."""
+    store = _store(config)
+    with heavy_imports():
+        from pipelines.models import adding
+        from pipelines.models.nnunet.labels import parse_label_map
+        from pipelines.models.nnunet.options import Options
+
+    options = Options(
+        parse_label_map(label or []),
+        orientation,
+        configuration,
+        tuple(dict.fromkeys(re.findall(r"[^\s,;]+", folds.lower().replace("fold_", "")))),
+        checkpoint,
+        mirror,
+        tile_step,
+    )
+    name = name.strip().lower() if name else adding.name_for(path)
+    with store.installing(name) as (staged, _), progress_bars() as progress:
+        adding.add(path, name, role and role_called(role), licence, options, staged, progress)
+    _say_installed(store.folder(name))
+
+
+def _say_installed(folder: Path) -> None:
+    from pipelines.models.folder import OUTLINER, Plans, peek_card, read_plan, segments_images
+
+    card = peek_card(folder)
+    say(f"Installed {card.id} for the role {card.role}, in {folder}", "bold")
+    if segments_images(folder):
+        structures = read_plan(folder, Plans).root[OUTLINER].structures
+        say("Labels: " + ", ".join(f"{s}={'+'.join(map(str, n))}" for s, n in structures.items()))
+    say(f"Look at what it outlines: {NAME} models check {card.name} SCAN")
+    say(f"Then put it to use: {NAME} models use {card.name}")
+
+
+@models.command()
+def use(name: Name, role: RoleName = None, config: Config = None) -> None:
+    """Give a model its role, from the next study on. The name `bundled` takes a role back."""
+    from dicom_node.model_store import DEFAULT
+    from pipelines.models.folder import peek_card
+
+    store = _store(config)
+    if name == DEFAULT and not role:
+        raise InputError(f"say which role goes back to the {DEFAULT} model, with --role")
+    role = role_called(role) if role else peek_card(store.folder(name)).role
+    before = store.use(name, role)
+    if before == store.chosen()[role]:
+        say(f"{name} has the role {role} already.")
+    else:
+        say(f"{name} has the role {role} from the next study on.", "bold")
+        say(f"To go back: {NAME} models use {before} --role {role}")
+    if not ROLES[role].has_pipeline:
+        say(f"No pipeline of this release reads the role {role}, so no result changes.", "yellow")
+
+
+@models.command()
+def remove(name: Name, config: Config = None) -> None:
+    """Delete an installed model that is not in use."""
+    _store(config).remove(name)
+    say(f"Removed {name}.")
+
+
+@models.command()
+def check(
+    name: Name,
+    scan: Annotated[Path, typer.Argument(help="A NIfTI file, or a folder with one DICOM study.")],
+    out: Annotated[
+        Path | None, typer.Option(help="For the picture and the labels; else check-NAME.")
+    ] = None,
+    series: Annotated[str | None, typer.Option(help="A series number; else the likeliest.")] = None,
+    whole: Annotated[
+        bool, typer.Option("--whole", help="All labels in the whole scan, as nnU-Net gives them.")
+    ] = False,
+    config: Config = None,
+) -> None:
+    """Run a model on a scan of yours, and write a picture of its outlines."""
+    folder = _store(config).folder(name)
+    with heavy_imports():
+        from dicom_node.model_check import check_model
+
+    out = out or Path(f"check-{name}")
+    checked = check_model(folder, scan, series, whole, out, settings_from(config))
+    show_table(
+        ["structure", "ml outlined"],
+        ((structure, f"{ml:.1f}") for structure, ml in checked.volumes_ml.items()),
+        checked.scan,
+    )
+    if not whole:
+        say("Outlines may end where the region around the pancreas does.")
+    say("Seconds: " + ", ".join(f"{stage} {s:.1f}" for stage, s in checked.timings.items()))
+    say(f"Saved {', '.join(map(str, checked.files))}")

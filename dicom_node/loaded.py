@@ -1,0 +1,34 @@
+"""The models that are in use, kept in memory from one study to the next."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from dicom_node.model_store import ModelStore
+from dicom_node.settings import Settings
+from pipelines.context import Models
+from pipelines.inference.device import Compute, choose_device
+from pipelines.models.folder import CARD
+
+
+def compute_for(settings: Settings) -> Compute:
+    return Compute(choose_device(settings.analysis.device), settings.analysis.half_precision)
+
+
+def models_for(settings: Settings) -> Models:
+    """Asked for each study, so that `models use` needs no restart."""
+    in_use = ModelStore(settings.data_dir).in_use()
+    folders = in_use["gland"], in_use["subregion"]
+    # A name may have passed to another model since the last study.
+    cards = tuple((f / CARD).read_bytes() if (f / CARD).is_file() else b"" for f in folders)
+    return _kept(compute_for(settings), folders, cards)
+
+
+@lru_cache(maxsize=1)
+def _kept(compute: Compute, folders: tuple[Path, Path], cards: tuple[bytes, ...]) -> Models:
+    return Models(compute, *folders)
+
+
+def load_all(settings: Settings) -> str:
+    """Returns their names."""
+    models = models_for(settings)
+    return ", ".join(map(str, dict.fromkeys((*models.gland.ids, models.subregion.id))))

@@ -1,0 +1,156 @@
+"""The installed models, and which model fills each role. Importing this does not import torch.
+
+models/<name>/        a model folder
+models/choices.json   every `models use`, oldest first; the last one for a role holds
+"""
+
+import fcntl
+import os
+import pwd
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from dicom_node.strict import suggest
+from pipelines.errors import InputError, in_brief
+from pipelines.models.folder import BUNDLED, peek_card, read_card
+from pipelines.models.roles import ROLES
+from storage.spool import sync
+
+DEFAULT = "bundled"  # as a name: whichever model the release brings for a role, if any
+_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")  # it goes into paths and DICOM's short strings
+
+
+class Choice(BaseModel):
+    at: datetime
+    by: str
+    role: str
+    model: str
+    version: str
+
+
+_CHOICES = TypeAdapter(list[Choice])
+
+
+@dataclass(frozen=True)
+class ModelStore:
+    data_dir: Path
+
+    @property
+    def root(self) -> Path:
+        return self.data_dir / "models"
+
+    def bundled(self) -> dict[str, Path]:
+        folders = [BUNDLED / name for name, role in ROLES.items() if role.has_pipeline]
+        return {peek_card(folder).name: folder for folder in folders}
+
+    def installed(self) -> dict[str, Path]:
+        folders = sorted(self.root.iterdir()) if self.root.exists() else []
+        return {f.name: f for f in folders if f.is_dir() and _NAME.fullmatch(f.name)}
+
+    def folder(self, name: str) -> Path:
+        known = self.bundled() | self.installed()
+        if name not in known:
+            raise InputError(f"no model '{name}' is in {self.root}; {suggest(name, list(known))}")
+        return known[name]
+
+    def choices(self) -> list[Choice]:
+        file = self.root / "choices.json"
+        try:
+            return _CHOICES.validate_json(file.read_bytes())
+        except FileNotFoundError:
+            return []
+        except ValidationError as error:
+            raise InputError(
+                f"{file} is damaged ({in_brief(error)}); move it away, then `models use` again"
+            ) from error
+
+    def chosen(self) -> dict[str, str]:
+        """The name of each role's model, or `DEFAULT`."""
+        return dict.fromkeys(ROLES, DEFAULT) | {c.role: c.model for c in self.choices()}
+
+    def in_use(self) -> dict[str, Path]:
+        """The folder of each role that has a model."""
+        return {
+            role: BUNDLED / role if name == DEFAULT else self.root / name
+            for role, name in self.chosen().items()
+            if name != DEFAULT or ROLES[role].has_pipeline
+        }
+
+    @contextmanager
+    def installing(self, name: str) -> Iterator[tuple[Path, Path]]:
+        """A folder to write the model in, and one for scratch. It appears whole or not at all."""
+        if not _NAME.fullmatch(name) or name == DEFAULT:
+            raise InputError(
+                f"'{name}' cannot name a model: give --name with up to 32 letters, digits, - and _"
+            )
+        with self._locked("install"), self._emptied(self.root / ".installing") as work:
+            if name in self.bundled() | self.installed():
+                raise InputError(f"a model called {name} is there already; remove or rename one")
+            staged = work / "model"
+            staged.mkdir()
+            yield staged, work
+            for path in (*staged.iterdir(), staged):
+                sync(path)
+            staged.rename(self.root / name)
+            sync(self.root)
+
+    def use(self, name: str, role: str) -> str:
+        """Returns the name of the model that had the role."""
+        with self._locked("choose"):
+            version, before = "", self.chosen()[role]
+            if name != DEFAULT:
+                version = read_card(self.folder(name), role).version
+            name = DEFAULT if name in self.bundled() else name
+            if name != before:
+                choice = Choice(
+                    at=datetime.now(UTC), by=_user(), role=role, model=name, version=version
+                )
+                draft = self.root / ".choices"
+                draft.write_bytes(_CHOICES.dump_json([*self.choices(), choice], indent=1))
+                sync(draft)
+                draft.replace(self.root / "choices.json")
+                sync(self.root)
+            return before
+
+    def remove(self, name: str) -> None:
+        if name in self.bundled():
+            raise InputError(f"{name} is bundled, and cannot be removed")
+        with self._locked("choose"), self._emptied(self.root / ".removing") as work:
+            if roles := [role for role, model in self.chosen().items() if model == name]:
+                raise InputError(
+                    f"{name} is in use; first run: pancreas-node models use {DEFAULT} "
+                    f"--role {roles[0]}"
+                )
+            self.folder(name).rename(work / name)
+
+    @contextmanager
+    def _locked(self, purpose: str) -> Iterator[None]:
+        self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)  # images will lie there too
+        self.root.mkdir(exist_ok=True)
+        with (self.root / f".{purpose}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    @contextmanager
+    def _emptied(self, folder: Path) -> Iterator[Path]:
+        """Before, since a killed command leaves it behind, and after."""
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _user() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # as in a container
+        return f"user {os.getuid()}"

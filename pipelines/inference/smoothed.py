@@ -1,0 +1,37 @@
+"""The voxels of the networks that are trained here: a grid along the patient's axes."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from pipelines.inference.intensity import through
+from pipelines.inference.plan import Plan, Window
+from pipelines.resample import interpolate, resample
+from pipelines.volume import Box, Grid, Region, Volume
+
+
+class Smoothed:
+    network_axes = [0, 1, 2]
+
+    def __init__(self, volume: Volume, plan: Plan, region: Region | None) -> None:
+        assert isinstance(plan.intensity, Window)
+        self._volume, self._window = volume, plan.intensity
+        self.grid = Grid.covering(*(region or volume.grid.bounds), plan.fixed_spacing_mm)
+
+    @property
+    def box(self) -> Box:
+        """The voxels of the scan that `to_scan` gives."""
+        return self._volume.grid.box_around(*self.grid.bounds)
+
+    def image(self) -> Tensor:
+        hu = resample(self._volume, self.grid, (self._window.low, self._window.high))
+        return torch.from_numpy(through(self._window, hu))
+
+    def to_scan(
+        self, logits: Tensor, needed: Callable[[Tensor], Tensor]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each slice of `box`: the channels that are `needed`, and their values."""
+        channels = needed(logits)
+        values = interpolate(logits[channels].numpy(), self.grid, self._volume.grid.crop(self.box))
+        return ((channels, plane) for plane in torch.from_numpy(values).unbind(1))

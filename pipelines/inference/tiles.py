@@ -1,0 +1,151 @@
+"""Running networks over an image in overlapping tiles, placed and blended as nnU-Net does.
+
+MONAI's sliding window places its tiles elsewhere, which changes what instance norm sees.
+"""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, product
+from math import ceil, prod
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pipelines.errors import InputError
+from pipelines.inference.device import CPU, Compute, place
+from pipelines.inference.plan import Plan
+from pipelines.inference.unet import UNet
+from pipelines.timing import Timings
+
+logger = logging.getLogger(__name__)
+
+# Tiles go through the network together up to this many voxels.
+BATCH_VOXELS = {"cpu": 2**18, "cuda": 2**23}
+# The head is applied to this many voxels at once: 118 classes of a whole tile would take 1 GB.
+SLAB_VOXELS = {"cpu": 2**15, "cuda": 2**20}
+
+# From all the logits of some voxels, (classes, ...), to the channels that are wanted of them.
+Reduce = Callable[[Tensor], Tensor]
+Stretch = tuple[slice, Tensor]
+
+
+def stretches(length: int, side: int, overlap: float) -> list[Stretch]:
+    """The tiles along one axis, each with its Gaussian weights. These add up to 1 everywhere."""
+    count = ceil((length - side) / (side * round(1 - overlap, 9))) + 1
+    starts = np.round(np.arange(count) * ((length - side) / max(count - 1, 1))).astype(int)
+    places = [slice(start, start + side) for start in dict.fromkeys(starts.tolist())]
+    bell = torch.exp(-0.5 * ((torch.arange(side) - side // 2) / (side / 8)) ** 2)
+    total = torch.zeros(length)
+    for where in places:
+        total[where] += bell
+    return [(where, bell / total[where]) for where in places]
+
+
+@dataclass(frozen=True)
+class Tiler:
+    plan: Plan
+    networks: Sequence[UNet]  # one for each fold
+    compute: Compute
+
+    def run(self, image: Tensor, reduce: Reduce, timings: Timings) -> Tensor:
+        """Mean logits over tiles, folds and mirrorings, for an image of (channels, ...)."""
+        padded, tile, inside = self._pad(image)
+        for tiler, batch in self._attempts(prod(tile)):
+            try:
+                logits = tiler._blend(padded, tile, batch, reduce, timings)[inside]
+                break
+            except torch.OutOfMemoryError:
+                step = "trying fewer tiles at once" if batch > 1 else "going on with the CPU"
+                logger.warning("%s ran out of memory; %s", tiler.compute.device, step)
+        else:
+            raise InputError("there is not enough memory to run the model")
+        if not logits.sum().isfinite():
+            raise InputError(
+                f"the network's output on {tiler.compute} is not finite; "
+                "try analysis.half_precision: false"
+            )
+        return logits
+
+    def _attempts(self, tile_voxels: int) -> Iterator[tuple["Tiler", int]]:
+        """Ever less demanding ways to run. The next image starts from the first again."""
+        batch = BATCH_VOXELS[self.compute.device.type] // tile_voxels
+        while batch > 1:
+            yield self, batch
+            batch //= 4
+        yield self, 1
+        if self.compute.device != CPU:
+            torch.cuda.empty_cache()
+            yield from replace(self, compute=replace(self.compute, device=CPU))._attempts(
+                tile_voxels
+            )
+
+    def _pad(self, image: Tensor) -> tuple[Tensor, list[int], tuple[slice, ...]]:
+        """nnU-Net's networks need whole tiles. Those trained here take any size."""
+        sides, tile = np.array(image.shape[1:]), np.array(self.plan.tile)
+        if self.plan.resizing:
+            extra, mode = np.maximum(tile - sides, 0), "constant"
+        else:
+            extra, mode = -sides % self.plan.network.multiples, "replicate"
+        inside = (slice(None), *map(slice, extra // 2, extra // 2 + sides))
+        if extra.any():
+            amounts = [int(amount) for e in extra[::-1] for amount in (e // 2, e - e // 2)]
+            image = functional.pad(image, amounts, mode=mode)
+        return image, np.minimum(tile, sides + extra).tolist(), inside
+
+    @torch.inference_mode()
+    def _blend(
+        self, image: Tensor, tile: list[int], batch: int, reduce: Reduce, timings: Timings
+    ) -> Tensor:
+        plan, device = self.plan, self.compute.device
+        with torch.inference_mode(False):
+            networks = [place(network, device) for network in self.networks]
+        along_axes = zip(image.shape[1:], tile, strict=True)
+        tiles = list(product(*(stretches(n, side, plan.tile_overlap) for n, side in along_axes)))
+        mirrorings = [
+            [axis + 2 for axis in axes]
+            for count in range(len(plan.mirror_axes) + 1)
+            for axes in combinations(plan.mirror_axes, count)
+        ]
+        passes = list(product(networks, mirrorings))
+        total = torch.zeros(len(reduce(torch.zeros(len(plan.classes), 1))), *image.shape[1:])
+        for first in range(0, len(tiles), batch):
+            some = tiles[first : first + batch]
+            inputs = torch.stack([image[:, z, y, x] for (z, _), (y, _), (x, _) in some]).to(device)
+            for network, axes in passes:
+                with timings.stage("network"), self.compute.precision():
+                    features = network.features(
+                        inputs.flip(axes).to(memory_format=torch.channels_last_3d)
+                    )
+                    if device.type == "cuda":
+                        torch.cuda.synchronize(device)
+                features = features.flip(axes) if axes else features
+                for index, where in enumerate(some):
+                    _add(total, where, features[index], network, reduce, 1 / len(passes))
+                del features
+        return total
+
+
+def _add(
+    total: Tensor,
+    where: tuple[Stretch, ...],
+    features: Tensor,
+    network: UNet,
+    reduce: Reduce,
+    share: float,
+) -> None:
+    """Apply the head to one tile, in float32, and add the weighted result to `total`."""
+    (z, z_weights), (y, y_weights), (x, x_weights) = where
+    head, in_plane = network.head, y_weights[:, None] * x_weights * share
+    assert head.bias is not None
+    depth = max(SLAB_VOXELS[features.device.type] // in_plane.numel(), 1)
+    for slab, target, weights in zip(
+        torch.split(features, depth, 1),
+        torch.split(total[:, z, y, x], depth, 1),
+        torch.split(z_weights, depth),
+        strict=True,
+    ):
+        logits = torch.addmm(head.bias[:, None], head.weight.flatten(1), slab.flatten(1).float())
+        target.addcmul_(reduce(logits).cpu().view(target.shape), weights[:, None, None] * in_plane)

@@ -1,0 +1,39 @@
+"""Head, body and tail from a network that finds them in the image, such as a published nnU-Net."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipelines.findings import ModelId
+from pipelines.gland.locate import around
+from pipelines.inference.device import Compute
+from pipelines.inference.segmenter import Segmenter
+from pipelines.models.folder import read_card
+from pipelines.models.weights import load_outliner
+from pipelines.resample import interpolate
+from pipelines.structures import PARTS
+from pipelines.subregion.model import ROLE
+from pipelines.subregion.parts import HEAD, tidy
+from pipelines.volume import Array, Mask, Volume
+
+
+@dataclass(frozen=True)
+class PartLabeller:
+    id: ModelId
+    segmenter: Segmenter
+
+    @staticmethod
+    def load(folder: Path, compute: Compute) -> PartLabeller:
+        return PartLabeller(read_card(folder, ROLE).id, load_outliner(folder, compute))
+
+    def divide(self, volume: Volume, gland: Mask) -> Array | None:
+        """Labels in the gland's box, or None if it takes most of the gland for something else."""
+        groups = [self.segmenter.plan.labels_of(part) for part in PARTS]
+        prediction = self.segmenter.predict(volume, around(*gland.bounds, volume.grid), groups)
+        parts = interpolate(
+            prediction.probabilities()[1:], prediction.grid, gland.grid.crop(gland.box)
+        )
+        if parts.sum(axis=0)[gland.voxels].mean() < 0.5:
+            return None
+        return tidy((parts.argmax(axis=0) + HEAD) * gland.voxels)
