@@ -123,7 +123,7 @@ class Tiler:
                         torch.cuda.synchronize(device)
                 features = features.flip(axes) if axes else features
                 for index, where in enumerate(some):
-                    _add(total, where, features[index], network, reduce, 1 / len(passes))
+                    _add(total, where, features[index], network, reduce, 1 / len(passes), timings)
                 del features
         return total
 
@@ -135,6 +135,7 @@ def _add(
     network: UNet,
     reduce: Reduce,
     share: float,
+    timings: Timings,
 ) -> None:
     """Apply the head to one tile, in float32, and add the weighted result to `total`."""
     (z, z_weights), (y, y_weights), (x, x_weights) = where
@@ -147,5 +148,8 @@ def _add(
         torch.split(z_weights, depth),
         strict=True,
     ):
-        logits = torch.addmm(head.bias[:, None], head.weight.flatten(1), slab.flatten(1).float())
+        with timings.stage("network"):
+            logits = torch.addmm(
+                head.bias[:, None], head.weight.flatten(1), slab.flatten(1).float()
+            )
         target.addcmul_(reduce(logits).cpu().view(target.shape), weights[:, None, None] * in_plane)
