@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 models = typer.Typer(help="Install models, try them, and put them to use.", no_args_is_help=True)
 
-Name = Annotated[str, typer.Argument(help="As `models list` shows it.", callback=str.lower)]
+Name = Annotated[
+    str, typer.Argument(help="As `models list` shows it.", callback=lambda name: name.lower())
+]
 RoleName = Annotated[str | None, typer.Option("--role", help=f"One of {', '.join(ROLES)}.")]
 
 

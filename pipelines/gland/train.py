@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from pipelines.errors import InputError
-from pipelines.gland.patches import Example, draw_patch
+from pipelines.gland.alterations import alter
 from pipelines.gland.plans import CLASSES, WINDOW, Stage
 from pipelines.inference.device import Compute, place, training_precision
 from pipelines.inference.intensity import through
@@ -21,6 +22,7 @@ from pipelines.progress import Progress
 from pipelines.resample import interpolate
 from pipelines.training.cases import GLAND, Case, Tissue
 from pipelines.training.loop import Schedule, fit
+from pipelines.training.patches import Example, change_scanner, draw_patch
 from pipelines.volume import Array, Grid, Volume
 
 LEARNING_RATE = 3e-3
@@ -111,9 +113,7 @@ def _batch_loss(
     network: UNet, stage: Stage, scans: list[_Scan], device: torch.device
 ) -> Callable[[Generator], Tensor]:
     plan = stage.plan
-    examples = [
-        Example.of(s.hu, s.tissue, s.grid, plan.fixed_spacing_mm, s.has_vessels) for s in scans
-    ]
+    examples = [Example.of(s.hu, s.tissue, s.grid, plan.fixed_spacing_mm) for s in scans]
     # A few whole scans among many crops must still teach what the rest of the body looks like.
     whole = np.array([e.hu.shape[2] * e.spacing_mm[2] > WHOLE_SCAN_WIDTH_MM for e in examples])
     share = max(stage.whole_scan_share, whole.mean())
@@ -124,9 +124,13 @@ def _batch_loss(
         count, shape = stage.batches[rng.integers(len(stage.batches))]
         pairs = rng.choice(len(examples), (count, 2), p=odds)
         spacing = np.array(plan.fixed_spacing_mm)
-        patches = [draw_patch(examples[a], examples[b], shape, spacing, rng) for a, b in pairs]
+        patches = []
+        for a, b in pairs:
+            change = partial(alter, example=examples[a], donor=examples[b], rng=rng)
+            patch = draw_patch(examples[a], shape, spacing, rng, change)
+            patches.append((change_scanner(patch.hu, rng), patch.tissue))
         hu, tissue = (torch.stack(column).to(device) for column in zip(*patches, strict=True))
-        has_vessels = torch.tensor([examples[a].has_vessels for a, _ in pairs], device=device)
+        has_vessels = torch.tensor([scans[a].has_vessels for a, _ in pairs], device=device)
         with training_precision(device):
             logits = network(through(WINDOW, hu)[:, None].to(memory_format=torch.channels_last_3d))
         return partial_label_loss(logits.float(), tissue, has_vessels)

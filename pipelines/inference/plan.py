@@ -90,6 +90,13 @@ class Resizing(_Frozen):
     logits: Spline
 
 
+class Detection(_Frozen):
+    """How a network that finds lesions is used."""
+
+    margin_mm: float = Field(default=15, ge=0, le=500)  # it is shown this much around the gland
+    least_confidence: float = Field(default=0.5, ge=0, le=1)  # of a lesion that is reported
+
+
 class Plan(_Frozen):
     """Sizes are along the network's axes: z, y and x in patient space, unless `resizing` says."""
 
@@ -106,6 +113,7 @@ class Plan(_Frozen):
     network: UNetShape
     folds: tuple[str, ...] = Field(default=("",), min_length=1, max_length=32)
     previous_stage: Plan | None = None  # its labels are further input channels
+    detection: Detection = Detection()
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
@@ -119,8 +127,6 @@ class Plan(_Frozen):
             None in self.spacing_mm or not isinstance(self.intensity, Window)
         ):
             raise ValueError("a grid along the patient's axes needs three spacings and a window")
-        if self.previous_stage and not self.resizing:
-            raise ValueError("a cascade needs `resizing`")
         return self
 
     @property

@@ -16,10 +16,12 @@ from nibabel.orientations import axcodes2ornt, io_orientation, ornt_transform
 from scipy import ndimage
 from torch import Tensor
 
+from pipelines.errors import InputError
 from pipelines.inference.intensity import content_box, normalised
 from pipelines.inference.plan import Plan, Spline
 from pipelines.volume import Array, Box, Grid, Region, Volume
 
+LONGEST_SIDE = 10_000
 _PERIOD = 32  # half as many samples away, a cubic spline's weight is below float32's precision
 
 
@@ -131,6 +133,11 @@ class Resized:
         steps = round(places[-1]) + 1
         places = places if direction > 0 else places[-1] - places
         length = max(round(self._source_mm[axis] / self._target_mm[axis] * steps), 2)
+        if max(steps, length) > LONGEST_SIDE:
+            raise InputError(
+                f"the model would need {max(steps, length):,} voxels along one side of the scan, "
+                f"over the limit of {LONGEST_SIDE:,}: is the scan's spacing right?"
+            )
         start = int(np.floor(places[wanted].min() * length / steps + 1e-6))
         stop = min(int(np.ceil((places[wanted].max() + 1) * length / steps - 1e-6)), length)
         # A tile is filled with real surroundings, not with padding.

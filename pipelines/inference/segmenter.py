@@ -76,7 +76,6 @@ class Segmenter:
             )
         image = voxels.image()[None]
         if previous := self.previous_stage:
-            assert isinstance(voxels, Resized)
             coarse = previous.predict(volume, region and voxels.grid.bounds, None, timings)
             numbers = torch.arange(1, plan.inputs).view(-1, 1, 1, 1)
             image = torch.cat([image, voxels.labels(*coarse.labels()) == numbers])

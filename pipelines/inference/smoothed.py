@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pipelines.inference.intensity import through
 from pipelines.inference.plan import Plan, Window
 from pipelines.resample import interpolate, resample
-from pipelines.volume import Box, Grid, Region, Volume
+from pipelines.volume import Array, Box, Grid, Region, Volume
 
 
 class Smoothed:
@@ -27,6 +28,15 @@ class Smoothed:
     def image(self) -> Tensor:
         hu = resample(self._volume, self.grid, (self._window.low, self._window.high))
         return torch.from_numpy(through(self._window, hu))
+
+    def labels(self, labels: Array, box: Box) -> Tensor:
+        """Labels in a box of the scan, here: each voxel takes the nearest."""
+        source = self._volume.grid.crop(box)
+        planes = []
+        for index in range(self.grid.shape[0]):
+            at = np.round(source.indices(self.grid.slice_points(index))).astype(int)
+            planes.append(labels[tuple(np.moveaxis(at.clip(0, np.array(labels.shape) - 1), -1, 0))])
+        return torch.from_numpy(np.stack(planes).astype(np.int16))
 
     def to_scan(
         self, logits: Tensor, needed: Callable[[Tensor], Tensor]

@@ -83,12 +83,13 @@ class Tiler:
             )
 
     def _pad(self, image: Tensor) -> tuple[Tensor, list[int], tuple[slice, ...]]:
-        """nnU-Net's networks need whole tiles. Those trained here take any size."""
+        """To a whole tile, unless the network was trained here with batch norm, on any size."""
         sides, tile = np.array(image.shape[1:]), np.array(self.plan.tile)
-        if self.plan.resizing:
-            extra, mode = np.maximum(tile - sides, 0), "constant"
+        mode = "constant" if self.plan.resizing else "replicate"
+        if self.plan.resizing or self.plan.network.norm == "instance":
+            extra = np.maximum(tile - sides, 0)
         else:
-            extra, mode = -sides % self.plan.network.multiples, "replicate"
+            extra = -sides % self.plan.network.multiples
         inside = (slice(None), *map(slice, extra // 2, extra // 2 + sides))
         if extra.any():
             amounts = [int(amount) for e in extra[::-1] for amount in (e // 2, e - e // 2)]

@@ -19,6 +19,7 @@ LOCATOR, OUTLINER = "locator", "outliner"
 
 PlanType = TypeVar("PlanType", bound=BaseModel)
 Plans = RootModel[dict[str, Plan]]
+Phase = Literal["arterial", "portal", "delayed"]
 Figures = dict[str, dict[str, float | int | str]]
 
 
@@ -32,6 +33,7 @@ class Card(BaseModel):
     licence: str
     data: Literal["real", "simulated", "real and simulated", "not stated"]
     training: str
+    phases: list[Phase] = []  # of enhanced CT, that it was validated on
     sources: list[str]
     limits: list[str]
     held_out: Figures = {}

@@ -45,6 +45,7 @@ def save_model(
         licence=recipe.licence,
         data=recipe.data,
         training=training,
+        phases=recipe.phases,
         sources=recipe.sources,
         limits=recipe.limits,
     )

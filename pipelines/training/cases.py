@@ -13,8 +13,9 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pipelines import nifti
-from pipelines.errors import InputError
-from pipelines.structures import structure_called
+from pipelines.errors import InputError, in_brief
+from pipelines.models.folder import Phase
+from pipelines.structures import CONTEXT_ORGANS, structure_called
 from pipelines.volume import Array, Grid
 
 Split = Literal["train", "validation", "test"]
@@ -31,11 +32,20 @@ class Tissue(IntEnum):
     BODY = 7
     TAIL = 8
     UNKNOWN = 9
+    BILE_DUCT = 10
+    DUODENUM = 11
+    SPLEEN = 12
+    KIDNEY_RIGHT = 13
+    KIDNEY_LEFT = 14
+    ADRENAL_RIGHT = 15
+    ADRENAL_LEFT = 16
+    LIVER = 17
+    GALLBLADDER = 18
 
 
 PARTS = (Tissue.HEAD, Tissue.BODY, Tissue.TAIL)
 GLAND = (Tissue.PARENCHYMA, Tissue.LESION, Tissue.DUCT, *PARTS)
-_TISSUE_OF: dict[str | None, Tissue] = {
+TISSUE_OF: dict[str | None, Tissue] = {
     "pancreas": Tissue.PARENCHYMA,
     "tumour": Tissue.LESION,
     "cyst": Tissue.LESION,
@@ -45,6 +55,7 @@ _TISSUE_OF: dict[str | None, Tissue] = {
     "head": Tissue.HEAD,
     "body": Tissue.BODY,
     "tail": Tissue.TAIL,
+    **{name: Tissue[name.upper()] for name in ("bile_duct", *CONTEXT_ORGANS)},
 }
 
 
@@ -62,6 +73,7 @@ class ScanEntry(_Strict):
     labels: Path | None = None
     label_names: dict[str, int] = {"pancreas": 1}
     no_pancreas: bool = False
+    no_tumour: bool = False
     patient: str | None = None
     split: Split = "train"
 
@@ -75,6 +87,7 @@ class Recipe(_Strict):
     name: str = "site-model"
     licence: str = "not stated"
     data: Literal["real", "simulated", "real and simulated"] = "real"
+    phases: list[Phase] = []
     sources: list[str] = []
     limits: list[str] = []
     datasets: list[DatasetEntry] = []
@@ -92,6 +105,8 @@ class Case:
     labels: Path | None
     tissues: dict[int, Tissue] = field(default_factory=dict)
     no_pancreas: bool = False
+    no_tumour: bool = False
+    declared: tuple[int, ...] | None = None  # all label values, where a dataset.json lists them
 
     @property
     def has_vessels(self) -> bool:
@@ -104,6 +119,10 @@ class Case:
             image, grid = nifti.read_array(self.image)
             return image, np.zeros(grid.shape, np.uint8) if self.no_pancreas else None, grid
         values, grid = nifti.read_array(self.labels)
+        if self.declared and len(unknown := values[~np.isin(values, self.declared)]):
+            raise InputError(
+                f"{self.labels} holds the label {unknown[0]:g}, which dataset.json lacks"
+            )
         tissue = np.zeros(grid.shape, np.uint8)
         for value, kind in self.tissues.items():
             tissue[values == value] = kind
@@ -140,6 +159,35 @@ def load_cases(source: Path, root: Path | None = None) -> tuple[Recipe, list[Cas
     return recipe, cases
 
 
+def with_unlabelled(cases: list[Case], folder: Path) -> list[Case]:
+    """Add a folder of NIfTI images. Their patients are as in a dataset.json in or above it."""
+    patients: dict[str, str] = {}
+    for description in (folder.parent / "dataset.json", folder / "dataset.json"):
+        if description.is_file():
+            patients |= _description(description).patients
+    for image in _volumes_in(folder):
+        name = _stem(image).removesuffix("_0000")
+        cases = [*cases, Case(name, patients.get(name, name), folder.name, "train", image, None)]
+    _check(cases)
+    return cases
+
+
+class _Description(BaseModel):
+    """What is read of a dataset.json. `patients` is ours, and groups the cases."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    labels: dict[str, int] = {}
+    patients: dict[str, str] = {}
+
+
+def _description(path: Path) -> _Description:
+    try:
+        return _Description.model_validate(json.loads(path.read_bytes()))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} does not give the labels: {in_brief(error)}") from error
+
+
 def _check(cases: list[Case]) -> None:
     first: dict[str, Case] = {}
     for case in cases:
@@ -166,10 +214,12 @@ def _volumes_in(folder: Path) -> list[Path]:
 
 
 def _tissues(label_names: dict[str, int], source: Path) -> dict[int, Tissue]:
-    kinds = {name: _TISSUE_OF.get(structure_called(name)) for name in label_names}
+    kinds = {name: TISSUE_OF.get(structure_called(name)) for name in label_names}
     tissues = {int(label_names[name]): kind for name, kind in kinds.items() if kind}
-    if not set(tissues.values()) & {Tissue.PARENCHYMA, *PARTS}:
-        raise InputError(f"{source}: none of the labels {list(label_names)} is 'pancreas'")
+    if not set(tissues.values()) & {Tissue.PARENCHYMA, Tissue.LESION, *PARTS}:
+        raise InputError(
+            f"{source}: none of the labels {list(label_names)} is 'pancreas' or 'tumour'"
+        )
     return tissues
 
 
@@ -178,24 +228,26 @@ def _scan(root: Path, entry: ScanEntry) -> Case:
     labels = root / entry.labels if entry.labels else None
     tissues = _tissues(entry.label_names, image)
     patient = entry.patient or name
-    return Case(name, patient, "scans", entry.split, image, labels, tissues, entry.no_pancreas)
+    flags = entry.no_pancreas, entry.no_tumour
+    return Case(name, patient, "scans", entry.split, image, labels, tissues, *flags)
 
 
 def _dataset(folder: Path, validation: list[str]) -> list[Case]:
-    description = folder / "dataset.json"
-    try:
-        tissues = _tissues(json.loads(description.read_bytes())["labels"], description)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{description} does not give the labels: {error!r}") from error
+    description = _description(folder / "dataset.json")
+    tissues = _tissues(description.labels, folder / "dataset.json")
+    declared, patients = (0, *description.labels.values()), description.patients
     cases = []
-    for suffix in ("Tr", "Ts") if (folder / "labelsTs").is_dir() else ("Tr",):
+    for suffix in ("Tr", "Ts") if any((folder / "labelsTs").glob("*")) else ("Tr",):
         for image in _volumes_in(folder / f"images{suffix}"):
             name = _stem(image).removesuffix("_0000")
             split: Split = (
                 "test" if suffix == "Ts" else "validation" if name in validation else "train"
             )
             labels = folder / f"labels{suffix}" / (name + image.name.removeprefix(_stem(image)))
-            cases.append(Case(name, name, folder.name, split, image, labels, tissues))
+            patient = patients.get(name, name)
+            cases.append(
+                Case(name, patient, folder.name, split, image, labels, tissues, declared=declared)
+            )
     if unknown := set(validation) - {case.name for case in cases if case.split == "validation"}:
         raise InputError(f"{folder} has no training cases named {sorted(unknown)}")
     return cases

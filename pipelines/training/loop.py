@@ -20,21 +20,34 @@ class Schedule:
     learning_rate: float
     weight_decay: float = 0.05
     seed: int = 0
+    as_nnunet: bool = False  # SGD with Nesterov momentum, and polynomial decay
 
     def rate(self, step: int) -> float:
+        if self.as_nnunet:
+            return self.learning_rate * math.pow(1 - step / self.steps, 0.9)
         warm_up = min(1.0, (step + 1) / (0.02 * self.steps + 1))
         return self.learning_rate * warm_up * (1 + math.cos(math.pi * step / self.steps)) / 2
 
 
 class _Optimiser:
-    """Muon on the inner convolutions and AdamW on the rest."""
+    """Muon on the inner convolutions and AdamW on the rest, unless the schedule says SGD."""
 
     def __init__(self, network: nn.Module, schedule: Schedule) -> None:
+        self._matrices: list[tuple[nn.Parameter, Tensor]] = []
+        self.parts: list[torch.optim.Optimizer]
+        if schedule.as_nnunet:
+            decay = schedule.weight_decay
+            self.parts = [
+                torch.optim.SGD(
+                    network.parameters(), momentum=0.99, weight_decay=decay, nesterov=True
+                )
+            ]
+            return
         inner = [p for p in network.parameters() if p.ndim == 5 and min(p.shape[:2]) >= 16]
         rest = [p for p in network.parameters() if all(p is not q for q in inner)]
         # Muon takes matrices only: give it views that share the kernels' memory.
         self._matrices = [(p, p.data.movedim(1, -1).view(len(p), -1)) for p in inner]
-        self.parts: list[torch.optim.Optimizer] = [
+        self.parts = [
             torch.optim.AdamW(rest, weight_decay=0.0, fused=True),
             torch.optim.Muon(
                 [matrix for _, matrix in self._matrices],
@@ -50,6 +63,13 @@ class _Optimiser:
         for part in self.parts:
             part.param_groups[0]["lr"] = rate
             part.step()
+
+
+def is_finished(checkpoint: Path, schedule: Schedule) -> bool:
+    if not checkpoint.exists():
+        return False
+    step: int = torch.load(checkpoint, map_location="cpu", weights_only=True, mmap=True)["step"]
+    return step >= schedule.steps
 
 
 def fit(
@@ -80,7 +100,7 @@ def fit(
             raise FloatingPointError(f"the loss is {loss.item()} at step {step}")
         network.zero_grad()
         torch.autograd.backward(loss)
-        nn.utils.clip_grad_norm_(network.parameters(), 2.0)
+        nn.utils.clip_grad_norm_(network.parameters(), 12.0 if schedule.as_nnunet else 2.0)
         optimiser.step(schedule.rate(step))
         progress(checkpoint.stem, step + 1, schedule.steps)
         if (step + 1) % CHECKPOINT_EVERY == 0 or step + 1 == stop:

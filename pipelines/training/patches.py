@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +19,8 @@ from pipelines.training.cases import GLAND, Tissue
 from pipelines.volume import Array, Grid
 
 Shape = tuple[int, int, int]
+# Draws how a patch lies in the scan, as a matrix, and how strongly it is bent.
+Pose = Callable[[Generator], tuple[Array, float]]
 UNENHANCED_HU = 38.0
 FAT_SHEET_MM = 4.0
 
@@ -33,7 +37,8 @@ class Example:
     gland_hu: float
     in_gland: Array
     in_body: Array
-    has_vessels: bool
+    in_lesion: Array
+    hint: Tensor | None  # labels from an earlier network, as a further input
 
     @staticmethod
     def of(
@@ -41,10 +46,11 @@ class Example:
         tissue: Array,
         grid: Grid,
         spacing_mm: tuple[float, float, float],
-        has_vessels: bool,
+        hint: Array | None = None,
     ) -> Example:
-        hu, tissue, spacing = _along_patient_axes(
-            antialias(np.clip(hu, -200, 400).astype(np.float32), grid, spacing_mm), tissue, grid
+        smooth = antialias(np.clip(hu, -200, 400).astype(np.float32), grid, spacing_mm)
+        (hu, tissue, *hints), spacing = _along_patient_axes(
+            [smooth, tissue, *(() if hint is None else [hint])], grid
         )
         gland = np.isin(tissue, GLAND)
         dark = np.isin(tissue, (Tissue.LESION, Tissue.DUCT))
@@ -63,39 +69,65 @@ class Example:
             float(np.median(normal)) if normal.size else UNENHANCED_HU,
             np.argwhere(gland)[::7],
             np.argwhere(hu > -150)[::97],
-            has_vessels,
+            np.argwhere(tissue == Tissue.LESION)[::5],
+            torch.from_numpy(hints[0]) if hints else None,
         )
 
 
-def _along_patient_axes(hu: Array, tissue: Array, grid: Grid) -> tuple[Array, Array, Array]:
+def _along_patient_axes(arrays: list[Array], grid: Grid) -> tuple[list[Array], Array]:
     axes = np.stack([grid.normal, grid.row_step, grid.column_step])[:, ::-1]
     order = np.abs(axes / np.linalg.norm(axes, axis=1, keepdims=True)).argmax(axis=0)
     flips = tuple(i for i in range(3) if axes[order[i], i] < 0)
-    hu, tissue = (np.flip(a.transpose(order), flips).copy() for a in (hu, tissue))
-    return hu, tissue, np.array(grid.spacing_mm)[order]
+    return [np.flip(a.transpose(order), flips).copy() for a in arrays], np.array(grid.spacing_mm)[
+        order
+    ]
+
+
+class Patch(NamedTuple):
+    hu: Tensor
+    tissue: Tensor  # UNKNOWN outside the scan
+    hint: Tensor | None
+
+
+def gentle_pose(rng: Generator) -> tuple[Array, float]:
+    strength = 1.0 if rng.random() < 0.75 else 0.3
+    turn = Rotation.from_rotvec(rng.normal(0, (12, 9, 9)) * strength, degrees=True).as_matrix()
+    return turn.T * np.exp((rng.normal(0, 0.09) + rng.normal(0, 0.07, 3)) * strength), strength
 
 
 def draw_patch(
-    example: Example, donor: Example, shape: Shape, spacing_mm: Array, rng: Generator
-) -> tuple[Tensor, Tensor]:
-    """One altered patch in HU, and its tissue map, UNKNOWN outside the scan."""
-    where = _warped_indices(example, shape, spacing_mm, rng)
+    example: Example,
+    shape: Shape,
+    spacing_mm: Array,
+    rng: Generator,
+    alter: Callable[[Tensor, Tensor], Tensor],
+    pose: Pose = gentle_pose,
+    lesion_share: float = 0.0,
+) -> Patch:
+    """`alter` is given the HU and the `soft` maps of the part of the scan that will be shown."""
+    if lesion_share and len(example.in_lesion) and rng.random() < lesion_share:
+        pool = example.in_lesion
+    else:
+        pool = (
+            example.in_gland if len(example.in_gland) and rng.random() < 0.55 else example.in_body
+        )
+    where = _warped_indices(example, pool, shape, spacing_mm, pose, rng)
     size = torch.tensor(example.hu.shape)
     corners = where[::4, ::4, ::4].reshape(-1, 3)
     start = torch.minimum((corners.amin(0) - 8).long().clamp(min=0), size - 2)
     stop = torch.minimum(torch.maximum((corners.amax(0) + 9).long(), start + 2), size)
     box = tuple(slice(a, b) for a, b in zip(start.tolist(), stop.tolist(), strict=True))
-    soft = example.soft[(slice(None), *box)] / 255
-    hu = _change_tissues(example.hu[box], soft, example.gland_hu, rng)
-    if rng.random() < 0.2:
-        hu = _fill_fat(hu, soft[0], donor, rng)
+    hu = alter(example.hu[box], example.soft[(slice(None), *box)] / 255)
     hu = _thicken_slices(hu, example.spacing_mm[0], rng)
     padding = "reflection" if rng.random() < 0.3 else "border"
-    patch = _sample(hu[None], where - start, padding)[0]
     nearest = where.round().long()
-    inside = ((nearest >= 0) & (nearest < size)).all(dim=-1)
-    tissue = example.tissue[torch.minimum(nearest.clamp(min=0), size - 1).unbind(-1)]
-    return _change_scanner(patch, rng), tissue.masked_fill(~inside, Tissue.UNKNOWN)
+    outside = ((nearest < 0) | (nearest >= size)).any(dim=-1)
+    indices = torch.minimum(nearest.clamp(min=0), size - 1).unbind(-1)
+    return Patch(
+        _sample(hu[None], where - start, padding)[0],
+        example.tissue[indices].masked_fill(outside, Tissue.UNKNOWN),
+        None if example.hint is None else example.hint[indices].masked_fill(outside, 0),
+    )
 
 
 def _sample(channels: Tensor, where: Tensor, padding: str = "border") -> Tensor:
@@ -105,80 +137,49 @@ def _sample(channels: Tensor, where: Tensor, padding: str = "border") -> Tensor:
     )[0]
 
 
-def _noise(shape: tuple[int, ...], rng: Generator) -> Tensor:
+def noise(shape: tuple[int, ...], rng: Generator) -> Tensor:
     return torch.from_numpy(rng.standard_normal(shape, dtype=np.float32))
 
 
-def _stretch(field: Tensor, shape: tuple[int, ...]) -> Tensor:
+def stretch(field: Tensor, shape: tuple[int, ...]) -> Tensor:
     return functional.interpolate(field[None], shape, mode="trilinear", align_corners=True)[0]
 
 
-def _warped_indices(example: Example, shape: Shape, spacing_mm: Array, rng: Generator) -> Tensor:
+def _warped_indices(
+    example: Example, pool: Array, shape: Shape, spacing_mm: Array, pose: Pose, rng: Generator
+) -> Tensor:
     """For each voxel of the patch, the fractional index in the scan that it shows."""
     half_mm = (np.array(shape) - 1) * spacing_mm / 2
     extent_mm = (np.array(example.hu.shape) - 1) * example.spacing_mm
-    near_gland = len(example.in_gland) and rng.random() < 0.55
-    pool = example.in_gland if near_gland else example.in_body
     centre = (
         pool[rng.integers(len(pool))] * example.spacing_mm + rng.uniform(-0.6, 0.6, 3) * half_mm
     )
     inset = np.minimum(half_mm, extent_mm / 2) * rng.uniform(0.75, 1.0, 3)
     centre = np.clip(centre, inset, extent_mm - inset)
 
-    strength = 1.0 if rng.random() < 0.75 else 0.3
-    turn = Rotation.from_rotvec(rng.normal(0, (12, 9, 9)) * strength, degrees=True).as_matrix()
-    scale = np.exp((rng.normal(0, 0.09) + rng.normal(0, 0.07, 3)) * strength)
+    matrix, strength = pose(rng)
     axes = [torch.linspace(-h, h, side // 2) for h, side in zip(half_mm, shape, strict=True)]
     points = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
-    points = (
-        points @ torch.tensor(turn.T * scale, dtype=torch.float32) + torch.tensor(centre).float()
-    )
-    bend = _noise((3, 4, 4, 5), rng) * rng.uniform(0, 3.5) * strength
-    points += _stretch(bend, points.shape[:3]).movedim(0, -1)
+    points = points @ torch.tensor(matrix, dtype=torch.float32) + torch.tensor(centre).float()
+    bend = noise((3, 4, 4, 5), rng) * rng.uniform(0, 3.5) * strength
+    points += stretch(bend, points.shape[:3]).movedim(0, -1)
     spacing = torch.tensor(example.spacing_mm).float()
     if rng.random() < 0.35:  # a thin patient, whose organs touch
         amount = rng.uniform(0.2, 0.8)
         for _ in range(2):
             points += amount * _sample(example.fat_pull, points / spacing / 2).movedim(0, -1)
-    return _stretch((points / spacing).movedim(-1, 0), shape).movedim(0, -1)
+    return stretch((points / spacing).movedim(-1, 0), shape).movedim(0, -1)
 
 
-def _change_tissues(hu: Tensor, soft: Tensor, gland_hu: float, rng: Generator) -> Tensor:
-    gland, dark, vein, artery = soft
-    if rng.random() < 0.3:  # a gland without tumour or dilated duct
-        hu = hu + dark * (gland_hu - hu) * rng.uniform(0.5, 0.9)
-    phase = rng.random()
-    if phase < 0.55:
-        if phase < 0.13:  # unenhanced
-            overall, gains = rng.uniform(0.05, 0.3), np.zeros(3)
-        else:
-            overall = np.exp(rng.normal(0, 0.25))
-            gains = rng.uniform((-0.4, -0.7, -0.3), (0.6, 0.3, 1.5))
-        gain = overall * (1 + gains[0] * gland + gains[1] * vein + gains[2] * artery)
-        hu = hu + (hu - UNENHANCED_HU).clamp(min=0) * (gain - 1)
-    if rng.random() < 0.15:  # a gland marbled with fat, or replaced by it
-        lobules = _stretch(_noise((1, *(side // 3 + 1 for side in hu.shape)), rng), hu.shape)[0]
-        share = (rng.uniform(0.15, 0.7) + 0.3 * lobules).clamp(0, 1) * (gland - dark)
-        hu = hu + share * (max(float(hu.min()), -100.0) - hu)
-    return hu
-
-
-def _fill_fat(hu: Tensor, gland: Tensor, donor: Example, rng: Generator) -> Tensor:
-    """Put another patient's organs, mirrored, where the fat was."""
-    centre = donor.in_body[rng.integers(len(donor.in_body))]
-    picks = []
-    for side, middle, length in zip(hu.shape, centre, donor.hu.shape, strict=True):
-        folded = (middle + side // 2 - torch.arange(side)) % (2 * length)
-        picks.append(torch.minimum(folded, 2 * length - 1 - folded))
-    organs, their_gland = (
-        a[picks[0]][:, picks[1]][:, :, picks[2]] for a in (donor.hu, donor.soft[0])
-    )
-    floor = rng.uniform(-20, 45)
-    organs = torch.lerp(
-        organs.clamp(floor, 150), torch.tensor(floor), (their_gland / 128).clamp(max=1)
-    )
-    fat = ((40 - hu) / 70).clamp(0, 1) * (hu > -170) * (1 - gland)
-    return torch.lerp(hu, torch.maximum(hu, organs), fat)
+def change_phase(hu: Tensor, soft: Tensor, rng: Generator, unenhanced: bool = False) -> Tensor:
+    gland, _, vein, artery = soft
+    if unenhanced:
+        overall, gains = rng.uniform(0.05, 0.3), np.zeros(3)
+    else:
+        overall = np.exp(rng.normal(0, 0.25))
+        gains = rng.uniform((-0.4, -0.7, -0.3), (0.6, 0.3, 1.5))
+    gain: Tensor = overall * (1 + gains[0] * gland + gains[1] * vein + gains[2] * artery)
+    return hu + (hu - UNENHANCED_HU).clamp(min=0) * (gain - 1)
 
 
 def _thicken_slices(hu: Tensor, step_mm: float, rng: Generator) -> Tensor:
@@ -192,7 +193,7 @@ def _thicken_slices(hu: Tensor, step_mm: float, rng: Generator) -> Tensor:
     return functional.interpolate(thick, columns.shape[2:], mode="bilinear").view(hu.shape)
 
 
-def _change_scanner(hu: Tensor, rng: Generator) -> Tensor:
+def change_scanner(hu: Tensor, rng: Generator) -> Tensor:
     fat = rng.random()
     if fat < 0.3:  # undoes a narrow export window
         hu = hu + (hu + 20).clamp(max=0) * rng.uniform(0, 1.5)
@@ -201,5 +202,5 @@ def _change_scanner(hu: Tensor, rng: Generator) -> Tensor:
         hu = hu - (hu - level).clamp(-150, 0) * rng.uniform(0.2, 0.8)
     hu = hu * float(np.exp(rng.normal(0, 0.08))) + rng.normal(0, 6)
     if rng.random() < 0.4:
-        hu = hu + _noise(hu.shape, rng) * rng.uniform(0, 14)
+        hu = hu + noise(hu.shape, rng) * rng.uniform(0, 14)
     return hu.clamp(-56, 180) if rng.random() < 0.15 else hu
