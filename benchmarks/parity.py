@@ -19,7 +19,10 @@ from pipelines.inference.device import CPU, Compute
 from pipelines.models.adding import add
 from pipelines.models.folder import OUTLINER
 from pipelines.models.nnunet.options import Options
+from pipelines.models.weights import load_outliner
 from pipelines.progress import silent
+from pipelines.resample import interpolate
+from pipelines.structures import GLAND
 from pipelines.timing import Timings
 from pipelines.training.metrics import dice
 from pipelines.trial import Trial
@@ -44,6 +47,7 @@ class Parity:
 
     agreement: float
     dice: float  # of the foreground, where a voxel counts only if its label is the same
+    gland_dice: float  # of the gland alone, as the pipelines take it from the network
     truth_dice: float  # nnU-Net's foreground against the reference, to show that it has learned
 
 
@@ -78,19 +82,24 @@ def measure(case: str, crops: Path, work: Path, steps: int = STEPS) -> dict[str,
     results = {}
     for compute in {str(c): c for c in (Compute(CPU, False), Compute(CPU))}.values():
         trial, scores = Trial(work / "model", compute, whole=True), []
+        outliner = load_outliner(work / "model", compute)
         for scan in scans:
             ours = trial.run(nifti.read_volume(scan), Timings())[OUTLINER].values
             theirs = nifti.read_array(work / "masks" / scan.name.replace("_0000", ""))[0]
             truth = nifti.read_array(scan.with_name(scan.name.replace("0000", "truth")))[0]
             same = ours == theirs
             overlap = 2 * same[ours > 0].sum() / max((ours > 0).sum() + (theirs > 0).sum(), 1)
-            scores.append((same.mean(), overlap, dice(theirs > 0, truth > 0)))
+            volume, labels = nifti.read_volume(scan), outliner.plan.labels_of(*GLAND)
+            prediction = outliner.predict(volume, None, [labels])
+            gland = interpolate(prediction.probabilities()[1:], prediction.grid, volume.grid)[0]
+            gland_dice = dice(gland > 0.5, np.isin(theirs, labels))
+            scores.append((same.mean(), overlap, gland_dice, dice(theirs > 0, truth > 0)))
         results[str(compute)] = Parity(*np.min(scores, axis=0))
     return results
 
 
 def main() -> int:
-    print(f"{'model':42}{'node on':17}{'voxels':>9}{'Dice':>8}{'learned':>9}")
+    print(f"{'model':42}{'node on':17}{'voxels':>9}{'Dice':>8}{'gland':>8}{'learned':>9}")
     every = []
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(sys.argv[1] if len(sys.argv) > 1 else scratch).resolve()
@@ -98,7 +107,7 @@ def main() -> int:
             for compute, parity in measure(case, DATA / "pdac-crops", work / case).items():
                 print(
                     f"{title:42}{compute:17}{parity.agreement:9.3%}{parity.dice:8.4f}"
-                    f"{parity.truth_dice:9.2f}",
+                    f"{parity.gland_dice:8.3f}{parity.truth_dice:9.2f}",
                     flush=True,
                 )
                 every.append(parity)

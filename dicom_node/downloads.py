@@ -23,6 +23,10 @@ def fetch(archive: Archive, mirror: str | None, scratch: Path, progress: Progres
     """From its publisher, or by its file name from `mirror`, which is a URL or a folder."""
     if mirror and not mirror.lower().startswith(("http://", "https://")):
         path = Path(mirror).expanduser() / archive.file_name
+        if not path.parent.is_dir():
+            raise InputError(
+                f"--from takes a URL or the folder that holds the zip files, not {mirror}"
+            )
         if not path.is_file():
             raise InputError(f"{path} is missing; it is published at {archive.url}")
     else:

@@ -58,10 +58,12 @@ def check_model(
         raise InputError(f"an image of {description} cannot be used: {error}") from error
     files = [out / "overlay.png"]
     picture.save(files[0])
-    if volume.grid.is_even:  # NIfTI cannot hold any other
-        for name, labels in maps.items():
-            files.append(out / ("labels.nii.gz" if name == OUTLINER else f"labels-{name}.nii.gz"))
-            nifti.write_array(labels.values, volume.grid, files[-1])
+    for name, labels in maps.items():
+        file = out / ("labels.nii.gz" if name == OUTLINER else f"labels-{name}.nii.gz")
+        file.unlink(missing_ok=True)
+        if volume.grid.is_even:  # NIfTI cannot hold any other
+            nifti.write_array(labels.values, volume.grid, file)
+            files.append(file)
     return Checked(description, {name: m.volume_ml for name, m in masks.items()}, timings, files)
 
 

@@ -5,6 +5,7 @@ models/choices.json   every `models use`, oldest first; the last one for a role 
 """
 
 import fcntl
+import logging
 import os
 import pwd
 import re
@@ -17,11 +18,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from dicom_node.strict import suggest
 from pipelines.errors import InputError, in_brief
 from pipelines.models.folder import BUNDLED, peek_card, read_card
 from pipelines.models.roles import ROLES
 from storage.spool import sync
+
+logger = logging.getLogger(__name__)
 
 DEFAULT = "bundled"  # as a name: whichever model the release brings for a role, if any
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")  # it goes into paths and DICOM's short strings
@@ -57,7 +59,7 @@ class ModelStore:
     def folder(self, name: str) -> Path:
         known = self.bundled() | self.installed()
         if name not in known:
-            raise InputError(f"no model '{name}' is in {self.root}; {suggest(name, list(known))}")
+            raise InputError(f"no model '{name}' is in {self.root}; there are {', '.join(known)}")
         return known[name]
 
     def choices(self) -> list[Choice]:
@@ -135,7 +137,11 @@ class ModelStore:
         self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)  # images will lie there too
         self.root.mkdir(exist_ok=True)
         with (self.root / f".{purpose}.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                logger.warning("waiting for another `models` command to finish")
+                fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     @contextmanager

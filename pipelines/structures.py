@@ -19,9 +19,9 @@ VESSELS = ("veins", "arteries")
 
 _ALSO_CALLED = {
     "pancreas": ("parenchyma", "pancreas_parenchyma"),
-    "tumour": ("tumor", "cancer", "lesion", "pdac"),
+    "tumour": ("tumor", "cancer", "lesion", "solid_lesion", "mass", "pdac"),
     "cyst": ("pancreatic_cyst", "pancreas_cyst"),
-    "pancreatic_duct": ("pancreas_duct", "main_pancreatic_duct"),
+    "pancreatic_duct": ("duct", "pancreas_duct", "main_pancreatic_duct"),
     **{part: (f"pancreas_{part}", f"pancreatic_{part}") for part in PARTS},
     "bile_duct": ("common_bile_duct",),
     "veins": ("vein",),

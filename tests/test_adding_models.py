@@ -45,6 +45,7 @@ def outliner(name):
 
 
 def analysed(study):
+    Path("config.yaml").write_text("routing: {pdac: {enabled: false}}")
     invoke("run", study[0].parent, "--out", "out")
     return result(STUDY)["pipelines"]["subregion"]
 
@@ -278,12 +279,12 @@ def test_a_bad_model_is_refused_with_its_cause_and_changes_nothing(folder, cause
         ((*GLAND, "--label", "pancreas=2"), "calls that 'veins'"),
         ((*GLAND, "--label", "pancreas=0"), "no such label"),
         ((*GLAND, "--label", "pankreas=1"), "names 'pankreas'"),
-        ((*GLAND, "--label", "veins=2"), "role gland, which needs pancreas"),
+        ((*GLAND, "--checkpoint", "/x/fold_0/checkpoint_final.pth"), "name within each fold"),
         ((*GLAND, "--label", "1"), "write it as"),
         ((*GLAND, "--name", "../up"), "cannot name a model"),
         ((*GLAND, "--folds", "0,3"), "fold 3 is missing"),
-        ((*GLAND, "--configuration", "2d"), "holds nnUNetTrainer__nnUNetPlans__3d_fullres"),
-        (("--role", "pdac", "--orientation", "LPS"), "needs tumour"),
+        ((*GLAND, "--configuration", "2d"), "configuration 3d_fullres, not 2d"),
+        (("--role", "pdac", "--orientation", "LPS"), "role pdac, which needs tumour"),
         (("--role", "gland-mr", "--orientation", "LPS"), "is for MR"),
         (("--role", "gland"), "Give --orientation"),
         (("--role", "gland", "--orientation", "LRS"), "no orientation"),
@@ -310,6 +311,12 @@ def test_a_label_map_means_the_same_however_it_is_typed(options):
         labels={"background": 0, "mass": 1, "a": 2, "b": 3, "normal_tissue": 4, "c": "5"}
     )
     assert labels.structures(parse_label_map(options)) == {"pancreas": (4, 5), "tumour": (1,)}
+
+
+def test_mapping_one_label_does_not_drop_those_whose_names_are_plain():
+    labels = Labels(labels={"pancreas_tumor": 1, "normal": 2, "Pancreatic duct": 3, "body": 4})
+    expected = {"pancreas": (2,), "tumour": (1,), "pancreatic_duct": (3,)}
+    assert labels.structures({"pancreas": [2]}) == expected
 
 
 def test_a_tumour_label_among_other_organs_is_not_taken_for_the_pancreass():

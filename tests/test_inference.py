@@ -43,7 +43,7 @@ def plan(spacing=(2.0, 1.7, 1.3), axes="SPL", order=3, **more):
         "resizing": Resizing(axes=axes, image=image, labels=linear, logits=linear),
         "tile": (8, 8, 12),
         "tile_overlap": 0.5,
-        "network": UNetShape.plain((4, 6), (1, 1)),
+        "network": UNetShape.plain((4, 6), (1, 1)).model_copy(update={"norm": "instance"}),
     }
     return Plan(**fields | more)
 
@@ -53,8 +53,8 @@ def scan(shape=(14, 23, 31), spacing=(2.5, 0.9, 1.1), seed=0):
     return values, Grid.regular(shape, np.array([5.0, -7, 11]), np.diag(spacing[::-1])[::-1])
 
 
-def segmenter(its_plan):
-    torch.manual_seed(0)
+def segmenter(its_plan, seed=0):
+    torch.manual_seed(seed)
     network = place(UNet.of(its_plan), CPU).eval()
     network.head.bias.data[:] = 0
     return Segmenter(its_plan, [network], EXACT)
@@ -140,20 +140,34 @@ def test_the_fast_layers_give_what_pytorchs_do_even_on_a_nearly_empty_tile():
     assert torch.allclose(MeanPool((1, 2, 2))(features), nn.AvgPool3d((1, 2, 2))(features))
 
 
-@given(st.integers(0, 99), st.sampled_from([None, (2, 1, 3, 1)]))
-def test_a_group_wins_exactly_where_one_of_its_labels_would(seed, region_labels):
-    logits = torch.from_numpy(np.random.default_rng(seed).normal(size=(4, 200)))
+@given(st.integers(0, 99), st.sampled_from([(4, None), (20, None), (4, (2, 1, 3, 1))]))
+def test_a_group_wins_exactly_where_one_of_its_labels_would(seed, kind):
+    count, region_labels = kind
+    logits = torch.from_numpy(np.random.default_rng(seed).normal(size=(count, 200)))
     labels = logits.argmax(dim=0)
     if region_labels:
         labels = torch.zeros(200, dtype=torch.long)
         for region, label in zip(logits, region_labels, strict=True):
             labels[region > 0] = label
-    outputs = Outputs(plan(region_labels=region_labels), [[3], [1]])
+    outputs = Outputs(plan(classes=("x",) * count, region_labels=region_labels), [[3], [1]])
     kept = outputs.reduce(logits)
     channels = outputs.needed(kept)
-    expected = torch.tensor([0, 2, 0, 1])[labels]
+    expected = (labels == 3) + 2 * (labels == 1)
     assert torch.equal(outputs.winners(channels, kept[channels]).long(), expected)
     assert torch.equal(outputs.scores(kept).argmax(dim=0), expected)
+
+
+@pytest.mark.parametrize("count", [4, 20])
+def test_a_label_asked_for_alone_is_where_it_is_among_all_though_folds_disagree(count):
+    its_plan = plan((2.5, 0.9, 1.1), classes=("x",) * count, tile=(14, 24, 32), mirror_axes=(1,))
+    folds = [segmenter(its_plan, seed).networks[0] for seed in range(3)]
+    model, volume = Segmenter(its_plan, folds, EXACT), Volume.of(*scan())
+    every = model.predict(volume).labels()[0]
+    label = 1 + np.bincount(every.ravel())[1:].argmax()
+    alone = model.predict(volume, None, [[label]])
+    assert 0.05 < np.mean(every == label) < 0.95
+    assert np.array_equal(alone.labels()[0] == 1, every == label)
+    assert np.array_equal(alone.probabilities()[1] > 0.5, every == label)
 
 
 def test_running_out_of_memory_costs_speed_and_a_log_line_but_not_the_result(caplog):
@@ -163,7 +177,7 @@ def test_running_out_of_memory_costs_speed_and_a_log_line_but_not_the_result(cap
 
     def small_device(_, inputs):
         if len(inputs[0]) > room[0]:
-            raise torch.OutOfMemoryError
+            torch.empty(2**50)
 
     model.networks[0].encoder.register_forward_pre_hook(small_device)
     with caplog.at_level(logging.WARNING):

@@ -91,6 +91,7 @@ def test_totalsegmentator_is_pulled_with_its_licence_and_outlines_for_the_node(s
     before = analysed(study)["measurements"]["Pancreas"]["volume_ml"]
     output = invoke("models", "pull", "TotalSegmentator-CT", "--from", server.url).output
     assert "Licence of the weights: Apache-2.0" in output
+    assert "will find the vessels; its licence is CC BY-NC-SA" in output
     assert "gland, organs" in invoke("models", "list").output
     invoke("models", "use", "totalsegmentator-ct")
     entry = analysed(study)

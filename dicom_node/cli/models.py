@@ -113,7 +113,7 @@ def add(
     configuration: Annotated[
         str | None, typer.Option(help="Such as 3d_fullres, if PATH has several.")
     ] = None,
-    folds: Annotated[str, typer.Option(help="Such as 0,2 or all; else every numbered one.")] = "",
+    folds: Annotated[str, typer.Option(help="Such as 0,2; else every numbered one.")] = "",
     checkpoint: Annotated[str, typer.Option(help="In each fold.")] = "checkpoint_final.pth",
     mirror: Annotated[
         bool, typer.Option("--mirror", help="Average over mirrorings: up to 8 times slower.")
@@ -121,7 +121,7 @@ def add(
     tile_step: Annotated[
         float, typer.Option(min=0.1, max=1, help="From one tile to the next, in tiles.")
     ] = 0.5,
-    licence: Annotated[str, typer.Option(help="For the card.")] = "not stated",
+    licence: Annotated[str | None, typer.Option(help="For the card.")] = None,
     config: Config = None,
 ) -> None:
     """Install a model from this machine. It is not used until `models use` says so."""
@@ -152,10 +152,26 @@ def _say_installed(folder: Path) -> None:
     card = peek_card(folder)
     say(f"Installed {card.id} for the role {card.role}, in {folder}", "bold")
     if segments_images(folder):
-        structures = read_plan(folder, Plans).root[OUTLINER].structures
-        say("Labels: " + ", ".join(f"{s}={'+'.join(map(str, n))}" for s, n in structures.items()))
+        plan = read_plan(folder, Plans).root[OUTLINER]
+        say(
+            "Labels: "
+            + ", ".join(f"{s}={'+'.join(map(str, n))}" for s, n in plan.structures.items())
+        )
+        named = zip(plan.region_labels or range(len(plan.classes)), plan.classes, strict=True)
+        used = (0, *plan.labels_of(*plan.structures))
+        if unused := [f"{name} {value}" for value, name in named if value not in used]:
+            say(f"Taken as background: {', '.join(unused)}", "yellow")
+        _say_borrowed(folder, card.role)
     say(f"Look at what it outlines: {NAME} models check {card.name} SCAN")
     say(f"Then put it to use: {NAME} models use {card.name}")
+
+
+def _say_borrowed(folder: Path, role: str) -> None:
+    from pipelines.models.folder import BUNDLED, borrowed_work, peek_card
+
+    if role == "gland" and (work := borrowed_work(folder)):
+        card = peek_card(BUNDLED / role)
+        say(f"The bundled {card.name} will {' and '.join(work)}; its licence is {card.licence}.")
 
 
 @models.command()
@@ -174,8 +190,10 @@ def use(name: Name, role: RoleName = None, config: Config = None) -> None:
     else:
         say(f"{name} has the role {role} from the next study on.", "bold")
         say(f"To go back: {NAME} models use {before} --role {role}")
+    if name != DEFAULT:
+        _say_borrowed(store.folder(name), role)
     if not ROLES[role].has_pipeline:
-        say(f"No pipeline of this release reads the role {role}, so no result changes.", "yellow")
+        say(f"No pipeline reads the role {role}, so no study's result changes.", "yellow")
 
 
 @models.command()
@@ -193,9 +211,7 @@ def check(
         Path | None, typer.Option(help="For the picture and the labels; else check-NAME.")
     ] = None,
     series: Annotated[str | None, typer.Option(help="A series number; else the likeliest.")] = None,
-    whole: Annotated[
-        bool, typer.Option("--whole", help="All labels in the whole scan, as nnU-Net gives them.")
-    ] = False,
+    whole: Annotated[bool, typer.Option("--whole", help="All labels, in the whole scan.")] = False,
     config: Config = None,
 ) -> None:
     """Run a model on a scan of yours, and write a picture of its outlines."""
@@ -210,7 +226,7 @@ def check(
         ((structure, f"{ml:.1f}") for structure, ml in checked.volumes_ml.items()),
         checked.scan,
     )
-    if not whole:
+    if "locate" in checked.timings:
         say("Outlines may end where the region around the pancreas does.")
     say("Seconds: " + ", ".join(f"{stage} {s:.1f}" for stage, s in checked.timings.items()))
     say(f"Saved {', '.join(map(str, checked.files))}")

@@ -94,6 +94,7 @@ class Detection(_Frozen):
     """How a network that finds lesions is used."""
 
     margin_mm: float = Field(default=15, ge=0, le=500)  # it is shown this much around the gland
+    outline_at: float = Field(default=0.5, gt=0, lt=1)  # the probability at a lesion's edge
     least_confidence: float = Field(default=0.5, ge=0, le=1)  # of a lesion that is reported
 
 

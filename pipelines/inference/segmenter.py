@@ -21,7 +21,7 @@ from pipelines.inference.unet import UNet
 from pipelines.timing import Timings
 from pipelines.volume import Array, Box, Grid, Region, Volume
 
-MOST_VALUES = 4 * 10**9  # voxels times channels, in and out
+MOST_VALUES = 2 * 10**9  # voxels times channels, in and out
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,16 @@ class Prediction:
         return self._voxels.grid
 
     def probabilities(self) -> Array:
-        """On `grid`: that of none of the groups, then that of each."""
-        return self._outputs.scores(self._logits).softmax(dim=0).numpy()
+        """On `grid`: that of none of the groups, then that of each.
+
+        For nnU-Net's networks, each is against its best rival, so that it is over a half exactly
+        where nnU-Net would give its label.
+        """
+        scores = self._outputs.scores(self._logits)
+        if isinstance(self._voxels, Smoothed):
+            return scores.softmax(dim=0).numpy()
+        best, second = scores.topk(2, dim=0).values
+        return (scores - torch.where(scores == best, second, best)).sigmoid().numpy()
 
     def labels(self) -> tuple[Array, Box]:
         """On a box of the scan's own grid: the number of each voxel's group, from 1, or 0."""

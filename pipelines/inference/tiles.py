@@ -4,6 +4,7 @@ MONAI's sliding window places its tiles elsewhere, which changes what instance n
 """
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
@@ -26,6 +27,9 @@ logger = logging.getLogger(__name__)
 BATCH_VOXELS = {"cpu": 2**18, "cuda": 2**23}
 # The head is applied to this many voxels at once: 118 classes of a whole tile would take 1 GB.
 SLAB_VOXELS = {"cpu": 2**15, "cuda": 2**20}
+
+# Only PyTorch's own GPU allocator raises OutOfMemoryError. CUDA's libraries and the CPU's do not.
+_OUT_OF_MEMORY = re.compile("OutOfMemory|out of memory|ALLOC(ATION)?_FAILED|can't allocate memory")
 
 # From all the logits of some voxels, (classes, ...), to the channels that are wanted of them.
 Reduce = Callable[[Tensor], Tensor]
@@ -57,9 +61,13 @@ class Tiler:
             try:
                 logits = tiler._blend(padded, tile, batch, reduce, timings)[inside]
                 break
-            except torch.OutOfMemoryError:
-                step = "trying fewer tiles at once" if batch > 1 else "going on with the CPU"
-                logger.warning("%s ran out of memory; %s", tiler.compute.device, step)
+            except RuntimeError as error:
+                if not _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"):
+                    raise
+                device = tiler.compute.device
+                if batch > 1 or device != CPU:
+                    step = "trying fewer tiles at once" if batch > 1 else "going on with the CPU"
+                    logger.warning("%s ran out of memory; %s", device, step)
         else:
             raise InputError("there is not enough memory to run the model")
         if not logits.sum().isfinite():
@@ -77,7 +85,6 @@ class Tiler:
             batch //= 4
         yield self, 1
         if self.compute.device != CPU:
-            torch.cuda.empty_cache()
             yield from replace(self, compute=replace(self.compute, device=CPU))._attempts(
                 tile_voxels
             )
@@ -115,6 +122,10 @@ class Tiler:
         for first in range(0, len(tiles), batch):
             some = tiles[first : first + batch]
             inputs = torch.stack([image[:, z, y, x] for (z, _), (y, _), (x, _) in some]).to(device)
+            # A tile's passes are averaged before its classes are merged.
+            sums = [
+                torch.zeros(len(plan.classes), *tile, device=device) for _ in some if passes[1:]
+            ]
             for network, axes in passes:
                 with timings.stage("network"), self.compute.precision():
                     features = network.features(
@@ -124,33 +135,30 @@ class Tiler:
                         torch.cuda.synchronize(device)
                 features = features.flip(axes) if axes else features
                 for index, where in enumerate(some):
-                    _add(total, where, features[index], network, reduce, 1 / len(passes), timings)
+                    for slab, logits in _logits(network, features[index], timings):
+                        if sums:
+                            sums[index][:, slab].add_(logits, alpha=1 / len(passes))
+                        else:
+                            _add(total, where, slab, reduce(logits))
                 del features
+            for where, logits in zip(some, sums, strict=False):
+                _add(total, where, slice(None), reduce(logits))
         return total
 
 
-def _add(
-    total: Tensor,
-    where: tuple[Stretch, ...],
-    features: Tensor,
-    network: UNet,
-    reduce: Reduce,
-    share: float,
-    timings: Timings,
-) -> None:
-    """Apply the head to one tile, in float32, and add the weighted result to `total`."""
-    (z, z_weights), (y, y_weights), (x, x_weights) = where
-    head, in_plane = network.head, y_weights[:, None] * x_weights * share
+def _logits(network: UNet, features: Tensor, timings: Timings) -> Iterator[tuple[slice, Tensor]]:
+    """The head's output for one tile, in float32, a few slices at a time."""
+    head, (_, slices, rows, columns) = network.head, features.shape
     assert head.bias is not None
-    depth = max(SLAB_VOXELS[features.device.type] // in_plane.numel(), 1)
-    for slab, target, weights in zip(
-        torch.split(features, depth, 1),
-        torch.split(total[:, z, y, x], depth, 1),
-        torch.split(z_weights, depth),
-        strict=True,
-    ):
+    depth = max(SLAB_VOXELS[features.device.type] // (rows * columns), 1)
+    for start in range(0, slices, depth):
         with timings.stage("network"):
-            logits = torch.addmm(
-                head.bias[:, None], head.weight.flatten(1), slab.flatten(1).float()
-            )
-        target.addcmul_(reduce(logits).cpu().view(target.shape), weights[:, None, None] * in_plane)
+            voxels = features[:, start : start + depth].flatten(1).float()
+            logits = torch.addmm(head.bias[:, None], head.weight.flatten(1), voxels)
+        yield slice(start, start + depth), logits.view(len(logits), -1, rows, columns)
+
+
+def _add(total: Tensor, where: tuple[Stretch, ...], slab: slice, logits: Tensor) -> None:
+    (z, z_weights), (y, y_weights), (x, x_weights) = where
+    weights = z_weights[slab, None, None] * y_weights[:, None] * x_weights
+    total[:, z, y, x][:, slab].addcmul_(logits.cpu(), weights)

@@ -40,7 +40,7 @@ def add(
     path: Path,
     name: str,
     role: str | None,
-    licence: str,
+    licence: str | None,
     options: Options,
     out: Path,
     progress: Progress,
@@ -49,8 +49,10 @@ def add(
         if own := source.folders_with(CARD, root, depth=1):
             if len(own) > 1:
                 raise InputError(f"{path} holds {len(own)} models; give the folder of one")
-            if options != Options():
-                raise InputError(f"{path} has a plan of its own; only --name and --role apply")
+            if licence or options != Options():
+                raise InputError(
+                    f"{path} has a plan and a card of its own; only --name and --role apply"
+                )
             return _copy(own[0], name, role, out)
         source.configuration_folder(root, options.configuration)
     if role is None:
@@ -59,7 +61,7 @@ def add(
         name=name,
         role=role,
         version="",
-        licence=licence,
+        licence=licence or "not stated",
         data="not stated",
         training="",
         sources=[f"An nnU-Net model, added from {path.resolve().name}"],

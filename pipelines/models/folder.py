@@ -11,6 +11,7 @@ from pipelines.errors import InputError, in_brief
 from pipelines.findings import ModelId
 from pipelines.inference.plan import Plan
 from pipelines.models.roles import ROLES, lacking
+from pipelines.structures import VESSELS
 
 BUNDLED = Path(__file__).parent / "bundled"
 WEIGHTS, PLAN, CARD = "weights.safetensors", "plan.json", "card.yaml"
@@ -95,6 +96,16 @@ def write_plan(folder: Path, plan: BaseModel) -> None:
 def segments_images(folder: Path) -> bool:
     """False for the node's own kind of subregion model, which divides a given outline."""
     return OUTLINER in read_plan(folder, RootModel[dict[str, Any]]).root
+
+
+def borrowed_work(folder: Path) -> list[str]:
+    """What the bundled gland model does for a gland model that cannot do it itself."""
+    plans = read_plan(folder, Plans).root
+    can = {
+        "locate the gland": LOCATOR in plans,
+        "find the vessels": set(VESSELS) <= set(plans[OUTLINER].structures),
+    }
+    return [work for work, able in can.items() if not able]
 
 
 def roles_of(folder: Path) -> list[str]:

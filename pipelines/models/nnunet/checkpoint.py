@@ -98,9 +98,9 @@ def weights_for(plan: Plan, checkpoint: Checkpoint, file: Place) -> dict[str, Te
     if sum(tensor.numel() for tensor in wanted.values()) > MOST_PARAMETERS:
         raise InputError(f"the network of {file} has over {MOST_PARAMETERS:,} parameters")
     given = {
-        name: tensor
+        name.removeprefix("module.").removeprefix("_orig_mod."): tensor  # of DDP and torch.compile
         for name, tensor in checkpoint.network_weights.items()
-        if ".all_modules." not in name and not name.startswith("decoder.encoder.")  # aliases
+        if ".all_modules." not in name and "decoder.encoder." not in name  # aliases
     }
     cause = f"{file} (trainer {checkpoint.trainer_name[:80]}) has not the architecture of its plans"
 

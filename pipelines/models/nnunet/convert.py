@@ -46,6 +46,11 @@ class _Conversion:
         labels = _labels(folder)
         files = source.checkpoints(folder, options.folds, options.checkpoint)
         first = read_checkpoint(next(iter(files.values())))
+        wanted = (options.configuration or "").strip().lower()
+        if path[1:] == () and wanted not in ("", first.configuration.lower(), folder.name.lower()):
+            raise InputError(
+                f"{folder} holds the configuration {first.configuration}, not {wanted}"
+            )
         plan, previous = read_plan(folder, first.configuration, labels, options.orientation)
         assert plan.resizing
         flat = plan.spacing_mm[0] is None and plan.tile[0] == 1

@@ -54,32 +54,42 @@ class Labels(BaseModel):
         return ", ".join(names[:30]) + (f" and {len(names) - 30} more" if names[30:] else "")
 
     def structures(self, given: LabelMap) -> dict[str, tuple[int, ...]]:
-        """From the user's map, or without one from the dataset's own names."""
+        """From the user's map, and for what that leaves out, from the dataset's own names."""
         found: dict[str, set[int]] = {}
-        for name, entries in (given or self._by_name()).items():
+        for name, entries in given.items():
             if not (structure := structure_called(name)):
                 raise InputError(
                     f"the label map names '{name}'; the node knows {', '.join(STRUCTURES)}"
                 )
             for entry in entries:
                 found.setdefault(structure, set()).update(self._values(structure, entry))
+        mapped, claimed = set(found), set().union(*found.values())
+        for name, structure in self._plain_names(refuse_doubt=not given).items():
+            if structure not in mapped and not claimed & set(self.named[name]):
+                found.setdefault(structure, set()).update(self._values(structure, name))
         for one, values in found.items():
             for other in found:
                 if one != other and values & found[other] and not _agree(one, other):
                     raise InputError(f"the label map gives one label to both {one} and {other}")
         return {structure: tuple(sorted(values)) for structure, values in found.items()}
 
-    def _by_name(self) -> LabelMap:
+    def _plain_names(self, refuse_doubt: bool) -> dict[str, str]:
+        """Beside other organs, "tumour" may be the liver's and "body" the whole patient."""
         known = {name: structure_called(name) for name in self.named}
-        if any(structure not in _AROUND_THE_GLAND for structure in known.values()):
-            # Beside other organs, "tumour" may be the liver's and "body" the whole patient.
-            for name, structure in known.items():
-                if structure in (*GLAND, *VESSELS) and not re.search("pancrea|pdac", plain(name)):
-                    raise InputError(
-                        f"'{name}' may or may not belong to the pancreas; say which labels do, "
-                        f"with --label STRUCTURE=VALUE. The model has {self}"
-                    )
-        return {name: [name] for name, structure in known.items() if structure}
+        has_others = any(structure not in _AROUND_THE_GLAND for structure in known.values())
+        doubtful = [
+            name
+            for name, structure in known.items()
+            if has_others
+            and structure in (*GLAND, *VESSELS)
+            and not re.search("pancrea|pdac", plain(name))
+        ]
+        if doubtful and refuse_doubt:
+            raise InputError(
+                f"'{doubtful[0]}' may or may not belong to the pancreas; say which labels do, "
+                f"with --label STRUCTURE=VALUE for each. The model has {self}"
+            )
+        return {name: found for name, found in known.items() if found and name not in doubtful}
 
     def _values(self, structure: str, entry: int | str) -> set[int]:
         by_name = {plain(name): values for name, values in self.named.items()}

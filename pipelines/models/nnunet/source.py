@@ -72,6 +72,8 @@ def configuration_folder(root: Place, configuration: str | None) -> Place:
         version_one = folders_with("plans.pkl", root)
         cause = "is a model of nnU-Net v1, not v2" if version_one else "holds no plans.json"
         raise InputError(f"{root} {cause}; give the folder that has plans.json and fold_0")
+    if len(folders) == 1:  # whatever it is called; its checkpoint names the configuration
+        return folders[0]
     names = [folder.name.rpartition("__")[2] for folder in folders]
     if not configuration and sorted(names) == ["3d_cascade_fullres", "3d_lowres"]:
         configuration = "3d_cascade_fullres"
@@ -82,8 +84,8 @@ def configuration_folder(root: Place, configuration: str | None) -> Place:
         if wanted in ("", name.lower(), folder.name.lower())
     ]
     if len(chosen) != 1:
-        listed = ", ".join(folder.name for folder in folders)
-        raise InputError(f"{root} holds {listed}; name one of them with --configuration")
+        listed = ", ".join(str(folder).removeprefix(str(root)).strip("/") for folder in folders)
+        raise InputError(f"{root} holds {listed}; give the path of one, or --configuration")
     return chosen[0]
 
 
@@ -103,6 +105,12 @@ def checkpoints(folder: Place, folds: Sequence[str], file_name: str) -> dict[str
     highest = max((int(fold) for fold in present if fold != "all"), default=-1)
     if not present:
         raise InputError(f"{folder} has no fold: there is no folder fold_0 or fold_all in it")
+    if "/" in file_name:
+        raise InputError(
+            f"--checkpoint is a file's name within each fold, not the path {file_name}"
+        )
+    if list(folds) == ["all"] and "all" not in present:
+        folds = ()
     found = {}
     for fold in folds or [*map(str, range(highest + 1))] or ["all"]:
         if fold not in present:
