@@ -28,7 +28,7 @@ peers:
 # Which stack of slices each pipeline takes; see docs/routing.md.
 # A list given here replaces the default list of that name.
 routing:
-  subregion:
+  subregion:            # head, body and tail
     enabled: true
     modality: CT
     require:            # all must hold
@@ -38,6 +38,21 @@ routing:
       - {tag: ImageType, matches: '\b(LOCALIZER|MIP|MINIP|MAXIMUM|MINIMUM)\b'}
       - {tag: RescaleType, matches: '^(?!HU|US$|Houns)'}   # iodine maps and the like
     prefer:             # the weightiest first
+      - {tag: Plane, one_of: [axial]}
+      - {tag: SeriesDescription, matches: 'portal|venous|\bpvp?\b'}
+      - {tag: ContrastBolusAgent, present: true}
+      - {tag: MissingSlices, at_most: 0}
+      - {tag: SliceStepMm, at_most: 3.1}
+  pdac:                 # solid lesions; the measured phase outweighs these preferences
+    enabled: true
+    modality: CT
+    require:
+      - {tag: SliceCount, at_least: 10}
+      - {tag: SliceStepMm, at_most: 7.5}
+    exclude:
+      - {tag: ImageType, matches: '\b(LOCALIZER|MIP|MINIP|MAXIMUM|MINIMUM)\b'}
+      - {tag: RescaleType, matches: '^(?!HU|US$|Houns)'}
+    prefer:
       - {tag: Plane, one_of: [axial]}
       - {tag: SeriesDescription, matches: 'portal|venous|\bpvp?\b'}
       - {tag: ContrastBolusAgent, present: true}

@@ -1,14 +1,16 @@
-"""A 240-slice CT from files to results, and how quickly the small commands answer.
+"""A 240-slice CT and a three-phase study from files to results, and the small commands' speed.
 
     python benchmarks/pipeline.py [DICOM_FOLDER]
 
 The scan is the largest stack in the folder, interpolated to 240 slices of 512 x 512 and
 compressed as JPEG-LS. Without a folder it is the three-phase study beside the checkout, or the
-synthetic abdomen if that is absent.
+synthetic abdomen if that is absent. That study is also run as it is, and so is a copy with a dark
+ball painted into the gland, so that a lesion is measured.
 """
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +20,7 @@ from pathlib import Path
 
 SLICES, CORES, REPEATS = 240, 2, 3
 TARGET_SECONDS, TARGET_GB, TARGET_ANSWER_SECONDS = 20.0, 2.0, 1.0
+TARGET_STUDY_SECONDS, TARGET_STUDY_GB = 60.0, 3.0
 REAL = Path(__file__).resolve().parents[2] / "shared" / "data" / "dicom" / "three-phase-ct"
 
 
@@ -60,6 +63,33 @@ def prepare(source: Path | None, folder: Path) -> None:
         session.add_all(Study(uid=f"1.2.{number}") for number in range(10_000))
 
 
+def paint_lesion(source: Path, folder: Path) -> None:
+    """Copy the study, with a ball of 24 mm and 35 HU in the portal phase's pancreatic head."""
+    import numpy as np
+    import pydicom
+
+    from dicom_node.series.pixels import Decoder
+    from dicom_node.series.stacks import build_stacks
+    from dicom_node.series.study import read_study
+    from pipelines.context import Models, Scan
+    from pipelines.gland.model import Gland
+
+    shutil.copytree(source, folder, copy_function=shutil.copyfile)
+    (stack,) = build_stacks(read_study("", (folder / "series-103").iterdir()).frames)
+    gland = Scan(Decoder().volume(stack), Models()).gland
+    assert isinstance(gland, Gland)
+    points = stack.grid.points(gland.mask.indices)
+    centre = np.median(points[points[:, 0] < np.percentile(points[:, 0], 25)], axis=0)
+    for index, frame in enumerate(stack.frames):
+        if (ball := np.linalg.norm(stack.grid.slice_points(index) - centre, axis=-1) < 12).any():
+            dataset = pydicom.dcmread(frame.path)
+            pixels = dataset.pixel_array
+            noise = np.random.default_rng(index).normal(0, 12, ball.sum())
+            pixels[ball] = (35 + noise - frame.intercept) / frame.slope
+            dataset.compress(pydicom.uid.JPEGLSLossless, pixels, generate_instance_uid=False)
+            dataset.save_as(frame.path)
+
+
 def timed(folder: Path, *arguments: str) -> tuple[float, float]:
     """Seconds from start to exit, and peak memory in GB."""
     start = time.perf_counter()
@@ -81,6 +111,16 @@ def main() -> int:
         # Elsewhere, because a child's peak memory starts from its parent's.
         with ProcessPoolExecutor(1) as elsewhere:
             elsewhere.submit(prepare, source, folder).result()
+            studies = {"three-phase study": REAL, "the same with a lesion": folder / "painted"}
+            if REAL.is_dir():
+                elsewhere.submit(paint_lesion, REAL, folder / "painted").result()
+        missed = False
+        for number, (title, study) in enumerate(studies.items() if REAL.is_dir() else ()):
+            seconds, peak_gb = timed(folder, "run", str(study), "--out", f"study-{number}")
+            saved = next(folder.glob(f"study-{number}/*/result.json")).read_bytes()
+            summary = json.loads(saved)["pipelines"]["pdac"]["summary"]
+            print(f"{title}: {seconds:.1f} s and {peak_gb:.2f} GB. {summary}")
+            missed |= seconds > TARGET_STUDY_SECONDS or peak_gb > TARGET_STUDY_GB or not summary
         runs = []
         for _ in range(REPEATS):
             seconds, peak_gb = timed(folder, "run", "scan", "--out", "out")
@@ -104,7 +144,7 @@ def main() -> int:
         f"on {CORES} cores (targets: {TARGET_SECONDS:.0f} s, {TARGET_GB:.0f} GB)"
     )
     slow_answer = max(answers.values()) > TARGET_ANSWER_SECONDS
-    return int(seconds > TARGET_SECONDS or peak_gb > TARGET_GB or slow_answer)
+    return int(seconds > TARGET_SECONDS or peak_gb > TARGET_GB or slow_answer or missed)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from dicom_node.result import FILE_NAME, PipelineResult, SavedObject, StudyResul
 from dicom_node.routing import route
 from dicom_node.rules import Rule
 from dicom_node.series.files import text
+from dicom_node.series.phase_tags import tagged_phase
 from dicom_node.series.pixels import Decoder, UndecodableFrame
 from dicom_node.series.stacks import Stack, build_stacks
 from dicom_node.series.study import Study, read_study
@@ -22,11 +23,13 @@ from dicom_node.settings import Settings
 from pipelines import catalogue
 from pipelines.context import Models, Scan
 from pipelines.errors import InputError
-from pipelines.findings import Findings, NotAssessed
+from pipelines.findings import Drawback, Findings, NotAssessed
 from pipelines.timing import Timings
 from storage.identity import conflicting
 
 logger = logging.getLogger(__name__)
+
+_UNDECODABLE = NotAssessed("too many of its images cannot be decoded")
 
 
 def analyse(
@@ -44,13 +47,13 @@ def analyse(
     work = _Work(study, models_for(settings), timings)
     result = StudyResult(study_uid=study_uid, version=version)
     out.mkdir(parents=True, exist_ok=True)
-    sources = []
+    sources = {}
     for name, rule in settings.routing.enabled().items():
         edition = Edition(
             name, version, [o for o in earlier if o.pipeline == name and o.kind == "sr"]
         )
         try:
-            sources.append(_run_pipeline(work, rule, edition, settings, out, result))
+            sources[name] = _run_pipeline(work, rule, edition, settings, out, result)
         except InputError as error:
             result.pipelines[name] = PipelineResult(status="failed", reason=str(error))
         except OSError:
@@ -60,6 +63,9 @@ def analyse(
             result.pipelines[name] = PipelineResult(
                 status="failed", reason=f"{type(error).__name__}: {error}"
             )
+    # A new reason why one pipeline is silent is no cause to send the others' results again.
+    speaking = {saved.pipeline for saved in result.objects}
+    sources = {name: source for name, source in sources.items() if name in speaking or not speaking}
     result.source_hash = hashlib.sha256(repr(sources).encode()).hexdigest()
     result.unusable_images = {str(path): why for path, why in study.unusable.items()}
     result.timings = dict(timings)
@@ -75,6 +81,7 @@ class _Work:
     models: Models
     timings: Timings
     decoder: Decoder = field(default_factory=Decoder)
+    opened: dict[Stack, tuple[Stack, str]] = field(default_factory=dict)
     scans: dict[str, Scan] = field(default_factory=dict)
 
     @cached_property
@@ -83,6 +90,8 @@ class _Work:
 
     def open(self, stack: Stack) -> tuple[Stack, str]:
         """The stack without the frames that cannot be decoded, and its fingerprint."""
+        if stack in self.opened:
+            return self.opened[stack]
         with self.timings.stage("decode"):
             good, prints = [], []
             for frame in stack.frames:
@@ -91,16 +100,30 @@ class _Work:
                     good.append(frame)
                 except UndecodableFrame as error:
                     self.study.unusable[frame.path] = str(error)
-        return replace(stack, frames=good), hashlib.sha256("".join(prints).encode()).hexdigest()
+        fingerprint = hashlib.sha256("".join(prints).encode()).hexdigest()
+        return self.opened.setdefault(stack, (replace(stack, frames=good), fingerprint))
 
-    def assess(
-        self, pipeline: str, rule: Rule, stack: Stack, fingerprint: str
-    ) -> Findings | NotAssessed:
+    def scan(self, rule: Rule, candidate: Stack) -> Scan | None:
+        """None if what can be decoded of it no longer meets the rule."""
+        stack, fingerprint = self.open(candidate)
         if not stack.frames or route(rule, [stack]).skipped:
-            return NotAssessed("too many of its images cannot be decoded")
+            return None
         if fingerprint not in self.scans:
-            self.scans[fingerprint] = Scan(self.decoder.volume(stack), self.models, self.timings)
-        return catalogue.assess(pipeline, self.scans[fingerprint])
+            volume = self.decoder.volume(stack)
+            self.scans[fingerprint] = Scan(volume, self.models, self.timings, tagged_phase(stack))
+        return self.scans[fingerprint]
+
+    def in_order(
+        self, pipeline: str, rule: Rule, candidates: list[Stack], drawbacks: dict[Stack, Drawback]
+    ) -> Iterator[Stack]:
+        """By the rule, but those in which the pipeline sees a drawback come last."""
+        for candidate in candidates:
+            scan = self.scan(rule, candidate)
+            if drawback := scan and catalogue.drawback(pipeline, scan):
+                drawbacks[candidate] = drawback
+            else:
+                yield candidate
+        yield from sorted(drawbacks, key=lambda stack: drawbacks[stack].rank)
 
 
 def _run_pipeline(
@@ -121,10 +144,11 @@ def _run_pipeline(
 
     # Tags do not say where the pancreas is, so each candidate is looked at until one shows it.
     declined: dict[Stack, NotAssessed] = {}
+    drawbacks: dict[Stack, Drawback] = {}
     chosen = None
-    for candidate in routed.candidates:
-        stack, fingerprint = work.open(candidate)
-        outcome = work.assess(name, rule, stack, fingerprint)
+    for candidate in work.in_order(name, rule, routed.candidates, drawbacks):
+        (stack, fingerprint), scan = work.open(candidate), work.scan(rule, candidate)
+        outcome = catalogue.assess(name, scan) if scan else _UNDECODABLE
         if isinstance(outcome, Findings):
             chosen, outcome = (
                 candidate,
@@ -136,9 +160,9 @@ def _run_pipeline(
         outcome = _summed_up(declined, routed.skipped)
         stack = next(iter([*declined, *routed.skipped]))
         fingerprint = repr((outcome.reason, sorted({who.plain() for who in study.identities})))
-    result.decisions += decide(
-        name, rule, routed, chosen, {s: o.reason for s, o in declined.items()}
-    )
+    passed_over = {s: f"another stack suits better: {d.reason}" for s, d in drawbacks.items()}
+    passed_over |= {s: f"not assessed: {o.reason}" for s, o in declined.items()}
+    result.decisions += decide(name, rule, routed, chosen, passed_over)
 
     # Numbers that went out earlier must be withdrawn, whatever the setting.
     if chosen or settings.results.send_not_assessed or edition.predecessors:
@@ -177,8 +201,16 @@ def _entry(outcome: Findings | NotAssessed, stack: Stack) -> PipelineResult:
         status="assessed",
         series_uid=stack.series_uid,
         models=models,
+        summary=outcome.summary,
         measurements={
-            s.label: {m.quantity.key: m.value for m in s.measurements} for s in outcome.structures
+            s.label: {m.quantity.key: m.value for m in s.measurements}
+            for s in outcome.structures
+            if s.measurements
+        },
+        assessments={
+            s.label: {a.key: a.value for a in s.assessments}
+            for s in outcome.structures
+            if s.assessments
         },
         notes=list(outcome.notes),
     )

@@ -8,15 +8,16 @@ from dicom_node.series.study import Study
 
 
 def decide(
-    pipeline: str, rule: Rule, routed: Route, chosen: Stack | None, declined: dict[Stack, str]
+    pipeline: str, rule: Rule, routed: Route, chosen: Stack | None, passed_over: dict[Stack, str]
 ) -> list[StackDecision]:
-    """`declined` are the candidates that the pipeline looked at and could not assess."""
+    """`passed_over` has the reasons against the candidates that the pipeline looked at."""
     reasons = {}
     for stack in routed.candidates:
-        if stack in declined:
-            reasons[stack] = f"not assessed: {declined[stack]}"
-        elif stack is chosen:
-            reasons[stack] = "the best stack left" if declined else "the best stack by the rules"
+        if stack is chosen:
+            first = stack is routed.candidates[0]
+            reasons[stack] = "the best stack by the rules" if first else "the best stack left"
+        elif stack in passed_over:
+            reasons[stack] = passed_over[stack]
         else:
             assert chosen is not None
             reasons[stack] = why_outranked(rule, stack, chosen)

@@ -17,18 +17,20 @@ def compute_for(settings: Settings) -> Compute:
 def models_for(settings: Settings) -> Models:
     """Asked for each study, so that `models use` needs no restart."""
     in_use = ModelStore(settings.data_dir).in_use()
-    folders = in_use["gland"], in_use["subregion"]
+    folders = in_use["gland"], in_use["subregion"], in_use["pdac"]
     # A name may have passed to another model since the last study.
     cards = tuple((f / CARD).read_bytes() if (f / CARD).is_file() else b"" for f in folders)
     return _kept(compute_for(settings), folders, cards)
 
 
 @lru_cache(maxsize=1)
-def _kept(compute: Compute, folders: tuple[Path, Path], cards: tuple[bytes, ...]) -> Models:
+def _kept(compute: Compute, folders: tuple[Path, Path, Path], cards: tuple[bytes, ...]) -> Models:
     return Models(compute, *folders)
 
 
 def load_all(settings: Settings) -> str:
     """Returns their names."""
     models = models_for(settings)
-    return ", ".join(map(str, dict.fromkeys((*models.gland.ids, models.subregion.id))))
+    return ", ".join(
+        map(str, dict.fromkeys((*models.gland.ids, models.subregion.id, models.pdac.id)))
+    )

@@ -23,7 +23,9 @@ class PipelineResult(BaseModel):
     reason: str | None = None
     series_uid: str | None = None
     models: list[str] = []
+    summary: str = ""
     measurements: dict[str, dict[str, float]] = {}
+    assessments: dict[str, dict[str, str]] = {}
     notes: list[str] = []
 
 

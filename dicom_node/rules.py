@@ -105,7 +105,7 @@ class Rule(Section):
     prefer: list[Condition] = []
 
 
-class SubregionRule(Rule):
+class AbdominalCTRule(Rule):
     modality: Annotated[Literal["CT"], BeforeValidator(lambda v: str(v).upper())] = "CT"
     require: list[Condition] = [
         Condition(tag="SliceCount", at_least=10),
@@ -127,7 +127,8 @@ class SubregionRule(Rule):
 class Routing(Section):
     """One rule for each pipeline, under its name in `pipelines.catalogue`."""
 
-    subregion: SubregionRule = SubregionRule()
+    subregion: AbdominalCTRule = AbdominalCTRule()
+    pdac: AbdominalCTRule = AbdominalCTRule()
 
     def enabled(self) -> dict[str, Rule]:
         return {name: rule for name, rule in self if rule.enabled}

@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from pipelines.findings import NotAssessed
+from pipelines.findings import Findings, NotAssessed
 from pipelines.gland.model import Gland, GlandModel
 from pipelines.inference.device import Compute
 from pipelines.models.folder import BUNDLED, segments_images
+from pipelines.pdac.lesions import LesionModel
+from pipelines.phase import Phase, PhaseName, find_phase
 from pipelines.subregion.labeller import PartLabeller
 from pipelines.subregion.model import SubregionModel
 from pipelines.timing import Timings
@@ -21,6 +23,7 @@ class Models:
     compute: Compute = field(default_factory=Compute)
     gland_folder: Path = BUNDLED / "gland"
     subregion_folder: Path = BUNDLED / "subregion"
+    pdac_folder: Path = BUNDLED / "pdac"
 
     @cached_property
     def gland(self) -> GlandModel:
@@ -32,6 +35,10 @@ class Models:
             return PartLabeller.load(self.subregion_folder, self.compute)
         return SubregionModel.load(self.subregion_folder)
 
+    @cached_property
+    def pdac(self) -> LesionModel:
+        return LesionModel.load(self.pdac_folder, self.compute)
+
 
 @dataclass
 class Scan:
@@ -40,7 +47,16 @@ class Scan:
     volume: Volume
     models: Models
     timings: Timings = field(default_factory=Timings)
+    tagged_phase: PhaseName = "undetermined"
+    outcomes: dict[str, Findings | NotAssessed] = field(default_factory=dict)
 
     @cached_property
     def gland(self) -> Gland | NotAssessed:
         return self.models.gland.find(self.volume, self.timings)
+
+    @cached_property
+    def phase(self) -> Phase:
+        gland = self.gland
+        assert isinstance(gland, Gland), "the vessels are found with the gland"
+        with self.timings.stage("phase"):
+            return find_phase(self.volume, gland, self.tagged_phase)

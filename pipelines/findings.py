@@ -1,15 +1,26 @@
 """What every pipeline returns. The report writers know these types and no pipeline."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pipelines.volume import Mask
+import numpy as np
+
+from pipelines.volume import Array, Grid, Mask
+
+PRIVATE_SCHEME = "99PANCREASNODE"
+NOT_ASSESSED = "not assessed"
 
 
 class Code(NamedTuple):
     value: str
     scheme: str
     meaning: str
+
+
+def private(meaning: str, value: str = "") -> Code:
+    """A code of our own, for what no public scheme is known to have."""
+    return Code(re.sub(r"\W+", "_", value or meaning).upper()[:16], PRIVATE_SCHEME, meaning)
 
 
 @dataclass(frozen=True)
@@ -44,17 +55,45 @@ MEAN_ATTENUATION = Quantity(
 
 
 @dataclass(frozen=True)
+class Line:
+    """A line within one slice."""
+
+    grid: Grid
+    slice_index: int
+    ends: Array  # two fractional (row, column)
+
+    @property
+    def points(self) -> Array:
+        steps = np.stack([self.grid.row_step, self.grid.column_step])
+        return np.asarray(self.grid.origins[self.slice_index] + self.ends @ steps)
+
+    @property
+    def length_mm(self) -> float:
+        return float(np.linalg.norm(np.diff(self.points, axis=0)))
+
+
+@dataclass(frozen=True)
 class Measurement:
     quantity: Quantity
     exact: float
+    line: Line | None = None  # where it was taken
 
     @property
     def value(self) -> float:
         """Rounded once, so that every report shows the same number."""
-        return round(float(self.exact), self.quantity.decimals)
+        return round(float(self.exact), self.quantity.decimals) + 0.0  # never minus zero
 
     def __str__(self) -> str:
         return f"{self.value:.{self.quantity.decimals}f} {self.quantity.symbol}"
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """An answer in words, from a fixed set that includes `NOT_ASSESSED`."""
+
+    key: str
+    title: str
+    value: str
 
 
 @dataclass(frozen=True)
@@ -65,6 +104,7 @@ class Structure:
     kind: Code
     category: Code
     measurements: tuple[Measurement, ...]
+    assessments: tuple[Assessment, ...] = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -88,10 +128,19 @@ class Findings:
     structures: tuple[Structure, ...]
     notes: tuple[str, ...]
     models: tuple[ModelId, ...]
+    summary: str = ""  # the conclusion, where there is one to draw
+    scene: Mask | None = None  # what the pictures are centred on, if not the segments
 
     @property
     def segments(self) -> list[Segment]:
         return [structure for structure in self.structures if isinstance(structure, Segment)]
+
+
+class Drawback(NamedTuple):
+    """A pipeline can take this scan, but would rather have one with a lower rank, or none."""
+
+    rank: int
+    reason: str
 
 
 @dataclass(frozen=True)

@@ -72,10 +72,10 @@ def test_the_images_decide_when_the_preferred_series_shows_no_pancreas(study, ab
     chosen = [
         line for line in invoke("run", "in", "--dry-run").stdout.splitlines() if " chosen  " in line
     ]
-    assert len(chosen) == 1
+    assert len(chosen) == 2  # one for each pipeline
     assert '"portal"' in chosen[0]
     invoke("run", "in", "--out", "out")
-    first, second = result(STUDY)["decisions"]
+    first, second = result(STUDY)["decisions"][:2]
     assert (first["chosen"], second["chosen"]) == (False, True)
     assert "no pancreas" in first["reason"]
 
@@ -90,7 +90,8 @@ def test_run_fails_a_study_with_two_patients_and_leaves_no_stale_results(study, 
 
 
 def test_run_on_nifti_returns_labels_on_the_inputs_own_grid(abdomen):
-    hu, grid, pancreas = abdomen
+    odd = (slice(0, 80), slice(0, 229), slice(0, 329))  # frames that do not end with a byte
+    hu, grid, pancreas = abdomen[0][odd], abdomen[1].crop(odd), abdomen[2][odd]
     flipped = Grid(
         grid.origins + (grid.rows - 1) * grid.row_step,
         -grid.row_step,

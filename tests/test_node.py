@@ -24,6 +24,7 @@ def test_a_real_ct_goes_from_orthanc_and_comes_back_outlined_and_measured(
     data, orthanc, node, tmp_path
 ):
     folder = data / "dicom" / "three-phase-ct"
+    node.configure(routing={})
     node.start()
     orthanc.stop()
     orthanc.start(LuaScripts=[str(FORWARDING_RULE)], StableAge=2)
@@ -31,7 +32,9 @@ def test_a_real_ct_goes_from_orthanc_and_comes_back_outlined_and_measured(
     story = node.reaches("sent", images=226)
 
     results = orthanc.results()
-    assert [dataset.Modality for dataset in results] == ONE_SET
+    assert [dataset.Modality for dataset in results if dataset.SeriesNumber < 9010] == ONE_SET
+    (lesions,) = (dataset for dataset in results if dataset.SeriesNumber == 9012)
+    assert "does not exclude cancer" in sr_text(lesions)
     assert len(orthanc.ask("/studies")) == len(orthanc.ask("/patients")) == 1
     paths = save(results, tmp_path / "back")
     assert [error for path in paths for error in dciodvfy_errors(path)] == []
@@ -69,11 +72,10 @@ def test_a_real_ct_goes_from_orthanc_and_comes_back_outlined_and_measured(
         f"/dicom-web/studies/{seg.StudyInstanceUID}/series/{seg.SeriesInstanceUID}/metadata"
     )
     assert metadata["00081115"]["Value"][0]["0020000E"]["Value"] == [portal[0].SeriesInstanceUID]
-    assert sorted(decision["chosen"] for decision in story["runs"][-1]["decisions"]) == [
-        False,
-        False,
-        True,
-    ]
+    assert (
+        sorted(decision["chosen"] for decision in story["runs"][-1]["decisions"])
+        == [False] * 4 + [True] * 2
+    )
     assert "HCC_005" not in node.output()
 
 
@@ -184,5 +186,8 @@ def test_without_peers_results_are_kept_and_errors_are_in_the_log(study, tmp_pat
 def test_the_demo_brings_its_synthetic_study_back(tmp_path):
     shown = cli("demo").stdout
     assert "Pancreas head" in shown
-    assert len(list(tmp_path.glob("demo-output/*/pacs/*.dcm"))) == len(ONE_SET)
-    assert len(list(tmp_path.glob("demo-output/*/key-*.png"))) == 4
+    assert "No solid lesion was found" in shown
+    returned = [pydicom.dcmread(path) for path in tmp_path.glob("demo-output/*/pacs/*.dcm")]
+    assert {9001, 9002, 9003, 9012, 9013} <= {dataset.SeriesNumber for dataset in returned}
+    pictures = sum(dataset.Modality == "OT" for dataset in returned)
+    assert len(list(tmp_path.glob("demo-output/*/key-*.png"))) == pictures

@@ -3,7 +3,7 @@ from pydicom import uid
 
 from dicom_node.decisions import dry_run
 from dicom_node.routing import route
-from dicom_node.rules import Condition, Routing, SubregionRule
+from dicom_node.rules import AbdominalCTRule, Condition, Routing
 from dicom_node.series.study import read_study
 from tests.support.images import enhanced, save, series, stacks_of
 
@@ -32,7 +32,7 @@ def test_the_default_rules_trust_neither_body_part_nor_description(tmp_path):
     stacks = stacks_of(
         series(HEIGHTS, BodyPartExamined="HEAD", SeriesDescription="brain scout"), tmp_path
     )
-    assert route(SubregionRule(), stacks).candidates == stacks
+    assert route(AbdominalCTRule(), stacks).candidates == stacks
 
 
 @pytest.mark.parametrize(
@@ -46,14 +46,14 @@ def test_the_default_rules_trust_neither_body_part_nor_description(tmp_path):
     ],
 )
 def test_unsuitable_stacks_are_skipped_with_the_reason(tmp_path, heights, tags, reason):
-    routed = route(SubregionRule(), stacks_of(series(heights, **tags), tmp_path))
+    routed = route(AbdominalCTRule(), stacks_of(series(heights, **tags), tmp_path))
     assert not routed.candidates
     assert reason in next(iter(routed.skipped.values()))
 
 
 @pytest.mark.parametrize("name", ["StationName", "station name", "(0008,1010)", "00081010"])
 def test_a_rule_can_name_any_tag_in_classic_and_enhanced_images(tmp_path, name):
-    rule = SubregionRule(
+    rule = AbdominalCTRule(
         require=[{"tag": name, "one_of": "CT2"}, {"tag": "SliceThickness", "at_most": 2}]
     )
     wanted = enhanced(series(HEIGHTS, StationName="CT2", SeriesInstanceUID="1.2"))
@@ -65,7 +65,7 @@ def test_a_rule_can_name_the_sender(tmp_path):
     datasets = series(HEIGHTS)
     for dataset in datasets:
         dataset.file_meta.SendingApplicationEntityTitle = "EMERGENCY"
-    rule = SubregionRule(exclude=[{"tag": "CallingAETitle", "one_of": "EMERGENCY"}])
+    rule = AbdominalCTRule(exclude=[{"tag": "CallingAETitle", "one_of": "EMERGENCY"}])
     assert "it is EMERGENCY" in next(
         iter(route(rule, stacks_of(datasets, tmp_path)).skipped.values())
     )
@@ -82,6 +82,7 @@ def test_each_loser_is_told_what_it_lost_on(tmp_path):
         *one(4, range(0, 60, 5), SeriesDescription="portal"),
     ]
     decisions = dry_run(read_study("1.2.3", save(datasets, tmp_path)), Routing())
+    decisions = [decision for decision in decisions if decision.pipeline == "subregion"]
     reasons = {decision.series_uid: decision.reason for decision in decisions}
     assert [decision.series_uid for decision in decisions if decision.chosen] == ["1.2"]
     assert "SeriesDescription" in reasons["1.1"]
@@ -96,7 +97,9 @@ def test_the_phase_outweighs_a_missing_slice_and_midnight_does_not_reverse_time(
             for n, (z, tags) in enumerate(passes)
             for d in series(z, SeriesInstanceUID=f"1.{n}", **tags)
         ]
-        return route(SubregionRule(), stacks_of(datasets, tmp_path / name)).candidates[0].series_uid
+        return (
+            route(AbdominalCTRule(), stacks_of(datasets, tmp_path / name)).candidates[0].series_uid
+        )
 
     gapped = [z for z in HEIGHTS if z != 10]
     assert best("a", (HEIGHTS, {}), (gapped, {"ContrastBolusAgent": "yes"})) == "1.1"

@@ -20,19 +20,6 @@ from pipelines.volume import Grid
 from tests.test_commands import invoke
 
 
-@pytest.fixture
-def dataset(data):
-    """Five training cases and one test case from the real crops."""
-    crops, folder = data / "pdac-crops", Path("dataset")
-    for split, count in (("Tr", 5), ("Ts", 1)):
-        for kind in ("images", "labels"):
-            (folder / f"{kind}{split}").mkdir(parents=True)
-            for path in sorted((crops / f"{kind}Tr").iterdir())[6 * (split == "Ts") :][:count]:
-                (folder / f"{kind}{split}" / path.name).symlink_to(path)
-    (folder / "dataset.json").write_bytes((crops / "dataset.json").read_bytes())
-    return folder
-
-
 def test_an_interrupted_run_ends_where_an_unbroken_one_does(tmp_path):
     def train(name, *stops):
         for stop in stops:

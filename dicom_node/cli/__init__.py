@@ -5,7 +5,7 @@ import sys
 import typer
 
 from dicom_node import NAME, __version__
-from dicom_node.cli import admin, check, demo, log, models, run, serve, training
+from dicom_node.cli import admin, check, dataset, demo, log, models, pdac, run, serve, training
 from dicom_node.logs import set_up_logging
 from pipelines.errors import InputError
 
@@ -27,7 +27,10 @@ for command in (
     admin.resolve,
 ):
     app.command()(command)
+training.train.command("pdac")(pdac.train_pdac)
+training.evaluate.command("pdac")(pdac.evaluate_pdac)
 app.add_typer(models.models, name="models")
+app.add_typer(dataset.dataset, name="dataset")
 app.add_typer(training.train, name="train")
 app.add_typer(training.evaluate, name="evaluate")
 

@@ -41,15 +41,16 @@ def show_pipeline(name: str, entry: Mapping[str, Any]) -> None:
     """One pipeline's entry from `result.json`."""
     reason = f": {entry['reason']}" if entry["reason"] else ""
     say(f"{name}: {entry['status'].replace('_', ' ')}{reason}", "bold")
-    if measured := entry["measurements"]:
-        keys = list(dict.fromkeys(key for values in measured.values() for key in values))
-        show_table(
-            ["", *keys],
-            (
-                [label, *(f"{v[k]:g}" if k in v else "" for k in keys)]
-                for label, v in measured.items()
-            ),
-        )
+    if entry["summary"]:
+        say(entry["summary"])
+    columns = {
+        label: {key: f"{value:g}" for key, value in values.items()}
+        for label, values in entry["measurements"].items()
+    }
+    for label, values in entry["assessments"].items():
+        columns.setdefault(label, {}).update(values)
+    if keys := list(dict.fromkeys(key for values in columns.values() for key in values)):
+        show_table(["", *columns], ([key, *(v.get(key) for v in columns.values())] for key in keys))
     for note in entry["notes"]:
         say(note)
     if entry["models"]:

@@ -1,4 +1,3 @@
-import csv
 import json
 import sys
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ import typer
 
 from dicom_node.cli.display import say, show_decisions, show_pipeline, show_table
 from dicom_node.cli.options import Config, settings_from
+from dicom_node.spreadsheet import write_csv
 from dicom_node.startup import heavy_imports
 from pipelines.errors import InputError
 
@@ -78,7 +78,7 @@ def log(
     if as_json:
         print(json.dumps(rows, indent=1))
     elif as_csv:
-        _print_csv(columns, rows)
+        write_csv(sys.stdout, columns, ([row[column] for column in columns] for row in rows))
     elif rows and "runs" in rows[0]:
         _show_story(rows[0], columns)
     else:
@@ -108,18 +108,6 @@ def _midnight(option: str, day: str | None, days_on: int) -> datetime | None:
         return start.astimezone(UTC).replace(tzinfo=None)
     except (ValueError, OverflowError):
         raise InputError(f"{option} is '{day}'; write the day as YYYY-MM-DD or YYYYMMDD") from None
-
-
-def _print_csv(columns: Sequence[str], rows: list[Row]) -> None:
-    def inert(cell: object) -> object:  # a spreadsheet would run it as a formula
-        return (
-            f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@")) else cell
-        )
-
-    # Quoted throughout, since some spreadsheets also split at a semicolon.
-    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows([inert(row[column]) for column in columns] for row in rows)
 
 
 def _show_story(story: Row, columns: Sequence[str]) -> None:

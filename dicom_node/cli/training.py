@@ -137,7 +137,9 @@ def evaluate_gland(
     models = Models(gland_folder=model) if model else Models()
     with progress_bars() as progress:
         figures = scoring.evaluate(models.gland, load_cases(data, root)[1], progress)
-    _report(figures, models.gland_folder if record else None, "gland")
+    show_figures(figures)
+    if record:
+        record_figures(figures, models.gland_folder)
 
 
 @evaluate.command("subregion")
@@ -182,14 +184,18 @@ def evaluate_subregion(
     say(
         f"{len(cases) - len(samples)} of {len(cases)} cases have no usable labels and are left out."
     )
-    _report(figures, models.subregion_folder if record else None, "subregion")
+    show_figures(figures)
+    if record:
+        record_figures(figures, models.subregion_folder)
 
 
-def _report(figures: Figures, folder: Path | None, role: str) -> None:
-    from pipelines.models.folder import read_card, write_card
-
+def show_figures(figures: Figures) -> None:
     columns = list(next(iter(figures.values())))
     show_table(["", *columns], ([title, *row.values()] for title, row in figures.items()))
-    if folder:
-        card = read_card(folder, role)
-        write_card(folder, card.model_copy(update={"held_out": card.held_out | figures}))
+
+
+def record_figures(figures: Figures, folder: Path) -> None:
+    from pipelines.models.folder import read_card, write_card
+
+    card = read_card(folder)
+    write_card(folder, card.model_copy(update={"held_out": card.held_out | figures}))

@@ -2,7 +2,6 @@
 
 import colorsys
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -16,11 +15,6 @@ from pipelines.volume import Mask, Volume
 _LEGEND_COLUMNS = 5
 
 
-class _Outline(NamedTuple):
-    mask: Mask
-    colour: tuple[int, int, int]
-
-
 def _colour(number: int) -> tuple[int, int, int]:
     red, green, blue = colorsys.hsv_to_rgb(0.1 + number * 0.382, 0.75, 255)
     return round(red), round(green), round(blue)
@@ -30,7 +24,9 @@ def draw_overlay(volume: Volume, masks: Mapping[str, Mask], title: str, is_ct: b
     """Three axial sections and a coronal one through the gland, or through the scan's middle."""
     grid = volume.grid
     found = {name: mask for name, mask in masks.items() if mask.voxels.any()}
-    outlines = {name: _Outline(mask, _colour(n)) for n, (name, mask) in enumerate(found.items())}
+    outlines = {
+        name: pictures.Outline(mask, _colour(n)) for n, (name, mask) in enumerate(found.items())
+    }
     gland = [grid.points(m.indices) for name, m in found.items() if structure_called(name) in GLAND]
     points = np.concatenate(gland) if gland else np.stack(grid.bounds)
     centre = (points.min(axis=0) + points.max(axis=0)) / 2

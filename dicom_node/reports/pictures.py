@@ -3,14 +3,14 @@
 import textwrap
 from collections.abc import Sequence
 from functools import cache
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from skimage.measure import find_contours
 
 from dicom_node.result import DISCLAIMER
-from pipelines.findings import Findings, NotAssessed, Segment
+from pipelines.findings import Findings, NotAssessed, Segment, Structure
 from pipelines.resample import interpolate
 from pipelines.volume import Array, Grid, Mask, Volume
 
@@ -29,6 +29,11 @@ class Coloured(Protocol):
     def colour(self) -> tuple[int, int, int]: ...
 
 
+class Outline(NamedTuple):
+    mask: Mask
+    colour: tuple[int, int, int]
+
+
 @cache
 def font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
     return ImageFont.load_default(size)
@@ -43,21 +48,29 @@ def draw(
         return [_page(f"{title}: not assessed", None, None, [outcome.statement, *notes])]
     assert volume is not None
     segments, notes = outcome.segments, [*outcome.notes, *notes]
-    lows, highs = zip(*(segment.mask.bounds for segment in segments), strict=True)
+    masks = [*(segment.mask for segment in segments), *filter(None, [outcome.scene])]
+    lows, highs = zip(*(mask.bounds for mask in masks), strict=True)
     low, high = np.min(lows, axis=0), np.max(highs, axis=0)
-    depths = np.linspace(low[1], high[1], 16)
-    overview = outlined(volume, segments, "coronal", (low + high) / 2, depths, projected=True)
+    centre, depths = (low + high) / 2, np.linspace(low[1], high[1], 16)
+    overview = outlined(volume, segments, "coronal", centre, depths, projected=True)
     pages = [_page(f"{title}: coronal slab, outlines projected", overview, outcome, notes)]
     for segment in segments:
-        level = _fullest_level(segment.mask)
-        view = outlined(
-            volume, segments, "axial", (low + high) / 2, np.array([level]), projected=False
-        )
+        lines = [m.line.points for m in segment.measurements if m.line]
+        # Lines lie in a slice of the source, and can be shown only if that is axial.
+        lines = lines if lines and np.ptp(np.array(lines)[..., 2]) < 3 else []
+        level = float(np.mean(lines, axis=(0, 1))[2]) if lines else fullest_level(segment.mask)
+        view = outlined(volume, segments, "axial", centre, np.array([level]), projected=False)
+        for ends in lines:
+            pixels = (ends - centre)[:, :2] * WIDTH / FIELD_MM + (
+                (WIDTH - 1) / 2,
+                (VIEW_HEIGHT - 1) / 2,
+            )
+            ImageDraw.Draw(view).line([(x, y) for x, y in pixels], fill=WHITE, width=2)
         pages.append(_page(f"{segment.label}: axial, z = {level:.1f} mm", view, outcome, notes))
     return pages
 
 
-def _fullest_level(mask: Mask) -> float:
+def fullest_level(mask: Mask) -> float:
     levels, counts = np.unique(mask.grid.points(mask.indices)[:, 2].round(1), return_counts=True)
     return float(levels[counts.argmax()])
 
@@ -136,31 +149,45 @@ def outlined(
 def _page(
     title: str, view: Image.Image | None, findings: Findings | None, notes: list[str]
 ) -> Array:
-    lines = [line for note in notes for line in textwrap.wrap(note, 104)]
     structures = findings.structures if findings else ()
+    quantities = list(dict.fromkeys(m.quantity for s in structures for m in s.measurements))
+    as_table = len(quantities) <= 3 and not any(s.assessments for s in structures)
+    paragraphs = [(findings.summary, WHITE, 18)] if findings else []
+    paragraphs += [(_in_words(s), _colour(s), 16) for s in structures if not as_table]
+    lines = [
+        (line, colour, size)
+        for text, colour, size in [*paragraphs, *((note, GREY, 15) for note in notes)]
+        for line in textwrap.wrap(text, 1560 // size)
+    ]
     top = BANNER_HEIGHT + (VIEW_HEIGHT if view else 0) + MARGIN
-    table_height = LINE * (len(structures) + 1) + MARGIN // 2 if structures else 0
-    page = Image.new("RGB", (WIDTH, top + table_height + 20 * len(lines) + MARGIN))
+    table_height = LINE * (len(structures) + 1) + MARGIN // 2 if structures and as_table else 0
+    page = Image.new("RGB", (WIDTH, top + table_height + sum(n + 5 for *_, n in lines) + MARGIN))
     pen = ImageDraw.Draw(page)
     pen.text((MARGIN, 8), title, WHITE, font(21))
     pen.text((MARGIN, 36), DISCLAIMER, AMBER, font(16))
     if view:
         page.paste(view, (0, BANNER_HEIGHT))
-    quantities = list(dict.fromkeys(m.quantity for s in structures for m in s.measurements))
-    right_edge = {quantity: 340 + 150 * column for column, quantity in enumerate(quantities)}
-    for quantity, x in right_edge.items():
-        pen.text((x, top), quantity.title, GREY, font(17), anchor="ra")
-    for row, structure in enumerate(structures, 1):
-        colour = structure.colour if isinstance(structure, Segment) else WHITE
-        pen.text((MARGIN, top + LINE * row), structure.label, colour, font(18))
-        for measured in structure.measurements:
-            pen.text(
-                (right_edge[measured.quantity], top + LINE * row),
-                str(measured),
-                colour,
-                font(18),
-                anchor="ra",
-            )
-    for row, line in enumerate(lines):
-        pen.text((MARGIN, top + table_height + 20 * row), line, GREY, font(15))
+    if table_height:
+        right_edge = {quantity: 340 + 150 * column for column, quantity in enumerate(quantities)}
+        for quantity, x in right_edge.items():
+            pen.text((x, top), quantity.title, GREY, font(17), anchor="ra")
+        for row, structure in enumerate(structures, 1):
+            y, colour = top + LINE * row, _colour(structure)
+            pen.text((MARGIN, y), structure.label, colour, font(18))
+            for measured in structure.measurements:
+                pen.text((right_edge[measured.quantity], y), str(measured), colour, font(18), "ra")
+    y = top + table_height
+    for line, colour, size in lines:
+        pen.text((MARGIN, y), line, colour, font(size))
+        y += size + 5
     return np.asarray(page)
+
+
+def _colour(structure: Structure) -> tuple[int, int, int]:
+    return structure.colour if isinstance(structure, Segment) else WHITE
+
+
+def _in_words(structure: Structure) -> str:
+    facts = [f"{m.quantity.title} {m}" for m in structure.measurements]
+    facts += [f"{a.title}: {a.value}" for a in structure.assessments]
+    return f"{structure.label}. {'. '.join(facts)}."

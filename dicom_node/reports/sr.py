@@ -1,6 +1,7 @@
 """Measurements, or the reason why there are none, as a TID 1500 report."""
 
 import highdicom as hd
+import numpy as np
 from highdicom import sr
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
@@ -12,14 +13,23 @@ from dicom_node.reports.source import stand_in
 from dicom_node.result import DISCLAIMER
 from dicom_node.series.convert import derived_uid
 from dicom_node.series.stacks import Stack
-from pipelines.findings import PANCREAS, Findings, NotAssessed, Segment, Structure
+from pipelines.findings import (
+    PANCREAS,
+    PRIVATE_SCHEME,
+    Findings,
+    Line,
+    Measurement,
+    NotAssessed,
+    Segment,
+    Structure,
+    private,
+)
 
 PROCEDURES = {
     "CT": Code("25045-6", "LN", "CT unspecified body region"),
     "MR": Code("25056-3", "LN", "MRI unspecified body region"),
 }
 EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
-PRIVATE_SCHEME = "99PANCREASNODE"
 STATUS = Code("STATUS", PRIVATE_SCHEME, "Assessment status")
 NOT_ASSESSED = Code("NOT_ASSESSED", PRIVATE_SCHEME, "Not assessed")
 
@@ -34,7 +44,8 @@ def build_sr(
             images[frame.path].SOPClassUID = frame.header.SOPClassUID
     if isinstance(outcome, Findings):
         groups = [_group(structure, outcome, stack, seg) for structure in outcome.structures]
-        comments = [f"Measured on {stack}.", *outcome.notes]
+        groups += _line_groups(outcome, stack)
+        comments = [*filter(None, [outcome.summary]), f"Measured on {stack}.", *outcome.notes]
     else:
         groups = [_not_assessed_group()]
         comments = [outcome.statement]
@@ -72,25 +83,17 @@ def _group(
 ) -> (
     sr.MeasurementsAndQualitativeEvaluations | sr.VolumetricROIMeasurementsAndQualitativeEvaluations
 ):
-    algorithm = sr.AlgorithmIdentification(
-        name=" + ".join(model.name for model in findings.models),
-        version=" + ".join(model.version for model in findings.models),
-    )
-    measurements = [
-        sr.Measurement(
-            name=coded(m.quantity.concept),
-            value=m.value,
-            unit=coded(m.quantity.unit),
-            derivation=coded(m.quantity.derivation) if m.quantity.derivation else None,
-            algorithm_id=algorithm,
-        )
-        for m in structure.measurements
-    ]
+    measurements = [_number(m, findings) for m in structure.measurements] or None
+    evaluations = [
+        sr.QualitativeEvaluation(coded(private(a.title, a.key)), coded(private(a.value)))
+        for a in structure.assessments
+    ] or None
     if not isinstance(structure, Segment):
         return sr.MeasurementsAndQualitativeEvaluations(
             sr.TrackingIdentifier(hd.UID(), structure.label),
             finding_type=coded(structure.kind),
             measurements=measurements,
+            qualitative_evaluations=evaluations,
         )
     assert seg is not None
     description = next(d for d in seg.SegmentSequence if d.SegmentLabel == structure.label)
@@ -104,7 +107,53 @@ def _group(
         ),
         finding_type=coded(structure.kind),
         measurements=measurements,
+        qualitative_evaluations=evaluations,
     )
+
+
+def _number(
+    measured: Measurement, findings: Findings, where: sr.CoordinatesForMeasurement | None = None
+) -> sr.Measurement:
+    quantity = measured.quantity
+    return sr.Measurement(
+        name=coded(quantity.concept),
+        value=measured.value,
+        unit=coded(quantity.unit),
+        derivation=coded(quantity.derivation) if quantity.derivation else None,
+        algorithm_id=sr.AlgorithmIdentification(
+            name=" + ".join(model.name for model in findings.models),
+            version=" + ".join(model.version for model in findings.models),
+        ),
+        referenced_coordinates=[where] if where else None,
+    )
+
+
+def _line_groups(
+    findings: Findings, stack: Stack
+) -> list[sr.MeasurementsAndQualitativeEvaluations]:
+    """A volumetric group may hold no coordinates, and OHIF draws one line for each group."""
+    return [
+        sr.MeasurementsAndQualitativeEvaluations(
+            sr.TrackingIdentifier(hd.UID(), f"{structure.label}, {m.quantity.title.lower()}"),
+            finding_type=coded(structure.kind),
+            measurements=[_number(m, findings, _drawn(m.line, stack))],
+        )
+        for structure in findings.structures
+        for m in structure.measurements
+        if m.line
+    ]
+
+
+def _drawn(line: Line, stack: Stack) -> sr.CoordinatesForMeasurement:
+    """Beneath its number: as a planar region, it would stop Slicer from loading the SEG."""
+    frame = stack.frames[line.slice_index]
+    image = sr.SourceImageForRegion(
+        frame.header.SOPClassUID,
+        frame.header.SOPInstanceUID,
+        [frame.index + 1] if frame.is_enhanced else None,
+    )
+    # Column then row, from the first pixel's corner.
+    return sr.CoordinatesForMeasurement("POLYLINE", np.asarray(line.ends[:, ::-1] + 0.5), image)
 
 
 def _not_assessed_group() -> sr.MeasurementsAndQualitativeEvaluations:

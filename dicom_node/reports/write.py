@@ -50,7 +50,7 @@ def write_reports(
         )
 
     seg = None
-    if isinstance(outcome, Findings):
+    if isinstance(outcome, Findings) and outcome.segments:
         with timings.stage("seg"):
             seg = build_seg(outcome, stack, edition, settings.omit_empty_frames)
             save(seg, "seg", "seg")

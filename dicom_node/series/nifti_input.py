@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-from pydicom.pixels.utils import iter_pixels
 
 from dicom_node.result import StudyResult
 from dicom_node.series.convert import derived_uid, write_ct_series
+from dicom_node.series.pixels import seg_frames
 from pipelines import nifti
 
 
@@ -37,7 +37,7 @@ def write_labels(path: Path, result: StudyResult, folder: Path) -> None:
             seg = pydicom.dcmread(folder / saved.file)
             labels = np.zeros(grid.shape, np.uint8)
             for groups, pixels in zip(
-                seg.PerFrameFunctionalGroupsSequence, iter_pixels(seg), strict=True
+                seg.PerFrameFunctionalGroupsSequence, seg_frames(seg), strict=True
             ):
                 position = np.array(groups.PlanePositionSequence[0].ImagePositionPatient, float)
                 index = round(grid.indices(position[None])[0, 0])

@@ -4,7 +4,7 @@ import hashlib
 from functools import lru_cache
 
 import numpy as np
-from pydicom import uid
+from pydicom import Dataset, uid
 from pydicom.pixels.utils import pixel_array
 
 from dicom_node.series.files import (
@@ -68,6 +68,11 @@ class Decoder:
     def fingerprint(self, frame: Frame) -> str:
         """Changes with the patient, the geometry or the values, but not with the compression."""
         return hashlib.sha256(label_of(frame).encode() + self.values(frame).tobytes()).hexdigest()
+
+
+def seg_frames(seg: Dataset) -> Array:
+    """All at once: one by one, pydicom misreads frames of single bits that begin within a byte."""
+    return pixel_array(seg).reshape(-1, seg.Rows, seg.Columns)
 
 
 def label_of(frame: Frame) -> str:

@@ -59,7 +59,7 @@ def find_studies(source: Path, progress: Progress) -> tuple[dict[str, list[Path]
     """The CT and MR files of each study, oldest first, and the damaged files of no known study."""
     studies: dict[str, list[Path]] = {}
     damaged = {}
-    paths = list(_files_under(source))
+    paths = list(files_under(source))
     for done, path in enumerate(paths, 1):
         progress("reading headers", done, len(paths))
         try:
@@ -72,7 +72,7 @@ def find_studies(source: Path, progress: Progress) -> tuple[dict[str, list[Path]
     return studies, damaged
 
 
-def _files_under(source: Path) -> Iterator[Path]:
+def files_under(source: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"cannot search {error.filename}: {error.strerror}")
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pipelines.models.folder import LOCATOR, OUTLINER, Card
+from pipelines.models.folder import LOCATOR, OUTLINER, Card, Phase
 from pipelines.models.nnunet.labels import LabelMap
 from pipelines.models.nnunet.options import Options
 
@@ -26,6 +26,7 @@ class Published:
     source: str
     limits: tuple[str, ...]
     archives: dict[str, Archive]  # by the name of the network
+    phases: tuple[Phase, ...] = ()
 
     @property
     def card(self) -> Card:
@@ -36,6 +37,7 @@ class Published:
             licence=self.licence,
             data="real",
             training="",
+            phases=list(self.phases),
             sources=[self.source, *(archive.url for archive in self.archives.values())],
             limits=[*self.limits, "Its authors' figures were not measured through this node."],
         )
@@ -138,6 +140,7 @@ PUBLISHED = {
                     },
                 ),
             },
+            phases=("portal",),
         ),
     )
 }

@@ -19,7 +19,7 @@ class Role(NamedTuple):
 ROLES = {
     "gland": Role("CT", ("pancreas",), has_pipeline=True),
     "subregion": Role("CT", PARTS, has_pipeline=True),
-    "pdac": Role("CT", ("tumour",)),
+    "pdac": Role("CT", ("tumour",), has_pipeline=True),
     "organs": Role("CT", ("pancreas", *CONTEXT_ORGANS)),
     "gland-mr": Role("MR", ("pancreas",)),
 }

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+import logging
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import Literal
@@ -17,6 +18,8 @@ from pipelines.errors import InputError, in_brief
 from pipelines.models.folder import Phase
 from pipelines.structures import CONTEXT_ORGANS, structure_called
 from pipelines.volume import Array, Grid
+
+logger = logging.getLogger(__name__)
 
 Split = Literal["train", "validation", "test"]
 
@@ -41,14 +44,15 @@ class Tissue(IntEnum):
     ADRENAL_LEFT = 16
     LIVER = 17
     GALLBLADDER = 18
+    CYST = 19
 
 
 PARTS = (Tissue.HEAD, Tissue.BODY, Tissue.TAIL)
-GLAND = (Tissue.PARENCHYMA, Tissue.LESION, Tissue.DUCT, *PARTS)
+GLAND = (Tissue.PARENCHYMA, Tissue.LESION, Tissue.CYST, Tissue.DUCT, *PARTS)
 TISSUE_OF: dict[str | None, Tissue] = {
     "pancreas": Tissue.PARENCHYMA,
     "tumour": Tissue.LESION,
-    "cyst": Tissue.LESION,
+    "cyst": Tissue.CYST,
     "pancreatic_duct": Tissue.DUCT,
     "veins": Tissue.VEIN,
     "arteries": Tissue.ARTERY,
@@ -137,8 +141,13 @@ class Case:
         return image, tissue, grid
 
 
-def load_cases(source: Path, root: Path | None = None) -> tuple[Recipe, list[Case]]:
-    """Read a dataset folder, or a recipe whose paths start at `root` or beside the recipe."""
+def load_cases(
+    source: Path, root: Path | None = None, of_gland: bool = True
+) -> tuple[Recipe, list[Case]]:
+    """Read a dataset folder, or a recipe whose paths start at `root` or beside the recipe.
+
+    With `of_gland`, labels that outline no pancreas, as of a tumour alone, count as none.
+    """
     if source.is_dir():
         recipe, root = Recipe(datasets=[DatasetEntry(folder=source.resolve())]), source
     else:
@@ -156,6 +165,10 @@ def load_cases(source: Path, root: Path | None = None) -> tuple[Recipe, list[Cas
             for path in _volumes_in(root / shapes.folder)
         ]
     _check(cases)
+    if of_gland:
+        whole = {Tissue.PARENCHYMA, *PARTS}
+        cases = [c if whole & set(c.tissues.values()) else replace(c, labels=None) for c in cases]
+        cases = [case for case in cases if case.image or case.labels]
     return recipe, cases
 
 
@@ -173,12 +186,13 @@ def with_unlabelled(cases: list[Case], folder: Path) -> list[Case]:
 
 
 class _Description(BaseModel):
-    """What is read of a dataset.json. `patients` is ours, and groups the cases."""
+    """What is read of a dataset.json. By case, and ours: its patient, and which labels it has."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     labels: dict[str, int] = {}
     patients: dict[str, str] = {}
+    outlined: dict[str, list[str]] = {}
 
 
 def _description(path: Path) -> _Description:
@@ -215,6 +229,9 @@ def _volumes_in(folder: Path) -> list[Path]:
 
 def _tissues(label_names: dict[str, int], source: Path) -> dict[int, Tissue]:
     kinds = {name: TISSUE_OF.get(structure_called(name)) for name in label_names}
+    kinds |= {name: Tissue.UNKNOWN for name in label_names if name == "ignore"}
+    if dropped := [name for name, kind in kinds.items() if not kind and label_names[name]]:
+        logger.warning("%s: these labels count as background: %s", source, ", ".join(dropped))
     tissues = {int(label_names[name]): kind for name, kind in kinds.items() if kind}
     if not set(tissues.values()) & {Tissue.PARENCHYMA, Tissue.LESION, *PARTS}:
         raise InputError(
@@ -244,9 +261,12 @@ def _dataset(folder: Path, validation: list[str]) -> list[Case]:
                 "test" if suffix == "Ts" else "validation" if name in validation else "train"
             )
             labels = folder / f"labels{suffix}" / (name + image.name.removeprefix(_stem(image)))
-            patient = patients.get(name, name)
+            patient, given = patients.get(name, name), tissues
+            if (outlined := description.outlined.get(name)) is not None:
+                values = {description.labels.get(label) for label in outlined}
+                given = {value: kind for value, kind in tissues.items() if value in values}
             cases.append(
-                Case(name, patient, folder.name, split, image, labels, tissues, declared=declared)
+                Case(name, patient, folder.name, split, image, labels, given, declared=declared)
             )
     if unknown := set(validation) - {case.name for case in cases if case.split == "validation"}:
         raise InputError(f"{folder} has no training cases named {sorted(unknown)}")

@@ -53,7 +53,7 @@ class Example:
             [smooth, tissue, *(() if hint is None else [hint])], grid
         )
         gland = np.isin(tissue, GLAND)
-        dark = np.isin(tissue, (Tissue.LESION, Tissue.DUCT))
+        dark = np.isin(tissue, (Tissue.LESION, Tissue.CYST, Tissue.DUCT))
         maps = (gland, dark, tissue == Tissue.VEIN, tissue == Tissue.ARTERY)
         soft = np.stack([ndimage.gaussian_filter(m * np.float32(255), 1.5 / spacing) for m in maps])
         fat = ((hu < -10) & (hu > -170) & ~gland).astype(np.float32)

@@ -7,20 +7,27 @@ from pipelines.errors import InputError
 from pipelines.training.cases import Case
 
 
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def work_folder(folder: Path, cases: list[Case], *settings: object) -> Path:
     """Refuses checkpoints of other data or settings: they may have seen today's test cases."""
     data = [
         (
             case.name,
             case.split,
+            case.patient,
+            case.no_tumour,
             case.tissues,
-            [path and path.stat().st_size for path in (case.image, case.labels)],
+            [path and _digest(path) for path in (case.image, case.labels)],
         )
         for case in cases
     ]
     digest = hashlib.sha256(repr((data, settings)).encode()).hexdigest()
     stamp = folder / "inputs.sha256"
-    if stamp.exists() and stamp.read_text(encoding="ascii") != digest:
+    if any(folder.glob("*.pt")) and stamp.exists() and stamp.read_text(encoding="ascii") != digest:
         raise InputError(
             f"{folder} holds checkpoints from other data or settings; remove it to start afresh"
         )

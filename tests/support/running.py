@@ -30,6 +30,7 @@ class Node:
         self.folder, self.port, self.process = folder, port, None
         self.config = folder / "config.yaml"
         self.settings = {"node": {"port": port, "quiet_seconds": 1.5}, "peers": peers}
+        self.settings["routing"] = {"pdac": {"enabled": False}}  # one pipeline shows the plumbing
         self.configure()
 
     def configure(self, **changes):

@@ -1,0 +1,166 @@
+"""`train pdac` and `evaluate pdac`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dicom_node import NAME
+from dicom_node.cli.display import progress_bars, say, show_table
+from dicom_node.cli.options import Config, settings_from
+from dicom_node.cli.training import (
+    Data,
+    Out,
+    Record,
+    Root,
+    Seed,
+    Size,
+    SizeName,
+    Steps,
+    record_figures,
+    show_figures,
+)
+from dicom_node.startup import heavy_imports
+from pipelines.errors import InputError
+
+if TYPE_CHECKING:
+    from dicom_node.model_store import ModelStore
+
+
+def train_pdac(
+    data: Data,
+    out: Out = Path("pdac-model"),
+    unlabelled: Annotated[
+        Path | None, typer.Option(help="A folder of NIfTI scans for the teacher to label.")
+    ] = None,
+    root: Root = None,
+    size: Size = SizeName.CPU,
+    steps: Steps = None,
+    seed: Seed = 0,
+    hide: Annotated[
+        int, typer.Option(min=0, help="Treat this many patients as unlabelled, until the end.")
+    ] = 0,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Score each step of the method on the test cases.")
+    ] = False,
+    config: Config = None,
+) -> None:
+    """The model for solid lesions and ducts: a teacher, a professor, then the student."""
+    from dicom_node.model_store import ModelStore
+    from pipelines.training.cases import load_cases, with_unlabelled
+
+    settings = settings_from(config)
+    recipe, cases = load_cases(data, root, of_gland=False)
+    cases = [case for case in cases if case.image and not case.no_pancreas]
+    cases = with_unlabelled(cases, unlabelled) if unlabelled else cases
+    with heavy_imports():
+        from dicom_node.loaded import models_for
+        from pipelines.models.folder import read_card
+        from pipelines.models.weights import load_outliner
+        from pipelines.pdac import training_run
+        from pipelines.pdac.samples import check_cases
+        from pipelines.pdac.sizes import SIZES
+        from pipelines.pdac.train import Workshop
+        from pipelines.training.work_folder import work_folder
+
+    models, chosen = models_for(settings), SIZES[size].lasting(steps) if steps else SIZES[size]
+    organs = ModelStore(settings.data_dir).in_use().get("organs") if size == "paper" else None
+    helpers = models.gland.ids, organs and read_card(organs).id
+    with progress_bars() as progress:
+        check_cases(cases, progress)
+        work = work_folder(out / "work", cases, "pdac", size.value, steps, seed, hide, helpers)
+        figures = training_run.train_pdac(
+            recipe,
+            cases,
+            chosen,
+            Workshop(work, models.compute.device, seed, progress),
+            out,
+            models.gland,
+            load_outliner(organs, models.compute) if organs else None,
+            hide,
+            compare,
+            lambda warning: say(warning, "yellow", error=True),
+        )
+    show_figures(figures)
+    paths = f"{data} --root {root}" if root else data
+    say(f"Saved. Score it with: {NAME} evaluate pdac {paths} --model {out} --record")
+    say(f"Install it with: {NAME} models add {out}")
+
+
+def _folder(model: str, store: ModelStore) -> Path:
+    from dicom_node.model_store import DEFAULT
+    from pipelines.models.folder import BUNDLED
+
+    if Path(model).is_dir():
+        return Path(model)
+    return BUNDLED / "pdac" if model == DEFAULT else store.folder(model.lower())
+
+
+def evaluate_pdac(
+    data: Data,
+    root: Root = None,
+    model: Annotated[
+        str | None, typer.Option(help="A model's folder or name; else the one in use.")
+    ] = None,
+    against: Annotated[str | None, typer.Option(help="A second one, to compare with.")] = None,
+    every_case: Annotated[
+        bool, typer.Option("--all", help="Score the training folders too, for an outside model.")
+    ] = False,
+    out: Annotated[Path, typer.Option(help="For cases.csv and report.html.")] = Path("evaluation"),
+    record: Record = False,
+    config: Config = None,
+) -> None:
+    """Overlap, distances and detection on the test cases, through the node's own pipeline."""
+    from dicom_node.model_store import ModelStore
+    from pipelines.training.cases import load_cases
+
+    settings = settings_from(config)
+    cases = [
+        case
+        for case in load_cases(data, root, of_gland=False)[1]
+        if every_case or case.split == "test"
+    ]
+    with heavy_imports():
+        from dicom_node.loaded import models_for
+        from dicom_node.reports.evaluation import write_evaluation
+        from pipelines.pdac import evaluate as scoring
+        from pipelines.pdac.samples import check_cases, says_where_tumour_is
+
+    if not (cases := [case for case in cases if case.image and says_where_tumour_is(case)]):
+        raise InputError(
+            "there are no test cases with tumour labels: add imagesTs and labelsTs, or give --all "
+            "if the model has seen none of this dataset"
+        )
+    if record and every_case:
+        raise InputError("--record takes test cases only, so not --all")
+    store, in_use = ModelStore(settings.data_dir), models_for(settings)
+    folders = [_folder(model, store) if model else in_use.pdac_folder]
+    folders += [_folder(against, store)] if against else []
+    each = [replace(in_use, pdac_folder=folder) for folder in folders]
+    if len(names := {str(models.pdac.id): models for models in each}) < len(folders):
+        raise InputError("--model and --against are the same model")
+    out.mkdir(parents=True, exist_ok=True)
+    scores: dict[str, list[scoring.Score]] = {name: [] for name in names}
+    with progress_bars() as progress:
+        check_cases(cases, progress)
+        for name, models in names.items():
+            for done, case in enumerate(cases, 1):
+                scores[name].append(scoring.score_case(case, models))
+                progress(f"scoring {name}", done, len(cases))
+    for name, own in scores.items():
+        rows = ((row.title, row.patients, row) for row in scoring.summarise(own))
+        show_table(["", "patients", "value (95 % interval)"], rows, name)
+    first, *others = scores.values()
+    if others:
+        tests = scoring.compare(first, others[0]).items()
+        show_table(
+            ["", "patients", "p"],
+            ((title, n, "no pair differs" if p is None else f"{p:.3g}") for title, (n, p) in tests),
+            "Wilcoxon signed-rank test",
+        )
+    say(f"Saved {' and '.join(map(str, write_evaluation(scores, out)))}")
+    if record:
+        record_figures(scoring.figures(first, "test"), folders[0])

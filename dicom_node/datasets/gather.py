@@ -1,0 +1,102 @@
+"""Finding the CT stacks in a folder, whose they are, and which label file belongs to each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydicom.uid import RTStructureSetStorage
+
+from dicom_node.datasets.outlines import SEG_CLASSES, Names, is_own_result, read_nifti, read_seg
+from dicom_node.routing import route
+from dicom_node.rules import Rule
+from dicom_node.series.files import BadImage, read_dataset, text
+from dicom_node.series.nifti_input import is_nifti
+from dicom_node.series.stacks import Stack, build_stacks
+from dicom_node.series.study import files_under, find_studies, read_study
+from pipelines.errors import InputError
+from pipelines.progress import Progress
+from pipelines.volume import Array
+from storage.identity import Identity, conflicting
+
+_NAMING_TAGS = ("SeriesInstanceUID", "StudyInstanceUID", "AccessionNumber", "PatientID")
+
+
+@dataclass(eq=False)
+class Found:
+    stack: Stack
+    patient: Identity
+    is_best: bool  # of its study, by the routing rule
+    outlines: dict[str, Array] = field(default_factory=dict)  # indices, by structure
+    label_files: list[Path] = field(default_factory=list)
+
+    def tag(self, keyword: str) -> str:
+        return text(self.stack.first.header, keyword)
+
+
+def find_stacks(
+    source: Path, rule: Rule, leave_out: Callable[[str], None], progress: Progress
+) -> list[Found]:
+    studies, damaged = find_studies(source, progress)
+    for path, why in damaged.items():
+        leave_out(f"{path}: {why}")
+    found = []
+    for done, (study_uid, files) in enumerate(studies.items(), 1):
+        study = read_study(study_uid, files)
+        patient = max(study.identities, default=Identity("", "", "", ""))
+        if conflicting(list(study.identities)) or not patient.patient_id:
+            leave_out(f"study {study_uid}: it has no one patient ID to be grouped by")
+        else:
+            stacks = route(rule, build_stacks(study.frames)).candidates
+            found += [Found(stack, patient, stack is stacks[0]) for stack in stacks]
+        progress("reading studies", done, len(studies))
+    return found
+
+
+def attach_labels(
+    folders: list[Path], found: list[Found], names: Names, progress: Progress
+) -> None:
+    """A label file that fits nothing stops the import: its tumour would be lost unnoticed."""
+    files = list({p.resolve(): p for folder in folders for p in files_under(folder)}.values())
+    for done, path in enumerate(files, 1):
+        try:
+            if is_nifti(path) or _is_seg(path):
+                _attach(path, found, names)
+        except BadImage as error:
+            raise InputError(f"{path} cannot be used: {error}") from error
+        progress("reading labels", done, len(files))
+
+
+def _is_seg(path: Path) -> bool:
+    if path.suffix.lower() in (".nrrd", ".mha", ".mhd"):
+        raise InputError(f"{path} is not SEG or NIfTI; convert it, or move it away")
+    try:
+        header = read_dataset(path, header_only=True)
+    except BadImage:
+        return False
+    if text(header, "SOPClassUID") == RTStructureSetStorage:
+        raise InputError(f"{path} is an RT structure set; convert it to SEG, or move it away")
+    return text(header, "SOPClassUID") in SEG_CLASSES and not is_own_result(header)
+
+
+def _attach(path: Path, found: list[Found], names: Names) -> None:
+    if is_nifti(path):
+        outlines, stem = read_nifti(path, names), path.name[: path.name.lower().rindex(".nii")]
+        named = [f for f in found if stem.lower() in (f.tag(tag).lower() for tag in _NAMING_TAGS)]
+        lack = "no usable CT has its name as series UID, study UID, accession number or patient ID"
+    else:
+        outlines = read_seg(path, names)
+        named = [f for f in found if f.stack.series_uid == outlines.series_uid]
+        lack = f"its series, {outlines.series_uid}, is not among the usable CT"
+    if not named:
+        raise InputError(f"{path}: {lack}")
+    fitting = [(f, indices) for f in named if (indices := outlines.on(f.stack.grid)) is not None]
+    if not fitting:
+        raise InputError(f"{path} is not on the grid of {' or '.join(str(f.stack) for f in named)}")
+    if len(fitting) > 1:
+        stacks = " and ".join(str(f.stack) for f, _ in fitting)
+        raise InputError(f"{path} fits {stacks}; give only the images that it was drawn on")
+    ((target, indices),) = fitting
+    if twice := set(indices) & set(target.outlines):
+        raise InputError(f"{path} and {target.label_files[-1]} both outline {min(twice)}; keep one")
+    target.outlines |= indices
+    target.label_files.append(path)

@@ -1,0 +1,125 @@
+"""Writing a dataset in nnU-Net's layout. Nothing in it names a patient; the key, apart, does."""
+
+import json
+import os
+import random
+import secrets
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from dicom_node.datasets.gather import Found
+from dicom_node.series.pixels import Decoder, UndecodableFrame
+from dicom_node.spreadsheet import write_csv
+from pipelines import nifti
+from pipelines.errors import InputError
+from pipelines.progress import Progress
+from pipelines.structures import STRUCTURES
+
+UNLABELLED = "imagesUnlabelled"
+_KEY_TAGS = (
+    "PatientID",
+    "IssuerOfPatientID",
+    "AccessionNumber",
+    "StudyInstanceUID",
+    "SeriesInstanceUID",
+)
+# Where outlines overlap, the later of these stands. Any other is under them all.
+_ON_TOP = (
+    "pancreas",
+    "head",
+    "body",
+    "tail",
+    "veins",
+    "arteries",
+    "pancreatic_duct",
+    "cyst",
+    "tumour",
+)
+
+
+def choose(
+    found: list[Found], test_share: float, seed: int, leave_out: Callable[[str], None]
+) -> dict[Found, str]:
+    """The folder of each case: all labelled stacks, and the best of each study with no label."""
+    labelled_studies = {f.tag("StudyInstanceUID") for f in found if f.outlines}
+    patients = sorted({_who(f) for f in found if f.outlines})
+    tested = set(random.Random(seed).sample(patients, round(test_share * len(patients))))
+    chosen = {}
+    for each in found:
+        if not each.outlines and (
+            not each.is_best or each.tag("StudyInstanceUID") in labelled_studies
+        ):
+            continue
+        if not each.stack.grid.is_even:
+            leave_out(f"series {each.stack.series_uid}: its slices are unevenly spaced")
+        elif each.outlines:
+            chosen[each] = "imagesTs" if _who(each) in tested else "imagesTr"
+        elif _who(each) in tested:
+            leave_out(f"series {each.stack.series_uid}: it is a test patient's, without labels")
+        else:
+            chosen[each] = UNLABELLED
+    return chosen
+
+
+def _who(found: Found) -> str:
+    """Without the issuer, which is often blank. One patient taken for two could leak."""
+    return found.patient.patient_id.casefold()
+
+
+def write_dataset(chosen: dict[Found, str], out: Path, key: Path, progress: Progress) -> None:
+    """It appears whole or not at all."""
+    structures = [s for s in STRUCTURES if any(s in each.outlines for each in chosen)]
+    labels = {name: value for value, name in enumerate(("background", *structures))}
+    pseudonyms = {who: f"p{secrets.token_hex(5)}" for who in {_who(each) for each in chosen}}
+    counts: Counter[str] = Counter()
+    cases = {}
+    for each in chosen:
+        counts[_who(each)] += 1
+        cases[f"{pseudonyms[_who(each)]}_{counts[_who(each)]}"] = each
+    cases = dict(sorted(cases.items()))  # so that not even the order tells who is who
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".importing-") as scratch:
+        staged = Path(scratch, "dataset")
+        for done, (name, each) in enumerate(cases.items(), 1):
+            _write_case(each, staged / chosen[each], name, labels)
+            progress("writing", done, len(cases))
+        description = {
+            "channel_names": {"0": "CT"},
+            "labels": labels,
+            "numTraining": list(chosen.values()).count("imagesTr"),
+            "file_ending": ".nii.gz",
+            "patients": {name: pseudonyms[_who(each)] for name, each in cases.items()},
+            "outlined": {name: list(each.outlines) for name, each in cases.items()},
+        }
+        (staged / "dataset.json").write_text(json.dumps(description, indent=1), encoding="utf-8")
+        with open(key, "x", encoding="utf-8", newline="", opener=_private) as file:
+            rows = ([name, *map(each.tag, _KEY_TAGS)] for name, each in cases.items())
+            write_csv(file, ("case", *_KEY_TAGS), rows)
+        staged.replace(out)
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _write_case(found: Found, folder: Path, name: str, labels: dict[str, int]) -> None:
+    volume = Decoder().volume(found.stack)
+    try:
+        hu = volume.read((slice(None),) * 3).round().clip(-32768, 32767).astype(np.int16)
+    except UndecodableFrame as error:
+        raise InputError(f"an image of series {found.stack.series_uid}: {error}") from error
+    folder.mkdir(parents=True, exist_ok=True)
+    nifti.write_array(hu, volume.grid, folder / f"{name}_0000.nii.gz")
+    if found.outlines:
+        values = np.zeros(hu.shape, np.uint8)
+        for structure in sorted(
+            found.outlines, key=lambda s: _ON_TOP.index(s) if s in _ON_TOP else -1
+        ):
+            values[tuple(found.outlines[structure].T)] = labels[structure]
+        folder = folder.with_name(folder.name.replace("images", "labels"))
+        folder.mkdir(exist_ok=True)
+        nifti.write_array(values, volume.grid, folder / f"{name}.nii.gz")

@@ -1,0 +1,1 @@
+"""Solid lesions, ducts and vessel contact on enhanced CT."""

@@ -1,0 +1,118 @@
+"""One solid lesion, measured and classed."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from pipelines.diameters import greatest_diameter_mm, slice_axes
+from pipelines.findings import (
+    MEAN_ATTENUATION,
+    NOT_ASSESSED,
+    VOLUME,
+    Assessment,
+    Findings,
+    Measurement,
+    NotAssessed,
+    Segment,
+)
+from pipelines.pdac import staging, terms
+from pipelines.pdac.vessels import Contact
+from pipelines.volume import Mask, Volume
+
+COLOURS = ((255, 70, 90), (255, 130, 220), (200, 120, 255))
+PART_SHARE = 0.25  # of a lesion, for a part to be named
+
+
+def mean_hu(volume: Volume, mask: Mask) -> float:
+    return float(volume.read(mask.box)[mask.voxels].mean())
+
+
+def describe(
+    number: int,
+    mask: Mask,
+    confidence: float,
+    hu: float,
+    gland_hu: float | None,
+    parts: Findings | NotAssessed,
+    contact: Contact,
+) -> tuple[Segment, list[str]]:
+    """With the notes that it needs."""
+    label, axes = f"Solid lesion {number}", slice_axes(mask)
+    greatest = Measurement(terms.GREATEST, max(greatest_diameter_mm(mask), axes.long.length_mm))
+    measurements = (
+        Measurement(VOLUME, mask.volume_ml),
+        Measurement(terms.LONG_AXIS, axes.long.length_mm, axes.long),
+        Measurement(terms.SHORT_AXIS, axes.short.length_mm, axes.short),
+        greatest,
+        Measurement(MEAN_ATTENUATION, hu),
+        *([] if gland_hu is None else [Measurement(terms.AGAINST_GLAND, hu - gland_hu)]),
+        Measurement(terms.CONFIDENCE, min(100 * confidence, 99)),
+        *(
+            Measurement(terms.CONTACTS[vessel], degrees)
+            for vessel, degrees in (contact.by_kind | contact.by_name).items()
+        ),
+    )
+    assessments = (
+        Assessment("subregion", "Subregion", _subregion(mask, parts)),
+        Assessment("t_class", "T class by size alone", staging.t_class(greatest.value)),
+        *(
+            Assessment(
+                name.lower(),
+                f"{name} category by contact",
+                staging.category(name, contact.by_name) or NOT_ASSESSED,
+            )
+            for name in staging.CATEGORIES
+        ),
+    )
+    colour = COLOURS[(number - 1) % len(COLOURS)]
+    segment = Segment(
+        label,
+        terms.MASS,
+        terms.ABNORMAL_STRUCTURE,
+        measurements,
+        mask,
+        colour,
+        assessments=assessments,
+    )
+    return segment, _contact_notes(label, contact)
+
+
+def _subregion(lesion: Mask, parts: Findings | NotAssessed) -> str:
+    """Each voxel belongs to the nearest part, since a lesion may bulge from the gland."""
+    if isinstance(parts, NotAssessed):
+        return NOT_ASSESSED
+    grid, points = lesion.grid, lesion.grid.points(lesion.indices)
+    sample = points[:: max(len(points) // 2000, 1)]
+    nearest = np.argmin(
+        [KDTree(grid.points(part.mask.indices)).query(sample)[0] for part in parts.segments], axis=0
+    )
+    return " and ".join(
+        part.label.split()[-1]
+        for number, part in enumerate(parts.segments)
+        if np.mean(nearest == number) >= PART_SHARE
+    )
+
+
+def _contact_notes(label: str, contact: Contact) -> list[str]:
+    notes = [
+        f"contact with {name} is not assessed."
+        for kind, name in (("artery", "arteries"), ("vein", "veins"))
+        if kind not in contact.by_kind
+    ]
+    if unnamed := [name for name in staging.DECISIVE if name not in contact.by_name]:
+        notes.append(
+            "resectability is not assessed, as these vessels were not identified along their "
+            f"course: {', '.join(unnamed)}. A vessel may be hidden within the lesion."
+        )
+    elif None in (staging.category(name, contact.by_name) for name in staging.CATEGORIES):
+        notes.append("it touches the aorta, so it is not called resectable.")
+    else:
+        notes.append(
+            "the categories count the named vessels only. Narrowing, thrombosis, the vena cava, "
+            "and small or variant arteries, which are often not outlined, were not assessed."
+        )
+    notes += [
+        f"it also reaches {degrees:.0f} deg round an unnamed {kind} that may be splenic, "
+        "and is not counted."
+        for kind, degrees in contact.may_be_splenic.items()
+    ]
+    return [f"{label}: {note}" for note in notes]

@@ -1,0 +1,187 @@
+"""Solid lesions on enhanced CT, with the ducts' calibre and the lesions' contact with vessels."""
+
+import numpy as np
+
+from pipelines import catalogue
+from pipelines.context import Scan
+from pipelines.diameters import calibre_mm
+from pipelines.findings import (
+    ANATOMICAL_STRUCTURE,
+    NOT_ASSESSED,
+    PANCREAS,
+    Assessment,
+    Drawback,
+    Findings,
+    Measurement,
+    NotAssessed,
+    Segment,
+    Structure,
+)
+from pipelines.gland.model import Gland
+from pipelines.gland.plausibility import cautions, objection
+from pipelines.pdac import terms
+from pipelines.pdac.describe import describe, mean_hu
+from pipelines.pdac.lesions import Reading
+from pipelines.pdac.vessels import Vessels
+from pipelines.volume import Array, Mask
+
+DUCT_COLOUR = (255, 235, 90)
+DILATED_DUCT_MM = 5  # Kyoto 2024's worrisome calibre
+BOTH_DILATED_MM = {"pancreatic_duct": 4, "bile_duct": 8}
+# After those that the model was validated on. The paper prefers the late arterial phase.
+PHASE_ORDER = ("portal", "arterial", "undetermined", "delayed", "unenhanced")
+NOT_EXCLUDED = "This does not exclude cancer."
+LIMITS = "Metastases, lymph nodes and cystic lesions were not assessed."
+
+
+def drawback(scan: Scan) -> Drawback | None:
+    """Why another stack of the study may suit better."""
+    if not isinstance(gland := scan.gland, Gland):
+        return None
+    phase, wanted = scan.phase, scan.models.pdac.phases or PHASE_ORDER[:1]
+    rank = 0 if phase.name in wanted else 1 + PHASE_ORDER.index(phase.name)
+    if reason := objection(gland):
+        return Drawback(10 + rank, reason)
+    return Drawback(rank, f"its phase is {phase}") if rank else None
+
+
+def assess(scan: Scan) -> Findings | NotAssessed:
+    if not isinstance(gland := scan.gland, Gland):
+        return gland
+    if scan.phase.name == "unenhanced":
+        reason = f"the CT is {scan.phase}, and lesions are sought only after contrast"
+        return NotAssessed(reason, scan.models.gland.ids)
+    model = scan.models.pdac
+    models = [model.id, *scan.models.gland.ids]
+    with scan.timings.stage("lesions"):
+        reading = model.read(scan.volume, gland.mask)
+        masks = [(reading.lesion(c), c.confidence) for c in model.reported(reading)]
+        masks = _apart([(mask, confidence) for mask, confidence in masks if mask.voxels.any()])
+        taken = np.any([np.zeros(scan.volume.grid.shape, bool), *(m.whole() for m, _ in masks)], 0)
+        ducts, calibres = _ducts(reading, taken)
+    dilated = _dilation(calibres)
+    # An implausible gland never hides a finding, but nothing may be called absent from it.
+    doubt = objection(gland)
+    if doubt and not masks and not dilated:
+        return NotAssessed(doubt, scan.models.gland.ids)
+
+    lesions, notes = [], []
+    if masks:
+        parts = catalogue.assess("subregion", scan)
+        models += parts.models
+        with scan.timings.stage("lesion measurements"):
+            gland_hu = _parenchyma_hu(scan, gland.mask, taken, ducts)
+            vessels = Vessels.around(gland.mask, gland.arteries, gland.veins, gland.region)
+            for number, (mask, confidence) in enumerate(masks, 1):
+                hu, contact = mean_hu(scan.volume, mask), vessels.contact(mask)
+                lesion, own_notes = describe(number, mask, confidence, hu, gland_hu, parts, contact)
+                lesions.append(lesion)
+                notes += own_notes
+                if reading.may_cut(mask):
+                    notes.append(
+                        f"{lesion.label} reaches the edge of what was examined, and may be larger."
+                    )
+    found = "found" if lesions else NOT_ASSESSED if doubt else "none found"
+    whole = Structure(
+        "Pancreas",
+        PANCREAS,
+        ANATOMICAL_STRUCTURE,
+        (),
+        assessments=(
+            Assessment("solid_lesion", "Solid lesion", found),
+            Assessment("phase", "Phase", scan.phase.name),
+        ),
+    )
+    return Findings(
+        (*lesions, *ducts, whole),
+        (
+            *([f"Part of the gland may have been missed: {doubt}."] if doubt else cautions(gland)),
+            _phase_note(scan),
+            *notes,
+            *_duct_notes(reading, calibres),
+            LIMITS,
+        ),
+        tuple(dict.fromkeys(models)),
+        summary=" ".join([_verdict(len(lesions), bool(doubt)), *dilated]),
+        scene=gland.mask,
+    )
+
+
+def _apart(masks: list[tuple[Mask, float]]) -> list[tuple[Mask, float]]:
+    """Neighbours may share voxels of the scan; the more confident keeps them."""
+    kept: list[tuple[Mask, float]] = []
+    for mask, confidence in masks:
+        voxels = mask.voxels.copy()
+        for earlier, _ in kept:
+            voxels &= ~earlier.whole()[mask.box]
+        if voxels.any():
+            kept.append((Mask(mask.grid, mask.box, voxels), confidence))
+    return kept
+
+
+def _ducts(reading: Reading, lesions: Array) -> tuple[list[Structure], dict[str, float]]:
+    structures: list[Structure] = []
+    calibres = {}
+    for name, code in (("pancreatic_duct", terms.PANCREATIC_DUCT), ("bile_duct", terms.BILE_DUCT)):
+        if name not in reading.probabilities:
+            continue
+        probability = reading.duct(name)
+        if (calibre := calibre_mm(probability, reading.grid)) is None:
+            continue
+        measured = Measurement(terms.CALIBRE, calibre)
+        calibres[name], described = (
+            measured.value,
+            (code.meaning, code, ANATOMICAL_STRUCTURE, (measured,)),
+        )
+        structures.append(Structure(*described))
+        if name == "pancreatic_duct":
+            mask = reading.on_scan(probability, 0.5)
+            if (voxels := mask.voxels & ~lesions[mask.box]).any():
+                structures[-1] = Segment(*described, Mask(mask.grid, mask.box, voxels), DUCT_COLOUR)
+    return structures, calibres
+
+
+def _dilation(calibres: dict[str, float]) -> list[str]:
+    duct, bile = (calibres.get(name, 0) for name in BOTH_DILATED_MM)
+    if all(calibres.get(name, 0) >= least for name, least in BOTH_DILATED_MM.items()):
+        return [f"Both ducts are dilated: pancreatic duct {duct:.0f} mm, bile duct {bile:.0f} mm."]
+    return [f"The pancreatic duct is dilated, to {duct:.0f} mm."] if duct >= DILATED_DUCT_MM else []
+
+
+def _duct_notes(reading: Reading, calibres: dict[str, float]) -> list[str]:
+    return [
+        f"No {name.replace('_', ' ')} was outlined, so its calibre is not measured."
+        if name in reading.probabilities
+        else f"The {name.replace('_', ' ')} was not assessed: this model does not outline it."
+        for name in BOTH_DILATED_MM
+        if name not in calibres
+    ]
+
+
+def _parenchyma_hu(scan: Scan, gland: Mask, lesions: Array, ducts: list[Structure]) -> float | None:
+    """The median of the rest of the gland, if a millilitre of it is left."""
+    rest = gland.voxels & ~lesions[gland.box]
+    for duct in ducts:
+        if isinstance(duct, Segment):
+            rest &= ~duct.mask.whole()[gland.box]
+    if Mask(gland.grid, gland.box, rest).volume_ml < 1:
+        return None
+    return float(np.median(scan.volume.read(gland.box)[rest]))
+
+
+def _verdict(lesions: int, in_doubt: bool) -> str:
+    if lesions:
+        return f"{lesions} solid lesion{'s' * (lesions > 1)} found."
+    if in_doubt:
+        return f"Solid lesions were not assessed in the whole gland. {NOT_EXCLUDED}"
+    return f"No solid lesion was found. {NOT_EXCLUDED}"
+
+
+def _phase_note(scan: Scan) -> str:
+    validated = scan.models.pdac.phases
+    note = f"The phase is {scan.phase}."
+    if not validated:
+        return f"{note} The model's card names no phase that it was validated on."
+    if scan.phase.name not in validated:
+        return f"{note} The model was validated only on the {' and '.join(validated)} phase."
+    return note

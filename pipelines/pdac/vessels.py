@@ -1,0 +1,128 @@
+"""The vessels around one gland, and a lesion's contact with them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from pipelines.pdac import naming
+from pipelines.pdac.centrelines import Centreline, trees
+from pipelines.pdac.contact import contact_degrees
+from pipelines.pdac.staging import DECISIVE
+from pipelines.resample import interpolate
+from pipelines.volume import Array, Box, Grid, Mask
+
+NEIGHBOURHOOD_MM = 25
+LOST_WITHIN_MM = 8.0
+# Left of the aorta's middle by this much, what runs along the gland is splenic.
+SPLENIC_BEYOND_MM = {"artery": 20.0, "vein": 15.0}
+AORTA_FROM_HEAD_MM = 45.0  # at most, for a scan that does not show it
+_SPLENIC = {"artery": naming.SPLENIC_ARTERY, "vein": naming.SPLENIC_VEIN}
+_KIND = {
+    **dict.fromkeys((naming.SMA, naming.COELIAC, naming.HEPATIC, naming.AORTA), "artery"),
+    naming.PORTAL: "vein",
+}
+# The ends at which an outline may have lost the vessel.
+_FREE_ENDS = {naming.SMA: [-1], naming.HEPATIC: [-1], naming.PORTAL: [0, -1]}
+
+
+@dataclass(frozen=True)
+class Contact:
+    """In degrees. A vessel or a kind that was not followed has no entry."""
+
+    by_kind: dict[str, float]  # the most with any artery, and any vein, that cannot be splenic
+    by_name: dict[str, float]
+    may_be_splenic: dict[str, float]  # by kind, where it is more; this never counts
+
+
+@dataclass(frozen=True)
+class Vessels:
+    grid: Grid  # 1 mm, along the patient's axes
+    shares: dict[str, Array]  # of "artery" and "vein"
+    head: Array  # indices
+
+    @staticmethod
+    def around(gland: Mask, arteries: Array, veins: Array, region: Grid) -> Vessels:
+        """`arteries` and `veins` are masks or probabilities on `region`."""
+        (low, high), points = gland.bounds, gland.grid.points(gland.indices)
+        grid = Grid.covering(
+            np.maximum(low - 50, region.bounds[0]),
+            np.minimum(high + 50, region.bounds[1]),
+            (1, 1, 1),
+        )
+        artery, vein = interpolate(np.stack([arteries, veins]), region, grid)
+        head = np.median(points[points[:, 0] < low[0] + (high[0] - low[0]) / 4 + 1], axis=0)
+        return Vessels(grid, {"artery": artery, "vein": vein}, grid.indices(head[None])[0])
+
+    @cached_property
+    def named(self) -> dict[str, Centreline]:
+        return naming.name_arteries(self.shares["artery"] > 0.5) | naming.name_veins(
+            self.shares["vein"] > 0.5, self.head
+        )
+
+    def contact(self, lesion: Mask) -> Contact:
+        padded = Mask.of(lesion.whole(), lesion.grid)
+        source = lesion.grid.crop(padded.box)
+        box = self.grid.box_around(*source.bounds)
+        share = np.zeros(self.grid.shape, np.float32)
+        share[box] = interpolate(padded.voxels[None], source, self.grid.crop(box))[0]
+        near = KDTree(self.grid.indices(lesion.grid.points(lesion.indices)))
+        by_name = {
+            name: contact_degrees(line, self.shares[_KIND[name]], share)
+            for name, line in self.named.items()
+            if name in _KIND and not self._is_lost(name, near)
+        }
+        by_kind, doubtful = {}, {}
+        around = self.grid.box_around(
+            lesion.bounds[0] - NEIGHBOURHOOD_MM, lesion.bounds[1] + NEIGHBOURHOOD_MM
+        )
+        for kind, vessel in self.shares.items():
+            sure, unsure = (
+                max((contact_degrees(line, vessel, share) for line in lines), default=0.0)
+                for lines in self._unnamed(kind, around)
+            )
+            most = max([sure, *(d for name, d in by_name.items() if _KIND[name] == kind)])
+            # No contact can be stated only of vessels that were followed past the lesion.
+            if most or all(name in by_name for name in DECISIVE if _KIND[name] == kind):
+                by_kind[kind] = most
+            if unsure > most:
+                doubtful[kind] = unsure
+        return Contact(by_kind, by_name, doubtful)
+
+    def _is_lost(self, name: str, lesion: KDTree) -> bool:
+        """An outline that stops at or before the lesion may hide an encased or occluded vessel."""
+        line = self.named[name]
+        if name == naming.HEPATIC and len(line) == naming.HEPATIC_LENGTH_MM:
+            return False
+        for end in _FREE_ENDS.get(name, ()):
+            point, onwards = line.points[end], line.directions[end] * (1 if end else -1)
+            ahead = point + np.arange(NEIGHBOURHOOD_MM)[:, None] * onwards
+            if lesion.query(ahead)[0].min() < LOST_WITHIN_MM:
+                return True
+        lowest = line.points[-1]
+        below = lesion.data[lesion.data[:, 0] < lowest[0], 1:] - lowest[1:]
+        descends = name in (naming.SMA, naming.PORTAL)
+        return descends and bool((np.linalg.norm(below, axis=1) < NEIGHBOURHOOD_MM).any())
+
+    def _unnamed(self, kind: str, box: Box) -> tuple[list[Centreline], list[Centreline]]:
+        """All vessels of a kind in a box: what cannot be splenic, and what may be."""
+        corner = [axis.start for axis in box]
+        lines = [
+            Centreline(line.points + corner, line.directions)
+            for tree in trees(self.shares[kind][box] > 0.5)
+            for line in tree.branches()
+        ]
+        aorta = self.named.get(naming.AORTA)
+        middle = np.median(aorta.points[:, 2]) if aorta else self.head[2] + AORTA_FROM_HEAD_MM
+        lines = [line[line.points[:, 2] < middle + SPLENIC_BEYOND_MM[kind]] for line in lines]
+        if splenic := self.named.get(_SPLENIC[kind]):
+            course = KDTree(splenic.points)
+            return [line[course.query(line.points)[0] > 4] for line in lines], []
+        may_be = [
+            (z > self.head[0]) & (x > self.head[2] + 10) for z, _, x in (n.points.T for n in lines)
+        ]
+        pairs = list(zip(lines, may_be, strict=True))
+        return [line[~flags] for line, flags in pairs], [line[flags] for line, flags in pairs]
