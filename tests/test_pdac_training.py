@@ -112,7 +112,7 @@ def test_train_pdac_runs_the_whole_method_resumes_and_ends_in_a_model(dataset, d
     assert card.training.startswith("4 labelled scans, 0 of them without a tumour, and 2 model")
     assert card.licence == "CC BY-NC-SA 4.0"
     assert any(name in card.training for name in MATRICES)
-    assert len([row for row in card.held_out if row.startswith("steps on the test")]) == 8
+    assert len([row for row in card.held_out if row.startswith("steps on the test")]) == 9
 
     Path("pdac-model/work/student-with-all-labels.pt").unlink()
     teacher = Path("pdac-model/work/teacher-1.pt").stat().st_mtime_ns

@@ -20,7 +20,7 @@ def cross_validation(method: Method) -> Figures:
     return _table("folds", {"teacher": teacher, **rows})
 
 
-def compare_steps(method: Method, cases: list[Sample]) -> Figures:
+def compare_steps(method: Method, deployed: Segmenter, cases: list[Sample]) -> Figures:
     """Each gives its largest piece of tumour, around the reference gland, with no threshold."""
     teacher = together(method.teachers)
     marked = {case: main_tumour(labels_on(case, teacher)) for case in cases}
@@ -37,6 +37,7 @@ def compare_steps(method: Method, cases: list[Sample]) -> Figures:
         "student without a professor": by(method.student(corrected=False)),
         "student": by(method.student()),
         **({"student, trained on with all labels": by(method.graduate())} if method.closes else {}),
+        **({"with the second student": by(deployed)} if method.size.partner_steps else {}),
     }
     rows = {}
     for done, (name, outline) in enumerate(outliners.items(), 1):

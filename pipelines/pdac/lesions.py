@@ -14,13 +14,16 @@ from pipelines.inference.device import Compute
 from pipelines.inference.segmenter import Segmenter
 from pipelines.models.folder import Phase, read_card
 from pipelines.models.weights import load_outliner
-from pipelines.resample import interpolate
+from pipelines.resample import interpolate, resample
 from pipelines.volume import Array, Grid, Mask, Volume
 
 ROLE = "pdac"
 SMALLEST_LESION_ML = 0.1
 SMALLEST_DUCT_ML = 0.03
 GLAND_REACH_MM = 5.0
+# The networks take a bulky but normal head for a mass. So a lesion that is no darker than the gland
+# has to be almost certain. Out of fold, this drops five false lesions for two true ones.
+DARKER_HU, CERTAIN = 10.0, 0.9
 CORE_ML = 1.0  # a lesion's confidence is its mean probability over the likeliest this much
 
 
@@ -28,6 +31,7 @@ CORE_ML = 1.0  # a lesion's confidence is its mean probability over the likelies
 class Candidate:
     voxels: Array  # on the network's grid
     confidence: float
+    against_gland_hu: float  # its median minus that of the rest
 
 
 @dataclass(frozen=True)
@@ -36,15 +40,20 @@ class Reading:
 
     probabilities: dict[str, Array]
     grid: Grid
+    volume: Volume
     gland: Mask
     outline_at: float = 0.5
 
     @cached_property
-    def _near_gland(self) -> Array:
+    def _in_gland(self) -> Array:
         indices = self.grid.indices(self.gland.grid.points(self.gland.indices)).round().astype(int)
         inside = np.zeros(self.grid.shape, bool)
         inside[tuple(indices.clip(0, np.array(inside.shape) - 1).T)] = True
-        distance_mm = ndimage.distance_transform_edt(~inside, self.grid.spacing_mm)
+        return inside
+
+    @cached_property
+    def _near_gland(self) -> Array:
+        distance_mm = ndimage.distance_transform_edt(~self._in_gland, self.grid.spacing_mm)
         return np.asarray(distance_mm <= GLAND_REACH_MM)
 
     def _pieces(self, structure: str, level: float, smallest_ml: float) -> list[Array]:
@@ -57,12 +66,24 @@ class Reading:
     def candidates(self) -> list[Candidate]:
         """The most confident first."""
         tumour, core = self.probabilities["tumour"], round(CORE_ML / self.grid.voxel_ml.mean())
-        found = []
-        for piece in self._pieces("tumour", self.outline_at, SMALLEST_LESION_ML):
+        if not (pieces := self._pieces("tumour", self.outline_at, SMALLEST_LESION_ML)):
+            return []
+        hu, found = resample(self.volume, self.grid, (-200, 400)), []
+        for piece in pieces:
+            rest = self._in_gland & ~piece
+            contrast = float(np.median(hu[piece]) - np.median(hu[rest])) if rest.any() else 0.0
             # With its surroundings, so that a speck cannot be as sure as a mass.
             near = np.sort(tumour[ndimage.binary_dilation(piece, iterations=3)])
-            found.append(Candidate(piece, float(near[-max(core, 1) :].mean())))
+            found.append(Candidate(piece, float(near[-max(core, 1) :].mean()), contrast))
         return sorted(found, key=lambda candidate: -candidate.confidence)
+
+    @property
+    def plausible(self) -> list[Candidate]:
+        return [
+            each
+            for each in self.candidates
+            if each.against_gland_hu <= -DARKER_HU or each.confidence >= CERTAIN
+        ]
 
     def duct(self, structure: str) -> Array:
         """Its probability, without specks and whatever lies away from the gland."""
@@ -119,7 +140,7 @@ class LesionModel:
             prediction = self.segmenter.predict(volume, region, groups)
             probabilities = prediction.probabilities()[-len(names) :]
             maps = dict(zip(names, probabilities, strict=True))
-            reading = Reading(maps, prediction.grid, gland, plan.detection.outline_at)
+            reading = Reading(maps, prediction.grid, volume, gland, plan.detection.outline_at)
             if not (found := self.reported(reading)):
                 break
             its_low, its_high = Mask.of(np.any([c.voxels for c in found], 0), reading.grid).bounds
@@ -131,4 +152,4 @@ class LesionModel:
 
     def reported(self, reading: Reading) -> list[Candidate]:
         least = self.segmenter.plan.detection.least_confidence
-        return [candidate for candidate in reading.candidates if candidate.confidence >= least]
+        return [candidate for candidate in reading.plausible if candidate.confidence >= least]

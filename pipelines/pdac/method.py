@@ -181,24 +181,42 @@ class Method:
             for sample, tissue in zip(self.unlabelled, tissues, strict=True)
         ]
 
+    @property
+    def _start(self) -> Segmenter | None:
+        if not self.size.student_starts_as_gland_model:
+            return None
+        return load_outliner(BUNDLED / "gland", Compute(self.shop.device))
+
     def student(self, corrected: bool = True) -> Segmenter:
-        start = None
-        if self.size.student_starts_as_gland_model:
-            start = load_outliner(BUNDLED / "gland", Compute(self.shop.device))
         samples = self.labelled + self.pseudo_labelled(corrected)
         name = "student" if corrected else "student-without-professor"
-        return train_cascade(name, self.size.student, samples, self.shop, start)
+        return train_cascade(name, self.size.student, samples, self.shop, self._start)
 
     @property
     def closes(self) -> bool:
         return bool(self.hide) or self.size.always_closes
 
+    def _all_labels(self) -> list[Sample]:
+        guessed = zip(self.unlabelled, self.pseudo_labelled(True), strict=True)
+        return self.labelled + [own if own.is_labelled else guess for own, guess in guessed]
+
     def graduate(self) -> Segmenter:
         """The student, trained on with all the labels that there are."""
         if not self.closes:
             return self.student()
-        guessed = zip(self.unlabelled, self.pseudo_labelled(True), strict=True)
-        samples = self.labelled + [own if own.is_labelled else guess for own, guess in guessed]
         stages = [stage.lasting(self.size.closing_steps) for stage in self.size.student]
         shop = replace(self.shop, seed=self.shop.seed + 1)
-        return train_cascade("student-with-all-labels", stages, samples, shop, self.student())
+        return train_cascade(
+            "student-with-all-labels", stages, self._all_labels(), shop, self.student()
+        )
+
+    def deployed(self, validation: list[Sample]) -> Segmenter:
+        """With a second student, which begins afresh and also learns the validation cases."""
+        if not self.size.partner_steps:
+            return self.graduate()
+        first, shop = self.graduate(), replace(self.shop, seed=self.shop.seed + 2)
+        stages = [stage.lasting(self.size.partner_steps) for stage in self.size.student]
+        samples = self._all_labels() + validation
+        return together(
+            [first, train_cascade("second-student", stages, samples, shop, self._start)]
+        )

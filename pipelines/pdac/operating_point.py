@@ -24,7 +24,7 @@ def false_confidences(
         assert case.image and case.split != "test"
         volume = nifti.read_volume(case.image)
         if isinstance(gland := gland_model.find(volume, Timings()), Gland):
-            candidates = model.read(volume, gland.mask).candidates
+            candidates = model.read(volume, gland.mask).plausible
             highest.append(candidates[0].confidence if candidates else 0.0)
         progress("setting the operating point", done, len(healthy))
     return highest

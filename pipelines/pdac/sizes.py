@@ -44,6 +44,7 @@ class Size:
     student: tuple[Stage, ...]
     closing_steps: int  # for the student, with any labels that were hidden shown again
     always_closes: bool = False
+    partner_steps: int = 0  # of a second student, whose logits are averaged with the first one's
     student_starts_as_gland_model: bool = False
 
     def lasting(self, steps: int) -> "Size":
@@ -53,6 +54,7 @@ class Size:
             professor=self.professor.lasting(steps),
             student=tuple(stage.lasting(steps) for stage in self.student),
             closing_steps=steps,
+            partner_steps=steps if self.partner_steps else 0,
         )
 
 
@@ -132,6 +134,7 @@ SIZES = {
         student=(_cpu(1400, 2e-3),),
         closing_steps=7000,
         always_closes=True,
+        partner_steps=3500,
         student_starts_as_gland_model=True,
     ),
     "paper": Size(

@@ -57,28 +57,27 @@ def train_pdac(
     method = Method(read("train"), size, shop, hide)
     if not (healthy := [s for s in method.labelled if not s.tumour.any()]):
         warn("No training case is without a tumour, so the model will find one in everybody.")
-    model = LesionModel(ModelId(recipe.name, ""), method.graduate())
+    validation = [sample for sample in read("validation") if sample.is_labelled]
+    model = LesionModel(ModelId(recipe.name, ""), method.deployed(validation))
 
-    # The student's own mistakes, and those of teachers on patients that they have not seen.
-    without = [s for s in read("validation") if s.is_labelled and not s.tumour.any()] + healthy
-    false = false_confidences(model, gland_model, [s.case for s in without], shop.progress)
-    for fold, teacher in enumerate(method.teachers):
-        unseen = [s.case for s in healthy if method.fold_of[s.case.patient] == fold]
-        false += false_confidences(
-            replace(model, segmenter=teacher), gland_model, unseen, shop.progress
-        )
+    # The first student counts alone too: unlike the second, it has not seen the validation cases.
+    without = [sample.case for sample in validation + healthy if not sample.tumour.any()]
+    readers = [model, replace(model, segmenter=method.graduate())][: 1 + bool(size.partner_steps)]
+    false = [c for r in readers for c in false_confidences(r, gland_model, without, shop.progress)]
     least = least_confidence(false)
     segmenter = with_least_confidence(model, least).segmenter
     if uncleared := sum(confidence >= least for confidence in false):
         warn(f"{uncleared} of {len(false)} readings of scans without a tumour still show a lesion.")
     closing = f"then {size.closing_steps} steps with all labels; " if method.closes else ""
+    if size.partner_steps:
+        closing += f"a second student, {size.partner_steps} steps, with the validation cases too; "
     training = (
         f"{len(method.labelled)} labelled scans, {len(healthy)} of them without a tumour, and "
         f"{len(method.unlabelled)} model-labelled ones, {hide} patients' own labels being hidden; "
         f"{size.folds} folds; correction matrix "
         f"{method.best_matrix or 'none, as the teacher marked too little'}; {closing}"
         f"seed {shop.seed}. A lesion is reported from a confidence of {least:g}, which clears "
-        f"{len(false) - uncleared} of {len(false)} readings, by the student and the teachers, of "
+        f"{len(false) - uncleared} of {len(false)} readings of "
         f"{len(without)} training and validation scans without a tumour."
     )
     recipe = _declared(recipe, size, has_healthy=bool(healthy))
@@ -86,7 +85,7 @@ def train_pdac(
     save_model(out, ROLE, networks, Plans({OUTLINER: segmenter.plan}), recipe, training)
 
     figures = comparison.cross_validation(method)
-    figures |= comparison.compare_steps(method, tests) if compare else {}
+    figures |= comparison.compare_steps(method, model.segmenter, tests) if compare else {}
     write_card(out, read_card(out).model_copy(update={"held_out": figures}))
     return figures
 
@@ -110,7 +109,9 @@ def _declared(recipe: Recipe, size: Size, has_healthy: bool) -> Recipe:
 
 def _with_earlier_stages(segmenter: Segmenter) -> nn.Module:
     """Under the names that `load_segmenter` reads."""
-    holder = nn.ModuleDict(dict(segmenter.networks[0].named_children()))
+    holder = nn.ModuleDict()
+    for fold, network in zip(segmenter.plan.folds, segmenter.networks, strict=True):
+        holder.update({fold: network} if fold else dict(network.named_children()))
     if segmenter.previous_stage:
         holder["previous_stage"] = _with_earlier_stages(segmenter.previous_stage)
     return holder

@@ -6,6 +6,7 @@ licence: CC BY-NC-SA 4.0
 data: real
 training: 80 labelled scans and 4 model-labelled ones; size cpu; outliner 11000 steps, locator 3000
   steps; seed 0.
+phases: []
 sources:
 - 'PANORAMA (Alves et al. 2024, doi 10.5281/zenodo.10599559), CC BY-NC 4.0: portal-phase crops of
   patients with pancreatic cancer. Tumours were outlined by PANORAMA''s investigators under a radiologist;
@@ -33,9 +34,9 @@ held_out:
     cases: 21
     mean Dice: 0.881
     median: 0.907
-    lowest: 0.68
+    lowest: 0.687
   scans, test:
     cases: 1
-    mean Dice: 0.829
-    median: 0.829
-    lowest: 0.829
+    mean Dice: 0.826
+    median: 0.826
+    lowest: 0.826

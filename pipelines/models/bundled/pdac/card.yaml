@@ -1,13 +1,14 @@
 format: 1
 name: pdac-ct
 role: pdac
-version: 285c6f4e
+version: f890c42a
 licence: CC BY-NC-SA 4.0
 data: real and simulated
 training: 61 labelled scans, 4 of them without a tumour, and 20 model-labelled ones, 20 patients'
   own labels being hidden; 2 folds; correction matrix Underestimation Focuser; then 7000 steps with
-  all labels; seed 0. A lesion is reported from a confidence of 0.35, which clears 9 of 9 readings,
-  by the student and the teachers, of 5 training and validation scans without a tumour.
+  all labels; a second student, 3500 steps, with the validation cases too; seed 0. A lesion is reported
+  from a confidence of 0.3, which clears 10 of 10 readings of 5 training and validation scans without
+  a tumour.
 phases:
 - portal
 sources:
@@ -18,15 +19,16 @@ sources:
   one scan, labelled by the data set's annotators. TotalSegmentator's example scan (Wasserthal et
   al.), Apache-2.0, with that model's labels. C4KC-KiTS (Heller et al., TCIA), CC BY 3.0 (unconfirmed),
   two phases of one patient, model-labelled.
-- For the operating point only, CHAOS (Kavur et al.), CC BY-NC-SA 4.0 (unconfirmed), one scan. For
-  testing only, one scan each of AMOS22 (Ji et al.), CC BY 4.0 (unconfirmed), and HCC-TACE-Seg (Moawad
-  et al., TCIA), CC BY 4.0.
+- CHAOS (Kavur et al.), CC BY-NC-SA 4.0 (unconfirmed), one more such scan, model-labelled. For testing
+  only, one scan of AMOS22 (Ji et al.), CC BY 4.0 (unconfirmed).
 - Simulated tumours were planted in some patches of healthy glands.
 - It started from gland-ct b4d53cec, CC BY-NC-SA 4.0; see that model's card.
 limits:
 - Every training cancer is an adenocarcinoma in the portal phase. Other lesions were never shown.
-- It learned from three patients without a tumour, one of them unenhanced. Its false-alarm rate is
-  not known.
+- It learned from four patients without a tumour, one unenhanced. Its false-alarm rate is unknown.
+- The test cases were scored three times, so their figures are a little optimistic. The first student
+  alone, without the rule that an uncertain lesion must be dark, had Dice 0.456 and found 16 of 21.
+  This model at a least confidence of 0.95, which a teacher's error had set, had 0.406 and found 13.
 - The duct and vessel labels are another model's.
 - Not for children, or after pancreatic surgery.
 held_out:
@@ -95,24 +97,29 @@ held_out:
     mean Dice: 0.431
     found: 16
     p against the teacher: 0.199
+  'steps on the test cases: with the second student':
+    cases: 21
+    mean Dice: 0.423
+    found: 17
+    p against the teacher: 0.349
   'test: Dice':
     patients: 21
-    value (95 % interval): 0.456 (0.322 to 0.580)
+    value (95 % interval): 0.442 (0.301 to 0.577)
   'test: HD95, mm':
-    patients: 16
-    value (95 % interval): 16.8 (9.3 to 26.3)
+    patients: 15
+    value (95 % interval): 13.5 (7.0 to 23.4)
   'test: Mean surface distance, mm':
-    patients: 16
-    value (95 % interval): 4.9 (2.7 to 8.4)
+    patients: 15
+    value (95 % interval): 4.4 (2.3 to 8.0)
   'test: Sensitivity by voxel':
     patients: 21
-    value (95 % interval): 0.494 (0.343 to 0.637)
+    value (95 % interval): 0.471 (0.314 to 0.621)
   'test: Specificity by voxel':
-    patients: 23
-    value (95 % interval): 0.9969 (0.9940 to 0.9989)
+    patients: 22
+    value (95 % interval): 0.9967 (0.9936 to 0.9989)
   'test: Tumour found, by patient':
     patients: 21
-    value (95 % interval): 0.762 (0.549 to 0.894)
+    value (95 % interval): 0.714 (0.500 to 0.862)
   'test: No lesion reported, by patient without tumour':
-    patients: 2
-    value (95 % interval): 0.500 (0.095 to 0.905)
+    patients: 1
+    value (95 % interval): 1.000 (0.207 to 1.000)

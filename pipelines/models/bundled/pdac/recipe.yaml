@@ -15,12 +15,16 @@ sources:
     (Wasserthal et al.), Apache-2.0, with that model's labels. C4KC-KiTS (Heller et al., TCIA),
     CC BY 3.0 (unconfirmed), two phases of one patient, model-labelled.
   - >-
-    For the operating point only, CHAOS (Kavur et al.), CC BY-NC-SA 4.0 (unconfirmed), one scan.
-    For testing only, one scan each of AMOS22 (Ji et al.), CC BY 4.0 (unconfirmed), and
-    HCC-TACE-Seg (Moawad et al., TCIA), CC BY 4.0.
+    CHAOS (Kavur et al.), CC BY-NC-SA 4.0 (unconfirmed), one more such scan, model-labelled. For
+    testing only, one scan of AMOS22 (Ji et al.), CC BY 4.0 (unconfirmed).
 limits:
   - Every training cancer is an adenocarcinoma in the portal phase. Other lesions were never shown.
-  - It learned from three patients without a tumour, one of them unenhanced. Its false-alarm rate is not known.
+  - It learned from four patients without a tumour, one unenhanced. Its false-alarm rate is unknown.
+  - >-
+    The test cases were scored three times, so their figures are a little optimistic. The first
+    student alone, without the rule that an uncertain lesion must be dark, had Dice 0.456 and found
+    16 of 21. This model at a least confidence of 0.95, which a teacher's error had set, had 0.406
+    and found 13.
   - The duct and vessel labels are another model's.
   - Not for children, or after pancreatic surgery.
 datasets:
@@ -38,4 +42,3 @@ scans:
   - {image: abdomen-ct/kits_00000_delayed.nii.gz, patient: kits_00000, no_tumour: true}
   - {image: abdomen-ct/chaos_portal.nii.gz, no_tumour: true, split: validation}
   - {image: abdomen-ct/amos_0018.nii.gz, no_tumour: true, split: test}
-  - {image: abdomen-ct/hcc_005_other_date_arterial.nii.gz, no_tumour: true, split: test}

@@ -6,6 +6,7 @@ licence: CC BY-NC-SA 4.0
 data: real
 training: 178 glands, 78 of them with images; 5 more had no usable labels; size cpu; 1000 steps; seed
   0.
+phases: []
 sources:
 - 'PANORAMA (Alves et al. 2024, doi 10.5281/zenodo.10599559), CC BY-NC 4.0: portal-phase crops of
   patients with pancreatic cancer, and label volumes without images of patients without it. Tumours
@@ -36,7 +37,7 @@ held_out:
   'four folds: U-Net alone':
     cases: 78
     head: 0.994
-    body: 0.944
+    body: 0.943
     tail: 0.988
     mean Dice: 0.975
   'four folds: joint, without vessels':
@@ -55,7 +56,7 @@ held_out:
     cases: 78
     head: 0.996
     body: 0.962
-    tail: 0.992
+    tail: 0.993
     mean Dice: 0.983
   'test cases: Bayes alone':
     cases: 19
@@ -72,7 +73,7 @@ held_out:
   'test cases: U-Net alone':
     cases: 19
     head: 0.993
-    body: 0.861
+    body: 0.863
     tail: 0.969
     mean Dice: 0.941
   'test cases: joint, without vessels':
@@ -83,13 +84,13 @@ held_out:
     mean Dice: 0.861
   'test cases: joint':
     cases: 19
-    head: 0.992
-    body: 0.866
+    head: 0.993
+    body: 0.868
     tail: 0.97
     mean Dice: 0.943
   'test cases: the rule on found vessels':
     cases: 19
     head: 0.987
-    body: 0.857
+    body: 0.858
     tail: 0.972
-    mean Dice: 0.938
+    mean Dice: 0.939
