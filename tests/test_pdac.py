@@ -25,7 +25,7 @@ from pipelines.training.cases import Tissue, load_cases
 from pipelines.volume import Grid, Volume
 from tests.support.images import edited, enhanced, save
 from tests.support.peers import call, dciodvfy_errors
-from tests.support.reading import seg_points, sr_text
+from tests.support.reading import dcmqi_points, seg_points, sr_text
 from tests.test_commands import invoke
 
 DILATED = (14.0, 3.6)  # a duct along x: its half length and its radius
@@ -113,6 +113,8 @@ def test_a_dilated_duct_is_reported_with_no_lesion(study, tmp_path, monkeypatch)
     entry, _ = report(study, tmp_path)
     assert "does not exclude cancer" in entry.summary and "duct is dilated" in entry.summary
     assert list(entry.measurements) == ["Pancreatic duct"]
+    assert dciodvfy_errors(tmp_path / "pdac-seg.dcm") == []
+    assert len(dcmqi_points(tmp_path / "pdac-seg.dcm", tmp_path / "dcmqi")["Pancreatic duct"]) > 200
 
 
 def test_a_negative_report_has_no_seg_and_excludes_nothing(study, tmp_path, monkeypatch):
@@ -235,7 +237,7 @@ def test_the_test_crops_score_as_on_the_card(test_crops):
         assert test_crops[title].value == pytest.approx(recorded, abs=tolerance)
 
 
-@pytest.mark.xfail(reason="the bundled model reaches Dice 0.44, and finds 71 %")
+@pytest.mark.xfail(raises=AssertionError, reason="the bundled model has Dice 0.44, and finds 71 %")
 def test_the_test_crops_meet_the_targets(test_crops):
     assert test_crops["Dice"].value >= 0.45
     assert test_crops[FOUND].value >= 0.8

@@ -10,7 +10,7 @@ from pydicom import Dataset, uid
 
 from dicom_node import NAME
 from dicom_node.series.files import blaming_the_image, read_dataset, text
-from dicom_node.series.pixels import seg_frames
+from dicom_node.series.pixels import seg_frames, segment_of
 from pipelines import nifti
 from pipelines.errors import InputError
 from pipelines.models.nnunet.labels import parse_label_map
@@ -151,8 +151,5 @@ def _frames(seg: Dataset) -> Iterator[tuple[int, Array, Array, Array]]:
             for number in np.unique(pixels[pixels > 0]).tolist():
                 yield number, pixels == number, *where
         else:
-            segment = (
-                own.get("SegmentIdentificationSequence") or shared.SegmentIdentificationSequence
-            )[0]
             half = seg.MaximumFractionalValue / 2 if seg.SegmentationType == "FRACTIONAL" else 0
-            yield int(segment.ReferencedSegmentNumber), pixels > half, *where
+            yield segment_of(seg, own), pixels > half, *where

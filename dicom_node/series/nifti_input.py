@@ -9,7 +9,7 @@ import pydicom
 
 from dicom_node.result import StudyResult
 from dicom_node.series.convert import derived_uid, write_ct_series
-from dicom_node.series.pixels import seg_frames
+from dicom_node.series.pixels import seg_frames, segment_of
 from pipelines import nifti
 
 
@@ -41,7 +41,5 @@ def write_labels(path: Path, result: StudyResult, folder: Path) -> None:
             ):
                 position = np.array(groups.PlanePositionSequence[0].ImagePositionPatient, float)
                 index = round(grid.indices(position[None])[0, 0])
-                labels[index][pixels > 0] = groups.SegmentIdentificationSequence[
-                    0
-                ].ReferencedSegmentNumber
+                labels[index][pixels > 0] = segment_of(seg, groups)
             nifti.write_array(labels, grid, folder / f"{saved.pipeline}-labels.nii.gz")

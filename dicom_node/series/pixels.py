@@ -75,6 +75,14 @@ def seg_frames(seg: Dataset) -> Array:
     return pixel_array(seg).reshape(-1, seg.Rows, seg.Columns)
 
 
+def segment_of(seg: Dataset, frame_groups: Dataset) -> int:
+    """A SEG with one segment may name it once, for all frames."""
+    groups = frame_groups
+    if "SegmentIdentificationSequence" not in groups:
+        groups = seg.SharedFunctionalGroupsSequence[0]
+    return int(groups.SegmentIdentificationSequence[0].ReferencedSegmentNumber)
+
+
 def label_of(frame: Frame) -> str:
     """Whose slice this is, which one, and where."""
     names = [text(frame.header, keyword) for keyword in _IDENTIFYING]

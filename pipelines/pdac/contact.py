@@ -34,8 +34,8 @@ def _at(centre: Array, direction: Array, vessel: Array, lesion: Array) -> float:
     samples = np.moveaxis(centre + rays[:, None] * _LENGTHS[:, None], -1, 0)
     in_vessel, in_lesion = (ndimage.map_coordinates(m, samples, order=1) for m in (vessel, lesion))
     wall = _LENGTHS[(in_vessel < 0.5).argmax(axis=1)][:, None]
-    at_wall = (wall <= _LENGTHS) & (wall + TOUCHING_MM >= _LENGTHS)
+    beyond = np.minimum(wall + TOUCHING_MM, _LENGTHS[-1]) == _LENGTHS
     # Of what is not vessel there, is most of it lesion?
-    touches = (at_wall & (in_lesion > 0.5 * (1 - in_vessel))).any(axis=1)
+    touches = in_lesion[beyond] > 0.5 * (1 - in_vessel[beyond])
     touches &= (wall[:, 0] > 0) & (wall[:, 0] < 2 * np.median(wall) + 2)  # not along a branch
     return float(touches.sum() * 360 / RAYS)
