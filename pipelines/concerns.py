@@ -56,7 +56,8 @@ class Classification(BaseModel):
 
 class Lesion(BaseModel):
     label: str  # of its structure
-    kind: Literal["solid", "cystic", "cystic on MR"]
+    # Indeterminate: on CT, and the models cannot tell whether it is solid or cystic.
+    kind: Literal["solid", "indeterminate", "cystic", "cystic on MR"]
     criteria: list[Criterion] = []
     features: dict[str, float | None] = {}  # what the classifiers were given; None: missing
     classification: Classification | None = None
@@ -67,5 +68,7 @@ class Lesion(BaseModel):
 class Concerns(BaseModel):
     lesions: list[Lesion] = []
     dilated_duct: str = ""  # in words: a duct of 5 mm or more, or both ducts dilated
+    obstruction: str = ""  # in words: a double-duct sign or a cut-off; implies `dilated_duct`
+    score: float | None = None  # 0 to 1: how strongly a lesion that is not a cyst is suspected
     missing_phases: list[str] = []
     doubts: list[str] = []  # plausibility checks that failed
