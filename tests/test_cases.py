@@ -26,9 +26,24 @@ from dicom_node.web import accounts
 from pipelines.errors import InputError
 from pipelines.findings import NotAssessed
 from storage import figures, outbox, queries, runs
+from storage.case_tables import Case
 from storage.database import Database
 from storage.schema import Study
-from tests.support.cases import ANN, BOB, CYST, SOLID, SUE, UID, Site, cyst, solid, verdict
+from tests.support.cases import (
+    ANN,
+    BOB,
+    CYST,
+    DOUBLE_DUCT,
+    INDETERMINATE,
+    SOLID,
+    SUE,
+    UID,
+    Site,
+    cyst,
+    indeterminate,
+    solid,
+    verdict,
+)
 from tests.support.images import series
 from tests.support.peers import call, dciodvfy_errors
 from tests.support.reading import sr_text
@@ -386,6 +401,74 @@ def test_a_cyst_that_is_read_as_a_solid_tumour_is_not_coded_as_the_node_saw_it(s
     groups = hd.sr.srread(site.files()[SIGNED]).content.get_volumetric_roi_measurement_groups()
     assert [group.finding_type.meaning for group in groups] == ["Pancreas", "Mass"]
     assert dciodvfy_errors(site.files()[SIGNED]) == []
+
+
+@pytest.mark.parametrize(
+    ("said", "coded_as", "urgent", "agreed"),
+    [("agree", "Mass", True, True), ("SCN", "Pancreas", False, False)],
+)
+def test_an_indeterminate_lesion_is_signed_as_it_was_read(site, said, coded_as, urgent, agreed):
+    sent = site.analyse(pdac=[indeterminate()]).objects()["pdac-sr.dcm"]
+    assert sent.SeriesDescription.startswith("URGENT") and "solid or cystic" in sr_text(sent)
+    assert [site.read(reader, said) for reader in (ANN, BOB)] == ["open", "closed"]
+    report = hd.sr.srread(site.files()[SIGNED])
+    (group,) = report.content.get_volumetric_roi_measurement_groups()
+    assert (group.tracking_identifier, group.finding_type.meaning) == (INDETERMINATE, coded_as)
+    assert report.SeriesDescription.startswith("URGENT") == urgent
+    assert "Outcome: endoscopic" in sr_text(report)
+    assert closed(site) == [("finder 1", agreed, 2, 0)]
+
+
+def test_an_obstructed_duct_is_shown_and_signed_with_its_sign_and_both_calibres(site):
+    site.analyse(duct_mm=6, bile_mm=12, obstruction=DOUBLE_DUCT)
+    shown = command(site, "show", UID)
+    assert all(part in shown for part in ("says obstructed duct", DOUBLE_DUCT, "6 mm", "12 mm"))
+    read = ["read", UID, "--verdict", "obstructed duct", "--set", "bile_duct_calibre_mm=14"]
+    for name in ("Ann", "Bob"):
+        command(site, *read, "--reader", name)
+    report = hd.sr.srread(site.files()[SIGNED])
+    assert report.SeriesDescription.startswith("URGENT")
+    assert DOUBLE_DUCT in sr_text(report) and "Bile duct calibre is 14 mm" in sr_text(report)
+    (group,) = report.content.get_image_measurement_groups()
+    numbers = {number.name.meaning: number.value for number in group.get_measurements()}
+    assert numbers == {"Diameter": 6, "Bile duct calibre": 14}
+    assert dciodvfy_errors(site.files()[SIGNED]) == []
+
+
+def test_a_new_or_other_sign_of_obstruction_reopens_the_case(site):
+    for sign in ("", DOUBLE_DUCT, "It is cut off."):
+        listed = site.analyse(duct_mm=6, obstruction=sign).view().listed
+        assert (listed.state, listed.urgent) == ("open", bool(sign))
+        assert [site.read(reader, "agree") for reader in (ANN, BOB)] == ["open", "closed"]
+
+
+def test_the_case_score_is_the_newest_and_reopens_nothing(site):
+    saved = site.analyse(score=0.25).files()["pdac-sr.dcm"].parent / "result.json"
+    assert json.loads(saved.read_text())["triage"]["score"] == 0.25
+    command(site, "flag", UID, "--reader", "Ann", "--comment", "In the tail.")
+    assert "Case score: 0.25" in command(site, "show", UID)
+    for reader in (ANN, BOB):
+        site.read(reader, "solid tumour")
+    view = site.analyse(score=0.4).view()
+    assert (view.listed.state, view.assignment.score) == ("closed", 0.4)
+
+
+def test_a_case_stored_without_score_or_obstruction_opens_and_stays_closed(site):
+    site.analyse(pdac=[solid()], duct_mm=6)
+    for reader in (ANN, BOB):
+        site.read(reader, "agree")
+    with site.database.write() as session:
+        case = session.get_one(Case, UID)
+        stored = json.loads(json.dumps(case.assignment))
+        del stored["score"]
+        for subject in stored["subjects"]:
+            del subject["obstruction"]
+        case.assignment = stored
+        case.findings_hash = "67a575d59de313c2beff779799d4d9b9f3eecbbad531a731357f6d538d6b81b2"
+    shown = command(site, "show", UID)
+    assert "The case is closed" in shown and "score" not in shown
+    site.analyse(pdac=[solid()], duct_mm=6, bile_mm=5, score=0.9)
+    assert site.view().listed.state == "closed"
 
 
 def test_a_user_signs_with_their_full_name_and_is_one_reader_under_either(site):

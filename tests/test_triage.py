@@ -12,12 +12,24 @@ from dicom_node.triage.lanes import assign, by_the_table
 from dicom_node.triage.machine import Entry, Refused, Role, progress, role_for
 from dicom_node.triage.replay import replay
 from dicom_node.triage.verdicts import MUCINOUS, Reader, Verdict, checked, choices, proposal
-from dicom_node.triage.wording import outcome_in_words
+from dicom_node.triage.wording import finding_in_words, outcome_in_words
 from pipelines.concerns import Concerns, Lesion
 from pipelines.errors import InputError
 from pipelines.pcn.kyoto import Tissue
 from pipelines.pdac import terms
-from tests.support.cases import ANN, BOB, CYST, DUCT, SUE, TYPES, cyst, solid, verdict
+from tests.support.cases import (
+    ANN,
+    BOB,
+    CYST,
+    DOUBLE_DUCT,
+    DUCT,
+    SUE,
+    TYPES,
+    cyst,
+    indeterminate,
+    solid,
+    verdict,
+)
 from tests.support.running import cli
 
 TERMS = {
@@ -25,6 +37,7 @@ TERMS = {
 }
 NODULE = (Tissue(7, True, "it enhances"),)
 ON_MR = Lesion(label=CYST, kind="cystic on MR")
+OBSTRUCTED = {"duct_mm": 6, "obstruction": DOUBLE_DUCT}
 
 
 def result(*lesions, duct_mm=None, status="assessed", **concerns):
@@ -62,6 +75,11 @@ def after(assignment, *verdicts):
         (on_ct(duct_mm=6), ("dilated duct", 2, False)),
         (on_ct(duct_mm=11, doubts=["too small"]), ("dilated duct", 2, True)),
         (on_ct(cyst("non-mucinous"), pdac=result(solid())), ("solid", 2, True)),
+        (on_ct(pdac=result(indeterminate(), solid())), ("solid", 2, True)),
+        (on_ct(pdac=result(indeterminate()), **OBSTRUCTED), ("indeterminate", 2, True)),
+        (on_ct(**OBSTRUCTED), ("obstructed duct", 2, True)),
+        (on_ct(cyst("malignant"), **OBSTRUCTED), ("obstructed duct", 2, True)),
+        (on_ct(duct_mm=7, pdac=result(**OBSTRUCTED)), ("obstructed duct", 2, True)),
         (on_ct(cyst("non-mucinous")), ("non-mucinous", 1, False)),
         (on_ct(cyst("precancerous", long_axis_mm=35)), ("precancerous", 1, False)),
         (on_ct(cyst("non-mucinous"), cyst("malignant", label="2")), ("malignant", 2, True)),
@@ -168,6 +186,76 @@ def test_the_duct_and_a_cyst_are_confirmed_or_rejected_apart():
         assert after(assignment, said, said).conclusion.outcome == outcome
 
 
+@pytest.mark.parametrize(
+    ("said", "outcome", "urgent", "words"),
+    [
+        ("agree", "specialist review", True, "indeterminate. Endoscopic"),
+        ("solid tumour", "surgical referral", True, "solid tumour"),
+        ("IPMN, malignant", "surgical referral", True, "malignant"),
+        ("IPMN, precancerous", "specialist review", False, "it has no checklist"),
+        ("cyst", "specialist review", False, "it has no checklist"),
+        ("no lesion", "no lesion", False, "REJECTED"),
+    ],
+)
+def test_readers_say_what_an_indeterminate_lesion_is(said, outcome, urgent, words):
+    (finding,) = after(on_ct(pdac=result(indeterminate())), said, said).conclusion.findings
+    assert (finding.outcome, finding.is_urgent) == (outcome, urgent)
+    assert words in finding_in_words(finding)
+
+
+def test_to_agree_on_an_indeterminate_lesion_is_to_leave_it_indeterminate():
+    assignment = on_ct(pdac=result(indeterminate()))
+    states = [
+        after(assignment, "agree", v).state for v in ("indeterminate", "solid tumour", "cyst")
+    ]
+    assert states == ["closed", "arbitration", "arbitration"]
+
+
+@pytest.mark.parametrize(
+    ("said", "calibre_mm", "outcome", "urgent", "words"),
+    [
+        ("agree", 6, "specialist review", True, "duct: obstructed duct."),
+        ("agree", 3, "specialist review", True, f"The node reported: {DOUBLE_DUCT}"),
+        ("agree", 10, "surgical referral", True, "high-risk stigma"),
+        ("other", 6, "specialist review", True, "a tumour may obstruct"),
+        ("solid tumour", 6, "surgical referral", True, DOUBLE_DUCT),
+        ("dilated duct", 6, "specialist review", False, "obstruction is REJECTED"),
+        ("no lesion", 6, "no lesion", False, "neither obstructed nor dilated"),
+    ],
+)
+def test_a_verdict_withdraws_an_obstruction_and_a_calibre_does_not(
+    said, calibre_mm, outcome, urgent, words
+):
+    said = verdict(said, measurements={"calibre_mm": calibre_mm})
+    (finding,) = after(on_ct(**OBSTRUCTED), said, said).conclusion.findings
+    assert (finding.outcome, finding.is_urgent) == (outcome, urgent)
+    assert words in finding_in_words(finding)
+
+
+def test_readers_must_agree_on_whether_a_dilated_duct_is_obstructed():
+    assert after(on_ct(**OBSTRUCTED), "agree", "dilated duct").state == "arbitration"
+    (finding,) = after(on_ct(duct_mm=6), *["obstructed duct"] * 2).conclusion.findings
+    assert (finding.outcome, finding.is_urgent) == ("specialist review", True)
+
+
+def test_only_an_obstructed_duct_is_read_with_the_bile_duct():
+    def measured(**duct):
+        pdac = result(**duct)
+        pdac.measurements["Bile duct"] = {"calibre_mm": 12}
+        assignment = assign({"pcn": result(**duct), "pdac": pdac}, {"CT"})
+        return [subject.measurements for subject in assignment.subjects]
+
+    assert measured(**OBSTRUCTED) == [{"calibre_mm": 6, "bile_duct_calibre_mm": 12}]
+    assert (measured(duct_mm=6), measured()) == ([{"calibre_mm": 6}], [])
+
+
+def test_the_case_score_is_given_in_every_lane_unless_its_pipeline_gave_no_answer():
+    assert on_ct(pdac=result(score=0.0)).score == 0
+    assert on_ct(pdac=result(solid(), score=0.9)).score == 0.9
+    assert on_ct(pdac=result(score=0.2), status="failed").score == 0.2
+    assert on_ct(pdac=result(score=0.2, status="failed")).score is None
+
+
 def test_one_reader_closes_only_what_the_node_said():
     assignment = on_ct(cyst("precancerous"))
     assert after(assignment, "IPMN, precancerous").state == "closed"
@@ -230,6 +318,7 @@ def test_nobody_reads_a_case_twice_however_their_name_is_typed(one, other):
         (verdict("SCN, malignant"), "only IPMN and MCN"),
         (verdict("agree, malignant"), "name the diagnosis"),
         (verdict("dilated duct"), "does not apply"),
+        (verdict("obstructed duct"), "does not apply"),
         (verdict("agree", measurements={"girth": 3}), "no measurement 'girth'"),
         (verdict("agree", measurements={"long_axis_mm": float("nan")}), "between 0 and 500 mm"),
         (verdict("agree", measurements={"long_axis_mm": -3}), "between 0 and 500 mm"),
@@ -260,11 +349,12 @@ def studies(draw):
     ]
     pcn = result(
         *cysts,
-        duct_mm=7 * draw(rarely),
+        **(draw(st.sampled_from([{"duct_mm": 7}, OBSTRUCTED])) if draw(rarely) else {}),
         missing_phases=["delayed"] * draw(rarely),
         doubts=["cut off"] * draw(rarely),
     )
-    pdac = result(*[solid()] * draw(rarely), status="failed" if draw(rarely) else "assessed")
+    masses = [solid()] * draw(rarely) + [indeterminate()] * draw(rarely)
+    pdac = result(*masses, status="failed" if draw(rarely) else "assessed")
     return {"pdac": pdac, "pcn": pcn, "adpkd": result(*[ON_MR] * draw(rarely))}
 
 

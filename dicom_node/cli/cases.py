@@ -102,6 +102,8 @@ def show(study_uid: StudyUid, config: Config = None) -> None:
     listed = view.listed
     say(f"Study {listed.study_uid}, patient {listed.patient_id}, version {listed.version}", "bold")
     say(view.assignment.statement)
+    if view.assignment.score is not None:
+        say(f"Case score: {view.assignment.score:.2f}, from 0 to 1, for a lesion that is no cyst.")
     if view.flag:
         say(f"Flagged by {view.flag[0]}: {view.flag[1]}")
     for number, subject in enumerate(view.assignment.subjects, 1):
@@ -127,6 +129,8 @@ def _show_subject(number: int, subject: Subject) -> None:
     classed = subject.classification
     doubt = " (not validated on patients)" if classed and not classed.validated else ""
     say(f"{number}. {subject.label}: the node says {proposal(subject)}{doubt}", "bold")
+    if subject.obstruction:
+        say(subject.obstruction)
     for answer in classed.answers if classed else ():
         say(explained(answer))
     rows = [

@@ -63,7 +63,7 @@ def write(sign_off: SignOff, sources: Sequence[Path], out: Path) -> list[SavedOb
     for kind, dataset in objects.items():
         rejects = kind == "key_image" or len(conclusion.rejected) == len(conclusion.findings)
         title = "Pancreas finding REJECTED" if rejects else "Pancreas signed report"
-        urgent = conclusion.outcome == Outcome.REFERRAL
+        urgent = any(finding.is_urgent for finding in conclusion.findings)
         corrects = f", no. {sign_off.number}" * (sign_off.number > 1)
         dataset.SeriesInstanceUID = hd.UID()
         dataset.SeriesNumber = series_number(sign_off.version, PLACE, kind)
@@ -181,9 +181,12 @@ def _group(finding: Finding, earlier: list[Dataset]) -> Dataset:
 def _is_of_the_proposed_kind(finding: Finding) -> bool:
     """What the readers call a solid tumour must not be coded as a cyst above their names."""
     diagnosis, kind = finding.verdict.diagnosis, finding.proposed.kind
-    if kind == "solid":
-        return diagnosis not in (*CYSTIC, Diagnosis.NO_LESION)
-    return diagnosis != Diagnosis.NO_LESION if kind == "duct" else diagnosis in CYSTIC
+    fits = {
+        "solid": diagnosis not in (*CYSTIC, Diagnosis.NO_LESION),
+        "indeterminate": diagnosis == Diagnosis.INDETERMINATE,
+        "duct": diagnosis != Diagnosis.NO_LESION,
+    }
+    return fits.get(kind, diagnosis in CYSTIC)
 
 
 def _container(name: Code, items: list[Dataset]) -> Dataset:

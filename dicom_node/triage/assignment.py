@@ -8,9 +8,9 @@ from pydantic import BaseModel, computed_field
 from pipelines.concerns import Classification, Criterion
 from pipelines.growth.records import Growth
 
-Kind = Literal["solid", "cystic", "cystic on MR", "duct", "unmarked"]
+Kind = Literal["solid", "indeterminate", "cystic", "cystic on MR", "duct", "unmarked"]
 CodeParts = tuple[str, str, str]  # value, scheme and meaning
-LONG_AXIS, CALIBRE = "long_axis_mm", "calibre_mm"
+LONG_AXIS, CALIBRE, BILE_CALIBRE = "long_axis_mm", "calibre_mm", "bile_duct_calibre_mm"
 _WHO = ("routine reading", "one radiologist", "two radiologists")
 
 
@@ -18,6 +18,8 @@ class Lane(StrEnum):
     """The worst first."""
 
     SOLID = "solid"
+    INDETERMINATE = "indeterminate"
+    OBSTRUCTED = "obstructed duct"
     MALIGNANT = "malignant"
     UNCLASSIFIED = "unclassified cyst"
     PRECANCEROUS = "precancerous"
@@ -55,6 +57,7 @@ class Subject(BaseModel):
     classification: Classification | None = None
     class_withheld: bool = False
     growth: Growth | None = None
+    obstruction: str = ""  # of a duct: the sign, in words
 
 
 class Assignment(BaseModel):
@@ -66,6 +69,7 @@ class Assignment(BaseModel):
     not_assessed: list[str] = []
     subjects: list[Subject] = []  # the worst first
     trusts_unvalidated: bool = False
+    score: float | None = None  # the case score; it decides nothing, and is not signed
 
     @computed_field  # type: ignore[prop-decorator]
     @property

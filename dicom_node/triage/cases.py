@@ -40,7 +40,7 @@ def progress_of(case: Case) -> Progress:
 def follow(session: Session, settings: Settings, run: Run, assignment: Assignment) -> None:
     """Bring the study's case in line with the version that `run` has just published."""
     assert run.version is not None
-    findings_hash = _findings_hash(assignment)
+    findings_hash, score = _findings_hash(assignment), assignment.score
     case = session.get(Case, run.study_uid) or Case(study_uid=run.study_uid)
     case.version = run.version
     if case.findings_hash != findings_hash:
@@ -54,6 +54,7 @@ def follow(session: Session, settings: Settings, run: Run, assignment: Assignmen
         case.assignment = assignment.model_dump(mode="json")
     elif _owes_nothing(case):
         case.assignment = assignment.model_dump(mode="json")
+    case.assignment = case.assignment | {"score": score}  # the newest, whatever else is kept
     # A case that stays closed is signed again, or the PACS's newest report would be unverified.
     _settle(session, settings, case)
 
@@ -113,8 +114,9 @@ def flag(
         raise Refused("the node reported nothing on this study, so there is no report to dispute")
     if case.study.published[-1].files_removed:
         raise Refused(FILES_REMOVED)
-    unseen = Assignment.model_validate(case.assignment).not_assessed
-    case.assignment = unmarked(Lane.FLAGGED, unseen).model_dump(mode="json")
+    routine = Assignment.model_validate(case.assignment)
+    flagged = unmarked(Lane.FLAGGED, routine.not_assessed)
+    case.assignment = flagged.model_dump(mode="json") | {"score": routine.score}
     case.flagged_by, case.flag_comment, case.opened = reader.name, comment, now()
     _log(session, case, f"flagged for reading by {reader.name}")
     _settle(session, settings, case)
@@ -133,13 +135,17 @@ def _as_read(session: Session, study_uid: str, version: int) -> Case:
 
 
 def _findings_hash(assignment: Assignment) -> str:
-    """Of what a reader signs. Probabilities and the models' names may change beneath it."""
+    """Of what a reader signs. Probabilities, the score and the models' names may change beneath it.
+
+    Stored cases hold it, so a field that they lack may enter it only where it is set.
+    """
     findings = [
         (
             (s.label, s.kind, s.series_uid, str(proposal(s))),
             sorted(s.measurements.items()),
             [(criterion.key, criterion.status) for criterion in s.criteria],
             s.growth.source if s.criteria and s.growth and s.growth.prior_size_mm else None,
+            *([s.obstruction] if s.obstruction else []),
         )
         for s in assignment.subjects
     ]

@@ -46,6 +46,10 @@ class Finding:
     outcome: Outcome
     why: str
 
+    @property
+    def is_urgent(self) -> bool:
+        return self.outcome == Outcome.REFERRAL or bool(_suspicion(self.proposed, self.verdict))
+
 
 @dataclass(frozen=True)
 class Conclusion:
@@ -116,10 +120,23 @@ def _corrected(subject: Subject, verdict: Verdict, duct: Verdict | None) -> Subj
     return subject.model_copy(update=corrected)
 
 
+def _suspicion(subject: Subject, verdict: Verdict) -> str:
+    """Why a cancer is still in question, though the verdict names none.
+
+    No calibre disproves an obstruction, and naming its cause confirms it.
+    """
+    if subject.kind == "indeterminate" and verdict.diagnosis == Diagnosis.INDETERMINATE:
+        return "it may be solid"
+    denied = verdict.diagnosis in (Diagnosis.DUCT, Diagnosis.NO_LESION)
+    if verdict.diagnosis == Diagnosis.OBSTRUCTED or (subject.obstruction and not denied):
+        return "a tumour may obstruct the duct, even if none is seen"
+    return ""
+
+
 def _outcome(subject: Subject, verdict: Verdict) -> tuple[Outcome, str]:
     """By the first rule that holds."""
     diagnosis, by_diagnosis = verdict.diagnosis, _BY_DIAGNOSIS.get(verdict.diagnosis)
-    high_risk = stigmata(subject)
+    high_risk, suspicion = stigmata(subject), _suspicion(subject, verdict)
     worrisome = [
         c.title
         for c in subject.criteria
@@ -131,6 +148,7 @@ def _outcome(subject: Subject, verdict: Verdict) -> tuple[Outcome, str]:
         (verdict.grade == "malignant" or by_diagnosis == Outcome.REFERRAL, Outcome.REFERRAL, ""),
         (subject.kind == "solid" and diagnosis not in CYSTIC, Outcome.REFERRAL, "it is solid"),
         (high_risk, Outcome.REFERRAL, f"high-risk stigma: {'; '.join(high_risk)}"),
+        (suspicion, Outcome.REVIEW, suspicion),
         (worrisome, Outcome.REVIEW, f"worrisome feature: {'; '.join(worrisome)}"),
         (large and not subject.criteria, Outcome.REVIEW, f"{kyoto.LARGE_CYST_MM} mm or more"),
         (by_diagnosis == Outcome.REVIEW, Outcome.REVIEW, ""),

@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from dicom_node.result import PipelineResult
-from dicom_node.triage.assignment import CALIBRE, Assignment, Kind, Lane, Subject
+from dicom_node.triage.assignment import BILE_CALIBRE, CALIBRE, Assignment, Kind, Lane, Subject
 from pipelines.concerns import Lesion
+from pipelines.findings import private
 from pipelines.growth.records import MARGIN_KEY, RATE_KEY
 from pipelines.pcn.kyoto import FAST_GROWTH_MM_PER_YEAR, HIGH_RISK_DUCT_MM
 
-DUCT, GLAND = "Pancreatic duct", "Pancreas"
+DUCT, BILE_DUCT, GLAND = "Pancreatic duct", "Bile duct", "Pancreas"
 
 
 class Row(NamedTuple):
@@ -20,6 +21,8 @@ class Row(NamedTuple):
 
 TABLE = {
     Lane.SOLID: Row(2, True, "a solid lesion was found"),
+    Lane.INDETERMINATE: Row(2, True, "a lesion was found that may be solid or cystic"),
+    Lane.OBSTRUCTED: Row(2, True, "the pancreatic duct shows a sign of obstruction"),
     Lane.MALIGNANT: Row(2, True, "a cyst was classed as mucinous and malignant"),
     Lane.UNCLASSIFIED: Row(2, False, "a cystic lesion was found, and no class is given"),
     Lane.PRECANCEROUS: Row(1, False, "a cyst was classed as mucinous and precancerous"),
@@ -30,7 +33,13 @@ TABLE = {
     Lane.WITHDRAWN: Row(2, False, "the node no longer reports a finding that was being read"),
     Lane.NOT_ASSESSED: Row(0, False, "nothing is marked, though the search was incomplete"),
 }
-_LANES = {"solid": Lane.SOLID, "cystic on MR": Lane.MR_CYST, "duct": Lane.DUCT}
+_LANES = {
+    "solid": Lane.SOLID,
+    "indeterminate": Lane.INDETERMINATE,
+    "cystic": Lane.UNCLASSIFIED,
+    "cystic on MR": Lane.MR_CYST,
+    "duct": Lane.DUCT,
+}
 # For each pipeline that seeks lesions: the modality that it is owed to, and what it seeks.
 SEEKERS = {
     "pdac": ("CT", "solid lesions"),
@@ -56,11 +65,14 @@ def assign(
         if modality in modalities and name not in assessed
     ]
     doubts = [doubt for entry in pipelines.values() for doubt in entry.concerns.doubts]
+    scores = (pipelines[name].concerns.score for name in assessed)
+    score = max((each for each in scores if each is not None), default=None)
     if not subjects:
         if unseen or doubts or not assessed:
-            return _in_lane(Lane.NOT_ASSESSED, not_assessed=unseen)
+            return _in_lane(Lane.NOT_ASSESSED, not_assessed=unseen, score=score)
         sought = " and ".join(SEEKERS[name][1] for name in assessed)
-        return Assignment(lane=Lane.NO_LESION, reason=f"the search for {sought} found none")
+        reason = f"the search for {sought} found none"
+        return Assignment(lane=Lane.NO_LESION, reason=reason, score=score)
 
     assignment = by_the_table(subjects)
     floors = []
@@ -79,6 +91,7 @@ def assign(
             "floors": list(dict.fromkeys(floors)),
             "not_assessed": unseen,
             "trusts_unvalidated": trust_unvalidated and any(map(_is_unvalidated, subjects)),
+            "score": score,
         }
     )
 
@@ -109,9 +122,9 @@ def _in_lane(lane: Lane, **more: object) -> Assignment:
 
 
 def _lane(subject: Subject) -> Lane:
-    if subject.kind != "cystic":
-        return _LANES[subject.kind]
-    return Lane(subject.classification.cyst_class) if subject.classification else Lane.UNCLASSIFIED
+    if subject.kind == "cystic" and subject.classification:
+        return Lane(subject.classification.cyst_class)
+    return Lane.OBSTRUCTED if subject.obstruction else _LANES[subject.kind]
 
 
 def _own_floors(subject: Subject, trust_unvalidated: bool) -> Iterator[str]:
@@ -121,7 +134,7 @@ def _own_floors(subject: Subject, trust_unvalidated: bool) -> Iterator[str]:
         grows = "grows" if growth.has_grown else "may grow"
         yield f"a cyst {grows} by {FAST_GROWTH_MM_PER_YEAR} mm a year or more"
     if subject.kind == "duct":
-        yield TABLE[Lane.DUCT].reason
+        yield TABLE[_lane(subject)].reason
     if subject.class_withheld or (_is_unvalidated(subject) and not trust_unvalidated):
         yield "the classifier is not validated on patients"
     if subject.classification and subject.classification.near_threshold:
@@ -137,7 +150,7 @@ def _withheld(subject: Subject) -> Subject:
 
 
 def _subjects(pipelines: Mapping[str, PipelineResult]) -> Iterator[Subject]:
-    ducts, labels = [], set()
+    labels = set()
     for name, entry in pipelines.items():
         for lesion in entry.concerns.lesions:
             subject = _subject(name, entry, lesion.label, lesion.kind, lesion)
@@ -145,11 +158,25 @@ def _subjects(pipelines: Mapping[str, PipelineResult]) -> Iterator[Subject]:
                 subject.label += " on MR"
             labels.add(subject.label)
             yield subject
-        if entry.concerns.dilated_duct:
-            ducts.append(_subject(name, entry, DUCT, "duct"))
     # It is a subject of its own, so that rejecting a lesion does not dismiss the duct with it.
-    if ducts:
-        yield max(ducts, key=lambda duct: duct.measurements.get(CALIBRE, 0))
+    if ducts := [
+        _duct(name, pipelines) for name, e in pipelines.items() if e.concerns.dilated_duct
+    ]:
+        yield max(ducts, key=lambda d: (bool(d.obstruction), d.measurements.get(CALIBRE, 0)))
+
+
+def _duct(pipeline: str, pipelines: Mapping[str, PipelineResult]) -> Subject:
+    """An obstructed one is read with the bile duct's calibre, whichever pipeline measured that."""
+    duct = _subject(pipeline, pipelines[pipeline], DUCT, "duct")
+    duct.obstruction = pipelines[pipeline].concerns.obstruction
+    measured = (e for e in pipelines.values() if CALIBRE in e.measurements.get(BILE_DUCT, {}))
+    if duct.obstruction and (entry := next(measured, None)):
+        # The signed report has it in the pancreatic duct's group, so its code must name the duct.
+        title = "Bile duct calibre"
+        named = {"title": title, "concept": tuple(private(title))}
+        duct.measurements[BILE_CALIBRE] = entry.measurements[BILE_DUCT][CALIBRE]
+        duct.terms[BILE_CALIBRE] = entry.terms[CALIBRE].model_copy(update=named)
+    return duct
 
 
 def _subject(

@@ -30,13 +30,19 @@ class Diagnosis(StrEnum):
     SOLID = "solid tumour"
     CYST = "cyst"  # of no named type
     DUCT = "dilated duct"
+    OBSTRUCTED = "obstructed duct"
     OTHER = "other"
     INDETERMINATE = "indeterminate"
 
 
 MUCINOUS = (Diagnosis.IPMN, Diagnosis.MCN)
 CYSTIC = (*MUCINOUS, Diagnosis.SCN, Diagnosis.SPN, Diagnosis.PSEUDOCYST, Diagnosis.CYST)
-_PROPOSED = {"solid": Diagnosis.SOLID, "duct": Diagnosis.DUCT, "unmarked": Diagnosis.NO_LESION}
+_PROPOSED = {
+    "solid": Diagnosis.SOLID,
+    "indeterminate": Diagnosis.INDETERMINATE,
+    "duct": Diagnosis.DUCT,
+    "unmarked": Diagnosis.NO_LESION,
+}
 
 
 class Verdict(BaseModel):
@@ -92,6 +98,8 @@ class Reader:
 
 def proposal(subject: Subject) -> Verdict:
     """What the node says of it."""
+    if subject.obstruction:
+        return Verdict(diagnosis=Diagnosis.OBSTRUCTED)
     if not (classed := subject.classification):
         return Verdict(diagnosis=_PROPOSED.get(subject.kind, Diagnosis.CYST))
     grade = None if classed.cyst_class == "non-mucinous" else classed.cyst_class
@@ -102,7 +110,7 @@ def choices(subject: Subject) -> list[Diagnosis]:
     """`agree` would be ambiguous where a reader, not the node, raised the subject."""
     unfit = {Diagnosis.AGREE} if subject.kind == "unmarked" else set()
     if subject.kind not in ("duct", "unmarked"):
-        unfit.add(Diagnosis.DUCT)
+        unfit |= {Diagnosis.DUCT, Diagnosis.OBSTRUCTED}
     return [diagnosis for diagnosis in Diagnosis if diagnosis not in unfit]
 
 

@@ -2,6 +2,7 @@
 
 from dicom_node.triage.assignment import LONG_AXIS
 from dicom_node.triage.conclusion import Conclusion, Finding, Outcome
+from dicom_node.triage.verdicts import Diagnosis
 
 _NEXT = {
     Outcome.REFERRAL: "surgical referral",
@@ -27,13 +28,24 @@ def finding_in_words(finding: Finding) -> str:
     proposed = finding.proposed
     if finding.outcome != Outcome.NO_LESION:
         why = f" ({finding.why})" if finding.why else ""
-        return f"{proposed.label}: {finding.verdict}. {_NEXT[finding.outcome].capitalize()}{why}."
+        step = f"{_NEXT[finding.outcome].capitalize()}{why}."
+        return f"{proposed.label}: {finding.verdict}. {step} {_sign_in_words(finding)}".strip()
     if proposed.kind == "unmarked":
         return f"{proposed.label}: no lesion."
     if proposed.kind == "duct":
-        return f"{proposed.label}: REJECTED. It is not dilated."
+        denied = "neither obstructed nor dilated" if proposed.obstruction else "not dilated"
+        return f"{proposed.label}: REJECTED. It is {denied}."
     size = f" ({mm:g} mm)" if (mm := proposed.measurements.get(LONG_AXIS)) else ""
     return f"{proposed.label}{size}: REJECTED. It is no lesion; disregard its outline and numbers."
+
+
+def _sign_in_words(finding: Finding) -> str:
+    """The node's words may hold a calibre that was corrected, so they are given as the node's."""
+    if not (sign := finding.proposed.obstruction):
+        return ""
+    if finding.verdict.diagnosis == Diagnosis.DUCT:
+        return "The sign of obstruction is REJECTED."
+    return f"The node reported: {sign}"
 
 
 def corrections_in_words(finding: Finding) -> list[str]:

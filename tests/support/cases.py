@@ -27,6 +27,7 @@ from storage.spool import Spool
 from tests.support.images import series
 
 UID, CYST, SOLID, DUCT = "1.2.3", "Cystic lesion 1", "Solid lesion 1", "Pancreatic duct"
+INDETERMINATE, DOUBLE_DUCT = "Indeterminate lesion 1", "There is a double-duct sign."
 ANN, BOB, SUE = Reader("Ann"), Reader("Bob"), Reader("Sue", senior=True)
 IN_THIS_PROCESS = SimpleNamespace(call=lambda _timeout, work, *given: work(*given))
 TYPES = {"non-mucinous": "SCN", "precancerous": "IPMN", "malignant": "IPMN"}
@@ -59,7 +60,11 @@ def solid():
     return Lesion(label=SOLID, kind="solid")
 
 
-def findings(grid, lesions=(), long_axis_mm=15, duct_mm=None):
+def indeterminate():
+    return Lesion(label=INDETERMINATE, kind="indeterminate")
+
+
+def findings(grid, lesions=(), long_axis_mm=15, duct_mm=None, bile_mm=None, **more):
     def mask(index):
         box = (slice(2 * index, 2 * index + 2), slice(3, 8), slice(2, 6))
         return Mask(grid, box, np.ones((2, 5, 4), bool))
@@ -72,7 +77,9 @@ def findings(grid, lesions=(), long_axis_mm=15, duct_mm=None):
         Segment(i.label, *kind, size, mask(n), (255, 0, 0)) for n, i in enumerate(lesions)
     ]
     structures.append(Structure(DUCT, *kind, (Measurement(terms.CALIBRE, duct_mm or 2),)))
-    concerns = Concerns(lesions=lesions, dilated_duct="It is dilated." if duct_mm else "")
+    if bile_mm:
+        structures.append(Structure("Bile duct", *kind, (Measurement(terms.CALIBRE, bile_mm),)))
+    concerns = Concerns(lesions=lesions, dilated_duct="It is dilated." if duct_mm else "", **more)
     return Findings(tuple(structures), (), (ModelId("finder", "1"),), "Made up.", mask(0), concerns)
 
 
