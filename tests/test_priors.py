@@ -4,12 +4,14 @@ import shutil
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import select, update
 
 from dicom_node import study_actions
+from dicom_node.priors.history import history_of
 from dicom_node.triage.machine import Role
+from storage.prior_tables import Fetch
 from storage.schema import Study, now
-from tests.support.cases import ANN, BOB, SUE
+from tests.support.cases import ANN, BOB, INDETERMINATE, SUE
 from tests.support.clinic import PACS, Clinic, scan_of
 
 OLD, NEW, IPMN = "1.1", "1.2", "IPMN, precancerous"
@@ -42,6 +44,46 @@ def test_growth_needs_only_the_log_and_asks_for_a_second_reader(tmp_path, databa
     assert later.case.assignment["floors"] == ["a cyst grows by 2.5 mm a year or more"]
     assert (earlier.growth, earlier.runs, earlier.case.readings_needed) == (None, 1, 1)
     clinic.database.engine.dispose()
+
+
+@pytest.mark.parametrize(
+    ("then", "today", "prior_mm"),
+    [
+        ("indeterminate", "solid", 15),
+        ("indeterminate", "cystic", 15),
+        ("indeterminate", "indeterminate", 15),
+        ("solid", "indeterminate", 15),
+        ("cystic", "indeterminate", 15),
+        ("solid", "cystic", None),
+    ],
+)
+def test_a_lesion_that_is_indeterminate_on_one_date_keeps_its_prior(
+    tmp_path, then, today, prior_mm
+):
+    study = Clinic(tmp_path).send(new(kind=today)).send(old(kind=then)).study(NEW)
+    assert (study.growth.prior_size_mm, study.versions) == (prior_mm, [1, 2])
+
+
+def test_an_earlier_indeterminate_lesion_is_offered_to_every_kind_as_it_was_read(tmp_path):
+    def offered():
+        with clinic.database.read() as session:
+            priors = history_of(clinic.settings, session, session.get_one(Study, NEW)).priors
+        assert set(priors) == {"solid", "cystic", "indeterminate"}
+        return [(e.read_mm, e.objection) for (prior,) in priors.values() for e in prior.lesions]
+
+    clinic = Clinic(tmp_path).send(old(kind="indeterminate")).send(new(0))
+    for reader in (ANN, BOB):
+        clinic.read(OLD, reader, "SCN", label=INDETERMINATE, long_axis_mm=12)
+    assert offered() == [(12, "")] * 3
+    clinic.read(OLD, ANN, "no lesion", Role.CORRECTION, INDETERMINATE)
+    clinic.read(OLD, SUE, "no lesion", Role.ARBITRATION, INDETERMINATE)
+    assert offered() == [(None, "was rejected by its readers")] * 3
+
+
+def test_a_study_with_an_indeterminate_lesion_asks_the_pacs_for_priors(tmp_path, monkeypatch):
+    monkeypatch.setattr("dicom_node.priors.query.find_studies", lambda *_: [])
+    clinic = Clinic(tmp_path, [PACS | {"retrieve": "get"}]).send(old(0))
+    assert clinic.send(new(kind="indeterminate")).all(select(Fetch.for_study_uid)) == [NEW]
 
 
 def test_sizes_without_a_rate_are_reported_once(tmp_path):

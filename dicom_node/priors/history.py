@@ -19,17 +19,25 @@ from storage.schema import Study, StudyStatus
 from storage.spool import Spool
 from storage.status import has_current_results
 
-COMPARED = {"pcn": "cystic", "pdac": "solid"}  # each pipeline's kind of lesion
+SOUGHT = {"pcn": ("cystic",), "pdac": ("solid", "indeterminate")}  # each pipeline's kinds of lesion
+# What a lesion of each kind may have been called in an earlier study.
+EARLIER_KINDS = {
+    "solid": ("solid", "indeterminate"),
+    "cystic": ("cystic", "indeterminate"),
+    "indeterminate": ("solid", "indeterminate", "cystic"),
+}
 MODALITY = "CT"
 
 
 def lesions_of(study: Study) -> dict[str, list[Lesion]]:
     """Of its newest results, for each kind that was sought."""
     return {
-        COMPARED[outcome.pipeline]: Concerns.model_validate(outcome.details["concerns"]).lesions
+        kind: [lesion for lesion in concerns.lesions if lesion.kind == kind]
         for run in study.published[-1:]
         for outcome in run.outcomes
-        if outcome.pipeline in COMPARED and outcome.status == "assessed"
+        if outcome.pipeline in SOUGHT and outcome.status == "assessed"
+        for concerns in [Concerns.model_validate(outcome.details["concerns"])]
+        for kind in SOUGHT[outcome.pipeline]
     }
 
 
@@ -47,12 +55,20 @@ def history_of(settings: Settings, session: Session, study: Study) -> History:
         )
         if is_outdated or is_partial(session, other):
             continue
-        case = session.get(Case, other.uid)
-        for kind, lesions in lesions_of(other).items():
-            seen = [EarlierLesion(each.label, each.sighting) for each in lesions if each.sighting]
-            read = [_as_read(earlier, case) for earlier in seen] if case else seen
-            priors[kind].append(Prior(other.uid, day_of(other.study_date), read))
+        found = _earlier_lesions(other, session.get(Case, other.uid))
+        for kind, earlier_kinds in EARLIER_KINDS.items():
+            candidates = [lesion for each in earlier_kinds for lesion in found.get(each, [])]
+            if candidates or kind in found:
+                priors[kind].append(Prior(other.uid, day_of(other.study_date), candidates))
     return History(day_of(study.study_date), dict(priors))
+
+
+def _earlier_lesions(study: Study, case: Case | None) -> dict[str, list[EarlierLesion]]:
+    found = {}
+    for kind, lesions in lesions_of(study).items():
+        seen = [EarlierLesion(each.label, each.sighting) for each in lesions if each.sighting]
+        found[kind] = [_as_read(earlier, case) for earlier in seen] if case else seen
+    return found
 
 
 def signed_verdict(case: Case | None, label: str) -> Verdict | None:

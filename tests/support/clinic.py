@@ -1,5 +1,6 @@
 """A node's parts in this process, with several studies of a patient. The networks are left out."""
 
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -26,14 +27,20 @@ from tests.support.images import COLUMNS, ROWS, series
 from tests.support.peers import wait_for
 
 PACS = {"name": "pacs", "ae_title": "ORTHANC", "host": "127.0.0.1", "port": 1}
+LESIONS = {
+    "cystic": lambda growth: made_up.cyst("precancerous", growth=growth),
+    "solid": lambda _: made_up.solid(),
+    "indeterminate": lambda _: made_up.indeterminate(),
+}
 
 
-def scan_of(uid, day, cyst_mm, count=12, **tags):
+def scan_of(uid, day, cyst_mm, count=12, kind="cystic", **tags):
     """Its pixels' value is the size of the cyst that `_finding` reports; 0 for none.
 
-    Below 0, the cyst's edge is not seen.
+    Below 0, the cyst's edge is not seen. One pixel says if it is another `kind` of lesion.
     """
     pixels = np.full((ROWS, COLUMNS), cyst_mm, np.int16)
+    pixels[1, 1] += list(LESIONS).index(kind)
     tags = {"StudyInstanceUID": uid, "SeriesInstanceUID": f"{uid}.1", "StudyDate": day} | tags
     images = series(range(0, 2 * count, 2), pixels=pixels, **tags)
     for number, image in enumerate(images):
@@ -42,15 +49,17 @@ def scan_of(uid, day, cyst_mm, count=12, **tags):
     return images
 
 
-def _finding(scan, _others):
-    if not (mm := float(scan.volume.read_slice(0)[0, 0])):
+def _finding(kinds, scan, _others):
+    pixels = scan.volume.read_slice(0)
+    mm, kind = float(pixels[0, 0]), list(LESIONS)[int(pixels.max() - pixels.min())]
+    if not mm or kind not in kinds:
         return made_up.findings(scan.volume.grid)
     mm, fluid_mm = abs(mm), mm if mm > 0 else None
     sighting = Sighting(
         offset_mm=(9, 0, 4), long_axis_mm=mm, fluid_mm=fluid_mm, is_sharp=True, slice_step_mm=2
     )
-    (growth,) = compare([sighting], scan.patient.history, "cystic")
-    lesion = made_up.cyst("precancerous", growth=growth)
+    (growth,) = compare([sighting], scan.patient.history, kind)
+    lesion = LESIONS[kind](growth)
     lesion.sighting, lesion.growth = sighting, growth
     return made_up.findings(scan.volume.grid, [lesion], long_axis_mm=mm)
 
@@ -98,7 +107,8 @@ class Clinic:
             with self.database.write() as session:
                 held = runs.claim(session, run_id)
             no_pictures = patch("dicom_node.reports.write._key_images", return_value=[])
-            with made_up.pipelines_finding(pcn=_finding), no_pictures:
+            pcn, pdac = partial(_finding, ["cystic"]), partial(_finding, ["solid", "indeterminate"])
+            with made_up.pipelines_finding(pcn=pcn, pdac=pdac), no_pictures:
                 self._analyst.attempt(held)
 
     def all(self, query):
@@ -126,9 +136,9 @@ class Clinic:
                 events="\n".join(session.scalars(select(Event.message).filter_by(study_uid=uid))),
             )
 
-    def read(self, uid, reader, words, role=Role.READING, **corrections):
+    def read(self, uid, reader, words, role=Role.READING, label=made_up.CYST, **corrections):
         with self.database.write() as session:
             version = session.get_one(Case, uid).version
-            verdicts = {made_up.CYST: made_up.verdict(words, measurements=corrections)}
+            verdicts = {label: made_up.verdict(words, measurements=corrections)}
             cases.record(session, self.settings, uid, version, reader, verdicts, "", role)
         return self.settle()
