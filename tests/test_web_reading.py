@@ -23,7 +23,16 @@ from pipelines.growth.records import Growth
 from pipelines.models.folder import BUNDLED, peek_card, write_card
 from pipelines.pcn import phases
 from storage.schema import Decision, Image
-from tests.support.cases import CYST, SOLID, cyst, solid
+from tests.support.cases import (
+    CYST,
+    DOUBLE_DUCT,
+    DUCT,
+    INDETERMINATE,
+    SOLID,
+    cyst,
+    indeterminate,
+    solid,
+)
 from tests.support.site import Site
 
 
@@ -62,6 +71,28 @@ def test_the_worklist_has_what_is_mine_with_the_urgent_first(site, monkeypatch):
     assert (listed("radiologist"), listed("radiologist", show="read")) == ("2", "1")
     assert (listed("senior"), listed("senior", show="arbitration")) == ("21", "1")
     assert "disagreement" in site.browser("senior").get("/worklist/rows").text
+
+
+def test_an_indeterminate_lesion_and_an_obstructed_duct_are_urgent_and_explained(site):
+    site.add_case("1", pcn=[cyst("non-mucinous")])
+    site.add_case("2", pdac=[indeterminate()], score=0.62)
+    site.add_case("3", duct_mm=6, bile_mm=12, obstruction=DOUBLE_DUCT)
+    program, browser = site.program("radiologist"), site.browser("radiologist")
+    rows = program.get("/api/v1/cases").json()["rows"]
+    assert [row["lane"] for row in rows] == ["indeterminate", "obstructed duct", "non-mucinous"]
+    page = browser.get("/worklist", params={"lane": "obstructed duct"}).text
+    assert re.findall(r'href="/cases/(\d)"', page) == ["3"]
+
+    lesion, duct = (browser.get(f"/cases/{uid}").text for uid in "23")
+    assert "Case score: 0.62" in lesion and "whether the lesion is solid or cystic" in lesion
+    assert DOUBLE_DUCT in duct and "Case score" not in duct
+    calibres = re.findall(r'data-measurement="(\w+)" data-node="(\d+)"', duct)
+    assert calibres == [("calibre_mm", "6"), ("bile_duct_calibre_mm", "12")]
+    assert ['value="obstructed duct"' in page for page in (lesion, duct)] == [False, True]
+    assert program.get("/api/v1/cases/2").json()["assignment"]["score"] == 0.62
+    for uid, label in (("2", INDETERMINATE), ("3", DUCT)):
+        answers = [sign(site, n, uid, "agree", label).json() for n in ("radiologist", "senior")]
+        assert [answer["outcome"] for answer in answers] == [None, "specialist review"]
 
 
 def test_nothing_tells_a_second_reader_what_the_first_said(site):
