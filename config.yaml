@@ -113,6 +113,7 @@ routing:
 analysis:
   device: auto          # auto, cpu, cuda or cuda:N
   half_precision: true  # float16 on a GPU, bfloat16 on a processor that has it; false: float32
+  operating_point: balanced  # or sensitive or specific, for lesions on CT; see docs/lesions.md
   timeout_seconds: 900  # for one study; then the inference process is restarted
   on_serve: true        # false leaves all analysis to workers; see docs/several-hosts.md
   takeover_seconds: 60  # a worker that is silent for this long loses its study to the others

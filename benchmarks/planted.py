@@ -15,16 +15,15 @@ from pipelines import nifti
 from pipelines.context import Models, Scan
 from pipelines.gland.model import Gland
 from pipelines.growth.describe import middle
-from pipelines.pcn.detect import detect
-from pipelines.pcn.evaluate import plant_apart
+from pipelines.lesions.examination import Examination, FoundLesion
 from pipelines.pcn.phases import LEAST_LIKENESS, sample
 from pipelines.pcn.registration import Motion, Target
-from pipelines.pcn.scenes import MARGIN_MM
-from pipelines.pcn.simulator.designs import Design
-from pipelines.pcn.simulator.host import Host
-from pipelines.pcn.simulator.plant import Planting
 from pipelines.training.cases import Case, Tissue
-from pipelines.training.samples import read_sample
+from pipelines.training.lesions.trials import MARGIN_MM, host_of, plant_apart, with_gland
+from pipelines.training.samples import Sample
+from pipelines.training.simulator.designs import Design
+from pipelines.training.simulator.host import Host
+from pipelines.training.simulator.plant import Planting
 from pipelines.volume import Array, Grid, Mask, Volume
 
 _SHAPES = (
@@ -41,14 +40,14 @@ THICKEST_MM = 5.1
 class Planted(NamedTuple):
     design: Design
     volume: Volume
-    outline: Mask | None  # None: it was not found
+    cyst: FoundLesion | None  # None: it was not found
 
 
 def planted_in(case: Case, models: Models, seed: int) -> Iterator[Planted]:
     """Two at a time, at random places. Half of the copies get slices twice as thick, if thin."""
-    if not (scene := read_sample(case, MARGIN_MM, models.gland, None, with_cysts=True)):
-        return
-    host = Host(scene.hu.astype(np.float32), scene.tissue, np.array(scene.grid.spacing_mm))
+    whole = Sample.of(case)
+    scene = with_gland(whole, Scan(whole.volume, models)).around_gland(MARGIN_MM)
+    host = host_of(scene)
     own = zlib.crc32(case.name.encode())
     for number, pair in enumerate(_SHAPES):
         planting = Planting(host, np.random.default_rng([seed, number, own]))
@@ -57,12 +56,12 @@ def planted_in(case: Case, models: Models, seed: int) -> Iterator[Planted]:
         volume = Volume.of(planting.hu, scene.grid)
         if (number + own) % 2 and 2 * scene.grid.spacing_mm[0] < THICKEST_MM:
             volume = thickened(planting.hu, scene.grid)
-        scan = Scan(volume, models)
-        found = [cyst.mask for cyst in detect(scan).cysts] if isinstance(scan.gland, Gland) else []
+        examined = Scan(volume, models).examination
+        found = examined.of_kind("cystic") if isinstance(examined, Examination) else []
         for design, voxels in truths.items():
             if voxels is not None:
                 centre = scene.grid.points(voxels).mean(axis=0)
-                near = (m for m in found if _away_mm(m, centre) < design.diameter_mm / 2)
+                near = (c for c in found if _away_mm(c.mask, centre) < design.diameter_mm / 2)
                 yield Planted(design, volume, next(near, None))
 
 

@@ -1,5 +1,6 @@
 """The models that are in use, kept in memory from one study to the next."""
 
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from dicom_node.settings import Settings
 from pipelines import catalogue
 from pipelines.context import Models
 from pipelines.inference.device import Compute, choose_device
+from pipelines.inference.plan import OperatingPoint
 from pipelines.models.folder import CARD
 
 
@@ -20,14 +22,21 @@ def models_for(settings: Settings) -> Models:
     in_use = ModelStore(settings.data_dir).in_use()
     # A name may have passed to another model since the last study.
     cards = tuple((f / CARD).read_bytes() if (f / CARD).is_file() else b"" for f in in_use.values())
-    return _kept(compute_for(settings), tuple(in_use.items()), cards)
+    seeks_lesions = bool({"pdac", "pcn"} & set(settings.routing.enabled()))
+    choices = compute_for(settings), settings.analysis.operating_point, seeks_lesions
+    return _kept(*choices, tuple(in_use.items()), cards)
 
 
 @lru_cache(maxsize=1)
 def _kept(
-    compute: Compute, folders: tuple[tuple[str, Path], ...], cards: tuple[bytes, ...]
+    compute: Compute,
+    operating_point: OperatingPoint,
+    seeks_lesions: bool,
+    folders: tuple[tuple[str, Path], ...],
+    cards: tuple[bytes, ...],
 ) -> Models:
-    return Models(compute, dict(folders))
+    models = Models(compute, dict(folders), operating_point)
+    return models if seeks_lesions else replace(models, lesion_roles=())
 
 
 def load_all(settings: Settings) -> str:

@@ -1,22 +1,28 @@
 """What the pipelines share: loaded models, and what is known about one scan."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
-from pipelines.findings import Findings, NotAssessed
+from pipelines.findings import Findings, ModelId, NotAssessed
 from pipelines.gland.model import Gland, GlandModel
+from pipelines.gland.plausibility import objection
 from pipelines.growth.records import History
 from pipelines.inference.device import Compute
-from pipelines.models.folder import BUNDLED, segments_images
-from pipelines.pdac.lesions import LesionModel
+from pipelines.inference.plan import OperatingPoint
+from pipelines.inference.segmenter import Segmenter, StructureMaps
+from pipelines.lesions import kinds
+from pipelines.lesions.examination import Examination, examine
+from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, Source
+from pipelines.models.folder import BUNDLED, read_card, segments_images
+from pipelines.models.weights import load_outliner
 from pipelines.phase import Phase, PhaseName, find_phase
 from pipelines.subregion.labeller import PartLabeller
 from pipelines.subregion.model import SubregionModel
 from pipelines.timing import Timings
-from pipelines.volume import Volume
+from pipelines.volume import Margins, Region, Volume
 
 T = TypeVar("T")
 
@@ -27,13 +33,15 @@ class Models:
 
     compute: Compute = field(default_factory=Compute)
     folders: Mapping[str, Path] = field(default_factory=dict)  # by role; else the bundled model
+    operating_point: OperatingPoint = "balanced"
+    lesion_roles: tuple[str, ...] = (SOLID_ROLE, CYST_ROLE)  # none: lesions are not sought
     _loaded: dict[str, Any] = field(default_factory=dict, init=False)
 
     def folder(self, role: str) -> Path:
         return self.folders.get(role, BUNDLED / role)
 
     def using(self, role: str, folder: Path) -> "Models":
-        return Models(self.compute, {**self.folders, role: folder})
+        return replace(self, folders={**self.folders, role: folder})
 
     def load(self, role: str, loader: Callable[[Path, Compute], T]) -> T:
         if role not in self._loaded:
@@ -49,8 +57,37 @@ class Models:
         return self.load("subregion", _load_divider)
 
     @property
-    def pdac(self) -> LesionModel:
-        return self.load("pdac", LesionModel.load)
+    def lesion_kind(self) -> kinds.KindModel:
+        return self.load(kinds.ROLE, kinds.KindModel.load)
+
+    def source(self, role: str) -> Source:
+        """A model in several roles is loaded once."""
+
+        def load(folder: Path, compute: Compute) -> Source:
+            card = read_card(folder, role)
+            if folder == self.folder("gland"):
+                return Source(card, self.gland.outliner)
+            if role != SOLID_ROLE and folder == self.folder(SOLID_ROLE):
+                return self.source(SOLID_ROLE)
+            return Source(card, load_outliner(folder, compute))
+
+        return self.load(role, load)
+
+    @property
+    def lesion_sources(self) -> list[Source]:
+        return list({s.card.version: s for s in map(self.source, self.lesion_roles)}.values())
+
+    @property
+    def lesion_ids(self) -> tuple[ModelId, ...]:
+        """All that have a part in an examination."""
+        own = [source.card.id for source in self.lesion_sources]
+        return tuple(dict.fromkeys([*own, *(own and [self.lesion_kind.id]), *self.gland.ids]))
+
+    @property
+    def validated_phases(self) -> tuple[str, ...]:
+        cards = [source.card for source in self.lesion_sources]
+        named = dict.fromkeys(phase for card in cards for phase in card.phases)
+        return tuple(phase for phase in named if all(phase in card.phases for card in cards))
 
 
 def _load_divider(folder: Path, compute: Compute) -> SubregionModel | PartLabeller:
@@ -68,7 +105,7 @@ class Patient(NamedTuple):
 
 @dataclass(eq=False)
 class Scan:
-    """One volume under analysis. Its gland is found once, for all pipelines."""
+    """One volume under analysis. What it shows is found once, for all pipelines."""
 
     volume: Volume
     models: Models
@@ -77,6 +114,7 @@ class Scan:
     patient: Patient = Patient()
     outcomes: dict[str, Findings | NotAssessed] = field(default_factory=dict)
     _shared: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
+    _maps: dict[str, StructureMaps] = field(default_factory=dict, init=False)  # by model version
 
     def once(self, work: Callable[["Scan"], T]) -> T:
         """For what several steps or pipelines need of this scan."""
@@ -86,7 +124,30 @@ class Scan:
 
     @cached_property
     def gland(self) -> Gland | NotAssessed:
-        return self.models.gland.find(self.volume, self.timings)
+        """As the gland model outlines it. The `examination` adds any lesion that bulges from it."""
+        gland = self.models.gland.find(self.volume, self.timings)
+        if isinstance(gland, Gland) and gland.maps:
+            self._maps[self.models.gland.ids[0].version] = gland.maps
+        return gland
+
+    @cached_property
+    def doubt(self) -> str | None:
+        """Why the outline cannot stand for the whole gland."""
+        return objection(self.gland) if isinstance(self.gland, Gland) else self.gland.reason
+
+    @cached_property
+    def examination(self) -> Examination | NotAssessed:
+        return examine(self, self.gland) if isinstance(self.gland, Gland) else self.gland
+
+    def segment(
+        self, model: ModelId, segmenter: Segmenter, needed: Region, margins_mm: Margins
+    ) -> StructureMaps:
+        """A model that has run, in any role, runs again only if it did not see what is `needed`."""
+        maps = self._maps.get(model.version)
+        if maps is None or not maps.covers(self.volume.grid.widened(needed, (0, 0))):
+            region = self.volume.grid.widened(needed, margins_mm)
+            maps = self._maps[model.version] = segmenter.structures(self.volume, region)
+        return maps
 
     @cached_property
     def phase(self) -> Phase:

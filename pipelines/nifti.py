@@ -26,11 +26,16 @@ _UNREADABLE = (
 )
 
 
-def read_array(path: Path) -> tuple[Array, Grid]:
+def read_array(path: Path, is_slab: bool = False) -> tuple[Array, Grid]:
+    """A slab may have a single slice, which is then doubled."""
     try:
         image = load(path)
         shape = image.shape
-        if len(shape) < 3 or min(shape[:3]) < 2 or any(side > 1 for side in shape[3:]):
+        if (
+            len(shape) < 3
+            or min(shape[: 2 if is_slab else 3]) < 2
+            or any(side > 1 for side in shape[3:])
+        ):
             raise InputError(f"{path} is not one 3D volume: its size is {shape}")
         if np.prod(shape, dtype=float) > MOST_VOXELS:
             raise InputError(f"{path} has over {MOST_VOXELS:,} voxels: its size is {shape}")
@@ -44,6 +49,7 @@ def read_array(path: Path) -> tuple[Array, Grid]:
     placed = image.header["sform_code"] or image.header["qform_code"]
     if not placed or not np.isfinite(affine).all() or not np.linalg.det(affine):
         raise InputError(f"{path} has no usable sform or qform, so left and right are unknown")
+    array = array.repeat(2, axis=0) if len(array) == 1 else array
     return array, Grid.regular(array.shape, affine[:3, 3], affine[:3, :3].T[::-1])
 
 

@@ -16,6 +16,7 @@ CONTEXT_ORGANS = (
 )
 # `veins` is the portal system with the mesenteric vein; `arteries`, the aorta and its branches.
 VESSELS = ("veins", "arteries")
+AROUND_GLAND = ("pancreas", *PARTS, "tumour", "cyst", "pancreatic_duct", "bile_duct", *VESSELS)
 
 _ALSO_CALLED = {
     "pancreas": ("parenchyma", "pancreas_parenchyma"),

@@ -7,7 +7,7 @@ millimetres: x runs to the patient's left, y to the back and z to the head.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Box = tuple[slice, slice, slice]
 Region = tuple[Array, Array]  # the lowest and the highest corner, in patient space
+Margins = tuple[Array | float, Array | float]  # below and above a region, in millimetres
 
 
 class Gap(NamedTuple):
@@ -49,6 +50,15 @@ class Grid:
         count = np.maximum(np.ceil((high - low) / step - 1e-3).astype(int) + 1, 2)
         origin = (low + high - (count - 1) * step) / 2
         return Grid.regular(tuple(count[::-1]), origin, np.diag(step)[::-1])
+
+    @staticmethod
+    def on_lattice(low: Array, high: Array, spacing_mm: tuple[float, float, float]) -> Grid:
+        """Like `covering`, but each voxel is a whole number of steps from the patient's origin."""
+        step = np.array(spacing_mm[::-1])
+        first = np.floor(low / step + 1e-3)
+        return Grid.covering(
+            first * step, np.maximum(np.ceil(high / step - 1e-3), first + 1) * step, spacing_mm
+        )
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -149,6 +159,11 @@ class Grid:
         slices, rows, columns = (slice(int(a), int(b)) for a, b in zip(start, stop, strict=True))
         return slices, rows, columns
 
+    def widened(self, region: Region, margins_mm: Margins) -> Region:
+        """As far as the grid reaches."""
+        low, high = region[0] - margins_mm[0], region[1] + margins_mm[1]
+        return np.maximum(low, self.bounds[0]), np.minimum(high, self.bounds[1])
+
     def crop(self, box: Box) -> Grid:
         slices, rows, columns = box
         shift = rows.start * self.row_step + columns.start * self.column_step
@@ -196,6 +211,13 @@ class Mask:
             box = grid.box_around(*mask.bounds, pad=2)
             mask = Mask(grid, box, mask.voxels[box].copy())
         return mask
+
+    @staticmethod
+    def union(masks: Sequence[Mask]) -> Mask:
+        """Of masks on one grid, of which at least one is not empty."""
+        grid, corners = masks[0].grid, np.concatenate([m.bounds for m in masks if m.voxels.any()])
+        box = grid.box_around(corners.min(axis=0), corners.max(axis=0), pad=2)
+        return Mask(grid, box, np.any([mask.within(box) for mask in masks], axis=0))
 
     @property
     def volume_ml(self) -> float:

@@ -12,6 +12,7 @@ from tests.support.databases import database_url, postgres, shared_postgres  # n
 from tests.support.listening import listening, scp  # noqa: F401
 from tests.support.peers import Orthanc, missing
 from tests.support.running import Node
+from tests.support.segment_once import segment_once  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

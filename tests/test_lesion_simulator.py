@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from pipelines.diameters import calibre_mm
-from pipelines.pcn.simulator.designs import Design
-from pipelines.pcn.simulator.grain import Grain
-from pipelines.pcn.simulator.host import Host
-from pipelines.pcn.simulator.plant import Planting
-from pipelines.pcn.simulator.render import render
 from pipelines.training.cases import GLAND, Tissue
+from pipelines.training.simulator.designs import Design
+from pipelines.training.simulator.grain import Grain
+from pipelines.training.simulator.host import Host
+from pipelines.training.simulator.plant import Planting
+from pipelines.training.simulator.render import render
 
 SPACING = np.array([2.5, 0.9, 1.2])
 GRAIN = Grain(14.0, (0.1, 0.35, 0.55))

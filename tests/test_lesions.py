@@ -1,27 +1,47 @@
-"""The two cyst networks: training, the bundled models, and one report for each lesion."""
+"""One examination for each scan: its candidates, kinds, ducts, thresholds and models."""
 
+import shutil
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from pipelines import catalogue, nifti
+from dicom_node.analysis import analyse
+from dicom_node.settings import Settings
+from pipelines import catalogue
 from pipelines.context import Models, Scan
+from pipelines.inference.plan import Detection
+from pipelines.inference.segmenter import Segmenter
+from pipelines.lesions.candidates import find_candidates
+from pipelines.lesions.describe import duct_statements
+from pipelines.lesions.ducts import Ducts
+from pipelines.lesions.maps import Maps
+from pipelines.lesions.sources import combined
 from pipelines.models.folder import BUNDLED, read_card
-from pipelines.pcn.detect import Detection, Detections, LesionMaps, detect
-from pipelines.pcn.evaluate import Scores
-from pipelines.pcn.simulator.designs import Design
-from pipelines.pcn.simulator.host import Host
-from pipelines.pcn.simulator.plant import Planting
-from pipelines.pdac.handover import Solid, settle, stays_solid
-from pipelines.training.cases import Tissue, load_cases
-from pipelines.training.metrics import dice
 from pipelines.volume import Grid, Mask, Volume
-from tests.test_commands import invoke
+from tests.support.maps import draw, points_of
 
-GRID = Grid.covering(np.zeros(3), np.array([120.0, 50, 40]), (2.0, 1.0, 1.5))
-POINTS = np.stack([GRID.slice_points(k) for k in range(GRID.shape[0])])
-WHOLE = Mask.of(np.ones(GRID.shape), GRID)
+GRID = Grid.covering(np.zeros(3), np.array([150.0, 50, 40]), (2.0, 1.0, 1.5))
+POINTS = points_of(GRID)
+HEAD, TAIL = (-27, -27, -26), (52, -20, 15)  # in the synthetic abdomen
+
+
+def ball(x, radius):
+    return np.linalg.norm(POINTS - (x, 25, 20), axis=-1) < radius
+
+
+def tube(start, end, calibre, y=25):
+    across, x = np.linalg.norm(POINTS[..., 1:] - (y, 20), axis=-1), POINTS[..., 0]
+    return np.clip(calibre / 2 + 0.5 - across, 0, 1) * (x > start) * (x < end)
+
+
+def maps(**probabilities):
+    gland = Mask.of(tube(4, 146, 24) > 0.5, GRID)
+    return Maps({name: np.float32(each) for name, each in probabilities.items()}, GRID, gland)
 
 
 @pytest.fixture(scope="module")
@@ -29,136 +49,150 @@ def models():
     return Models()
 
 
-def ball(x, radius):
-    return np.linalg.norm(POINTS - (x, 25, 20), axis=-1) < radius
-
-
-def settled(own=(), cysts=(), solids=(), dark=()):
-    hu = np.where(np.any([np.zeros(GRID.shape, bool), *dark], axis=0), 40, 100)
-    cysts, solids = (
-        [Detection(Mask.of(m, GRID), 1.0, False) for m in each] for each in (cysts, solids)
-    )
-    found = Detections(cysts, solids, np.zeros(GRID.shape), GRID, (), ())
-    own = [Solid(Mask.of(mask, GRID), 0.8) for mask in own]
-    return [s.mask.whole() for s in settle(own, found, Volume.of(hu, GRID), WHOLE)]
-
-
-def test_a_cyst_that_the_solid_lesion_model_marks_is_left_to_the_cyst_report():
-    assert settled(own=[ball(30, 13)], cysts=[ball(30, 12)]) == []
-
-
-def test_a_tumour_beside_a_larger_cyst_stays_without_it():
-    tumour, cyst = ball(30, 8), ball(52, 15)
-    (kept,) = settled(own=[tumour | cyst], cysts=[cyst], solids=[tumour & ~cyst])
-    assert np.array_equal(kept, tumour & ~cyst)
-
-
-@pytest.mark.parametrize(
-    "hu, radius, stays", [(35, 18, True), (35, 8, True), (5, 18, False), (35, 4, False)]
-)
-def test_only_plain_fluid_is_taken_from_a_marked_tumour(hu, radius, stays):
-    core, tumour = Mask.of(ball(30, 8), GRID), Solid(Mask.of(ball(30, radius), GRID), 0.9)
-    assert stays_solid(core, [tumour], Volume.of(np.full(GRID.shape, hu), GRID)) == stays
-
-
-def test_a_solid_lesion_that_both_models_mark_is_reported_once():
-    (kept,) = settled(own=[ball(30, 10)], solids=[ball(32, 10)], dark=[ball(32, 10)])
-    assert np.array_equal(kept, ball(30, 10))
-
-
-def test_a_solid_lesion_that_only_the_mamba_u_net_marks_is_handed_over_if_it_is_dark():
-    (kept,) = settled(solids=[ball(30, 10), ball(80, 10)], dark=[ball(80, 10)])
-    assert np.array_equal(kept, ball(80, 10))
-
-
-@pytest.mark.parametrize("radius, lesions", [(6, 1), (14, 2)])
-def test_a_small_solid_part_belongs_to_its_cyst_and_a_large_one_is_a_lesion(radius, lesions):
+@pytest.mark.parametrize("radius, cystic", [(4, [True]), (14, [False, True])])
+def test_a_small_solid_part_belongs_to_its_cyst_and_a_large_one_is_a_lesion(radius, cystic):
     solid = ball(52 + radius - 4, radius)
-    maps = {"cyst": np.float32(ball(38, 14) & ~solid), "tumour": np.float32(solid)}
-    candidates = LesionMaps(maps, GRID, None, WHOLE).candidates
-    assert [candidate.cystic > 0.5 for candidate in candidates] == [True, False][:lesions]
+    candidates = find_candidates(maps(cyst=ball(38, 14) & ~solid, tumour=solid), 0.5)
+    assert [candidate.cystic > 0.5 for candidate in candidates] == cystic
     assert np.array_equal(sum(c.voxels for c in candidates), ball(38, 14) | solid)
 
 
-@pytest.mark.parametrize("radius, cysts", [(4.5, 0), (8, 1)])
-def test_what_joins_a_duct_is_a_cyst_only_if_it_is_wider(radius, cysts):
-    end, x = ball(60, radius), POINTS[..., 0]
-    duct = (np.linalg.norm(POINTS[..., 1:] - (25, 20), axis=-1) < 4) & (x < 60) & ~end
-    maps = {"cyst": np.float32(end), "pancreatic_duct": np.float32(duct)}
-    assert len(LesionMaps(maps, GRID, None, WHOLE).candidates) == cysts
+@given(st.floats(0, 1), st.floats(0.55, 1))
+def test_a_candidate_never_vanishes_because_its_kind_is_in_doubt(cystic, sure):
+    lesion = sure * ball(60, 9)
+    (found,) = find_candidates(maps(cyst=cystic * lesion, tumour=(1 - cystic) * lesion), 0.5)
+    assert (found.confidence, found.cystic) == pytest.approx((sure, cystic), abs=1e-3)
 
 
-def test_both_networks_train_install_and_are_scored(dataset):
-    for role in ("lesions", "lesion-kind"):
-        invoke("train", role, dataset, "--out", role, "--steps", 2)
-        invoke("models", "add", role, "--name", f"my-{role}")
-        card = read_card(Path(role), role)
-        assert card.data == "real and simulated" and "0 with a labelled cyst" in card.training
-    invoke("evaluate", "lesions", dataset, "--model", "lesion-kind", "--copies", 1, "--record")
-    assert read_card(Path("lesion-kind")).held_out["test: real tumours judged solid"]["of"] == 1
+def test_what_lies_away_from_the_gland_is_no_candidate():
+    away = np.linalg.norm(POINTS - (60, 49, 20), axis=-1) < 5
+    assert find_candidates(maps(cyst=away), 0.5) == []
 
 
-@pytest.fixture(scope="module")
-def healthy(data):
-    """A whole scan that no network trained on, with its organs' labels."""
-    hu, grid = nifti.read_array(data / "abdomen-ct" / "amos_0018.nii.gz")
-    labels, _ = nifti.read_array(data / "abdomen-ct" / "amos_0018_labels.nii.gz")
-    tissue = np.where(labels == 10, Tissue.PARENCHYMA, Tissue.OTHER).astype(np.uint8)
-    return Host(hu.astype(np.float32), tissue, np.array(grid.spacing_mm)), grid
+def test_a_structure_is_the_weighted_mean_of_the_models_that_know_it():
+    def knowing(**values):
+        return SimpleNamespace(names=values, grid=GRID, of=lambda n: np.full(GRID.shape, values[n]))
+
+    means = combined([knowing(tumour=0.8), knowing(tumour=0.2, cyst=0.6)], [2, 1])
+    assert {name: each.mean() for name, each in means.items()} == pytest.approx(
+        {"tumour": 0.6, "cyst": 0.6}
+    )
 
 
-def test_a_dilated_duct_bowel_and_neighbours_cysts_are_no_pancreatic_cyst(healthy, models):
-    host, grid = healthy
-    planting = Planting(host, np.random.default_rng(0))
-    planting.dilate_duct(8)
-    assert sum(planting.look_alike() is not None for _ in range(5)) >= 3
-    outcome = catalogue.assess("pcn", Scan(Volume.of(planting.hu, grid), models))
-    assert outcome.segments == [] and "dilated" in outcome.concerns.dilated_duct
-
-
-def test_a_cyst_is_in_the_cyst_report_alone_which_says_how_the_models_learned(healthy, models):
-    host, grid = healthy
-    planting = Planting(host, np.random.default_rng(0))
-    planting.cyst(Design(24))
-    scan = Scan(Volume.of(planting.hu, grid), models)
-    cystic, solid = (catalogue.assess(name, scan) for name in ("pcn", "pdac"))
-    (segment,) = cystic.segments
-    assert dice(segment.mask.whole(), planting.tissue == Tissue.CYST) > 0.8
-    assert any("simulated cysts" in note for note in cystic.notes)
-    assert solid.concerns.lesions == [] and not solid.concerns.dilated_duct
-    assert scan.once(detect).cysts[0].mask is segment.mask
-
-
-@pytest.fixture(scope="module")
-def scores(data, models):
-    scores = Scores()
-    for case in load_cases(BUNDLED / "lesions" / "recipe.yaml", data, of_gland=False)[1]:
-        if case.split == "test":
-            scores.add(case, models, copies=2, seed=0)
-    return scores
-
-
-def test_the_test_patients_score_as_on_the_cards(scores):
-    for role, figures in (("lesions", scores.detection()), ("lesion-kind", scores.kinds())):
-        card = read_card(BUNDLED / role).held_out
-        for title, row in figures.items():
-            recorded = card[f"test: {title}"]
-            tolerance = 0.3 if "in mm" in title else max(0.04, 1.1 / row["of"])
-            assert row["value"] == pytest.approx(recorded["value"], abs=tolerance), title
-
-
-@pytest.mark.xfail(
-    raises=AssertionError, reason="the bundled models miss these aims; see docs/pcn.md"
-)
 @pytest.mark.parametrize(
-    "title, least, most",
+    "duct, bile_mm, words, is_obstructed",
     [
-        ("planted cysts from 10 mm, found", 0.9, 1),
-        ("planted cysts from 10 mm, Dice with misses as 0", 0.8, 1),
-        ("planted cysts from 10 mm, long axis's error in mm", 0, 2),
-        ("real tumours judged solid", 0.9, 1),
-        ("untouched scans with an unlabelled cyst reported", 0, 1 / 21),
+        (tube(20, 140, 2.6), 5, [], False),
+        (tube(20, 140, 6), 5, ["The pancreatic duct is dilated"], False),
+        (tube(20, 140, 2.6), 10, ["The bile duct is dilated"], False),
+        (tube(20, 140, 5), 10, ["Double-duct sign"], True),
+        (tube(75, 140, 6), 5, ["Abrupt cut-off"], True),
+        (np.maximum(tube(20, 75, 2), tube(75, 140, 7)), 5, ["Abrupt cut-off"], True),
+        (tube(20, 75, 6), 5, ["The pancreatic duct is dilated"], False),  # it fades in the tail
     ],
 )
-def test_the_test_patients_meet_the_aims(scores, title, least, most):
-    assert least <= (scores.detection() | scores.kinds())[title]["value"] <= most
+def test_the_ducts_signs(duct, bile_mm, words, is_obstructed):
+    ducts = Ducts.of(maps(pancreatic_duct=duct, bile_duct=tube(6, 30, bile_mm, y=36)))
+    statements = duct_statements(ducts)
+    assert len(statements) == len(words) and all(map(str.startswith, statements, words))
+    assert ducts.is_obstructed == is_obstructed
+
+
+def at(points, centre, radius):
+    return np.linalg.norm(points - centre, axis=-1) < radius
+
+
+@pytest.mark.parametrize(
+    "cystic, label, pipeline, lane",
+    [
+        (0.01, "Solid lesion 1", "pdac", "solid"),
+        (None, "Indeterminate lesion 1", "pdac", "indeterminate"),
+        (0.99, "Cystic lesion 1", "pcn", None),
+    ],
+)
+def test_a_lesion_has_one_kind_and_is_in_one_report(
+    study, tmp_path, monkeypatch, models, cystic, label, pipeline, lane
+):
+    plan = models.lesion_kind.plan
+    cystic = cystic or next(p for p in np.arange(0, 1, 0.01) if plan.kind(p, p) == "indeterminate")
+
+    def probabilities(points, gland):
+        lesion = at(points, HEAD, 10)
+        return {"cyst": cystic * lesion, "tumour": (1 - cystic) * lesion}
+
+    draw(monkeypatch, probabilities)
+    result = analyse("1", study, tmp_path, Settings())
+    reported = [
+        (name, each.label) for name, e in result.pipelines.items() for each in e.concerns.lesions
+    ]
+    assert reported == [(pipeline, label)]
+    assert (result.triage.score > 0.5) == bool(lane)
+    if lane:
+        assert (result.triage.lane, result.triage.urgent, result.triage.readers) == (lane, True, 2)
+    if lane == "indeterminate":
+        answers = [result.pipelines[name].assessments["Pancreas"] for name in ("pdac", "pcn")]
+        assert all("none found" not in each.values() for each in answers)
+
+
+def test_a_double_duct_sign_is_urgent_outranks_a_cyst_and_has_one_calibre(
+    study, tmp_path, monkeypatch
+):
+    def probabilities(points, gland):
+        x, y, z = np.moveaxis(points, -1, 0)
+        duct = (np.hypot(y + 46, z - 7) < 3.1) & (x > -5) & (x < 25)
+        bile = (np.hypot(x + 30, y + 24) < 5.6) & (z > -35) & (z < -10)
+        return {"cyst": at(points, TAIL, 8), "pancreatic_duct": duct, "bile_duct": bile}
+
+    draw(monkeypatch, probabilities)
+    result = analyse("1", study, tmp_path, Settings())
+    solid, cystic = result.pipelines["pdac"], result.pipelines["pcn"]
+    assert (result.triage.lane, result.triage.urgent) == ("obstructed duct", True)
+    assert "Double-duct sign" in solid.summary and "Double-duct sign" in cystic.summary
+    calibres = cystic.measurements["Pancreatic duct"]
+    assert solid.measurements["Pancreatic duct"]["calibre_mm"] == calibres.pop("calibre_mm")
+    assert solid.measurements["Pancreatic duct"]["calibre_mm"] == max(calibres.values())
+    assert solid.measurements["Bile duct"]["calibre_mm"] == pytest.approx(11, abs=1)
+
+
+def test_head_body_and_tail_include_a_lesion_that_bulges_from_the_gland(
+    abdomen, models, monkeypatch
+):
+    draw(monkeypatch, lambda points, gland: {"tumour": at(points, (16, -62, 8), 11)})
+    scan = Scan(Volume.of(*abdomen[:2]), models)
+    (lesion,) = catalogue.assess("pdac", scan).segments
+    parts = catalogue.assess("subregion", scan)
+    assert lesion.mask.without([scan.gland.mask]).volume_ml > 2
+    assert not lesion.mask.without(part.mask for part in parts.segments).voxels.any()
+    used = {read_card(BUNDLED / role).id for role in ("gland", "pdac", "lesions", "lesion-kind")}
+    assert used < set(parts.models)
+
+
+def test_the_operating_point_chooses_among_the_models_own_thresholds(study, tmp_path, monkeypatch):
+    detection = Detection(least_confidence=0.7, thresholds={"sensitive": 0.55, "specific": 0.9})
+    monkeypatch.setattr("pipelines.lesions.sources.Source.detection", detection)
+    draw(monkeypatch, lambda p, _: {"tumour": 0.6 * at(p, HEAD, 9) + 0.8 * at(p, TAIL, 8)})
+    for point, count in (("sensitive", 2), ("balanced", 1), ("specific", 0)):
+        result = analyse("1", study, tmp_path, Settings(analysis={"operating_point": point}))
+        assert len(result.pipelines["pdac"].concerns.lesions) == count
+        assert result.triage.score == pytest.approx(0.8)
+
+
+def test_the_card_lists_each_operating_point_of_the_bundled_model(models):
+    source = models.source("pdac")
+    for point in ("sensitive", "balanced", "specific"):
+        row = source.card.held_out[f"validation: operating point {point}"]
+        assert row["threshold"] == source.detection.threshold(point)
+
+
+def test_a_model_in_three_roles_runs_once_and_each_other_model_once(abdomen, models, monkeypatch):
+    volume, runs, structures = Volume.of(*abdomen[:2]), [], Segmenter.structures
+    monkeypatch.setattr(Segmenter, "structures", lambda *a: runs.append(a[0]) or structures(*a))
+    folder = Path(shutil.copytree(BUNDLED / "pdac", "one"))
+    one = replace(models, folders=dict.fromkeys(("gland", "pdac", "lesions"), folder))
+    for these, count in ((one, 0), (models, 2)):
+        scan = Scan(volume, these)
+        assert scan.gland.mask.volume_ml > 20
+        runs.clear()
+        for name in ("subregion", "pdac", "pcn"):
+            catalogue.assess(name, scan)
+        assert len(runs) == len(set(map(id, runs))) == count

@@ -12,8 +12,10 @@ from pipelines.inference.mamba import (
     SelectiveScan,
     linear_scan,
 )
-from pipelines.pcn.sizes import CLASSES, DETECTORS, KINDS
-from pipelines.pcn.train_detector import mixed
+from pipelines.training.ct.partial_labels import CLASSES
+from pipelines.training.ct.presets import MAMBA_PRESETS
+from pipelines.training.ct.segmentation import mixed
+from pipelines.training.lesions.kinds import KIND_PRESETS
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +52,7 @@ def test_a_deformable_convolution_is_a_plain_one_on_taps_that_moved():
 
 
 def test_the_papers_size_has_its_parameters_and_four_supervised_levels():
-    network = MambaUNet(DETECTORS["paper"].plan.network, 1, len(CLASSES))
+    network = MambaUNet(MAMBA_PRESETS["paper"].plan.network, 1, len(CLASSES))
     assert sum(p.numel() for p in network.parameters()) == pytest.approx(7.4e6, rel=0.02)
     levels = network(torch.randn(1, 1, 16, 32, 48))
     assert [tuple(level.shape[2:]) for level in levels] == [
@@ -60,10 +62,10 @@ def test_the_papers_size_has_its_parameters_and_four_supervised_levels():
     assert all(p.grad is not None for p in network.parameters())
 
 
-@pytest.mark.parametrize("size", KINDS)
+@pytest.mark.parametrize("size", KIND_PRESETS)
 def test_each_size_of_the_densenet_has_121_layers(size):
     with torch.device("meta"):
-        layers = KINDS[size].plan.network().modules()
+        layers = KIND_PRESETS[size].plan.network().modules()
     assert sum(isinstance(layer, torch.nn.Conv3d | torch.nn.Linear) for layer in layers) == 121
 
 

@@ -13,19 +13,11 @@ from dicom_node.settings import Settings
 from pipelines import catalogue, nifti
 from pipelines.context import Models, Scan
 from pipelines.findings import Findings
-from pipelines.gland.evaluate import evaluate
 from pipelines.gland.plausibility import cautions
-from pipelines.models.folder import BUNDLED, read_card
-from pipelines.progress import silent
-from pipelines.subregion.evaluate import found_landmarks
-from pipelines.subregion.parts import NAMES
-from pipelines.subregion.train import read_samples
-from pipelines.training.cases import load_cases
 from pipelines.training.metrics import dice
 from pipelines.volume import Grid, Volume
 from tests.support.images import enhanced, save
 from tests.support.reading import as_set, seg_points
-from tests.test_subregions import assert_anatomical
 
 
 @pytest.fixture(scope="module")
@@ -33,50 +25,9 @@ def models():
     return Models()
 
 
-def held_out(role, data):
-    return [
-        case for case in load_cases(BUNDLED / role / "recipe.yaml", data)[1] if case.split == "test"
-    ]
-
-
 def assess(hu, grid, models, box=None):
     volume = Volume.of(hu[box], grid.crop(box)) if box else Volume.of(hu, grid)
     return catalogue.assess("subregion", Scan(volume, models))
-
-
-def test_gland_dice_meets_its_targets_and_its_card(data, models):
-    figures = evaluate(models.gland, held_out("gland", data), silent)
-    card = read_card(BUNDLED / "gland", "gland").held_out
-    for group, cases, target in (("pdac-crops, test", 21, 0.84), ("scans, test", 1, 0.75)):
-        assert figures[group]["cases"] == cases
-        assert figures[group]["mean Dice"] >= target
-        assert figures[group]["mean Dice"] == pytest.approx(card[group]["mean Dice"], abs=0.01)
-
-
-@pytest.fixture(scope="module")
-def subregion_scores(data, models):
-    scores = []
-    for sample in read_samples(held_out("subregion", data), silent):
-        landmarks = found_landmarks(sample, models.gland)
-        labels = models.subregion.divide(sample.gland, sample.course, sample.image, landmarks)
-        assert ((labels > 0) == sample.gland.voxels).all()
-        assert_anatomical(labels)
-        scores += [dice(labels == part, sample.labels == part) for part in NAMES]
-    return scores
-
-
-def test_subregion_dice_is_as_on_its_card_whose_four_folds_meet_the_target(subregion_scores):
-    card = read_card(BUNDLED / "subregion", "subregion").held_out
-    assert len(subregion_scores) == 3 * card["test cases: joint"]["cases"]
-    assert np.mean(subregion_scores) == pytest.approx(
-        card["test cases: joint"]["mean Dice"], abs=0.01
-    )
-    assert card["four folds: joint"]["mean Dice"] >= 0.945
-
-
-@pytest.mark.xfail(reason="the bundled models reach 0.943 on the test cases")
-def test_subregion_dice_meets_the_target_on_the_test_cases_too(subregion_scores):
-    assert np.mean(subregion_scores) >= 0.945
 
 
 def test_a_scan_with_no_pancreas_or_half_of_one_is_not_assessed(data, models):

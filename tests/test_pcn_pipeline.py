@@ -19,13 +19,15 @@ from dicom_node.series.pixels import Decoder
 from dicom_node.series.stacks import build_stacks
 from dicom_node.series.study import read_study
 from dicom_node.settings import Settings
-from pipelines import nifti
+from pipelines import context, nifti
 from pipelines.context import Models, Scan
+from pipelines.diameters import calibre_mm
 from pipelines.errors import InputError
 from pipelines.findings import NotAssessed, private
+from pipelines.lesions.ducts import Duct, Ducts
+from pipelines.lesions.examination import Examination, FoundLesion
 from pipelines.pcn import phases, pipeline
 from pipelines.pcn.classifiers.cohort import read_cohort
-from pipelines.pcn.detect import Detection, Detections
 from pipelines.pcn.feature_list import FEATURES
 from pipelines.pcn.registration import Motion
 from pipelines.volume import Grid, Mask, Volume
@@ -44,13 +46,14 @@ SHIFT = (3, -4, 5)  # of the unenhanced phase, in voxels
 def finding(*cysts, duct_radius=0.0, cut=False):
     """In place of the networks."""
 
-    def detect(scan):
+    def examine(scan, gland):
         grid = Grid.covering(np.array([0.0, -60, -5]), np.array([30.0, -30, 20]), (1.0, 1.0, 1.0))
-        duct = np.float32(drawn(rod(-46, 8, duct_radius, 5, 28), grid).whole())
-        found = [Detection(drawn(cyst, scan.volume.grid), 0.9, cut) for cyst in cysts]
-        return Detections(found, [], duct, grid, (), ("portal",))
+        tube = np.float32(drawn(rod(-46, 8, duct_radius, 5, 28), grid).whole())
+        duct = Duct(tube, grid, calibre_mm(tube, grid)) if duct_radius else None
+        found = [FoundLesion("cystic", drawn(c, scan.volume.grid), 0.9, cut) for c in cysts]
+        return Examination(gland, (), found, Ducts(duct), phases=("portal",))
 
-    return detect
+    return examine
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +90,7 @@ def two_phases(volumes, tmp_path_factory):
 def reported(two_phases, tmp_path_factory):
     out, settings = tmp_path_factory.mktemp("out"), cohort.for_cysts_alone(Settings())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pipeline, "detect", finding(HEAD_CYST, TAIL_CYST, duct_radius=3.2))
+        patch.setattr(context, "examine", finding(HEAD_CYST, TAIL_CYST, duct_radius=3.2))
         result = analyse("1.2.3", sorted(two_phases.rglob("*.dcm")), out, settings)
     assert result.pipelines["pcn"].status == "assessed", result.pipelines["pcn"].reason
     return result, result.pipelines["pcn"], out
@@ -134,8 +137,11 @@ def scan(volumes):
     return Scan(volumes[0], Models())
 
 
-def report(scan, detect, others=(), **changes):
-    return pipeline.report(scan, replace(scan.gland, **changes), detect(scan), others)
+def report(scan, examine, others=(), **changes):
+    fresh = Scan(scan.volume, scan.models)
+    fresh.gland, fresh.phase = replace(scan.gland, **changes), scan.phase
+    fresh.examination = examine(fresh, fresh.gland)
+    return pipeline.assess(fresh, others)
 
 
 def test_a_plain_cyst_gets_a_conditional_interval_and_says_what_one_phase_cannot_show(scan):
@@ -247,8 +253,7 @@ def test_one_scan_stands_for_each_phase_and_few_are_opened(real):
 def test_a_cohort_becomes_a_table_that_training_reads_and_a_bad_study_loses_nothing(
     two_phases, volumes, monkeypatch
 ):
-    monkeypatch.setattr(pipeline, "detect", finding(HEAD_CYST, TAIL_CYST))
-    monkeypatch.setattr(pipeline, "load_detectors", lambda models: ())
+    monkeypatch.setattr(context, "examine", finding(HEAD_CYST, TAIL_CYST))
     monkeypatch.setenv("PANCREAS_ROUTING__PCN__ENABLED", "false")
     portal = two_phases / "deep/a"
     Path("more").mkdir()

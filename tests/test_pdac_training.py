@@ -14,18 +14,17 @@ from pipelines import nifti
 from pipelines.errors import InputError
 from pipelines.inference.device import CPU, Compute
 from pipelines.models.folder import Plans, read_card, read_plan
-from pipelines.pdac import method as method_module
-from pipelines.pdac.evaluate import CLEAR, FOUND, compare, score, summarise
-from pipelines.pdac.lesions import LesionModel
-from pipelines.pdac.method import Method
-from pipelines.pdac.professor import MATRICES
-from pipelines.pdac.sizes import SIZES
-from pipelines.pdac.train import Workshop, stands_for
-from pipelines.pdac.training_run import train_pdac
+from pipelines.models.weights import load_outliner
 from pipelines.progress import silent
 from pipelines.training.cases import Case, Tissue, load_cases
-from pipelines.training.samples import read_sample
-from pipelines.training.supervision import dice_and_cross_entropy
+from pipelines.training.ct.presets import PDAC_PRESETS
+from pipelines.training.ct.reading import TrainingContext
+from pipelines.training.pdac import method as method_module
+from pipelines.training.pdac.evaluate import CLEAR, FOUND, compare, score, summarise
+from pipelines.training.pdac.method import Method
+from pipelines.training.pdac.professor import MATRICES
+from pipelines.training.pdac.training_run import train_pdac
+from pipelines.training.samples import Sample
 from pipelines.volume import Grid
 from tests.test_commands import invoke
 
@@ -50,20 +49,6 @@ def test_each_matrix_and_what_its_label_0_means(name, labels, perfect, zero_keep
     assert silence.tolist() == (marked & zero_keeps_the_teacher).tolist()
 
 
-def test_classes_that_a_case_has_no_labels_for_are_not_punished_but_a_false_tumour_is():
-    plan = SIZES["cpu"].student[0].plan
-    hidden = stands_for(plan, frozenset({Tissue.PARENCHYMA, Tissue.LESION}))[None]
-    target = torch.tensor([0, 1]).view(1, 1, 1, 2)
-
-    def loss(outside, inside):
-        classes = torch.tensor([plan.classes.index(outside), plan.classes.index(inside)])
-        logits = 20.0 * torch.eye(7)[classes].T.view(1, 7, 1, 1, 2)
-        return dice_and_cross_entropy(logits, target, torch.ones(7), hidden)
-
-    assert loss("veins", "pancreatic_duct") < 0.01
-    assert loss("other", "tumour") > 5 and loss("tumour", "pancreas") > 5
-
-
 def marking_the_gland(sample, _):
     """In place of a teacher, which would mark nothing after so few steps."""
     return np.where(sample.tissue == Tissue.PARENCHYMA, 4, 0).astype(np.uint8)
@@ -72,17 +57,17 @@ def marking_the_gland(sample, _):
 def test_no_network_learns_from_a_patient_that_it_is_scored_on(dataset, monkeypatch):
     cases = [c for c in load_cases(dataset)[1] if c.split == "train"]
     cases += [replace(case, name=f"{case.name} again") for case in cases]
-    samples = [read_sample(case, 8, None, None) for case in cases]
+    samples = [Sample.of(case) for case in cases]
     seen = {}
     monkeypatch.setattr(method_module, "labels_on", marking_the_gland)
     monkeypatch.setattr(method_module, "lesson", lambda sample, *_: sample)
 
-    def cascade(name, stages, given, shop, start=None):
+    def cascade(name, stages, given, context, start=None):
         seen[name] = {s.case.patient for s in given}, start
 
     monkeypatch.setattr(method_module, "train_cascade", cascade)
     monkeypatch.setattr(method_module, "train_professor", lambda n, m, s, g, w: cascade(n, s, g, w))
-    method = Method(samples, SIZES["cpu"], Workshop(Path(), CPU, 0, silent), hide=1)
+    method = Method(samples, PDAC_PRESETS["cpu"], TrainingContext(Path(), CPU, 0, silent), hide=1)
     assert len(method.professors) == 4 and len(seen) == 10
     (hidden,) = {sample.case.patient for sample in method.unlabelled}
     for name, (patients, start) in seen.items():
@@ -91,6 +76,7 @@ def test_no_network_learns_from_a_patient_that_it_is_scored_on(dataset, monkeypa
         assert hidden not in patients and start is None
 
 
+@pytest.mark.slow
 def test_train_pdac_runs_the_whole_method_resumes_and_ends_in_a_model(dataset, data, monkeypatch):
     monkeypatch.setattr(method_module, "labels_on", marking_the_gland)
     Path("more").mkdir()
@@ -109,10 +95,10 @@ def test_train_pdac_runs_the_whole_method_resumes_and_ends_in_a_model(dataset, d
     )
     assert "will find one in everybody" in invoke(*command).output
     card = read_card(Path("pdac-model"), "pdac")
-    assert card.training.startswith("4 labelled scans, 0 of them without a tumour, and 2 model")
+    assert card.training.startswith("6 scans") and "2 scans' tumours were model" in card.training
     assert card.licence == "CC BY-NC-SA 4.0"
     assert any(name in card.training for name in MATRICES)
-    assert len([row for row in card.held_out if row.startswith("steps on the test")]) == 9
+    assert len([row for row in card.held_out if row.startswith("steps on the test")]) == 8
 
     Path("pdac-model/work/student-with-all-labels.pt").unlink()
     teacher = Path("pdac-model/work/teacher-1.pt").stat().st_mtime_ns
@@ -129,6 +115,7 @@ def test_train_pdac_runs_the_whole_method_resumes_and_ends_in_a_model(dataset, d
     assert "Wilcoxon" in page and page.count("data:image/png") == 2
 
 
+@pytest.mark.slow
 def test_the_papers_cascade_trains_saves_and_runs_when_made_narrow(dataset, abdomen):
     def narrow(stage):
         network = stage.plan.network
@@ -137,17 +124,17 @@ def test_the_papers_cascade_trains_saves_and_runs_when_made_narrow(dataset, abdo
         changes = {"network": network, "tile": tile, "spacing_mm": (4.0, 3.0, 3.0)}
         return replace(stage, plan=stage.plan.model_copy(update=changes), batches=((1, tile),))
 
-    paper = SIZES["paper"].lasting(1)
+    paper = PDAC_PRESETS["paper"].lasting(1)
     stages = {role: tuple(map(narrow, getattr(paper, role))) for role in ("teacher", "student")}
     size = replace(paper, folds=2, professor=narrow(paper.professor), **stages)
     recipe, cases = load_cases(dataset)
     Path("work").mkdir()
-    shop = Workshop(Path("work"), CPU, 0, silent)
-    train_pdac(recipe, cases, size, shop, Path("model"), None, None, 0, False, print)
+    samples = [Sample.of(case) for case in cases if case.split == "train"]
+    context = TrainingContext(Path("work"), CPU, 0, silent)
+    train_pdac(recipe, Method(samples, size, context, hide=1), Path("model"), None)
     plan = read_plan(Path("model"), Plans).root["outliner"]
     assert "duodenum" in plan.classes and plan.inputs == len(plan.classes)
-    sample = read_sample(cases[0], 8, None, None)
-    prediction = LesionModel.load(Path("model"), Compute(CPU)).segmenter.predict(sample.volume)
+    prediction = load_outliner(Path("model"), Compute(CPU)).predict(samples[0].volume)
     assert np.allclose(prediction.probabilities().sum(axis=0), 1, atol=1e-4)
 
 

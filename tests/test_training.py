@@ -8,14 +8,13 @@ import torch
 from pipelines import nifti
 from pipelines.errors import InputError
 from pipelines.gland.model import GlandModel
-from pipelines.gland.train import partial_label_loss
 from pipelines.inference.device import CPU, Compute, place, training_precision
 from pipelines.inference.layers import Conv
 from pipelines.inference.plan import UNetShape
 from pipelines.inference.unet import UNet
 from pipelines.models.folder import read_card
 from pipelines.progress import silent
-from pipelines.training.cases import Tissue, load_cases
+from pipelines.training.cases import load_cases
 from pipelines.training.loop import Schedule, fit
 from pipelines.volume import Grid
 from tests.test_commands import invoke
@@ -64,15 +63,7 @@ def test_a_gradient_that_is_not_finite_never_reaches_a_checkpoint(tmp_path):
     assert not (tmp_path / "run.pt").exists()
 
 
-def test_vessels_and_unknown_voxels_are_not_punished_where_they_have_no_labels():
-    logits = torch.zeros(1, 4, 2, 2, 2)
-    logits[:, 2] = 20  # "vein" everywhere
-    other, unknown = (torch.full((1, 2, 2, 2), int(t)) for t in (Tissue.OTHER, Tissue.UNKNOWN))
-    assert partial_label_loss(logits, other, torch.tensor([False])) < 0.01
-    assert partial_label_loss(logits, unknown, torch.tensor([True])) < 0.01
-    assert partial_label_loss(logits, other, torch.tensor([True])) > 5
-
-
+@pytest.mark.slow
 def test_train_gland_makes_a_model_folder_and_refuses_foreign_checkpoints(dataset):
     unlabelled = next((dataset / "imagesTr").iterdir())
     Path("recipe.yaml").write_text(
@@ -80,7 +71,7 @@ def test_train_gland_makes_a_model_folder_and_refuses_foreign_checkpoints(datase
     )
     invoke("train", "gland", "recipe.yaml", "--out", "model", "--steps", 3)
     card = read_card(Path("model"), "gland")
-    assert card.training.startswith("5 labelled scans and 1 model-labelled")
+    assert card.training.startswith("6 scans") and "1 with a model-labelled gland" in card.training
     assert card.held_out == {}
     assert GlandModel.load(Path("model"), Compute(CPU)).ids[0].name == "mine"
     invoke("evaluate", "gland", "recipe.yaml", "--model", "model", "--record")
@@ -93,6 +84,7 @@ def test_train_gland_makes_a_model_folder_and_refuses_foreign_checkpoints(datase
         GlandModel.load(Path("model"), Compute(CPU))
 
 
+@pytest.mark.slow
 def test_subregions_train_and_are_scored_in_four_folds_beside_their_parts(dataset):
     invoke("train", "subregion", dataset, "--out", "model", "--steps", 4)
     invoke("evaluate", "subregion", dataset, "--model", "model", "--steps", 4, "--record")

@@ -13,10 +13,10 @@ from dicom_node.triage.machine import Entry, Refused, Role, progress, role_for
 from dicom_node.triage.replay import replay
 from dicom_node.triage.verdicts import MUCINOUS, Reader, Verdict, checked, choices, proposal
 from dicom_node.triage.wording import finding_in_words, outcome_in_words
+from pipelines import terms
 from pipelines.concerns import Concerns, Lesion
 from pipelines.errors import InputError
 from pipelines.pcn.kyoto import Tissue
-from pipelines.pdac import terms
 from tests.support.cases import (
     ANN,
     BOB,

@@ -1,4 +1,4 @@
-"""Training and scoring the two networks of the cyst pipeline."""
+"""Training the Mamba U-Net and the DenseNet; calibrating and scoring the lesion models together."""
 
 from __future__ import annotations
 
@@ -12,13 +12,19 @@ import typer
 from dicom_node.cli import training
 from dicom_node.cli.display import progress_bars, say
 from dicom_node.cli.options import Config, models_from
-from dicom_node.cli.training import Data, Out, Record, Root, Seed, Size, SizeName, Steps
+from dicom_node.cli.training import Data, Out, Record, Root, Seed, Size, SizeName, Start, Steps
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
     from pipelines.context import Models
-    from pipelines.pcn.scenes import Scene
-    from pipelines.training.cases import Recipe
+    from pipelines.training.cases import Case
+
+ROLES = ("pdac", "lesions", "lesion-kind")
+Folders = Annotated[
+    list[Path] | None,
+    typer.Option("--model", help="A model folder, once for each role; else those in use."),
+]
+Copies = Annotated[int, typer.Option(min=0, help="Of each cyst that is put into a scan.")]
 
 
 class HeldOut(StrEnum):
@@ -29,46 +35,8 @@ class HeldOut(StrEnum):
 def register(app: typer.Typer) -> None:
     training.train.command("lesions")(train_lesions)
     training.train.command("lesion-kind")(train_lesion_kind)
+    training.train.command("thresholds")(train_thresholds)
     training.evaluate.command("lesions")(evaluate_lesions)
-
-
-def _prepare(
-    data: Path,
-    root: Path | None,
-    out: Path,
-    models: Models,
-    role: str,
-    size: str,
-    *settings: object,
-) -> tuple[Recipe, list[Scene], Path]:
-    """The recipe, the training scans and the folder for checkpoints."""
-    from pipelines.pcn.scenes import read_scenes
-    from pipelines.pcn.sizes import DETECTORS
-    from pipelines.training.cases import load_cases
-    from pipelines.training.samples import check_cases
-    from pipelines.training.work_folder import work_folder
-
-    recipe, cases = load_cases(data, root, of_gland=False)
-    spacing_mm = DETECTORS[size].plan.fixed_spacing_mm
-    with progress_bars() as progress:
-        check_cases([case for case in cases if case.image], progress)
-        work = work_folder(out / "work", cases, role, size, *settings, models.gland.ids)
-        scenes = read_scenes(cases, models.gland, spacing_mm, progress)
-    return recipe.model_copy(update={"data": "real and simulated"}), scenes, work
-
-
-def _history(scenes: list[Scene], size: str, steps: int, seed: int) -> str:
-    from pipelines.training.cases import Tissue
-
-    tumours, cysts = (
-        sum(bool((scene.host.tissue == kind).any()) for scene in scenes)
-        for kind in (Tissue.LESION, Tissue.CYST)
-    )
-    return (
-        f"{len(scenes)} real scans, {tumours} with a labelled tumour and {cysts} with a labelled "
-        f"cyst. Simulated cysts and masses were planted in them. Size {size}; {steps} steps; "
-        f"seed {seed}."
-    )
 
 
 def train_lesions(
@@ -78,26 +46,25 @@ def train_lesions(
     size: Size = SizeName.CPU,
     steps: Steps = None,
     seed: Seed = 0,
+    start: Start = None,
     config: Config = None,
 ) -> None:
-    """The Mamba U-Net that outlines cysts, solid lesions and the duct."""
-    models = models_from(config)
-    from torch import nn
-
-    from pipelines.models.folder import OUTLINER, Plans
-    from pipelines.models.weights import save_model
-    from pipelines.pcn.detect import ROLE
-    from pipelines.pcn.sizes import DETECTORS
-    from pipelines.pcn.train_detector import train_detector
-
-    recipe, scenes, work = _prepare(data, root, out, models, ROLE, size.value, steps, seed)
-    chosen, device = DETECTORS[size], models.compute.device
-    chosen = replace(chosen, schedule=chosen.schedule.lasting(steps))
+    """The Mamba U-Net that outlines cysts, solid lesions and the ducts."""
     with progress_bars() as progress:
-        network = train_detector(scenes, chosen, work / "detector.pt", device, seed, progress)
-    history = _history(scenes, size, chosen.schedule.steps, seed)
-    plans = Plans({OUTLINER: chosen.plan})
-    save_model(out, ROLE, nn.ModuleDict({OUTLINER: network}), plans, recipe, history)
+        run = training.begin(data, root, config, progress, "lesions", out, size, steps, seed, start)
+        from torch import nn
+
+        from pipelines.models.folder import OUTLINER, Plans
+        from pipelines.models.weights import save_model
+        from pipelines.training.ct.presets import MAMBA_PRESETS
+        from pipelines.training.ct.segmentation import train_cascade
+
+        stage = MAMBA_PRESETS[size].lasting(steps)
+        samples = run.samples("train", stage.plan.detection.margin_mm)
+        trained = train_cascade("mamba", [stage], samples, run.context, run.first_outliner)
+    network = nn.ModuleDict({OUTLINER: trained.networks[0]})
+    history = run.history(samples, f"{stage.schedule.steps} steps")
+    save_model(out, "lesions", network, Plans({OUTLINER: trained.plan}), run.recipe, history)
     training.say_saved_and_how_to_install("lesions", data, root, out)
 
 
@@ -111,68 +78,104 @@ def train_lesion_kind(
     config: Config = None,
 ) -> None:
     """The DenseNet121 that tells a cystic lesion from a solid one."""
-    models = models_from(config)
-    from pipelines.models.weights import save_model
-    from pipelines.pcn.kinds import ROLE
-    from pipelines.pcn.sizes import KINDS
-    from pipelines.pcn.train_kinds import train_kinds
-
-    recipe, scenes, work = _prepare(data, root, out, models, ROLE, size.value, steps, seed)
-    chosen, device = KINDS[size], models.compute.device
-    chosen = replace(chosen, schedule=chosen.schedule.lasting(steps))
+    role = "lesion-kind"
     with progress_bars() as progress:
-        network = train_kinds(scenes, chosen, work / "kinds.pt", device, seed, progress)
-    history = _history(scenes, size, chosen.schedule.steps, seed)
-    save_model(out, ROLE, network, chosen.plan, recipe, history)
+        run = training.begin(data, root, config, progress, role, out, size, steps, seed)
+        from pipelines.models.weights import save_model
+        from pipelines.training.lesions.kinds import KIND_PRESETS, train_kinds
+
+        preset = KIND_PRESETS[size]
+        preset = replace(preset, schedule=preset.schedule.lasting(steps))
+        network = train_kinds(samples := run.samples("train", 0), preset, run.context)
+    history = run.history(samples, f"{preset.schedule.steps} steps")
+    save_model(out, role, network, preset.plan, run.recipe, history)
     training.say_saved_and_how_to_install("lesions", data, root, out)
+
+
+def _using(models: Models, folders: list[Path] | None) -> tuple[Models, list[str]]:
+    """Each folder in the role on its card, and those roles."""
+    from pipelines.models.folder import peek_card
+
+    roles = []
+    for folder in folders or ():
+        roles.append(role if (role := peek_card(folder).role) in ROLES else "lesions")
+        models = models.using(roles[-1], folder)
+    return models, roles
+
+
+def _cases(data: Path, root: Path | None, split: str) -> list[Case]:
+    from pipelines.training.cases import load_cases
+
+    cases = [c for c in load_cases(data, root, of_gland=False)[1] if c.split == split and c.image]
+    if not cases:
+        raise InputError(f"{data} has no {split} cases")
+    return cases
+
+
+def train_thresholds(
+    data: Data, model: Folders = None, root: Root = None, copies: Copies = 2, config: Config = None
+) -> None:
+    """Fit the thresholds of a pdac or a lesion-kind model on the validation cases."""
+    models, roles = _using(models_from(config), model)
+    if not {"pdac", "lesion-kind"} & set(roles):
+        raise InputError("give the folder of a pdac or a lesion-kind model as --model")
+    calibrate(models, roles, _cases(data, root, "validation"), copies)
+
+
+def calibrate(models: Models, roles: list[str], cases: list[Case], copies: int) -> None:
+    """Rewrites the plans of the models in these roles, which gives them a new version."""
+    from pipelines.models.folder import OUTLINER, Plans, read_plan, rewrite_plan
+    from pipelines.training.lesions import calibration
+    from pipelines.training.lesions.evaluate import kind_evidence
+    from pipelines.training.lesions.trials import held_out_scans
+
+    if "pdac" in roles:
+        with progress_bars() as progress:
+            scans = held_out_scans(cases, models, copies, 0, progress, matched=False)
+            readings = calibration.read(scans, models)
+        detection, figures = calibration.fit_detection(readings, models)
+        plans = read_plan(folder := models.folder("pdac"), Plans).root
+        plans[OUTLINER] = plans[OUTLINER].model_copy(update={"detection": detection})
+        rewrite_plan(folder, Plans(plans))
+        training.show_figures(figures)
+        training.record_figures(figures, folder)
+        models = models.using("pdac", folder)
+    if "lesion-kind" in roles:
+        evidence = [each for case in cases if (each := kind_evidence(case, models))]
+        plan = calibration.fit_kinds(evidence, models.lesion_kind.plan)
+        rewrite_plan(models.folder("lesion-kind"), plan)
+        say(f"Indeterminate: {plan.solid_up_to} to {plan.cystic_from}, by {len(evidence)} lesions.")
 
 
 def evaluate_lesions(
     data: Data,
     root: Root = None,
-    model: Annotated[
-        list[Path] | None,
-        typer.Option(help="A folder of either network, or both in turn; else those in use."),
-    ] = None,
+    model: Folders = None,
     cases: Annotated[HeldOut, typer.Option(help="Which held-out cases.")] = HeldOut.TEST,
-    copies: Annotated[int, typer.Option(min=0, help="Of each scan, with planted cysts.")] = 2,
+    copies: Copies = 2,
     seed: Seed = 0,
-    out: Annotated[Path, typer.Option(help="For pictures of unlabelled cysts.")] = Path(
-        "evaluation"
-    ),
+    out: Annotated[Path, typer.Option(help="For pictures of false lesions.")] = Path("evaluation"),
     record: Record = False,
     config: Config = None,
 ) -> None:
-    """Both networks on held-out scans: as they are, and with cysts and look-alikes planted."""
-    models = models_from(config)
+    """The lesion models together on held-out scans: as they are, and with cysts put in."""
+    models, roles = _using(models_from(config), model)
     from dicom_node.reports.overlay import draw_overlay
-    from pipelines.models.folder import peek_card
-    from pipelines.pcn import detect, kinds
-    from pipelines.pcn.evaluate import Scores
-    from pipelines.training.cases import load_cases
+    from pipelines.training.lesions.evaluate import score_cases
 
-    roles = []
-    for folder in model or ():
-        roles.append(kinds.ROLE if peek_card(folder).role == kinds.ROLE else detect.ROLE)
-        models = models.using(roles[-1], folder)
     if record and not roles:
         raise InputError("--record needs --model, to say whose card gets the figures")
-    chosen = [c for c in load_cases(data, root, of_gland=False)[1] if c.split == cases and c.image]
-    if not chosen:
-        raise InputError(f"{data} has no {cases} cases")
-    scores = Scores()
     with progress_bars() as progress:
-        for done, case in enumerate(chosen, 1):
-            scores.add(case, models, copies, seed)
-            progress("scoring", done, len(chosen))
-    for role, figures in ((detect.ROLE, scores.detection()), (kinds.ROLE, scores.kinds())):
+        scores = score_cases(_cases(data, root, cases), models, copies, seed, progress)
+    for figures, owners in ((scores.detection(), ROLES[:2]), (scores.kinds(), ROLES[2:])):
         if figures:
             training.show_figures(figures)
-        if record and role in roles:
+        for role in set(roles) & set(owners) if record else ():
             titled = {f"{cases}: {title}": row for title, row in figures.items()}
             training.record_figures(titled, models.folder(role))
-    for number, (case, volume, mask) in enumerate(scores.extras, 1):
+    for number, (case, volume, lesion) in enumerate(scores.false_positives, 1):
         out.mkdir(parents=True, exist_ok=True)
         picture = out / f"{case.name}-{number}.png"
-        draw_overlay(volume, {"cyst": mask}, case.name, True).save(picture)
-        say(f"{case.name} has no label for a reported cyst of {mask.volume_ml:.1f} ml: {picture}")
+        draw_overlay(volume, {lesion.kind: lesion.mask}, case.name, True).save(picture)
+        size = f"{lesion.mask.volume_ml:.1f} ml"
+        say(f"{case.name} has no label for a {lesion.kind} lesion of {size}: {picture}")

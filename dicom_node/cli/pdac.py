@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dicom_node.cli.display import progress_bars, say, show_table
+from dicom_node.cli.lesions import calibrate
 from dicom_node.cli.options import Config, settings_from
 from dicom_node.cli.training import (
     Data,
@@ -17,6 +19,7 @@ from dicom_node.cli.training import (
     Seed,
     Size,
     SizeName,
+    Start,
     Steps,
     record_figures,
     say_saved_and_how_to_install,
@@ -36,6 +39,7 @@ def train_pdac(
     size: Size = SizeName.CPU,
     steps: Steps = None,
     seed: Seed = 0,
+    start: Start = None,
     hide: Annotated[
         int, typer.Option(min=0, help="Treat this many patients as unlabelled, until the end.")
     ] = 0,
@@ -45,42 +49,39 @@ def train_pdac(
     config: Config = None,
 ) -> None:
     """The model for solid lesions and ducts: a teacher, a professor, then the student."""
-    from dicom_node.model_store import ModelStore
     from pipelines.training.cases import load_cases, with_unlabelled
 
     settings = settings_from(config)
     recipe, cases = load_cases(data, root, of_gland=False)
-    cases = [case for case in cases if case.image and not case.no_pancreas]
     cases = with_unlabelled(cases, unlabelled) if unlabelled else cases
     with heavy_imports():
-        from dicom_node.loaded import models_for
-        from pipelines.models.folder import read_card
-        from pipelines.models.weights import load_outliner
-        from pipelines.pdac import training_run
-        from pipelines.pdac.sizes import SIZES
-        from pipelines.pdac.train import Workshop
-        from pipelines.training.samples import check_cases
-        from pipelines.training.work_folder import work_folder
+        from dicom_node.cli.ct_run import CtRun, Options
+        from pipelines.models.folder import BUNDLED
+        from pipelines.training.ct.presets import PDAC_PRESETS
+        from pipelines.training.pdac import training_run
+        from pipelines.training.pdac.method import Method
 
-    models, chosen = models_for(settings), SIZES[size].lasting(steps) if steps else SIZES[size]
-    organs = ModelStore(settings.data_dir).in_use().get("organs") if size == "paper" else None
-    helpers = models.gland.ids, organs and read_card(organs).id
+    preset = PDAC_PRESETS[size].lasting(steps)
+    margin_mm = preset.student[-1].plan.detection.margin_mm
+    if not start and preset.student_starts_as_gland_model:
+        start = str(BUNDLED / "gland")
     with progress_bars() as progress:
-        check_cases(cases, progress)
-        work = work_folder(out / "work", cases, "pdac", size.value, steps, seed, hide, helpers)
-        figures = training_run.train_pdac(
-            recipe,
-            cases,
-            chosen,
-            Workshop(work, models.compute.device, seed, progress),
-            out,
-            models.gland,
-            load_outliner(organs, models.compute) if organs else None,
-            hide,
-            compare,
-            lambda warning: say(warning, "yellow", error=True),
+        options = Options("pdac", out, size, steps, seed, start, hide)
+        run = CtRun.of((recipe, cases), options, settings, progress)
+        samples = run.samples("train", margin_mm)
+        scans, slabs = ([s for s in samples if s.case.is_slab == each] for each in (False, True))
+        method = Method(scans, preset, run.context, hide, slabs, run.first_outliner)
+        tests = (
+            [s for s in run.samples("test", margin_mm) if not s.case.is_slab] if compare else None
         )
-    show_figures(figures)
+        figures = training_run.train_pdac(run.recipe, method, out, tests)
+    if figures:
+        show_figures(figures)
+    validation = [case for case in run.cases if case.split == "validation"]
+    if not any(case.no_tumour for case in validation):
+        validation += [s.case for s in method.labelled if not s.tumour.any()]
+        say("No validation case is without a tumour, so the thresholds will be too low.", "yellow")
+    calibrate(run.models.using("pdac", out), ["pdac"], validation, copies=1)
     say_saved_and_how_to_install("pdac", data, root, out)
 
 
@@ -111,7 +112,7 @@ def evaluate_pdac(
     with heavy_imports():
         from dicom_node.loaded import models_for
         from dicom_node.reports.evaluation import write_evaluation
-        from pipelines.pdac import evaluate as scoring
+        from pipelines.training.pdac import evaluate as scoring
         from pipelines.training.samples import check_cases, says_where_tumour_is
 
     if not (cases := [case for case in cases if case.image and says_where_tumour_is(case)]):
@@ -121,11 +122,14 @@ def evaluate_pdac(
         )
     if record and every_case:
         raise InputError("--record takes test cases only, so not --all")
-    store, in_use = ModelStore(settings.data_dir), models_for(settings)
+    store, in_use = (
+        ModelStore(settings.data_dir),
+        replace(models_for(settings), lesion_roles=("pdac",)),
+    )
     folders = [store.find(model, "pdac")]
     folders += [store.find(against, "pdac")] if against else []
     each = [in_use.using("pdac", folder) for folder in folders]
-    if len(names := {str(models.pdac.id): models for models in each}) < len(folders):
+    if len(names := {str(models.source("pdac").card.id): models for models in each}) < len(folders):
         raise InputError("--model and --against are the same model")
     out.mkdir(parents=True, exist_ok=True)
     scores: dict[str, list[scoring.Score]] = {name: [] for name in names}

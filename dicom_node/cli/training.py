@@ -5,16 +5,20 @@ from __future__ import annotations
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dicom_node import NAME
 from dicom_node.cli.display import progress_bars, say, show_table
+from dicom_node.cli.options import Config, settings_from
+from dicom_node.startup import heavy_imports
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
+    from dicom_node.cli.ct_run import CtRun
     from pipelines.models.folder import Figures
+    from pipelines.progress import Progress
 
 train = typer.Typer(
     help="Train a model. The same command resumes after an interruption.", no_args_is_help=True
@@ -41,8 +45,23 @@ Steps = Annotated[
     int | None, typer.Option(min=1, help="Steps for each network, in place of the size's.")
 ]
 Seed = Annotated[int, typer.Option(min=0)]
+Start = Annotated[
+    str | None, typer.Option(help="A model to go on from: its folder or name, or `bundled`.")
+]
 Model = Annotated[Path | None, typer.Option(help="A model folder; else the bundled model.")]
 Record = Annotated[bool, typer.Option("--record", help="Write the figures on the model's card.")]
+
+
+def begin(
+    data: Path, root: Path | None, config: Path | None, progress: Progress, *options: Any
+) -> CtRun:
+    from pipelines.training.cases import load_cases
+
+    settings, cases = settings_from(config), load_cases(data, root, of_gland=False)
+    with heavy_imports():
+        from dicom_node.cli.ct_run import CtRun, Options
+
+    return CtRun.of(cases, Options(*options), settings, progress)
 
 
 @train.command("gland")
@@ -53,39 +72,31 @@ def train_gland(
     size: Size = SizeName.CPU,
     steps: Steps = None,
     seed: Seed = 0,
+    start: Start = None,
+    config: Config = None,
 ) -> None:
     """The model that finds and outlines the pancreas on CT."""
-    from torch import nn
-
-    from pipelines.gland.model import ROLE
-    from pipelines.gland.plans import SIZES
-    from pipelines.gland.train import train_networks
-    from pipelines.inference.device import choose_device
-    from pipelines.models.folder import Plans
-    from pipelines.models.weights import save_model
-    from pipelines.training.cases import load_cases
-    from pipelines.training.work_folder import work_folder
-
-    recipe, cases = load_cases(data, root)
-    stages = {
-        name: replace(stage, steps=steps or stage.steps) for name, stage in SIZES[size].items()
-    }
-    work = work_folder(out / "work", cases, ROLE, size.value, steps, seed)
     with progress_bars() as progress:
-        trained = train_networks(cases, stages, work, choose_device(), seed, progress)
-    used = [case for case in cases if case.split == "train" and case.image]
-    labelled = sum(bool(case.labels or case.no_pancreas) for case in used)
-    lengths = ", ".join(f"{name} {stage.steps} steps" for name, stage in stages.items())
+        run = begin(data, root, config, progress, "gland", out, size, steps, seed, start)
+        from torch import nn
+
+        from pipelines.models.folder import Plans
+        from pipelines.models.weights import save_model
+        from pipelines.training.ct.presets import GLAND_PRESETS
+        from pipelines.training.gland.train import train_networks
+
+        stages = {name: stage.lasting(steps) for name, stage in GLAND_PRESETS[size].items()}
+        trained = train_networks(samples := run.samples("train"), stages, run.context, run.start)
+    lengths = ", ".join(f"{name} {stage.schedule.steps} steps" for name, stage in stages.items())
     save_model(
         out,
-        ROLE,
+        "gland",
         nn.ModuleDict({name: segmenter.networks[0] for name, segmenter in trained.items()}),
         Plans({name: segmenter.plan for name, segmenter in trained.items()}),
-        recipe,
-        f"{labelled} labelled scans and {len(used) - labelled} model-labelled ones; "
-        f"size {size}; {lengths}; seed {seed}.",
+        run.recipe,
+        run.history(samples, lengths),
     )
-    say_saved(ROLE, data, root, out)
+    say_saved("gland", data, root, out)
 
 
 @train.command("subregion")
@@ -137,12 +148,12 @@ def evaluate_gland(
 ) -> None:
     """Gland Dice on the validation and test cases."""
     from pipelines.context import Models
-    from pipelines.gland import evaluate as scoring
     from pipelines.training.cases import load_cases
+    from pipelines.training.gland import evaluate as scoring
 
     models = Models(folders={"gland": model} if model else {})
     with progress_bars() as progress:
-        figures = scoring.evaluate(models.gland, load_cases(data, root)[1], progress)
+        figures = scoring.evaluate(models, load_cases(data, root)[1], progress)
     show_figures(figures)
     if record:
         record_figures(figures, models.folder("gland"))

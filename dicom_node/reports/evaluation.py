@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from dicom_node.reports import pictures
 from dicom_node.spreadsheet import write_csv
-from pipelines.pdac.evaluate import MEASURES, Score, compare, summarise
+from pipelines.training.pdac.evaluate import MEASURES, Score, compare, summarise
 from pipelines.volume import Volume
 
 WORST_CASES = 6

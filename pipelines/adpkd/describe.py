@@ -10,11 +10,11 @@ from pipelines.adpkd.planes import is_confirmed
 from pipelines.adpkd.region import Region
 from pipelines.findings import NOT_ASSESSED, VOLUME, Assessment, Code, Measurement
 from pipelines.models.folder import BUNDLED, read_plan
-from pipelines.pdac.terms import ABNORMAL_STRUCTURE, LONG_AXIS, SHORT_AXIS
 from pipelines.subregion.bayes import Bayes
 from pipelines.subregion.course import Course
 from pipelines.subregion.model import SubregionPlan
 from pipelines.subregion.parts import HEAD, NAMES
+from pipelines.terms import ABNORMAL_STRUCTURE, LONG_AXIS, SHORT_AXIS
 from pipelines.views import SegmentInViews
 from pipelines.volume import Array, Grid
 

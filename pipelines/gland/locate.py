@@ -21,14 +21,12 @@ CANDIDATES = 3
 SMALLEST_CANDIDATE_ML = 1.0
 REACH_MM = 45.0  # pieces this near each other are one candidate
 # Around the gland, along (x, y, z). The room behind it takes in the aorta.
-MARGIN_LOW_MM = np.array([15.0, 12.0, 16.0])
-MARGIN_HIGH_MM = np.array([15.0, 40.0, 16.0])
+MARGINS_MM = np.array([15.0, 12.0, 16.0]), np.array([15.0, 40.0, 16.0])
 
 
 def around(low: Array, high: Array, scan: Grid) -> Region:
     """What a fine network is shown of a gland with these bounds."""
-    scan_low, scan_high = scan.bounds
-    return np.maximum(low - MARGIN_LOW_MM, scan_low), np.minimum(high + MARGIN_HIGH_MM, scan_high)
+    return scan.widened((low, high), MARGINS_MM)
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,15 @@ from pipelines import pieces, structures
 from pipelines.findings import ModelId, NotAssessed
 from pipelines.gland.locate import Locator, around
 from pipelines.inference.device import Compute
-from pipelines.inference.segmenter import Segmenter
+from pipelines.inference.segmenter import Segmenter, StructureMaps
 from pipelines.models.folder import BUNDLED, read_card
 from pipelines.models.weights import load_outliner
 from pipelines.resample import interpolate
 from pipelines.structures import VESSELS
 from pipelines.timing import Timings
-from pipelines.volume import Array, Grid, Mask, Region, Volume
+from pipelines.volume import Array, Grid, Mask, Volume
 
 ROLE = "gland"
-GLAND, VEIN, ARTERY = 1, 2, 3
 
 SMALLEST_GLAND_ML = 5.0
 # An atrophic neck or a fatty stretch leaves a gap in the outline. A large piece is believed
@@ -40,14 +39,19 @@ class Gland:
     veins: Array  # probabilities on `region`
     arteries: Array
     region: Grid
+    maps: StructureMaps | None = None  # the outliner's, for its other roles
 
 
 @dataclass(frozen=True)
 class _Outline:
-    probabilities: Array
-    grid: Grid
+    maps: StructureMaps
+    probability: Array
     mask: Mask
     guess: Mask
+
+    @property
+    def grid(self) -> Grid:
+        return self.maps.grid
 
     @property
     def left_out_ml(self) -> float:
@@ -57,7 +61,7 @@ class _Outline:
 
     @property
     def confidence(self) -> float:
-        inside = self.probabilities[GLAND][self.mask.whole()]
+        inside = self.probability[self.mask.whole()]
         return float(inside.mean()) if inside.size else 0.0
 
 
@@ -88,26 +92,28 @@ class GlandModel:
             if best is None or best.mask.volume_ml < SMALLEST_GLAND_ML:
                 return NotAssessed("the model located no pancreas in these images", self.ids)
             bridged = ndimage.label(best.mask.voxels)[1] > 1
-            probabilities, grid = best.probabilities, best.grid
+            vessels = best.maps
             if self.vessel_outliner:
                 region = around(*best.mask.bounds, volume.grid)
-                probabilities, grid = _predict(self.vessel_outliner, volume, region)
+                vessels = self.vessel_outliner.structures(volume, region)
             return Gland(
                 _on_grid(best, volume.grid),
                 bridged,
                 best.left_out_ml,
                 best.confidence,
-                probabilities[VEIN],
-                probabilities[ARTERY],
-                grid,
+                vessels.of("veins"),
+                vessels.of("arteries"),
+                vessels.grid,
+                best.maps,
             )
 
     def _outline(self, volume: Volume, guess: Mask) -> _Outline:
         """Outline around a guess, widening the region while the gland runs out of it."""
         low, high = guess.bounds
         for _ in range(4):
-            probabilities, grid = _predict(self.outliner, volume, around(low, high, volume.grid))
-            mask = Mask.of(main_pieces(probabilities[GLAND], grid), grid)
+            maps = self.outliner.structures(volume, around(low, high, volume.grid))
+            probability, grid = maps.of(*structures.GLAND), maps.grid
+            mask = Mask.of(main_pieces(probability, grid), grid)
             if not mask.voxels.any():
                 break
             found_low, found_high = mask.bounds
@@ -115,16 +121,7 @@ class GlandModel:
             wanted_low, wanted_high = around(low, high, volume.grid)
             if max((grid.bounds[0] - wanted_low).max(), (wanted_high - grid.bounds[1]).max()) < 8:
                 break
-        return _Outline(probabilities, grid, mask, guess)
-
-
-def _predict(outliner: Segmenter, volume: Volume, region: Region) -> tuple[Array, Grid]:
-    """Probabilities of none of them and the gland, then of veins and arteries if it has both."""
-    plan = outliner.plan
-    vessels = [plan.labels_of(name) for name in VESSELS]
-    groups = [plan.labels_of(*structures.GLAND), *(vessels if all(vessels) else ())]
-    prediction = outliner.predict(volume, region, groups)
-    return prediction.probabilities(), prediction.grid
+        return _Outline(maps, probability, mask, guess)
 
 
 def looks_like_hounsfield_units(volume: Volume) -> bool:
@@ -149,7 +146,7 @@ def _on_grid(outline: _Outline, grid: Grid) -> Mask:
     near = ndimage.binary_dilation(outline.mask.whole(), iterations=2)
     box = grid.box_around(*outline.mask.bounds, pad=4)
     target = grid.crop(box)
-    voxels = interpolate((outline.probabilities[GLAND] * near)[None], outline.grid, target)[0] > 0.5
+    voxels = interpolate((outline.probability * near)[None], outline.grid, target)[0] > 0.5
     numbered, _ = ndimage.label(voxels)
     size_ml = np.bincount(numbered.ravel()) * target.voxel_ml.mean()
     voxels &= (size_ml >= SMALLEST_PIECE_ML / 2)[numbered]

@@ -1,14 +1,11 @@
 """A lesion as later studies will need it, and its growth as the report gives it."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from pipelines.findings import Code, Measurement, ModelId, Quantity, private
-from pipelines.gland.model import Gland
-from pipelines.gland.plausibility import objection
+from pipelines.findings import Code, Measurement, Quantity, private
 from pipelines.growth.edge import Fluid
 from pipelines.growth.records import MARGIN_KEY, RATE_KEY, Growth, Sighting
+from pipelines.lesions.examination import Examination, FoundLesion
 from pipelines.volume import Array, Mask
 
 _YEARLY = Code("mm/a", "UCUM", "mm/year"), "mm/y", 1
@@ -17,22 +14,18 @@ MARGIN = Quantity(MARGIN_KEY, "Growth, +/-", private("Margin of the growth", "MA
 
 
 def sight(
-    lesion: Mask,
-    gland: Gland,
-    long_axis_mm: float,
-    may_be_cut: bool,
-    models: Sequence[ModelId],
-    fluid: Fluid | None = None,
+    lesion: FoundLesion, found: Examination, is_whole: bool, fluid: Fluid | None = None
 ) -> Sighting:
-    offset_mm = (middle(lesion) - middle(gland.mask)).round(1)
+    """`is_whole`: the gland's outline is plausible, so places can be taken from its middle."""
+    offset_mm = (middle(lesion.mask) - middle(found.gland.mask)).round(1)
     return Sighting(
-        offset_mm=None if objection(gland) else tuple(offset_mm),
-        long_axis_mm=round(long_axis_mm, 1),
+        offset_mm=tuple(offset_mm) if is_whole else None,
+        long_axis_mm=round(lesion.axes.long.length_mm, 1),
         fluid_mm=round(fluid.long_axis_mm, 1) if fluid else None,
         is_sharp=bool(fluid and fluid.is_sharp),
-        slice_step_mm=round(widest_step_mm(lesion), 2),
-        may_be_cut=may_be_cut,
-        model=" + ".join(map(str, models)),
+        slice_step_mm=round(widest_step_mm(lesion.mask), 2),
+        may_be_cut=lesion.may_be_cut,
+        model=" + ".join(map(str, found.models[:2])),
     )
 
 

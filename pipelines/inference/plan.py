@@ -14,6 +14,8 @@ Triple = tuple[Count, Count, Count]
 Side = Annotated[int, Field(ge=1)]
 Spacing = Annotated[float, Field(ge=0.1, le=100)]
 Order = Annotated[int, Field(ge=0, le=3)]
+OperatingPoint = Literal["sensitive", "balanced", "specific"]
+Evidence = Literal["bias", "confidence", "cystic", "size", "in_gland", "obstruction"]
 
 
 class _Frozen(BaseModel):
@@ -103,7 +105,15 @@ class Detection(_Frozen):
 
     margin_mm: float = Field(default=15, ge=0, le=500)  # it is shown this much around the gland
     outline_at: float = Field(default=0.5, gt=0, lt=1)  # the probability at a lesion's edge
-    least_confidence: float = Field(default=0.5, ge=0, le=1)  # of a lesion that is reported
+    weight: float = Field(default=1, gt=0)  # of its probabilities, beside another model's
+    # The rest counts in the role `pdac`. `score` is a logistic regression on a candidate's
+    # evidence; without one, its score is its confidence.
+    score: dict[Evidence, float] = {}
+    least_confidence: float = Field(default=0.5, ge=0, le=1)  # the balanced threshold of that score
+    thresholds: dict[OperatingPoint, Annotated[float, Field(ge=0, le=1)]] = {}  # the other ones
+
+    def threshold(self, point: OperatingPoint) -> float:
+        return self.thresholds.get(point, self.least_confidence)
 
 
 class Plan(_Frozen):

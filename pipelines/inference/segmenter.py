@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -19,6 +20,7 @@ from pipelines.inference.resized import Resized
 from pipelines.inference.smoothed import Smoothed
 from pipelines.inference.tiles import Tiler
 from pipelines.inference.unet import UNet
+from pipelines.structures import AROUND_GLAND
 from pipelines.timing import Timings
 from pipelines.volume import Array, Box, Grid, Region, Volume
 
@@ -36,17 +38,28 @@ class Prediction:
         """The network's own."""
         return self._voxels.grid
 
+    @cached_property
+    def _scores(self) -> Tensor:
+        scores = self._outputs.scores(self._logits)
+        return scores.softmax(dim=0) if isinstance(self._voxels, Smoothed) else scores
+
+    def any_of(self, groups: Sequence[int]) -> Array:
+        """On `grid`: the probability of these groups together, numbered as in `probabilities`."""
+        if not groups:
+            return np.zeros(self.grid.shape, np.float32)
+        if isinstance(self._voxels, Smoothed):
+            return self._scores[list(groups)].sum(dim=0).numpy()
+        rivals = [number for number in range(len(self._scores)) if number not in groups]
+        own, rival = (self._scores[list(each)].amax(dim=0) for each in (groups, rivals))
+        return (own - rival).sigmoid().numpy()
+
     def probabilities(self) -> Array:
         """On `grid`: that of none of the groups, then that of each.
 
         For nnU-Net's networks, each is against its best rival, so that it is over a half exactly
         where nnU-Net would give its label.
         """
-        scores = self._outputs.scores(self._logits)
-        if isinstance(self._voxels, Smoothed):
-            return scores.softmax(dim=0).numpy()
-        best, second = scores.topk(2, dim=0).values
-        return (scores - torch.where(scores == best, second, best)).sigmoid().numpy()
+        return np.stack([self.any_of([number]) for number in range(len(self._scores))])
 
     def labels(self) -> tuple[Array, Box]:
         """On a box of the scan's own grid: the number of each voxel's group, from 1, or 0."""
@@ -58,11 +71,37 @@ class Prediction:
 
 
 @dataclass(frozen=True)
+class StructureMaps:
+    """All that a model outlines around the gland, so that it runs once for all its roles."""
+
+    names: tuple[str, ...]
+    _prediction: Prediction
+
+    @property
+    def grid(self) -> Grid:
+        return self._prediction.grid
+
+    def of(self, *structures: str) -> Array:
+        """The probability of any of them."""
+        return self._prediction.any_of([n for n, s in enumerate(self.names, 1) if s in structures])
+
+    def covers(self, region: Region) -> bool:
+        (low, high), slack_mm = self.grid.bounds, max(self.grid.spacing_mm) / 2
+        return bool((low - slack_mm <= region[0]).all() and (region[1] <= high + slack_mm).all())
+
+
+@dataclass(frozen=True)
 class Segmenter:
     plan: Plan
     networks: Sequence[UNet | MambaUNet]  # one for each fold
     compute: Compute
     previous_stage: Segmenter | None = None
+
+    def structures(self, volume: Volume, region: Region) -> StructureMaps:
+        # A model for regions calls a tumour pancreas too; the last group that has a label gets it.
+        names = tuple(name for name in AROUND_GLAND if name in self.plan.structures)
+        groups = [self.plan.labels_of(name) for name in names]
+        return StructureMaps(names, self.predict(volume, region, groups))
 
     def predict(
         self,
@@ -89,7 +128,8 @@ class Segmenter:
             numbers = torch.arange(1, plan.inputs).view(-1, 1, 1, 1)
             image = torch.cat([image, voxels.labels(*coarse.labels()) == numbers])
         turn = [0, *(axis + 1 for axis in voxels.network_axes)]
+        first_index = voxels.first_index if isinstance(voxels, Smoothed) else 0
         logits = Tiler(plan, self.networks, self.compute).run(
-            image.permute(turn), outputs.reduce, timings
+            image.permute(turn), outputs.reduce, timings, first_index
         )
         return Prediction(logits.permute(np.argsort(turn).tolist()), outputs, voxels)

@@ -18,7 +18,9 @@ class Smoothed:
     def __init__(self, volume: Volume, plan: Plan, region: Region | None) -> None:
         assert isinstance(plan.intensity, Window)
         self._volume, self._window = volume, plan.intensity
-        self.grid = Grid.covering(*(region or volume.grid.bounds), plan.fixed_spacing_mm)
+        # Cropping or padding a scan then moves neither the voxels nor the network's strides.
+        self.grid = Grid.on_lattice(*(region or volume.grid.bounds), plan.fixed_spacing_mm)
+        self.first_index = (self.grid.origins[0, ::-1] / plan.fixed_spacing_mm).round().astype(int)
 
     @property
     def box(self) -> Box:

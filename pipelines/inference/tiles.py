@@ -21,6 +21,7 @@ from pipelines.inference.mamba import MambaUNet
 from pipelines.inference.plan import Plan
 from pipelines.inference.unet import UNet
 from pipelines.timing import Timings
+from pipelines.volume import Array
 
 logger = logging.getLogger(__name__)
 
@@ -55,9 +56,14 @@ class Tiler:
     networks: Sequence[UNet | MambaUNet]  # one for each fold
     compute: Compute
 
-    def run(self, image: Tensor, reduce: Reduce, timings: Timings) -> Tensor:
-        """Mean logits over tiles, folds and mirrorings, for an image of (channels, ...)."""
-        padded, tile, inside = self._pad(image)
+    def run(
+        self, image: Tensor, reduce: Reduce, timings: Timings, first_index: Array | int = 0
+    ) -> Tensor:
+        """Mean logits over tiles, folds and mirrorings, for an image of (channels, ...).
+
+        `first_index` is that of its first voxel, in a lattice that the strides are to keep to.
+        """
+        padded, tile, inside = self._pad(image, first_index)
         for tiler, batch in self._attempts(prod(tile)):
             try:
                 logits = tiler._blend(padded, tile, batch, reduce, timings)[inside]
@@ -90,17 +96,21 @@ class Tiler:
                 tile_voxels
             )
 
-    def _pad(self, image: Tensor) -> tuple[Tensor, list[int], tuple[slice, ...]]:
+    def _pad(
+        self, image: Tensor, first_index: Array | int
+    ) -> tuple[Tensor, list[int], tuple[slice, ...]]:
         """To a whole tile, unless the network was trained here with batch norm, on any size."""
         sides, tile = np.array(image.shape[1:]), np.array(self.plan.tile)
         mode = "constant" if self.plan.resizing else "replicate"
         if self.plan.resizing or self.plan.network.norm == "instance":
             extra = np.maximum(tile - sides, 0)
+            before = extra // 2
         else:
-            extra = -sides % self.plan.network.multiples
-        inside = (slice(None), *map(slice, extra // 2, extra // 2 + sides))
+            before = first_index % np.array(self.plan.network.multiples)
+            extra = before + -(before + sides) % self.plan.network.multiples
+        inside = (slice(None), *map(slice, before, before + sides))
         if extra.any():
-            amounts = [int(amount) for e in extra[::-1] for amount in (e // 2, e - e // 2)]
+            amounts = np.stack([before, extra - before], axis=1)[::-1].ravel().tolist()
             image = functional.pad(image, amounts, mode=mode)
         return image, np.minimum(tile, sides + extra).tolist(), inside
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pipelines.errors import InputError
 from pipelines.inference.device import CPU, Compute
+from pipelines.lesions import kinds
 from pipelines.models.folder import (
     CARD,
     OUTLINER,
@@ -24,7 +25,7 @@ from pipelines.models.nnunet.convert import convert
 from pipelines.models.nnunet.options import Options
 from pipelines.models.roles import ROLES
 from pipelines.models.weights import load_segmenter
-from pipelines.pcn import classifiers, kinds
+from pipelines.pcn import classifiers
 from pipelines.progress import Progress
 from pipelines.subregion.model import SubregionModel
 

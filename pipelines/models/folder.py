@@ -133,6 +133,15 @@ def write_plan(folder: Path, plan: BaseModel) -> None:
     (folder / PLAN).write_text(plan.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
 
+def rewrite_plan(folder: Path, plan: BaseModel) -> None:
+    """The model gets a new version, and its card loses the test figures of the old one."""
+    card = read_card(folder)
+    write_plan(folder, plan)
+    if (version := content_version(folder)) != card.version:
+        kept = {key: row for key, row in card.held_out.items() if not key.startswith("test:")}
+        write_card(folder, card.model_copy(update={"version": version, "held_out": kept}))
+
+
 def segments_images(folder: Path) -> bool:
     """False for a classifier, and for the node's own subregion model, which divides an outline."""
     if ROLES[peek_card(folder).role].needs is None:

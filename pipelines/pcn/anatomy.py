@@ -11,9 +11,9 @@ from scipy.spatial import KDTree
 
 from pipelines.diameters import calibre_mm
 from pipelines.findings import Findings, NotAssessed
-from pipelines.pcn.detect import Detections
+from pipelines.lesions.ducts import Duct
+from pipelines.lesions.examination import FoundLesion
 from pipelines.pcn.phases import sample
-from pipelines.resample import interpolate
 from pipelines.structures import PARTS
 from pipelines.volume import Array, Mask
 
@@ -21,8 +21,13 @@ from pipelines.volume import Array, Mask
 @dataclass(frozen=True, eq=False)
 class Anatomy:
     gland: Mask
-    found: Detections
+    lesions: list[FoundLesion]
+    main_duct: Duct | None
     parts: Findings | NotAssessed
+
+    @property
+    def cysts(self) -> list[FoundLesion]:
+        return [lesion for lesion in self.lesions if lesion.kind == "cystic"]
 
     @property
     def is_divided(self) -> bool:
@@ -44,36 +49,20 @@ class Anatomy:
         return np.bincount(nearest, minlength=len(PARTS)) / len(nearest)
 
     @cached_property
-    def duct(self) -> Mask:
-        """On the network's grid."""
-        return Mask.of(self.found.duct > 0.5, self.found.grid)
-
-    @cached_property
-    def widest_duct_mm(self) -> float | None:
-        return calibre_mm(self.found.duct, self.found.grid)
-
-    @cached_property
     def duct_mm(self) -> dict[str, float | None]:
         """By part; None where no duct was outlined, or the gland was not divided."""
-        if not self.is_divided or self.widest_duct_mm is None:
+        if not self.is_divided or not (duct := self.main_duct):
             return dict.fromkeys(PARTS)
-        duct, grid = self.found.duct, self.found.grid
-        near = ndimage.binary_dilation(duct > 0.5, iterations=2)
-        part_of = np.full(grid.shape, -1, np.int8)
-        part_of[near] = self.nearest_part(grid.points(np.argwhere(near)))
-        return {part: calibre_mm(duct * (part_of == n), grid) for n, part in enumerate(PARTS)}
+        near = ndimage.binary_dilation(duct.probability > 0.5, iterations=2)
+        part_of = np.full(duct.grid.shape, -1, np.int8)
+        part_of[near] = self.nearest_part(duct.grid.points(np.argwhere(near)))
+        own = [calibre_mm(duct.probability * (part_of == n), duct.grid) for n in range(len(PARTS))]
+        # The widest part has the duct's one calibre, which cutting it at a border could change.
+        widest = max(mm or 0 for mm in own)
+        own = [duct.calibre_mm if mm == widest else mm and min(mm, duct.calibre_mm) for mm in own]
+        return dict(zip(PARTS, own, strict=True))
 
     @cached_property
-    def tissues(self) -> tuple[Mask, Mask]:
-        """The whole gland, and its parenchyma. The gland's own outline may miss much of a cyst."""
-        grid = self.gland.grid
-        lesions = [each.mask for each in (*self.found.cysts, *self.found.solids)]
-        if self.duct.voxels.any():
-            box = grid.box_around(*self.duct.bounds, pad=3)
-            duct = interpolate(self.found.duct[None], self.found.grid, grid.crop(box))[0] > 0.5
-            lesions.append(Mask(grid, box, duct))
-        pieces = [mask for mask in (self.gland, *lesions) if mask.voxels.any()]
-        corners = np.concatenate([mask.bounds for mask in pieces])
-        box = grid.box_around(corners.min(axis=0), corners.max(axis=0), pad=2)
-        whole = Mask(grid, box, np.any([mask.within(box) for mask in pieces], axis=0))
-        return whole, self.gland.without(lesions)
+    def parenchyma(self) -> Mask:
+        ducts = [self.main_duct.on(self.gland.grid)] if self.main_duct else []
+        return self.gland.without([*ducts, *(lesion.mask for lesion in self.lesions)])

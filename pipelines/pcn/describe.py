@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from pipelines import terms
 from pipelines.concerns import Criterion
 from pipelines.findings import (
     MEAN_ATTENUATION,
@@ -15,10 +16,9 @@ from pipelines.findings import (
 )
 from pipelines.growth.describe import growth_measurements, widest_step_mm
 from pipelines.growth.records import Growth
+from pipelines.lesions.examination import FoundLesion
 from pipelines.pcn import kyoto
-from pipelines.pcn.detect import Detection
 from pipelines.pcn.features import Cyst
-from pipelines.pdac import terms
 from pipelines.pdac.describe import PART_SHARE
 from pipelines.structures import PARTS
 
@@ -50,7 +50,7 @@ CALIBRES = {
 
 def describe(
     number: int,
-    found: Detection,
+    found: FoundLesion,
     cyst: Cyst,
     duct_mm: float | None,
     duct_doubt: str,
@@ -83,7 +83,7 @@ def describe(
         *growth_measurements(growth),
         Measurement(MEAN_ATTENUATION, cyst.core_hu),
         *(measured for measured in optional if measured.value),
-        Measurement(terms.CONFIDENCE, min(100 * found.confidence, 99)),
+        Measurement(terms.CONFIDENCE, min(100 * found.score, 99)),
     )
     parts = [part for part in PARTS if (features[f"lesion_in_{part}"] or 0) >= PART_SHARE]
     calcified = "found" if features["lesion_calcifications"] else "none found"

@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from skimage.morphology import convex_hull_image
 
-from pipelines.diameters import Axes, greatest_diameter_mm, inscribed_mm, slice_axes
+from pipelines.diameters import Axes, greatest_diameter_mm, inscribed_mm
 from pipelines.pcn.anatomy import Anatomy
 from pipelines.pcn.calcium import Calcification, Calcium, calcified_ml, points_of
 from pipelines.pcn.feature_list import FEATURES, PHASES
@@ -38,7 +38,7 @@ class Cyst:
 
 def measure_cysts(anatomy: Anatomy, phases: Phases, calcium: Calcium, whole: bool) -> list[Cyst]:
     """`whole` is false of an implausible gland, whose volumes and counts are then missing."""
-    masks = [cyst.mask for cyst in anatomy.found.cysts]
+    masks = [cyst.mask for cyst in anatomy.cysts]
     shared = _attenuation_of_parenchyma(anatomy, phases) | _duct(anatomy)
     if whole:
         shared |= _volumes(anatomy) | _calcium("gland", calcium.of(None))
@@ -56,7 +56,7 @@ def measure_cysts(anatomy: Anatomy, phases: Phases, calcium: Calcium, whole: boo
             name: Patch.around(np.array(mask.bounds), PATCH_MARGIN_MM, volume)
             for name, volume in phases.volumes.items()
         }
-        patch, axes = patches[phases.outlined], slice_axes(mask)
+        patch, axes = patches[phases.outlined], anatomy.cysts[number].axes
         lesion, calcified = patch.voxels_of(mask), patch.voxels_near(points_of(calcium.pieces))
         for piece in calcium.of(number):
             calcified |= patch.voxels_of(piece.mask)
@@ -69,7 +69,7 @@ def measure_cysts(anatomy: Anatomy, phases: Phases, calcium: Calcium, whole: boo
             | _contents(mask, interior, patch, lesion, calcified)
             | _attenuation(interior, patches, patch, lesion)
         )
-        if interior.doubt or anatomy.found.cysts[number].may_be_cut:
+        if interior.doubt or anatomy.cysts[number].may_be_cut:
             values |= {key: None for key in _OF_WHAT_IS_SOLID if not values[key]}
         if interior.doubt and not interior.solid.any():
             values |= {"fluid_ml": None, "lesion_chambers": None}
@@ -84,7 +84,7 @@ def measure_cysts(anatomy: Anatomy, phases: Phases, calcium: Calcium, whole: boo
 
 
 def _volumes(anatomy: Anatomy) -> Values:
-    total, parenchyma = anatomy.tissues
+    total, parenchyma = anatomy.gland, anatomy.parenchyma
     values: Values = {"pancreas_total_ml": total.volume_ml, "pancreas_net_ml": parenchyma.volume_ml}
     if anatomy.is_divided and parenchyma.voxels.any():
         in_head = np.mean(anatomy.nearest_part(sample(parenchyma)) == 0)
@@ -94,7 +94,7 @@ def _volumes(anatomy: Anatomy) -> Values:
 
 
 def _attenuation_of_parenchyma(anatomy: Anatomy, phases: Phases) -> Values:
-    _, parenchyma = anatomy.tissues
+    parenchyma = anatomy.parenchyma
     if parenchyma.volume_ml < SMALLEST_PARENCHYMA_ML:
         return {}
     points = sample(parenchyma)
@@ -105,10 +105,12 @@ def _attenuation_of_parenchyma(anatomy: Anatomy, phases: Phases) -> Values:
 
 
 def _duct(anatomy: Anatomy) -> Values:
+    if not (duct := anatomy.main_duct):
+        return {}
     return {
         **{f"duct_{part}_mm": calibre for part, calibre in anatomy.duct_mm.items()},
-        "duct_widest_mm": anatomy.widest_duct_mm,
-        "duct_ml": anatomy.duct.volume_ml or None,
+        "duct_widest_mm": duct.calibre_mm,
+        "duct_ml": duct.mask.volume_ml,
     }
 
 
@@ -157,7 +159,8 @@ def _place(mask: Mask, anatomy: Anatomy) -> Values:
     if anatomy.is_divided:
         shares = zip(PARTS, anatomy.shares(mask), strict=True)
         values = {f"lesion_in_{part}": share for part, share in shares}
-    if (duct := anatomy.duct).voxels.any():
+    if anatomy.main_duct:
+        duct = anatomy.main_duct.mask
         rim = Mask(mask.grid, mask.box, mask.voxels & ~ndimage.binary_erosion(mask.voxels))
         apart_mm = KDTree(sample(duct)).query(sample(rim))[0].min()
         # From centres to surfaces.

@@ -63,10 +63,9 @@ def _size(signs: Signs) -> _Verdict:
     basis = f"long axis {long} mm"
     doubt = signs.size_doubt
     if long < LARGE_CYST_MM <= greatest:
-        doubt = doubt or "a length across the slices may be a step too long"
+        doubt = doubt or "that length is less sure; check it on a reformat"
         basis += f", and {greatest} mm across slices {signs.slice_step_mm:.1f} mm apart"
-    largest = max(long, greatest - signs.slice_step_mm)
-    return _verdict(largest >= LARGE_CYST_MM, basis, doubt)
+    return _verdict(long >= LARGE_CYST_MM, basis, doubt)
 
 
 def _enhancing(seen: list[Tissue], doubt: str) -> _Verdict:

@@ -1,25 +1,47 @@
-"""One solid lesion, measured and classed."""
+"""One solid or indeterminate lesion, measured and classed."""
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from pipelines.diameters import greatest_diameter_mm, slice_axes
+from pipelines import terms
+from pipelines.diameters import greatest_diameter_mm
 from pipelines.findings import (
     MEAN_ATTENUATION,
     NOT_ASSESSED,
     VOLUME,
     Assessment,
+    Code,
     Findings,
     Measurement,
     NotAssessed,
+    Quantity,
     Segment,
+    private,
 )
-from pipelines.pdac import staging, terms
+from pipelines.lesions.examination import FoundLesion
+from pipelines.pdac import staging
+from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA
 from pipelines.pdac.vessels import Contact
 from pipelines.volume import Mask, Volume
 
-COLOURS = ((255, 70, 90), (255, 130, 220), (200, 120, 255))
 PART_SHARE = 0.25  # of a lesion, for a part to be named
+
+
+def _contact(key: str, vessel: str) -> Quantity:
+    title = f"Contact with {vessel}"
+    unit = Code("deg", "UCUM", "Degree")
+    return Quantity(f"{key}_contact_deg", title, private(title, f"CONTACT_{key}"), unit, "deg", 0)
+
+
+CONTACTS = {
+    "artery": _contact("artery", "an artery"),
+    "vein": _contact("vein", "a vein"),
+    SMA: _contact("sma", "the SMA"),
+    COELIAC: _contact("coeliac", "the coeliac trunk"),
+    HEPATIC: _contact("cha", "the common hepatic artery"),
+    AORTA: _contact("aorta", "the aorta"),
+    PORTAL: _contact("smv_pv", "the SMV or portal vein"),
+}
 
 
 def mean_hu(volume: Volume, mask: Mask) -> float:
@@ -27,16 +49,16 @@ def mean_hu(volume: Volume, mask: Mask) -> float:
 
 
 def describe(
-    number: int,
-    mask: Mask,
-    confidence: float,
+    label: str,
+    colour: tuple[int, int, int],
+    lesion: FoundLesion,
     hu: float,
     gland_hu: float | None,
     parts: Findings | NotAssessed,
     contact: Contact,
 ) -> tuple[Segment, list[str]]:
     """With the notes that it needs."""
-    label, axes = f"Solid lesion {number}", slice_axes(mask)
+    mask, axes = lesion.mask, lesion.axes
     greatest = Measurement(terms.GREATEST, max(greatest_diameter_mm(mask), axes.long.length_mm))
     measurements = (
         Measurement(VOLUME, mask.volume_ml),
@@ -45,9 +67,9 @@ def describe(
         greatest,
         Measurement(MEAN_ATTENUATION, hu),
         *([] if gland_hu is None else [Measurement(terms.AGAINST_GLAND, hu - gland_hu)]),
-        Measurement(terms.CONFIDENCE, min(100 * confidence, 99)),
+        Measurement(terms.CONFIDENCE, min(100 * lesion.score, 99)),
         *(
-            Measurement(terms.CONTACTS[vessel], degrees)
+            Measurement(CONTACTS[vessel], degrees)
             for vessel, degrees in (contact.by_kind | contact.by_name).items()
         ),
     )
@@ -63,7 +85,6 @@ def describe(
             for name in staging.CATEGORIES
         ),
     )
-    colour = COLOURS[(number - 1) % len(COLOURS)]
     segment = Segment(
         label,
         terms.MASS,

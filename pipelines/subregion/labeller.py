@@ -5,17 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from pipelines.findings import ModelId
-from pipelines.gland.locate import around
 from pipelines.inference.device import Compute
-from pipelines.inference.segmenter import Segmenter
+from pipelines.inference.segmenter import Segmenter, StructureMaps
 from pipelines.models.folder import read_card
 from pipelines.models.weights import load_outliner
 from pipelines.resample import interpolate
 from pipelines.structures import PARTS
 from pipelines.subregion.model import ROLE
 from pipelines.subregion.parts import HEAD, tidy
-from pipelines.volume import Array, Mask, Volume
+from pipelines.volume import Array, Mask
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,10 @@ class PartLabeller:
     def load(folder: Path, compute: Compute) -> PartLabeller:
         return PartLabeller(read_card(folder, ROLE).id, load_outliner(folder, compute))
 
-    def divide(self, volume: Volume, gland: Mask) -> Array | None:
+    def divide(self, maps: StructureMaps, gland: Mask) -> Array | None:
         """Labels in the gland's box, or None if it takes most of the gland for something else."""
-        groups = [self.segmenter.plan.labels_of(part) for part in PARTS]
-        prediction = self.segmenter.predict(volume, around(*gland.bounds, volume.grid), groups)
-        parts = interpolate(
-            prediction.probabilities()[1:], prediction.grid, gland.grid.crop(gland.box)
-        )
+        parts = np.stack([maps.of(part) for part in PARTS])
+        parts = interpolate(parts, maps.grid, gland.grid.crop(gland.box))
         if parts.sum(axis=0)[gland.voxels].mean() < 0.5:
             return None
         return tidy((parts.argmax(axis=0) + HEAD) * gland.voxels)

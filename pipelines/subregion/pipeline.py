@@ -20,7 +20,8 @@ from pipelines.findings import (
     Segment,
     Structure,
 )
-from pipelines.gland.plausibility import cautions, objection
+from pipelines.gland.locate import MARGINS_MM
+from pipelines.gland.plausibility import cautions
 from pipelines.subregion.course import Course
 from pipelines.subregion.labeller import PartLabeller
 from pipelines.subregion.landmarks import NARROWEST_BODY_MM, Landmarks, find_landmarks
@@ -39,21 +40,21 @@ SMALLEST_PART_ML = 0.2
 
 
 def load_models(models: Models) -> tuple[ModelId, ...]:
-    return *models.gland.ids, models.subregion.id
+    return *models.gland.ids, models.subregion.id, *models.lesion_ids
 
 
 def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
-    gland = scan.gland
-    if isinstance(gland, NotAssessed):
-        return gland
-    model = scan.models.subregion
-    models = tuple(dict.fromkeys((*scan.models.gland.ids, model.id)))
+    if isinstance(found := scan.examination, NotAssessed):
+        return found
+    gland, model = found.gland, scan.models.subregion
+    models = tuple(dict.fromkeys((*scan.models.gland.ids, model.id, *found.models)))
     with scan.timings.stage("subregions"):
         course = Course.of(gland.mask)
-        if reason := objection(gland) or shape_objection(course):
-            return NotAssessed(reason, scan.models.gland.ids)
+        if reason := scan.doubt or shape_objection(course):
+            return NotAssessed(reason, found.models)
         if isinstance(model, PartLabeller):
-            labels = model.divide(scan.volume, gland.mask)
+            maps = scan.segment(model.id, model.segmenter, gland.mask.bounds, MARGINS_MM)
+            labels = model.divide(maps, gland.mask)
             if labels is None:
                 return NotAssessed("the two models disagree on where the pancreas is", models)
             border_notes = [f"The parts' borders are those that {model.id.name} learned."]
@@ -71,7 +72,7 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
     notes = [
         *cautions(gland),
         *border_notes,
-        "Lesions and ducts were not assessed here.",
+        "The parts include any lesion and the duct, which are not reported here.",
     ]
     return Findings((*parts, whole), tuple(notes), models)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import json
 import logging
 from dataclasses import dataclass, field, replace
@@ -61,6 +62,9 @@ TISSUE_OF: dict[str | None, Tissue] = {
     "tail": Tissue.TAIL,
     **{name: Tissue[name.upper()] for name in ("bile_duct", *CONTEXT_ORGANS)},
 }
+# Labels that cover only some of a tissue.
+_PART_OF: dict[str | None, Tissue] = {"aorta": Tissue.ARTERY, "portal_vein": Tissue.VEIN}
+_SLAB_KINDS = {"solid": Tissue.LESION, "cyst": Tissue.CYST}
 
 
 class _Strict(BaseModel):
@@ -78,6 +82,7 @@ class ScanEntry(_Strict):
     label_names: dict[str, int] = {"pancreas": 1}
     no_pancreas: bool = False
     no_tumour: bool = False
+    has_tumour: bool = False  # without an outline
     patient: str | None = None
     split: Split = "train"
 
@@ -88,6 +93,7 @@ class ShapesEntry(_Strict):
 
 
 class Recipe(_Strict):
+    include: Path | None = None  # beside the recipe: another, whose lists come before its own
     name: str = "site-model"
     licence: str = "not stated"
     data: Literal["real", "simulated", "real and simulated"] = "real"
@@ -97,6 +103,7 @@ class Recipe(_Strict):
     datasets: list[DatasetEntry] = []
     scans: list[ScanEntry] = []
     shapes: list[ShapesEntry] = []
+    slabs: list[DatasetEntry] = []  # each case is a few slices through one lesion
     hosts: Path | None = None  # beside the recipe: a list of scans for the models on T2
 
 
@@ -112,10 +119,24 @@ class Case:
     no_pancreas: bool = False
     no_tumour: bool = False
     declared: tuple[int, ...] | None = None  # all label values, where a dataset.json lists them
+    partly: frozenset[Tissue] = frozenset()  # those of `tissues` that are not labelled throughout
+    has_tumour: bool = False
+    is_slab: bool = False
+    shape: Path | None = None  # the whole outline of a slab's lesion
+
+    @property
+    def given(self) -> frozenset[Tissue]:
+        """The tissues of which the case says where they are, or that there are none."""
+        labelled = set(self.tissues.values()) - self.partly if self.labels else set()
+        if self.no_pancreas or labelled & set(PARTS):
+            labelled.add(Tissue.PARENCHYMA)
+        if self.no_pancreas or self.no_tumour:
+            labelled.add(Tissue.LESION)
+        return frozenset(labelled)
 
     @property
     def has_vessels(self) -> bool:
-        return {Tissue.VEIN, Tissue.ARTERY} <= set(self.tissues.values())
+        return {Tissue.VEIN, Tissue.ARTERY} <= self.given
 
     def read(self) -> tuple[Array | None, Array | None, Grid]:
         """The image and the map of `Tissue`, where the case has them, and their grid."""
@@ -123,7 +144,7 @@ class Case:
             assert self.image is not None
             image, grid = nifti.read_array(self.image)
             return image, np.zeros(grid.shape, np.uint8) if self.no_pancreas else None, grid
-        values, grid = nifti.read_array(self.labels)
+        values, grid = nifti.read_array(self.labels, self.is_slab)
         if self.declared and len(unknown := values[~np.isin(values, self.declared)]):
             raise InputError(
                 f"{self.labels} holds the label {unknown[0]:g}, which dataset.json lacks"
@@ -133,7 +154,7 @@ class Case:
             tissue[values == value] = kind
         if self.image is None:
             return None, tissue, grid
-        image, image_grid = nifti.read_array(self.image)
+        image, image_grid = nifti.read_array(self.image, self.is_slab)
         corners = np.array([(0, 0, 0), *np.diag(np.array(grid.shape) - 1)])
         if image.shape != grid.shape or not np.allclose(
             grid.points(corners), image_grid.points(corners), atol=0.1
@@ -152,23 +173,37 @@ def load_cases(
     if source.is_dir():
         recipe, root = Recipe(datasets=[DatasetEntry(folder=source.resolve())]), source
     else:
-        try:
-            recipe = Recipe.model_validate(yaml.safe_load(source.read_bytes()))
-        except (OSError, yaml.YAMLError, ValidationError) as error:
-            raise InputError(f"{source} is not a dataset folder or a recipe: {error}") from error
-        root = root or source.parent
+        recipe, root = _read_recipe(source), root or source.parent
+        if recipe.include:
+            recipe = _after(_read_recipe(source.parent / recipe.include), recipe)
     cases = cases_of(recipe, root, source)
     if of_gland:
         whole = {Tissue.PARENCHYMA, *PARTS}
         cases = [c if whole & set(c.tissues.values()) else replace(c, labels=None) for c in cases]
-        cases = [case for case in cases if case.image or case.labels]
+        cases = [case for case in cases if (case.image or case.labels) and not case.is_slab]
     return recipe, cases
+
+
+def _read_recipe(path: Path) -> Recipe:
+    try:
+        return Recipe.model_validate(yaml.safe_load(path.read_bytes()))
+    except (OSError, yaml.YAMLError, ValidationError) as error:
+        raise InputError(f"{path} is not a dataset folder or a recipe: {error}") from error
+
+
+def _after(included: Recipe, recipe: Recipe) -> Recipe:
+    if included.include:
+        raise InputError(f"{recipe.include} is included, so it cannot include another recipe")
+    own = {key: getattr(recipe, key) for key in recipe.model_fields_set}
+    lists = {key: getattr(included, key) + v for key, v in own.items() if isinstance(v, list)}
+    return included.model_copy(update=own | lists)
 
 
 def cases_of(recipe: Recipe, root: Path, source: Path) -> list[Case]:
     """`source` is the file to name in messages."""
     cases = [case for d in recipe.datasets for case in _dataset(root / d.folder, d.validation)]
     cases += [_scan(root, entry) for entry in recipe.scans]
+    cases += [case for d in recipe.slabs for case in _slabs(root / d.folder, d.validation)]
     for shapes in recipe.shapes:
         tissues = _tissues(shapes.label_names, source)
         cases += [
@@ -235,7 +270,7 @@ def _volumes_in(folder: Path) -> list[Path]:
 
 
 def _tissues(label_names: dict[str, int], source: Path) -> dict[int, Tissue]:
-    kinds = {name: TISSUE_OF.get(structure_called(name)) for name in label_names}
+    kinds = {name: (TISSUE_OF | _PART_OF).get(structure_called(name)) for name in label_names}
     kinds |= {name: Tissue.UNKNOWN for name in label_names if name == "ignore"}
     if dropped := [name for name, kind in kinds.items() if not kind and label_names[name]]:
         logger.warning("%s: these labels count as background: %s", source, ", ".join(dropped))
@@ -247,13 +282,62 @@ def _tissues(label_names: dict[str, int], source: Path) -> dict[int, Tissue]:
     return tissues
 
 
+def _partly(label_names: dict[str, int]) -> frozenset[Tissue]:
+    structures = set(map(structure_called, label_names))
+    whole = {TISSUE_OF.get(name) for name in structures}
+    return frozenset(_PART_OF[name] for name in structures & set(_PART_OF)) - whole
+
+
 def _scan(root: Path, entry: ScanEntry) -> Case:
     name, image = _stem(entry.image), root / entry.image
     labels = root / entry.labels if entry.labels else None
     tissues = _tissues(entry.label_names, image)
     patient = entry.patient or name
     flags = entry.no_pancreas, entry.no_tumour
-    return Case(name, patient, "scans", entry.split, image, labels, tissues, *flags)
+    case = Case(
+        name,
+        patient,
+        entry.image.parent.name or "scans",
+        entry.split,
+        image,
+        labels,
+        tissues,
+        *flags,
+    )
+    return replace(case, partly=_partly(entry.label_names), has_tumour=entry.has_tumour)
+
+
+class _SlabRow(BaseModel):
+    case: str
+    kind: Literal["solid", "cyst"]
+    split: Split
+    gland_labelled: bool = False
+
+
+def _slabs(folder: Path, validation: list[str]) -> list[Case]:
+    """Labels: 1 is the lesion, 4 the gland, and 255 where the image has no pixel."""
+    try:
+        lines = (folder / "cases.csv").read_text(encoding="utf-8-sig").splitlines()
+        rows = [_SlabRow.model_validate(row) for row in csv.DictReader(lines)]
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder}/cases.csv does not list slabs: {in_brief(error)}") from error
+    cases = []
+    for row in rows:
+        tissues = {1: _SLAB_KINDS[row.kind], 255: Tissue.UNKNOWN}
+        tissues |= {4: Tissue.PARENCHYMA} if row.gland_labelled else {}
+        split = "validation" if row.split == "train" and row.case in validation else row.split
+        image, labels, shape = (
+            folder / f"{row.case}{suffix}.nii.gz" for suffix in ("", "_labels", "_shape")
+        )
+        case = Case(row.case, row.case, folder.name, split, image, labels, tissues, is_slab=True)
+        cases.append(replace(case, shape=shape if shape.is_file() else None))
+    _check_validation(folder, validation, cases)
+    return cases
+
+
+def _check_validation(folder: Path, validation: list[str], cases: list[Case]) -> None:
+    if unknown := set(validation) - {case.name for case in cases if case.split == "validation"}:
+        raise InputError(f"{folder} has no training cases named {sorted(unknown)}")
 
 
 def _dataset(folder: Path, validation: list[str]) -> list[Case]:
@@ -272,9 +356,7 @@ def _dataset(folder: Path, validation: list[str]) -> list[Case]:
             if (outlined := description.outlined.get(name)) is not None:
                 values = {description.labels.get(label) for label in outlined}
                 given = {value: kind for value, kind in tissues.items() if value in values}
-            cases.append(
-                Case(name, patient, folder.name, split, image, labels, given, declared=declared)
-            )
-    if unknown := set(validation) - {case.name for case in cases if case.split == "validation"}:
-        raise InputError(f"{folder} has no training cases named {sorted(unknown)}")
+            case = Case(name, patient, folder.name, split, image, labels, given, declared=declared)
+            cases.append(replace(case, partly=_partly(description.labels)))
+    _check_validation(folder, validation, cases)
     return cases

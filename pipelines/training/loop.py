@@ -56,14 +56,12 @@ class _Optimiser:
         rest = [p for p in network.parameters() if all(p is not q for q in inner)]
         # Muon takes matrices only: give it views that share the kernels' memory.
         self._matrices = [(p, p.data.movedim(1, -1).view(len(p), -1)) for p in inner]
-        self.parts = [
-            torch.optim.AdamW(rest, weight_decay=0.0, fused=True),
-            torch.optim.Muon(
-                [matrix for _, matrix in self._matrices],
-                weight_decay=schedule.weight_decay,
-                adjust_lr_fn="match_rms_adamw",
-            ),
-        ]
+        self.parts = [torch.optim.AdamW(rest, weight_decay=0.0, fused=True)]
+        if matrices := [matrix for _, matrix in self._matrices]:
+            decay = schedule.weight_decay
+            self.parts.append(
+                torch.optim.Muon(matrices, weight_decay=decay, adjust_lr_fn="match_rms_adamw")
+            )
 
     def step(self, rate: float) -> None:
         for kernel, matrix in self._matrices:

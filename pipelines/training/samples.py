@@ -1,29 +1,47 @@
-"""Training cases, cut to the gland, with models filling in what their labels leave out."""
+"""Training cases in memory, with what their labels say and leave open."""
 
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
 from pipelines.errors import InputError
-from pipelines.gland.model import Gland, GlandModel
-from pipelines.inference.segmenter import Segmenter
 from pipelines.progress import Progress
-from pipelines.structures import CONTEXT_ORGANS
-from pipelines.timing import Timings
-from pipelines.training.cases import GLAND, PARTS, TISSUE_OF, Case, Tissue
-from pipelines.volume import Array, Grid, Mask, Volume
+from pipelines.training.cases import GLAND, PARTS, Case, Tissue
+from pipelines.training.ct.partial_labels import LESIONS, bits, possible_tissues
+from pipelines.volume import Array, Box, Grid, Mask, Volume
+
+FLUID_HU = 20.0
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     case: Case
     hu: Array
-    tissue: Array
+    tissue: Array  # the label, or a model's best guess
+    possible: Array  # the bits of the tissues that each voxel may be
     grid: Grid
-    given: frozenset[Tissue]  # the others are hidden within OTHER or PARENCHYMA
+    given: frozenset[Tissue]
+    false_positives: Array | None = None  # where an earlier model marked a lesion that is none
+
+    @staticmethod
+    def of(case: Case) -> Sample:
+        hu, tissue, grid = case.read()
+        assert hu is not None
+        tissue = np.zeros(grid.shape, np.uint8) if tissue is None else tissue
+        tissue[np.isin(tissue, PARTS)] = Tissue.PARENCHYMA
+        if case.is_slab:  # or the value that stands for a missing pixel would bleed into the rest
+            missing = tissue == Tissue.UNKNOWN
+            hu = hu[tuple(ndimage.distance_transform_edt(missing, grid.spacing_mm, False, True))]
+        given = case.given | ({Tissue.LESION} if case.is_slab else set())
+        possible = possible_tissues(tissue, given)
+        # A "tumour" with the attenuation of fluid teaches where a lesion is, but not its kind.
+        if (tumour := tissue == Tissue.LESION).any() and np.median(hu[tumour]) <= FLUID_HU:
+            possible[tumour] = bits(LESIONS)
+        return Sample(case, hu.astype(np.float32), tissue, possible, grid, given)
 
     @property
     def volume(self) -> Volume:
@@ -34,13 +52,32 @@ class Sample:
         return np.asarray(self.tissue == Tissue.LESION)
 
     @property
+    def gland(self) -> Mask:
+        return Mask.of(np.isin(self.tissue, GLAND), self.grid)
+
+    @property
     def is_labelled(self) -> bool:
         return Tissue.LESION in self.given
+
+    def around_gland(self, margin_mm: float) -> Sample:
+        low, high = self.gland.bounds
+        return self.cropped(self.grid.box_around(low - margin_mm, high + margin_mm))
+
+    def cropped(self, box: Box) -> Sample:
+        false = self.false_positives
+        return replace(
+            self,
+            hu=self.hu[box].copy(),
+            tissue=self.tissue[box].copy(),
+            possible=self.possible[box].copy(),
+            grid=self.grid.crop(box),
+            false_positives=None if false is None else false[box].copy(),
+        )
 
 
 def says_where_tumour_is(case: Case) -> bool:
     """Or that there is none."""
-    return case.no_tumour or bool(case.labels and Tissue.LESION in case.tissues.values())
+    return Tissue.LESION in case.given and not (case.no_pancreas or case.is_slab)
 
 
 def check_cases(cases: list[Case], progress: Progress) -> None:
@@ -60,35 +97,3 @@ def check_cases(cases: list[Case], progress: Progress) -> None:
                 "so one patient could be in two splits or folds"
             )
         progress("checking", done, len(cases))
-
-
-def read_sample(
-    case: Case,
-    margin_mm: float,
-    gland_model: GlandModel,
-    organs: Segmenter | None,
-    with_cysts: bool = False,
-) -> Sample | None:
-    """None if neither the labels nor the gland model show a pancreas."""
-    hu, tissue, grid = case.read()
-    assert hu is not None
-    given = set(case.tissues.values()) if case.labels else set()
-    tissue = np.zeros(grid.shape, np.uint8) if tissue is None else tissue
-    tissue[np.isin(tissue, PARTS if with_cysts else (*PARTS, Tissue.CYST))] = Tissue.PARENCHYMA
-    if not given & {Tissue.PARENCHYMA, *PARTS}:
-        found = gland_model.find(Volume.of(hu, grid), Timings())
-        if isinstance(found, Gland):
-            tissue[found.mask.whole() & (tissue == Tissue.OTHER)] = Tissue.PARENCHYMA
-    gland = Mask.of(np.isin(tissue, GLAND), grid)
-    if not gland.voxels.any():
-        return None
-    region = gland.bounds[0] - margin_mm, gland.bounds[1] + margin_mm
-    if organs and (lacking := [name for name in CONTEXT_ORGANS if TISSUE_OF[name] not in given]):
-        groups = [organs.plan.labels_of(name) for name in lacking]
-        numbers, box = organs.predict(Volume.of(hu, grid), region, groups).labels()
-        kinds = [TISSUE_OF[name] for name in lacking]
-        tissue[box] = np.where(tissue[box], tissue[box], np.array([0, *kinds])[numbers])
-        given |= set(kinds)
-    given |= {Tissue.PARENCHYMA, *([Tissue.LESION] if case.no_tumour else [])}
-    box = grid.box_around(*region)
-    return Sample(case, hu[box].copy(), tissue[box].copy(), grid.crop(box), frozenset(given))

@@ -1,14 +1,19 @@
-"""Dice plus cross-entropy, for labels that may leave classes out, and at several depths."""
+"""Dice plus cross-entropy, and deep supervision."""
 
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from pipelines.inference.device import training_precision
+from pipelines.inference.mamba import MambaUNet
 from pipelines.inference.unet import UNet
 
+Trained = TypeVar("Trained", bound=UNet | MambaUNet)
+
 IGNORED = -1
+MAMBA_LEVEL_WEIGHTS = (1.0, 0.3, 0.2, 0.1)
 
 
 def dice_and_cross_entropy(
@@ -30,13 +35,13 @@ def dice_and_cross_entropy(
     return cross_entropy + (1 - (2 * overlap + 50) / (marked + truth + 50)) @ dice_weights
 
 
-class Supervised(nn.Module):
+class Supervised(nn.Module, Generic[Trained]):
     """A U-Net in training. With `deep`, the decoder's coarser stages have heads of their own."""
 
-    def __init__(self, network: UNet, deep: bool) -> None:
+    def __init__(self, network: Trained, deep: bool) -> None:
         super().__init__()
-        self.network = network
-        ups = list(network.decoder.transpconvs)[2:] if deep else []
+        self.network: Trained = network
+        ups = list(network.decoder.transpconvs)[2:] if deep and isinstance(network, UNet) else []
         classes = network.head.out_channels
         self.heads = nn.ModuleList(nn.Conv3d(up.weight.shape[0], classes, 1) for up in ups)  # type: ignore[arg-type,index]
         self._ups = ups
@@ -44,20 +49,23 @@ class Supervised(nn.Module):
     def loss(
         self, inputs: Tensor, target: Tensor, of: Callable[[Tensor, Tensor], Tensor]
     ) -> Tensor:
-        """Each step down counts half as much."""
+        """In a U-Net, each step down counts half as much. A Mamba U-Net has heads of its own."""
         coarse: list[Tensor] = []
         hooks = [
             up.register_forward_pre_hook(lambda _, given: coarse.append(given[0]))
             for up in self._ups
         ]
         with training_precision(inputs.device):
-            outputs = [self.network(inputs.to(memory_format=torch.channels_last_3d))]
-            outputs += [head(each) for head, each in zip(self.heads, coarse, strict=True)][::-1]
+            outputs = self.network(inputs.to(memory_format=torch.channels_last_3d))
+            weights = list(MAMBA_LEVEL_WEIGHTS)
+            if isinstance(self.network, UNet):
+                below = [head(each) for head, each in zip(self.heads, coarse, strict=True)]
+                outputs = [outputs, *below[::-1]]
+                weights = [0.5**depth for depth in range(len(outputs))]
         for hook in hooks:
             hook.remove()
         losses = []
-        for depth, logits in enumerate(outputs):
+        for weight, logits in zip(weights, outputs, strict=False):
             z, y, x = (n // m for n, m in zip(target.shape[1:], logits.shape[2:], strict=True))
-            losses.append(of(logits, target[:, ::z, ::y, ::x]) / 2**depth)
-        total: Tensor = torch.stack(losses).sum() / (2 - 2 ** (1 - len(losses)))
-        return total
+            losses.append(weight * of(logits, target[:, z // 2 :: z, y // 2 :: y, x // 2 :: x]))
+        return torch.stack(losses).sum() / sum(weights[: len(losses)])

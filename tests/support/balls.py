@@ -8,9 +8,9 @@ import numpy as np
 
 from dicom_node.rules import Routing, T2Rule
 from dicom_node.series.convert import decimals
+from pipelines import terms
 from pipelines.concerns import Concerns, Lesion
 from pipelines.findings import Findings, Measurement, ModelId, OtherScan
-from pipelines.pdac import terms
 from pipelines.views import SegmentInViews
 from pipelines.volume import Grid, Mask
 from tests.support import cases

@@ -14,11 +14,10 @@ from dicom_node.settings import load_settings
 from dicom_node.triage import cases, views
 from dicom_node.triage.machine import Role
 from dicom_node.triage.verdicts import Reader, Verdict
-from pipelines import catalogue
+from pipelines import catalogue, terms
 from pipelines.concerns import Answer, Classification, Concerns, Lesion, Weight
 from pipelines.findings import Findings, Measurement, ModelId, Segment, Structure
 from pipelines.pcn import kyoto
-from pipelines.pdac import terms
 from pipelines.volume import Mask
 from storage import runs, studies
 from storage.database import Database

@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from pipelines.diameters import calibre_mm
 from pipelines.findings import ANATOMICAL_STRUCTURE, PANCREAS, Findings, Segment
+from pipelines.lesions.ducts import Duct
+from pipelines.lesions.examination import FoundLesion
 from pipelines.pcn.anatomy import Anatomy
 from pipelines.pcn.calcium import find_calcium
-from pipelines.pcn.detect import Detection, Detections
 from pipelines.pcn.feature_list import PHASES
 from pipelines.pcn.features import measure_cysts
 from pipelines.pcn.phases import Phases
@@ -105,10 +107,11 @@ def measured(
         for start, end in zip(BORDERS_MM, BORDERS_MM[1:], strict=False)
         for part in [rod(4, -2, 13, max(start, -40), min(end, 40))]
     ]
-    probability = share_of(duct, coarse) if duct else np.zeros(coarse.shape, np.float32)
+    probability = duct and share_of(duct, coarse)
+    main_duct = duct and Duct(probability, coarse, calibre_mm(probability, coarse))
     masks = [drawn(outline, grid) for outline in outlines]
-    found = Detections([Detection(m, 0.9, False) for m in masks], [], probability, coarse, (), ())
+    found = [FoundLesion("cystic", mask, 0.9) for mask in masks]
     blood = {phase: BLOOD[PHASES.index(phase)] for phase in phases}
     together = Phases(phases[0], volumes, blood, {})
-    anatomy = Anatomy(gland, found, Findings(tuple(parts), (), ()))
+    anatomy = Anatomy(Mask.union([gland, *masks]), found, main_duct, Findings(tuple(parts), (), ()))
     return measure_cysts(anatomy, together, find_calcium(together, gland, masks), whole=True)

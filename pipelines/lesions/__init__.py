@@ -1,0 +1,1 @@
+"""What is found once for each CT scan: its lesions and ducts, which the pipelines describe."""

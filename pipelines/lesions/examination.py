@@ -1,0 +1,111 @@
+"""One scan's gland, ducts and lesions. `subregion`, `pdac` and `pcn` describe these."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pipelines import pieces
+from pipelines.diameters import Axes, slice_axes
+from pipelines.findings import ModelId
+from pipelines.gland.model import Gland
+from pipelines.lesions.candidates import Candidate, find_candidates, likeliest_place
+from pipelines.lesions.ducts import Ducts
+from pipelines.lesions.kinds import LesionKind
+from pipelines.lesions.maps import Maps
+from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, Source, combined
+from pipelines.volume import Mask
+
+if TYPE_CHECKING:
+    from pipelines.context import Scan
+
+
+@dataclass(frozen=True, eq=False)
+class FoundLesion:
+    kind: LesionKind
+    mask: Mask  # on the scan's grid; a cyst's with its wall, septa and nodules
+    score: float
+    may_be_cut: bool = False  # it reaches the edge of the scan, or of what the networks were shown
+
+    @cached_property
+    def axes(self) -> Axes:
+        """The one long axis, for the report, the checklist and growth."""
+        return slice_axes(self.mask)
+
+
+@dataclass(frozen=True)
+class Examination:
+    gland: Gland  # with its lesions
+    models: tuple[ModelId, ...] = ()
+    lesions: list[FoundLesion] = field(default_factory=list)  # apart, and the largest first
+    ducts: Ducts = Ducts()
+    score: float = 0.0  # of the case: that of its likeliest place that is no cyst
+    phases: tuple[str, ...] = ()  # that all its models were validated on
+
+    def of_kind(self, *kinds: LesionKind) -> list[FoundLesion]:
+        return [lesion for lesion in self.lesions if lesion.kind in kinds]
+
+
+def examine(scan: Scan, gland: Gland) -> Examination:
+    models = scan.models
+    if scan.phase.name == "unenhanced" or not models.lesion_roles:
+        return Examination(gland, models.gland.ids)
+    with scan.timings.stage("lesions"):
+        maps = read_maps(scan, gland.mask, models.lesion_sources)
+        ducts = Ducts.of(maps)
+        lesions, score = decide(scan, maps, ducts)
+        whole = replace(gland, mask=_with_lesions(gland.mask, lesions))
+    return Examination(whole, models.lesion_ids, lesions, ducts, score, models.validated_phases)
+
+
+def read_maps(scan: Scan, gland: Mask, sources: Sequence[Source]) -> Maps:
+    """The region grows while a lesion runs out of it, as the gland's outline may miss one."""
+    low, high = gland.bounds
+    for _ in range(3):
+        each = [
+            scan.segment(source.card.id, source.segmenter, (low, high), (margin_mm, margin_mm))
+            for source in sources
+            for margin_mm in [source.detection.margin_mm]
+        ]
+        maps = Maps(combined(each, [s.detection.weight for s in sources]), each[0].grid, gland)
+        if not (marked := maps.components(maps.lesion > 0.5, 1)):
+            break
+        its_low, its_high = Mask.of(np.any(marked, axis=0), maps.grid).bounds
+        if each[0].covers(gland.grid.widened((its_low, its_high), (3, 3))):
+            break
+        low, high = np.minimum(low, its_low - 8), np.maximum(high, its_high + 8)
+    return maps
+
+
+def decide(scan: Scan, maps: Maps, ducts: Ducts) -> tuple[list[FoundLesion], float]:
+    """First whether each candidate is a lesion, then its kind. Also returns the case score."""
+    models, detection = scan.models, scan.models.source(SOLID_ROLE).detection
+
+    def score(candidate: Candidate) -> float:
+        return candidate.score(detection, ducts.is_obstructed)
+
+    lesions: list[FoundLesion] = []
+    not_cystic = [likeliest_place(maps)]
+    for candidate in sorted(find_candidates(maps, detection.outline_at), key=score, reverse=True):
+        kind: LesionKind = "cystic" if candidate.cystic > 0.5 else "solid"
+        if score(candidate) >= detection.threshold(models.operating_point):
+            role = CYST_ROLE if kind == "cystic" else SOLID_ROLE
+            mask = candidate.outline(maps, models.source(role).detection.outline_at)
+            # Neighbours may share voxels of the scan; the likelier keeps them.
+            if (mask := mask.without(lesion.mask for lesion in lesions)).voxels.any():
+                kind = models.lesion_kind.decide(scan.volume, mask, candidate.cystic)
+                lesions.append(FoundLesion(kind, mask, score(candidate), maps.may_cut(mask)))
+        not_cystic += [] if kind == "cystic" else [candidate]
+    lesions.sort(key=lambda lesion: -lesion.mask.volume_ml)
+    return lesions, max(map(score, not_cystic))
+
+
+def _with_lesions(gland: Mask, lesions: list[FoundLesion]) -> Mask:
+    if not lesions:
+        return gland
+    whole = Mask.union([gland, *(lesion.mask for lesion in lesions)])
+    return replace(whole, voxels=pieces.join(whole.voxels, gland.grid.spacing_mm))

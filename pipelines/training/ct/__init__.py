@@ -1,0 +1,1 @@
+"""Training the networks that segment CT: one set of patches, augmentations and losses."""

@@ -1,0 +1,146 @@
+"""Putting grafts and slabs into a training patch."""
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from pipelines.training.cases import GLAND, Tissue
+from pipelines.training.ct.grafts import Graft
+from pipelines.training.ct.partial_labels import ANYTHING, LESIONS
+from pipelines.training.ct.scans import UNENHANCED_HU, TrainingPatch, TrainingScan, sample_linearly
+from pipelines.volume import Array
+
+MAX_BLOCKED = 0.2  # of a graft, by what it cannot grow into
+PUSH_REACH = 1.7  # in radii: tissue makes room for a graft up to here
+MIN_CONTRAST_HU = 14.0
+SLAB_REACH_MM = 36.0
+_FIRM = (Tissue.VEIN, Tissue.ARTERY, Tissue.BILE_DUCT)
+
+
+def _any_of(voxels: Tensor, rng: Generator) -> Array | None:
+    flat = np.flatnonzero(voxels.numpy())
+    return np.array(np.unravel_index(rng.choice(flat), voxels.shape)) if len(flat) else None
+
+
+def insert_in_gland(
+    patch: TrainingPatch, graft: Graft, size_mm: float, gland_hu: float, rng: Generator
+) -> Array | None:
+    """Returns the voxel that it is centred near, or None if there was no room."""
+    sites = (patch.tissue == Tissue.PARENCHYMA) & (patch.from_gland_mm < -1.5)
+    for _ in range(3):
+        if (site := _any_of(sites, rng)) is None:
+            return None
+        centre_mm = site * patch.spacing_mm + rng.normal(0, 0.08 * size_mm, 3)
+        # A cyst wraps round vessels or moves them; now and then it may hide one.
+        avoided = (*LESIONS, *(_FIRM if rng.random() < 0.75 else ()))
+        if _insert(patch, graft, centre_mm, size_mm, gland_hu, graft.kind, avoided, rng):
+            return site
+    return None
+
+
+def insert_beside_gland(
+    patch: TrainingPatch, graft: Graft, size_mm: float, gland_hu: float, rng: Generator
+) -> None:
+    """A mimic: the cyst of a kidney or another neighbour, or a loop of bowel full of fluid."""
+    away_mm = patch.from_gland_mm - 0.4 * size_mm
+    sites = (patch.tissue == Tissue.OTHER) & (patch.hu > 40) & (away_mm > 2) & (away_mm < 12)
+    if (site := _any_of(sites, rng)) is not None:
+        avoided, centre_mm = (*GLAND, *_FIRM), site * patch.spacing_mm
+        _insert(patch, graft, centre_mm, size_mm, gland_hu, Tissue.OTHER, avoided, rng)
+
+
+def _insert(
+    patch: TrainingPatch,
+    graft: Graft,
+    centre_mm: Array,
+    size_mm: float,
+    gland_hu: float,
+    label: Tissue,
+    avoided: tuple[Tissue, ...],
+    rng: Generator,
+) -> bool:
+    turn = Rotation.from_rotvec(rng.normal(0, (2, 0.3, 0.3))).as_matrix() * rng.choice((-1, 1), 3)
+    edge_mm = rng.uniform(1.3, 2.4) if graft.kind == Tissue.CYST else rng.uniform(2, 5)
+    scale, shape = size_mm / graft.long_axis_mm, patch.hu.shape
+    box, hu, share = graft.placed(centre_mm, shape, patch.spacing_mm, scale, turn, edge_mm)
+    if share[patch.holds(*avoided)[box]].sum() >= MAX_BLOCKED * share.sum():
+        return False
+    if label != Tissue.OTHER and rng.random() < 0.6:
+        _push_aside(patch, centre_mm, 0.4 * size_mm, rng.uniform(0.3, 0.85))
+    share = share * ~patch.holds(*avoided)[box]
+    texture = (hu - graft.median_hu) * rng.uniform(0.6, 1.3)
+    patch.hu[box] = patch.hu[box].lerp(_level_hu(graft, gland_hu, rng) + texture, share)
+    inside = torch.zeros(shape, dtype=torch.bool)
+    inside[box] = share > 0.5
+    patch.label(inside, label)
+    return bool(inside.any())
+
+
+def _level_hu(graft: Graft, gland_hu: float, rng: Generator) -> float:
+    """A tumour enhances in proportion to the gland that holds it. Fluid does not."""
+    if graft.kind == Tissue.PARENCHYMA:
+        return gland_hu + rng.normal(0, 3)
+    if graft.kind == Tissue.CYST:
+        return min(graft.median_hu + rng.normal(0, 4), 0.45 * gland_hu)
+    if gland_hu < 30 + MIN_CONTRAST_HU:  # in a fatty gland it is the denser of the two
+        return max(rng.uniform(40, 70), gland_hu + MIN_CONTRAST_HU)
+    return max(gland_hu - max(rng.uniform(0.15, 0.6) * gland_hu, MIN_CONTRAST_HU), 30)
+
+
+def _push_aside(patch: TrainingPatch, centre_mm: Array, radius_mm: float, push: float) -> None:
+    """By `push` of the radius, which drapes the gland around a graft."""
+    centre, reach = centre_mm / patch.spacing_mm, PUSH_REACH * radius_mm / patch.spacing_mm
+    last = np.array(patch.hu.shape) - 1
+    start, stop = (centre - reach).clip(0, last), (centre + reach).clip(0, last) + 1
+    box = tuple(map(slice, start.astype(int), stop.astype(int)))
+    axes = [torch.arange(a.start, a.stop) - c for a, c in zip(box, centre.tolist(), strict=True)]
+    offsets = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
+    away = (offsets * torch.tensor(patch.spacing_mm / radius_mm).float()).norm(dim=-1) + 1e-3
+    fading = ((PUSH_REACH - away) / (PUSH_REACH - 1)).clamp(0, 1)
+    scale = (away**3 - push**3 * fading).clamp(min=0) ** (1 / 3) / away
+    source = torch.tensor(centre).float() + offsets * scale[..., None]
+    patch.hu[box] = sample_linearly(patch.hu[None], source)[0]
+    nearest = torch.minimum(source.round().long().clamp(min=0), torch.tensor(last)).unbind(-1)
+    for labels in (patch.tissue, patch.possible):
+        labels[box] = labels[nearest]
+
+
+def paste_slab(patch: TrainingPatch, slab: TrainingScan, rng: Generator) -> None:
+    """A few slices of another scan, as they are, with the slices mirrored beyond their ends."""
+    shape, on_gland = np.array(patch.hu.shape), rng.random() < 0.5
+    site = _any_of(patch.tissue == Tissue.PARENCHYMA, rng) if on_gland else None
+    site = rng.uniform(0.15, 0.85, 3) * shape if site is None else site.astype(float)
+    focus_mm = (slab.lesion_mm if len(slab.lesion_mm) else slab.gland_mm).mean(axis=0)
+    reach_mm = np.array([slab.extent_mm[0] / 2 + rng.uniform(4, 9), *[SLAB_REACH_MM] * 2])
+    reach = reach_mm / patch.spacing_mm
+    start, stop = (site - reach).clip(0).astype(int), np.minimum(site + reach, shape).astype(int)
+    box = tuple(map(slice, start, stop))
+    axes = [torch.arange(a.start, a.stop) - c for a, c in zip(box, site.tolist(), strict=True)]
+    turn = Rotation.from_rotvec([rng.normal(0, 0.3), 0, 0]).as_matrix()
+    matrix = (
+        patch.spacing_mm[:, None] * turn * np.exp(rng.normal(0, 0.12)) * [rng.choice((-1, 1)), 1, 1]
+    )
+    indices = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
+    indices = indices @ torch.tensor(matrix / slab.spacing_mm).float()
+    indices += torch.tensor(focus_mm / slab.spacing_mm).float()
+
+    last = torch.tensor(slab.hu.shape) - 1
+    beyond = (indices[..., 0] < -0.5) | (indices[..., 0] > last[0] + 0.5)
+    indices[..., 0] = last[0] - (last[0] - indices[..., 0].abs()).abs()
+    rounded = indices.round().long()
+    nearest = torch.minimum(rounded.clamp(min=0), last)
+    tissue, possible = (
+        torch.from_numpy(a)[nearest.unbind(-1)] for a in (slab.tissue, slab.possible)
+    )
+    there = (rounded == nearest)[..., 1:].all(dim=-1) & (tissue != Tissue.UNKNOWN)
+    hu = sample_linearly(torch.from_numpy(slab.hu)[None], indices)[0]
+    hu = hu + (hu - UNENHANCED_HU).clamp(min=0) * rng.uniform(-0.4, 0.1)
+    hu = hu.clamp(min=float(patch.hu.min()))
+    for own, pasted in (
+        (patch.hu, hu),
+        (patch.tissue, tissue.masked_fill(beyond, Tissue.UNKNOWN)),
+        (patch.possible, possible.masked_fill(beyond, ANYTHING)),
+    ):
+        own[box] = torch.where(there, pasted, own[box])

@@ -1,0 +1,42 @@
+"""What the card of a model for CT says about how it was made."""
+
+from collections.abc import Iterable, Sequence
+
+from pipelines.models.folder import Card
+from pipelines.training.cases import Recipe, Tissue
+from pipelines.training.samples import Sample
+
+
+def described(samples: Sequence[Sample]) -> str:
+    scans = [sample for sample in samples if not sample.case.is_slab]
+    slabs = [sample for sample in samples if sample.case.is_slab]
+
+    def count(these: Sequence[Sample], kind: Tissue) -> int:
+        return sum(bool((sample.tissue == kind).any()) for sample in these)
+
+    guessed = sum(Tissue.PARENCHYMA not in sample.given for sample in scans)
+    words = (
+        f"{len(scans)} scans of {len({sample.case.patient for sample in scans})} patients: "
+        f"{count(scans, Tissue.LESION)} with an outlined tumour, "
+        f"{count(scans, Tissue.CYST)} with an outlined cyst, and "
+        f"{guessed} with a model-labelled gland"
+    )
+    if slabs:
+        words += f"; slabs through {count(slabs, Tissue.LESION)} solid lesions and "
+        words += f"{count(slabs, Tissue.CYST)} cysts"
+    return words
+
+
+def declared(recipe: Recipe, labellers: Iterable[Card], start: Card | None) -> Recipe:
+    """With what training itself brings to the model."""
+    recipe = recipe.model_copy(deep=True, update={"data": "real and simulated"})
+    recipe.sources.append(
+        "Real lesions, simulated cysts and normal tissue were grafted into other glands, and "
+        "dilated ducts were simulated."
+    )
+    names = " and ".join(dict.fromkeys(f"{card.id} ({card.licence})" for card in labellers))
+    recipe.sources.append(f"Glands, ducts and vessels without a label were labelled by {names}.")
+    if start:
+        recipe.sources.append(f"It started from {start.id}, {start.licence}.")
+        recipe.licence = start.licence if recipe.licence == Recipe().licence else recipe.licence
+    return recipe

@@ -1,0 +1,1 @@
+"""Training the Mamba U-Net and the DenseNet; calibrating and scoring the lesion models together."""

@@ -1,0 +1,192 @@
+"""Fitting how the lesion models' probabilities are combined, and their thresholds.
+
+Only validation cases take part, never test cases.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import ceil
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit
+
+from pipelines.context import Models
+from pipelines.gland.model import Gland
+from pipelines.inference.plan import Detection, Evidence, OperatingPoint
+from pipelines.inference.segmenter import StructureMaps
+from pipelines.lesions.candidates import Candidate, find_candidates, log_odds
+from pipelines.lesions.ducts import Ducts
+from pipelines.lesions.examination import read_maps
+from pipelines.lesions.kinds import KindPlan
+from pipelines.lesions.maps import Maps
+from pipelines.lesions.sources import SOLID_ROLE, combined
+from pipelines.models.folder import Figures
+from pipelines.resample import interpolate
+from pipelines.training.lesions.evaluate import FOUND_OVER_DICE, KindEvidence
+from pipelines.training.lesions.trials import HeldOutScan, Origin
+from pipelines.training.metrics import dice
+from pipelines.volume import Array, Mask
+
+WEIGHTS, LEVELS = (1.0, 2.0, 0.5), (0.5, 0.4, 0.3, 0.2)  # of equals, the first is taken
+SPECIFICITIES: dict[OperatingPoint, float] = {"sensitive": 0.75, "balanced": 0.93, "specific": 1.0}
+MIN_THRESHOLD, MAX_THRESHOLD = 0.2, 0.98
+MIN_EXAMPLES = 5  # of each answer, for a regression
+# There are few validation cases, so each regression is drawn towards a plain answer.
+PENALTY = 1.0
+PLAIN_SCORE: dict[Evidence, float] = {
+    "bias": 0,
+    "confidence": 1,
+    "cystic": 0,
+    "size": 0,
+    "in_gland": 0,
+    "obstruction": 0,
+}
+MAX_INDETERMINATE = 0.07
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Each model's maps of one scan, and its references on their grid."""
+
+    each: list[StructureMaps]
+    gland: Mask
+    references: list[tuple[Origin, Array]]
+    is_healthy: bool
+    is_obstructed: bool
+
+    def maps(self, weights: Sequence[float]) -> Maps:
+        return Maps(combined(self.each, weights), self.each[0].grid, self.gland)
+
+
+def read(scans: Iterable[HeldOutScan], models: Models) -> list[Predictions]:
+    readings, sources = [], models.lesion_sources
+    for held_out in scans:
+        if not isinstance(gland := held_out.scan.gland, Gland) or held_out.case.has_tumour:
+            continue
+        maps = read_maps(held_out.scan, gland.mask, sources)
+        each = [
+            held_out.scan.segment(source.card.id, source.segmenter, gland.mask.bounds, (0, 0))
+            for source in sources
+        ]
+        references = [
+            (origin, interpolate(mask.voxels[None], mask.grid.crop(mask.box), maps.grid)[0] > 0.5)
+            for origin, mask in held_out.references
+        ]
+        is_obstructed = Ducts.of(maps).is_obstructed
+        readings.append(
+            Predictions(each, gland.mask, references, held_out.is_healthy, is_obstructed)
+        )
+    return readings
+
+
+def fit_detection(readings: list[Predictions], models: Models) -> tuple[Detection, Figures]:
+    """For the model in the role `pdac`, beside the others in use. With figures for its card."""
+    others = [source.detection.weight for source in models.lesion_sources[1:]]
+    weight, level = max(
+        product(WEIGHTS, LEVELS),
+        key=lambda each: _tumour_dice(readings, [each[0], *others], each[1]),
+    )
+    examples = [_labelled(reading, [weight, *others], level) for reading in readings]
+    rows = [
+        (list(candidate.evidence(reading.is_obstructed).values()), bool(hits))
+        for reading, own in zip(readings, examples, strict=True)
+        for candidate, hits in own
+    ]
+    weights = _regression(rows, list(PLAIN_SCORE.values()))
+    score = dict(zip(PLAIN_SCORE, weights, strict=True)) if weights else {}
+    detection = models.source(SOLID_ROLE).detection.model_copy(
+        update={"weight": weight, "outline_at": level, "score": score}
+    )
+
+    healthy, found = [], []
+    for reading, own in zip(readings, examples, strict=True):
+        scored = [(c.score(detection, reading.is_obstructed), hits) for c, hits in own]
+        healthy += [max((s for s, _ in scored), default=0.0)] if reading.is_healthy else []
+        for number, (origin, _) in enumerate(reading.references):
+            best = max((s for s, hits in scored if number in hits), default=0.0)
+            found.append((origin == Origin.TUMOUR, best))
+    thresholds = {point: _threshold(healthy, wanted) for point, wanted in SPECIFICITIES.items()}
+    figures: Figures = {
+        f"validation: operating point {point}": {
+            "threshold": threshold,
+            "cancers marked": _count(s >= threshold for is_cancer, s in found if is_cancer),
+            "cysts marked": _count(s >= threshold for is_cancer, s in found if not is_cancer),
+            "no tumour, with a lesion": _count(s >= threshold for s in healthy),
+        }
+        for point, threshold in thresholds.items()
+    }
+    update = {"least_confidence": thresholds.pop("balanced"), "thresholds": thresholds}
+    return detection.model_copy(update=update), figures
+
+
+def _tumour_dice(readings: list[Predictions], weights: list[float], level: float) -> float:
+    """The sum, each of the candidate that matches best."""
+    return sum(
+        max((dice(c.voxels, truth) for c in find_candidates(r.maps(weights), level)), default=0)
+        for r in readings
+        for origin, truth in r.references
+        if origin == Origin.TUMOUR
+    )
+
+
+def _labelled(
+    reading: Predictions, weights: list[float], level: float
+) -> list[tuple[Candidate, list[int]]]:
+    """Each candidate, with the references that it finds. One that only grazes some is left out."""
+    labelled = []
+    for candidate in find_candidates(reading.maps(weights), level):
+        overlaps = [dice(candidate.voxels, truth) for _, truth in reading.references]
+        hits = [number for number, overlap in enumerate(overlaps) if overlap > FOUND_OVER_DICE]
+        labelled += [(candidate, hits)] if hits or not any(overlaps) else []
+    return labelled
+
+
+def _regression(rows: list[tuple[list[float], bool]], plain: list[float]) -> list[float] | None:
+    """Logistic, with both answers weighing the same. None for too few examples."""
+    answers = np.array([answer for _, answer in rows], bool)
+    if min(answers.sum(), (~answers).sum()) < MIN_EXAMPLES:
+        return None
+    signed = np.array([values for values, _ in rows]) * np.where(answers, 1, -1)[:, None]
+    counts = np.where(answers, answers.mean(), 1 - answers.mean()) * 2
+
+    def loss(weights: Array) -> float:
+        penalty = PENALTY * np.square(weights - plain).sum()
+        return float(penalty - (log_expit(signed @ weights) / counts).sum())
+
+    return [round(float(weight), 3) for weight in minimize(loss, plain).x]
+
+
+def _threshold(healthy: list[float], specificity: float) -> float:
+    """Midway between the last of these scans' scores that is to be cleared, and the next."""
+    if not healthy:
+        return Detection().least_confidence
+    scores, cleared = [*sorted(healthy), 1.0], ceil(specificity * len(healthy))
+    midway = (scores[cleared - 1] + scores[cleared]) / 2
+    return round(float(np.clip(midway, MIN_THRESHOLD, MAX_THRESHOLD)), 3)
+
+
+def _count(hits: Iterable[bool]) -> str:
+    each = list(hits)
+    return f"{sum(each)} of {len(each)}"
+
+
+def fit_kinds(evidence: list[KindEvidence], plan: KindPlan) -> KindPlan:
+    """A cancer called a cyst is the worse mistake, so the band lies mostly on the cystic side."""
+    rows = [([log_odds(e.own), log_odds(e.outliners), 1.0], e.is_cyst) for e in evidence]
+    if not (weights := _regression(rows, [0.5, 0.5, 0])):
+        return plan
+    cystic = expit(np.array([values for values, _ in rows]) @ weights)
+    bands = [(0.5 - width / 3, 0.5 + 2 * width / 3) for width in (0.45, 0.3, 0.15, 0)]
+    low, high = next(
+        band
+        for band in bands
+        if np.mean((cystic > band[0]) & (cystic < band[1])) <= MAX_INDETERMINATE
+    )
+    keys = "own_weight", "outliners_weight", "bias", "solid_up_to", "cystic_from"
+    return plan.model_copy(
+        update=dict(zip(keys, [*weights, round(low, 2), round(high, 2)], strict=True))
+    )

@@ -1,0 +1,1 @@
+"""Training the solid-lesion model by teacher, professor and student, and scoring it alone."""

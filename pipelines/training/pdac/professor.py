@@ -1,0 +1,131 @@
+"""The professor, which learns how the teacher errs and corrects its outlines."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from pipelines.inference.device import Compute, place
+from pipelines.inference.intensity import through
+from pipelines.inference.outputs import Outputs
+from pipelines.inference.plan import Plan
+from pipelines.inference.segmenter import Prediction
+from pipelines.inference.smoothed import Smoothed
+from pipelines.inference.tiles import Tiler
+from pipelines.inference.unet import UNet
+from pipelines.timing import Timings
+from pipelines.training.cases import Tissue
+from pipelines.training.ct.presets import PDAC_WINDOW
+from pipelines.training.ct.reading import TrainingContext
+from pipelines.training.ct.sampler import PatchSampler
+from pipelines.training.ct.segmentation import Stage
+from pipelines.training.loop import fit
+from pipelines.training.samples import Sample
+from pipelines.training.supervision import IGNORED, Supervised, dice_and_cross_entropy
+from pipelines.volume import Array, Grid, Mask, Region, Volume
+
+MARGIN_MM = 20.0  # around the teacher's outline, in training and in use
+
+
+class Matrix(NamedTuple):
+    """The label that a voxel gets for each verdict on the teacher. Plain background is 0."""
+
+    missed: int
+    wrongly_marked: int
+    rightly_marked: int
+
+    def labels(self, truth: Tensor, marked: Tensor) -> Tensor:
+        table = torch.tensor([0, self.wrongly_marked, self.missed, self.rightly_marked])
+        return table[2 * truth.long() + marked.long()]
+
+    def corrected(self, verdict: Array, marked: Array) -> Array:
+        """Where 0 also stands for "wrongly marked", it clears a voxel. Else the teacher stands."""
+        tumour = np.isin(verdict, (self.missed, self.rightly_marked)) & (verdict != 0)
+        return np.asarray(tumour | (marked & (verdict == 0) & (self.wrongly_marked != 0)))
+
+
+MATRICES = {
+    "Precision Priority": Matrix(0, 0, 1),
+    "Pattern Discerner": Matrix(1, 2, 3),
+    "Underestimation Focuser": Matrix(1, 0, 2),
+    "Inclusive Correction": Matrix(2, 1, 2),
+}
+
+
+def _around(marked: Array, grid: Grid) -> Region:
+    low, high = Mask.of(marked, grid).bounds
+    return np.maximum(low - MARGIN_MM, grid.bounds[0]), np.minimum(high + MARGIN_MM, grid.bounds[1])
+
+
+@dataclass(frozen=True)
+class Professor:
+    matrix: Matrix
+    plan: Plan
+    networks: list[UNet]  # one for each fold
+    compute: Compute
+
+    def correct(self, volume: Volume, marked: Array) -> Array:
+        """It cannot find what the teacher missed altogether."""
+        if not marked.any():
+            return marked
+        voxels = Smoothed(volume, self.plan, _around(marked, volume.grid))
+        inputs = torch.stack([voxels.image(), voxels.labels(marked[voxels.box], voxels.box)])
+        outputs = Outputs(self.plan, [[label] for label in self.plan.labels])
+        logits = Tiler(self.plan, self.networks, self.compute).run(
+            inputs, outputs.reduce, Timings()
+        )
+        verdict, box = Prediction(logits, outputs, voxels).labels()
+        corrected = np.zeros_like(marked)
+        corrected[box] = self.matrix.corrected(verdict, marked[box])
+        return corrected
+
+
+def lesson(sample: Sample, marked: Array) -> tuple[Sample, Array]:
+    """A case, and what the teacher marked in it, around that."""
+    box = sample.grid.box_around(*_around(marked, sample.grid))
+    return sample.cropped(box), marked[box]
+
+
+def train_professor(
+    name: str,
+    matrix: Matrix,
+    stage: Stage,
+    lessons: list[tuple[Sample, Array]],
+    context: TrainingContext,
+) -> Professor:
+    classes = tuple(map(str, range(max(matrix) + 1)))
+    plan = stage.plan.model_copy(update={"classes": classes, "structures": {}})
+    torch.manual_seed(context.seed)
+    network = UNet(plan.network, 2, len(classes))
+    model = place(Supervised(network, stage.deep_supervision), context.device)
+    weights = torch.tensor([0.0, *[1 / max(matrix)] * max(matrix)], device=context.device)
+    samples, hints = zip(*lessons, strict=True)
+    sampler = PatchSampler(samples, plan.fixed_spacing_mm, stage.chances, stage.pose, hints)
+
+    def loss(rng: Generator) -> Tensor:
+        count, shape = stage.batches[rng.integers(len(stage.batches))]
+        inputs, targets = [], []
+        for patch in (sampler.draw(shape, rng) for _ in range(count)):
+            hu, tissue, marked = patch.hu, patch.tissue, patch.hint
+            assert marked is not None
+            inputs.append(torch.stack([through(PDAC_WINDOW, hu), marked]))
+            labels = matrix.labels(tissue == Tissue.LESION, marked)
+            targets.append(labels.masked_fill(tissue == Tissue.UNKNOWN, IGNORED))
+        return model.loss(
+            torch.stack(inputs).to(context.device),
+            torch.stack(targets).to(context.device),
+            partial(dice_and_cross_entropy, dice_weights=weights),
+        )
+
+    fit(
+        model,
+        loss,
+        replace(stage.schedule, seed=context.seed),
+        context.checkpoint(name),
+        context.progress,
+    )
+    return Professor(matrix, plan, [network], Compute(context.device))
