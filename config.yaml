@@ -51,6 +51,7 @@ routing:
   subregion:            # head, body and tail
     enabled: true
     modality: CT
+    min_age_years: 18   # the bundled models know only adults
     require:            # all must hold
       - {tag: SliceCount, at_least: 10}
       - {tag: SliceStepMm, at_most: 7.5}
@@ -66,6 +67,7 @@ routing:
   pdac:                 # solid lesions; the measured phase outweighs these preferences
     enabled: true
     modality: CT
+    min_age_years: 18
     require:
       - {tag: SliceCount, at_least: 10}
       - {tag: SliceStepMm, at_most: 7.5}
@@ -81,6 +83,7 @@ routing:
   pcn:                  # cysts on CT; it takes the other phases too, from the stacks that pass
     enabled: true
     modality: CT
+    min_age_years: 18
     require:
       - {tag: SliceCount, at_least: 10}
       - {tag: SliceStepMm, at_most: 7.5}
@@ -96,6 +99,7 @@ routing:
   adpkd:                # cysts on T2 MR; it takes the axial and the coronal series
     enabled: true
     modality: MR
+    min_age_years: 18
     require:
       - {tag: MRContrast, one_of: [T2]}
       - {tag: Plane, one_of: [axial, coronal]}

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from dicom_node.decisions import decide
 from dicom_node.result import StackDecision
-from dicom_node.routing import is_marked_adpkd, route
+from dicom_node.routing import is_marked_adpkd, route, tagged_doubt
 from dicom_node.rules import Routing, Rule
 from dicom_node.series import patient
 from dicom_node.series.files import text
@@ -76,8 +76,9 @@ class Work:
         if fingerprint not in self.scans:
             header, marked = stack.first.header, is_marked_adpkd(self.routing, stack)
             who = Patient(patient.age_years(header), patient.sex(header), marked, self.history)
+            volume, doubt = self.decoder.volume(stack), tagged_doubt(stack)
             self.scans[fingerprint] = Scan(
-                self.decoder.volume(stack), self.models, self.timings, tagged_phase(stack), who
+                volume, self.models, self.timings, tagged_phase(stack), who, doubt
             )
         return self.scans[fingerprint]
 

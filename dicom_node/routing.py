@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dicom_node.rules import Condition, Routing, Rule, T2Rule
+from dicom_node.series.ct_tags import reconstruction_doubt
 from dicom_node.series.files import text
 from dicom_node.series.mr_tags import is_fat_saturated, mr_contrast
-from dicom_node.series.patient import procedure_codes
+from dicom_node.series.patient import age_years, procedure_codes
 from dicom_node.series.stacks import Stack
 
 
@@ -40,6 +41,8 @@ def values_of(stack: Stack, tag: str) -> list[str]:
             fact = mr_contrast(middle.tags) if stack.modality == "MR" else ""
         case "FatSaturated":
             fact = "yes" if is_fat_saturated(middle.tags) else "no"
+        case "AgeYears":
+            fact = "" if (years := age_years(middle.header)) is None else f"{years:.3g}"
         case "ProcedureCode":
             return procedure_codes(middle.header)
         case _:
@@ -65,6 +68,8 @@ def _objection(rule: Rule, stack: Stack) -> str | None:
     if isinstance(rule, T2Rule) and rule.only_marked and not _is_marked(rule, stack):
         marks = " or ".join(_quote(condition, stack) for condition in rule.marked_by)
         return f"the study is not marked as ADPKD, by {marks}"
+    if (years := age_years(stack.middle.header)) is not None and years < rule.min_age_years:
+        return f"the patient is under {rule.min_age_years:g}, and the models are for adults"
     if stack.defect:
         return stack.defect
     for condition in rule.exclude:
@@ -76,10 +81,15 @@ def _objection(rule: Rule, stack: Stack) -> str | None:
     return None
 
 
+def tagged_doubt(stack: Stack) -> str | None:
+    return reconstruction_doubt(stack.middle.tags) if stack.modality == "CT" else None
+
+
 def _rank(rule: Rule, stack: Stack) -> list[tuple[float, str]]:
     """Scores in order of weight, each with how to say that another stack won on it."""
     tags = stack.middle.tags
     return [
+        (not tagged_doubt(stack), "is a conventional image with a soft kernel"),
         *((_holds(c, stack), f"meets the preference {c}") for c in rule.prefer),
         (round(np.ptp(stack.grid.offsets_mm) / 100), "covers more of the body"),
         # With nothing else to go by, a later pass is likelier to be portal than arterial.

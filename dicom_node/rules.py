@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from dicom_node.strict import Section, suggest
 
@@ -18,6 +18,7 @@ STACK_FACTS = (
     "MRContrast",
     "FatSaturated",
     "ProcedureCode",
+    "AgeYears",
 )
 # Those of the default rules, so that reading the usual config needs no DICOM dictionary.
 _COMMON_TAGS = (
@@ -109,6 +110,7 @@ class Condition(Section):
 class Rule(Section):
     enabled: bool = True
     modality: Annotated[Literal["CT", "MR"], BeforeValidator(lambda v: str(v).upper())]
+    min_age_years: float = Field(default=18, ge=0)  # a patient of unknown age is analysed
     require: list[Condition] = []
     exclude: list[Condition] = []
     prefer: list[Condition] = []

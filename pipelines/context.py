@@ -19,6 +19,7 @@ from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, Source
 from pipelines.models.folder import BUNDLED, read_card, segments_images
 from pipelines.models.weights import load_outliner
 from pipelines.phase import Phase, PhaseName, find_phase
+from pipelines.quality import ImageQuality
 from pipelines.subregion.labeller import PartLabeller
 from pipelines.subregion.model import SubregionModel
 from pipelines.timing import Timings
@@ -112,6 +113,7 @@ class Scan:
     timings: Timings = field(default_factory=Timings)
     tagged_phase: PhaseName = "undetermined"
     patient: Patient = Patient()
+    tagged_doubt: str | None = None  # why, by its tags, the models cannot judge it
     outcomes: dict[str, Findings | NotAssessed] = field(default_factory=dict)
     _shared: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
     _maps: dict[str, StructureMaps] = field(default_factory=dict, init=False)  # by model version
@@ -126,14 +128,21 @@ class Scan:
     def gland(self) -> Gland | NotAssessed:
         """As the gland model outlines it. The `examination` adds any lesion that bulges from it."""
         gland = self.models.gland.find(self.volume, self.timings)
-        if isinstance(gland, Gland) and gland.maps:
+        if not isinstance(gland, Gland):
+            return gland
+        if reason := ImageQuality.of(self.volume, gland.mask).miscalibration:
+            return NotAssessed(reason, self.models.gland.ids)
+        if gland.maps:
             self._maps[self.models.gland.ids[0].version] = gland.maps
         return gland
 
     @cached_property
     def doubt(self) -> str | None:
-        """Why the outline cannot stand for the whole gland."""
-        return objection(self.gland) if isinstance(self.gland, Gland) else self.gland.reason
+        """Why the gland cannot be measured, nor called free of lesions."""
+        if not isinstance(gland := self.gland, Gland):
+            return gland.reason
+        reason = objection(gland, self.volume) or self.tagged_doubt
+        return reason or ImageQuality.of(self.volume, gland.mask).doubt
 
     @cached_property
     def examination(self) -> Examination | NotAssessed:

@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 def run(
     source: Annotated[
         Path,
-        typer.Argument(metavar="INPUT", help="A DICOM folder, searched in depth, or a NIfTI file."),
+        typer.Argument(metavar="INPUT", help="A folder of DICOM or NIfTI, or one file."),
     ],
     out: Annotated[Path | None, typer.Option(help="Results go to OUT/<study UID>/.")] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the routing decisions only.")
     ] = False,
-    t2: Annotated[bool, typer.Option("--t2", help="The NIfTI file is T2 MRI, not CT.")] = False,
+    t2: Annotated[bool, typer.Option("--t2", help="NIfTI files are T2 MRI, not CT.")] = False,
     config: Config = None,
 ) -> None:
     """Analyse studies from files, with no network, queue or database."""
@@ -34,35 +34,69 @@ def run(
         raise InputError(f"{source} does not exist")
     if out is None and not dry_run:
         raise InputError("say where the results go, with --out DIR")
-    from dicom_node.series import nifti_input
+    from dicom_node.series.nifti_input import is_nifti
+    from dicom_node.series.study import files_under
 
-    is_nifti = nifti_input.is_nifti(source)
-    if t2 and not is_nifti:
+    own = out.resolve() if out else None  # an earlier run's label maps are no input
+    volumes = [
+        p
+        for p in files_under(source)
+        if is_nifti(p) and (p == source or own not in p.resolve().parents[1:2])
+    ]
+    if t2 and not volumes:
         raise InputError("--t2 is for a NIfTI file; DICOM says by itself which series are T2")
-    if is_nifti and not t2 and not nifti_input.may_be_ct(source):
-        raise InputError(
-            f"{source} has no value below zero, so it is no CT in Hounsfield units; "
-            "if it is T2 MRI, add --t2"
-        )
     with tempfile.TemporaryDirectory() as scratch:
-        if is_nifti:
-            folder = Path(scratch) if out is None or dry_run else out
-            studies = nifti_input.as_study(source, folder, is_t2=t2)
-        else:
-            studies = find_or_refuse(source)
+        folder = Path(scratch) if out is None or dry_run else out
+        studies = {} if volumes == [source] else _find(source)
+        converted = _convert(volumes, folder, t2, is_alone=volumes == [source])
+        studies |= {uid: files for uid, (_, files) in converted.items()}
+        if not studies:
+            raise InputError(f"{source} holds no usable CT or MR images in DICOM or NIfTI format")
+        niftis = {uid: path for uid, (path, _) in converted.items()}
         if out is None or dry_run:
             _show_routing(studies, settings)
-        elif not _analyse(studies, out, settings, source if is_nifti else None, t2):
+        elif not _analyse(studies, out, settings, niftis, t2):
             raise typer.Exit(1)
 
 
-def find_or_refuse(source: Path) -> dict[str, list[Path]]:
+def _convert(
+    volumes: list[Path], folder: Path, is_t2: bool, is_alone: bool
+) -> dict[str, tuple[Path, list[Path]]]:
+    """Each NIfTI file as a study, by its UID. In a folder, a bad one stops no other."""
+    from dicom_node.series import nifti_input
+
+    studies: dict[str, tuple[Path, list[Path]]] = {}
+    for path in volumes:
+        try:
+            for uid, files in nifti_input.as_study(path, folder, is_t2).items():
+                if uid in studies:
+                    _say_unused([(studies[uid][0], f"{path} is the same file")])
+                studies[uid] = path, files
+        except InputError as error:
+            if is_alone:
+                raise
+            _say_unused([(path, str(error).replace(str(path), "it"))])
+    return studies
+
+
+def _find(source: Path) -> dict[str, list[Path]]:
     from dicom_node.series.study import find_studies
 
     with progress_bars() as progress:
         studies, damaged = find_studies(source, progress)
     _say_unused(damaged.items())
-    if not studies:
+    return studies
+
+
+def find_or_refuse(source: Path) -> dict[str, list[Path]]:
+    """For the commands that take only DICOM from a folder."""
+    from dicom_node.series.nifti_input import is_nifti
+    from dicom_node.series.study import files_under
+
+    _say_unused(
+        (p, "only `run` takes NIfTI from a folder") for p in files_under(source) if is_nifti(p)
+    )
+    if not (studies := _find(source)):
         raise InputError(f"{source} holds no usable CT or MR images in DICOM format")
     return studies
 
@@ -91,7 +125,11 @@ def _show_routing(studies: dict[str, list[Path]], settings: Settings) -> None:
 
 
 def _analyse(
-    studies: dict[str, list[Path]], out: Path, settings: Settings, nifti: Path | None, is_t2: bool
+    studies: dict[str, list[Path]],
+    out: Path,
+    settings: Settings,
+    niftis: dict[str, Path],
+    is_t2: bool,
 ) -> bool:
     """True if every pipeline reached an answer."""
     answered = True
@@ -110,7 +148,7 @@ def _analyse(
                     for stale in folder.glob(f"{name}-{pattern}"):
                         stale.unlink()
             results.append(analyse(study_uid, files, folder, settings))
-            if nifti:
+            if nifti := niftis.get(study_uid):
                 write_labels(nifti, results[-1], folder, is_t2)
             progress("analysing", done, len(studies))
     for result in results:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from pydicom import DataElement, Dataset
+from pydicom.datadict import DicomDictionary
 from pydicom.pixels.utils import get_nr_frames
-from pydicom.tag import Tag
+from pydicom.tag import BaseTag, Tag
 
 from dicom_node.series.files import BadImage, NotASlice, blaming_the_image, text, texts
 from pipelines.volume import Array
@@ -21,6 +22,7 @@ _ENHANCED_NAMES = {
     Tag("EchoTime"): Tag("EffectiveEchoTime"),
     Tag("TemporalPositionIdentifier"): Tag("TemporalPositionIndex"),
 }
+_DECIMAL_TAGS = frozenset(tag for tag, (vr, *_) in DicomDictionary.items() if vr == "DS")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +33,18 @@ class Tags:
     groups: ChainMap[int, DataElement]
 
     def get(self, name: str | int) -> list[str]:
-        tag = Tag(name)
+        """Decimals get points, even if they were written with commas or stored as one text."""
+        values = self._as_stored(tag := Tag(name))
+        if tag in _DECIMAL_TAGS:
+            return [part.strip().replace(",", ".") for v in values for part in v.split("\\")]
+        return values
+
+    def _as_stored(self, tag: BaseTag) -> list[str]:
         for candidate in (_ENHANCED_NAMES.get(tag, tag), tag):
             if candidate in self.groups:
                 return texts(self.groups[candidate].value)
         try:
-            with blaming_the_image(str(name)):
+            with blaming_the_image(str(tag)):
                 return texts(self.header[tag].value) if tag in self.header else []
         except BadImage:
             return []

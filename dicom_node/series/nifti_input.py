@@ -22,11 +22,6 @@ def is_nifti(path: Path) -> bool:
     return path.is_file() and path.name.lower().endswith(nifti.SUFFIXES)
 
 
-def may_be_ct(path: Path) -> bool:
-    """In Hounsfield units, air and fat are below zero."""
-    return bool(nifti.read_array(path)[0].min() < 0)
-
-
 def _as_acquired(array: Array, grid: Grid) -> tuple[Array, Grid]:
     """A view with the thick axis first: a coronal scan turned to RAS has it in the middle."""
     thick = int(np.argmax(np.array(grid.spacing_mm) * (THICKER, 1, 1)))
@@ -39,6 +34,11 @@ def _as_acquired(array: Array, grid: Grid) -> tuple[Array, Grid]:
 def _read(path: Path, is_t2: bool) -> Volume:
     array, grid = nifti.read_array(path)
     if not is_t2:
+        if array.min() >= 0:  # in Hounsfield units, air and fat are below zero
+            raise InputError(
+                f"{path} has no value below zero, so it is no CT in Hounsfield units; "
+                "if it is T2 MRI, add --t2"
+            )
         return Volume.of(array, grid)
     # Resampling leaves a few values a little below zero, and those are cut off harmlessly.
     if np.percentile(array, 5) < -0.02 * array.max():

@@ -21,14 +21,15 @@ OLDEST_YEARS = 115  # beyond it, a date of birth is a placeholder such as 1 Janu
 def age_years(header: Dataset) -> float | None:
     """PatientAge, else the time from birth to the study. De-identified files often say 0."""
     ages = []
-    if age := re.fullmatch(r"(\d{1,3}) ?([YMWD]?)", text(header, "PatientAge").upper()):
+    if age := re.fullmatch(r"(\d{1,3}) ?(?:([YMWD])[A-Z]*)?", text(header, "PatientAge").upper()):
         ages.append(int(age[1]) * _YEARS_IN[age[2] or "Y"])
     try:
         born, scanned = (
             datetime.strptime(re.sub(r"\D", "", text(header, keyword)), "%Y%m%d")
             for keyword in ("PatientBirthDate", "StudyDate")
         )
-        ages.append((scanned - born).days // 365.25)
+        years = (scanned - born).days / 365.25
+        ages.append(years if years < 1 else years // 1)
     except ValueError:
         pass
     return next((years for years in ages if 0 < years <= OLDEST_YEARS), None)

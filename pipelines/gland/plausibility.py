@@ -1,9 +1,10 @@
 """Whether an outline may be measured as a whole pancreas."""
 
 import numpy as np
+from scipy import ndimage
 
 from pipelines.gland.model import Gland
-from pipelines.volume import Gap, Mask
+from pipelines.volume import Array, Gap, Mask, Volume
 
 # Wider than the normal range (19 to 140 ml), since tumours and atrophy are expected.
 VOLUME_ML = (15.0, 300.0)
@@ -12,14 +13,20 @@ LEFT_OUT_SHARE = 0.1
 # In nine training glands of ten, sections up to these hide about 5 % of the volume or less.
 # To the left and the back lies the tail, which is thin and long.
 CUT_AREA_MM2, TAIL_CUT_AREA_MM2 = 400.0, 250.0
+# A field of view that cuts the thin neck hides the whole head, so less counts at its edge.
+FIELD_CUT_AREA_MM2 = 50.0
+PADDING_REACH_MM = 5.0  # the network stops short of padding, which looks like gas to it
+CLIPPED_FLOORS_HU = (-500, -1)  # a constant value in this range is clipped fat, and no padding
 WIDEST_GAP_MM = 7.6
 
 
-def objection(gland: Gland) -> str | None:
+def objection(gland: Gland, volume: Volume) -> str | None:
     """Why this outline cannot stand for the whole gland, or None if it can."""
     mask = gland.mask
     if is_cut_off(mask):
         return "the pancreas is cut off by the edge of the scan"
+    if leaves_field_of_view(mask, volume):
+        return "the pancreas is cut off by the edge of the field of view"
     if wide := [gap for gap in gaps_within(mask) if gap.step_mm > WIDEST_GAP_MM]:
         return f"slices are missing within the pancreas, leaving a gap of {wide[0].step_mm:.1f} mm"
     if not VOLUME_ML[0] <= mask.volume_ml <= VOLUME_ML[1]:
@@ -35,9 +42,7 @@ def objection(gland: Gland) -> str | None:
 def cautions(gland: Gland) -> list[str]:
     """What a reader should know about an outline that may be measured."""
     notes = []
-    indices = gland.mask.indices
-    # The last voxel but one counts: the network is shy of the very edge.
-    if (indices.min(axis=0) <= 1).any() or (indices.max(axis=0) + 2 >= gland.mask.grid.shape).any():
+    if reaches_edge(gland.mask):
         notes.append("The outline reaches the edge of the scan; a sliver may lie beyond it.")
     if gland.left_out_ml > LEFT_OUT_SHARE * gland.mask.volume_ml:
         notes.append("The outline may be incomplete: the coarse search marked more than it holds.")
@@ -61,6 +66,42 @@ def is_cut_off(mask: Mask) -> bool:
             if area_mm2 > (TAIL_CUT_AREA_MM2 if to_left_or_back else CUT_AREA_MM2):
                 return True
     return False
+
+
+def reaches_edge(mask: Mask) -> bool:
+    """The last voxel but one counts: the network is shy of the very edge."""
+    indices = mask.indices
+    return bool(
+        (indices.min(axis=0) <= 1).any() or (indices.max(axis=0) + 2 >= mask.grid.shape).any()
+    )
+
+
+def leaves_field_of_view(mask: Mask, volume: Volume) -> bool:
+    """At the side of its slices, or into the padding around a round field."""
+    padding, (_, *pixel_mm) = _padding(volume, mask.box[0]), mask.grid.spacing_mm
+    at_side = np.pad(np.zeros(np.array(padding.shape) - 2, bool), 1, constant_values=True)
+    edges = [(at_side, max(pixel_mm))] if abs(mask.grid.normal[2]) > 0.7 else []
+    if padding.any():
+        near = ndimage.distance_transform_edt(~padding, pixel_mm) <= PADDING_REACH_MM
+        edges.append((near, PADDING_REACH_MM))
+    return any(
+        1000 * Mask(mask.grid, mask.box, mask.voxels & edge[mask.box[1:]]).volume_ml / depth_mm
+        > FIELD_CUT_AREA_MM2
+        for edge, depth_mm in edges
+    )
+
+
+def _padding(volume: Volume, slices: slice) -> Array:
+    """The pixels that have a corner's value in all these slices, and are joined to that corner."""
+    levels = np.linspace(slices.start, slices.stop - 1, 9).round().astype(int).tolist()
+    planes = np.stack([volume.read_slice(level) for level in levels])
+    padding = np.zeros(planes.shape[1:], bool)
+    for corner in ((0, 0), (0, -1), (-1, 0), (-1, -1)):
+        value = planes[0][corner]
+        if not padding[corner] and not CLIPPED_FLOORS_HU[0] < value <= CLIPPED_FLOORS_HU[1]:
+            numbered, _ = ndimage.label((planes == value).all(axis=0))
+            padding |= (numbered == numbered[corner]) & (numbered > 0)
+    return padding
 
 
 def gaps_within(mask: Mask) -> list[Gap]:

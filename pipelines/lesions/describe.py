@@ -15,7 +15,7 @@ from pipelines.findings import (
     Structure,
 )
 from pipelines.gland.model import Gland
-from pipelines.gland.plausibility import cautions
+from pipelines.gland.plausibility import cautions, reaches_edge
 from pipelines.lesions.ducts import WIDE_BILE_DUCT_MM, Ducts
 from pipelines.lesions.examination import Examination
 from pipelines.lesions.kinds import LesionKind
@@ -28,14 +28,23 @@ if TYPE_CHECKING:
 PHASE_ORDER = ("portal", "arterial", "undetermined", "delayed", "unenhanced")
 
 
+def coverage_drawback(scan: Scan) -> Drawback | None:
+    """Why another stack of the study may show the gland better."""
+    if not isinstance(scan.gland, Gland):
+        return None
+    if scan.doubt:
+        return Drawback(20, scan.doubt)
+    return Drawback(10, "the gland reaches its edge") if reaches_edge(scan.gland.mask) else None
+
+
 def drawback(scan: Scan) -> Drawback | None:
-    """Why another stack of the study may suit better."""
+    """For lesions. The whole gland outweighs the phase."""
     if not isinstance(scan.gland, Gland):
         return None
     phase, wanted = scan.phase, scan.models.validated_phases or PHASE_ORDER[:1]
     rank = 0 if phase.name in wanted else 1 + PHASE_ORDER.index(phase.name)
-    if scan.doubt:
-        return Drawback(10 + rank, scan.doubt)
+    if worse := coverage_drawback(scan):
+        return Drawback(worse.rank + rank, worse.reason)
     return Drawback(rank, f"its phase is {phase}") if rank else None
 
 
@@ -69,7 +78,7 @@ def scan_notes(scan: Scan, found: Examination) -> list[str]:
         phase += " The models' cards name no phase that they were all validated on."
     elif scan.phase.name not in found.phases:
         phase += f" The models were validated only on the {' and '.join(found.phases)} phase."
-    coverage = [f"Part of the gland may have been missed: {doubt}."] if doubt else []
+    coverage = [f"A lesion may have been missed: {doubt}."] if doubt else []
     return [*(coverage or cautions(found.gland)), phase]
 
 

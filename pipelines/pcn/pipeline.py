@@ -93,7 +93,7 @@ def _with_cysts(
 
     classifiers, (age_years, sex, *_) = _classifiers(scan.models), scan.patient
     patient = {"age_years": age_years, "sex_female": None if sex is None else float(sex == "F")}
-    duct_doubt = "" if is_whole else "part of the gland may have been missed"
+    duct_doubt = "" if is_whole else "part of it may have been missed"
     segments, lesions, notes, doubts = [], [], [], []
     if is_whole and isinstance(anatomy.parts, NotAssessed):
         doubts.append(f"head, body and tail were not assessed: {anatomy.parts.reason}")

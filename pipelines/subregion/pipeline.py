@@ -22,6 +22,7 @@ from pipelines.findings import (
 )
 from pipelines.gland.locate import MARGINS_MM
 from pipelines.gland.plausibility import cautions
+from pipelines.lesions.describe import coverage_drawback
 from pipelines.subregion.course import Course
 from pipelines.subregion.labeller import PartLabeller
 from pipelines.subregion.landmarks import NARROWEST_BODY_MM, Landmarks, find_landmarks
@@ -37,6 +38,8 @@ PARTS = {
 LENGTH_MM = (80.0, 280.0)
 LEAST_STRAIGHTNESS = 0.45  # the distance between the ends, over the length
 SMALLEST_PART_ML = 0.2
+
+drawback = coverage_drawback
 
 
 def load_models(models: Models) -> tuple[ModelId, ...]:
