@@ -2,7 +2,7 @@ PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint peers reference benchmark faults
+.PHONY: setup demo test test-slow lint peers reference benchmark faults
 
 setup: .venv/.installed
 
@@ -17,9 +17,11 @@ demo: setup
 	$(BIN)/pancreas-node demo $(if $(FOLDER),"$$FOLDER")
 
 # The tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE would make each compile.
-test: setup
+test: TIER = not slow
+test-slow: TIER = slow
+test test-slow: setup
 	$(BIN)/python -m compileall -q dicom_node pipelines storage benchmarks
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m '$(TIER)' --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .

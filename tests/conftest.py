@@ -19,14 +19,20 @@ settings.load_profile("seeded")
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
-# These start first, so that no process is left with one of them when the others are done.
-SLOWEST = ("pdac", "node", "lesions", "campaign", "models", "growth_story", "faults", "inference")
-SLOWEST += ("adding_models", "web_browser", "commands", "pdac_training", "cases", "adpkd")
+# The slow tier: these files, the tests that use these fixtures, and those that are marked so.
+# The files start in this order, so that no process is left with a long one when the others are done.
+SLOW_FILES = ("accuracy", "node", "campaign", "stored_data", "growth_story", "faults")
+SLOW_FILES += ("web_browser", "adpkd_training", "deploy", "pulling_models")
+SLOW_FIXTURES = {"node", "postgres"}
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    places = {f"test_{name}": place for place, name in enumerate(SLOWEST)}
+    places = {f"test_{name}": place for place, name in enumerate(SLOW_FILES)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+    for item in items:
+        if item.path.stem in places or SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

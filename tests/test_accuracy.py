@@ -23,7 +23,6 @@ from pipelines.training.simulator.plant import Planting
 from pipelines.volume import Volume
 from tests.test_subregions import assert_anatomical
 
-pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -105,10 +105,10 @@ def _duct(least_mm: float, under_mm: float, signs: Signs) -> _Verdict:
 
 
 def _calibre_change(signs: Signs) -> _Verdict:
-    """A duct that is narrow throughout has none. The course of a wider one is not measured."""
+    """A duct that is narrow throughout has none. Beside a wider one, atrophy is not measured."""
     status, basis = _duct(NORMAL_DUCT_MM + 1, inf, signs)
     if status == "present":
-        return "not assessed", f"{basis}; steps in its calibre and atrophy are not measured"
+        return "not assessed", f"{basis}; atrophy is not measured"
     return status, basis
 
 

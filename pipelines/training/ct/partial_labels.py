@@ -23,6 +23,7 @@ CLASSES = (
 LESIONS = (Tissue.LESION, Tissue.CYST)
 ORGANS = tuple(TISSUE_OF[name] for name in CONTEXT_ORGANS)
 SMOOTHING_VOXELS = 40
+KIND_WEIGHT, MISS_WEIGHT = 0.3, 0.08
 
 Groups = Mapping[tuple[Tissue, ...], float]  # each with the weight of its Dice
 
@@ -75,6 +76,7 @@ class PartialLabelLoss:
         for row, group in zip(members, groups, strict=True):
             row[class_of[list(group)].tolist()] = 1
         self._members = members.to(device)
+        self._lesion = groups.index(LESIONS) if LESIONS in groups else None
 
     def target(self, possible: Tensor) -> Tensor:
         """From bits for tissues to bits for classes."""
@@ -89,8 +91,8 @@ class PartialLabelLoss:
         classes = torch.arange(len(self._tissues), dtype=target.dtype, device=target.device)
         allowed = (target.flatten(1)[:, None] >> classes[:, None] & 1).float()
         choices = allowed.sum(dim=1, keepdim=True)
-        right = (probabilities * allowed).sum(dim=1)
-        cross_entropy = -right.add(1e-6).log().sum() / (choices < len(classes)).sum().clamp(min=1)
+        log_right = (probabilities * allowed).sum(dim=1).add(1e-6).log()
+        cross_entropy = -log_right.sum() / (choices < len(classes)).sum().clamp(min=1)
 
         within = self._members @ allowed
         inside, outside = (within - choices + 1).clamp_(min=0), within.neg_().add_(1).clamp_(min=0)
@@ -104,4 +106,12 @@ class PartialLabelLoss:
             for each, whole in ((overlap.sum(dim=0), total.sum(dim=0)), (overlap, total))
         )
         dice = torch.cat([pooled[: self._pooled], apart.mean(dim=0)[self._pooled :]])
-        return cross_entropy + (1 - dice) @ self._weights
+        loss = cross_entropy + (1 - dice) @ self._weights
+        if self._lesion is None:
+            return loss
+        # Dice has no gradient for a class that has fallen silent, and cysts have too few voxels
+        # to count in the plain cross-entropy. So each patch's lesion voxels get a mean of their own.
+        in_lesion = inside[:, self._lesion]
+        as_lesion = (probabilities * self._members[self._lesion, :, None]).sum(dim=1).add(1e-6).log()
+        own = KIND_WEIGHT * (as_lesion - log_right) - MISS_WEIGHT * as_lesion
+        return loss + ((own * in_lesion).sum(dim=1) / (in_lesion.sum(dim=1) + SMOOTHING_VOXELS)).mean()

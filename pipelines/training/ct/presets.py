@@ -44,9 +44,9 @@ _GLAND = Chances(
 )
 _LOCATOR = replace(_GLAND, healthy=0.65, on_gland=0.45)
 _TUMOURS = Chances(
-    healthy=0.42, tumour=0.3, cyst=0.3, normal=0.12, mimic=0.15, dilated_duct=0.12, slabs=0.25
+    healthy=0.45, tumour=0.28, cyst=0.5, normal=0.12, mimic=0.15, dilated_duct=0.12, slabs=0.25
 )
-_CYSTS = replace(_TUMOURS, healthy=0.5, tumour=0.25, cyst=0.5, mimic=0.25)
+_CYSTS = replace(_TUMOURS, healthy=0.5, tumour=0.2, cyst=0.65, mimic=0.25)
 
 
 def _plan(

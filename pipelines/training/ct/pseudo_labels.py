@@ -14,7 +14,9 @@ from pipelines.training.ct.partial_labels import LESIONS, bits
 from pipelines.training.samples import Sample
 from pipelines.volume import Array, Mask
 
-RULED_OUT, CERTAIN = 0.05, 0.7  # between these probabilities, the choice stays open
+LIMITS = 0.05, 0.7  # between these probabilities, the choice stays open
+# A network fills whatever is left open around a duct, and a voxel more doubles a thin one's calibre.
+DUCT_LIMITS = 0.35, 0.55
 UNSURE_MM, REACH_MM = 2.2, 25.0  # from the gland model's outline
 FALSE_POSITIVE_AT = 0.15
 _STRUCTURES = ("pancreas", "tumour", "cyst", "pancreatic_duct", "bile_duct")
@@ -35,7 +37,7 @@ def with_anatomy(sample: Sample, gland: Gland, lesion_model: Segmenter) -> Sampl
     if Tissue.PARENCHYMA not in given:
         inside, second_opinion = gland.mask.within(box), parenchyma + tumour + cyst + duct
         away_mm = ndimage.distance_transform_edt(~inside, near.spacing_mm)
-        unsure = (away_mm <= UNSURE_MM) | (away_mm <= REACH_MM) & (second_opinion > RULED_OUT)
+        unsure = (away_mm <= UNSURE_MM) | (away_mm <= REACH_MM) & (second_opinion > LIMITS[0])
         probability = np.zeros(grid.shape, np.float32)
         probability[box] = np.where(inside & (second_opinion > 0.5), 1, unsure / 2)
         tissue[box][inside & (tissue[box] == Tissue.OTHER)] = Tissue.PARENCHYMA
@@ -52,7 +54,8 @@ def with_anatomy(sample: Sample, gland: Gland, lesion_model: Segmenter) -> Sampl
         (Tissue.BILE_DUCT, box, bile_duct),
     ):
         if kind not in given:
-            _narrow(possible[where], 1 << kind, probability)
+            limits = DUCT_LIMITS if kind in (Tissue.DUCT, Tissue.BILE_DUCT) else LIMITS
+            _narrow(possible[where], 1 << kind, probability, limits)
             tissue[where][possible[where] == 1 << kind] = kind
 
     false = (tumour + cyst > FALSE_POSITIVE_AT) & (possible[box] & bits(LESIONS) == 0)
@@ -71,8 +74,8 @@ def with_organs(sample: Sample, organs: Segmenter) -> Sample:
     return replace(sample, possible=possible)
 
 
-def _narrow(possible: Array, tissues: int, probability: Array) -> None:
+def _narrow(possible: Array, tissues: int, probability: Array, limits: tuple[float, float] = LIMITS) -> None:
     """In place, and only where the label allows both answers."""
     is_open = (possible & tissues != 0) & (possible & ~tissues != 0)
-    possible[is_open & (probability > CERTAIN)] &= tissues
-    possible[is_open & (probability < RULED_OUT)] &= ~tissues
+    possible[is_open & (probability > limits[1])] &= tissues
+    possible[is_open & (probability < limits[0])] &= ~tissues

@@ -37,7 +37,8 @@ DICE_WEIGHTS = {
     Tissue.ARTERY: 0.15,
     **dict.fromkeys(ORGANS, 0.05),
 }
-GLAND_DICE_WEIGHT, LESION_DICE_WEIGHT = 0.7, 0.6
+GLAND_DICE_WEIGHT = 0.7
+LESION_DICE_WEIGHTS: Groups = {LESIONS: 0.5, (Tissue.CYST,): 0.3}  # by patch
 # What a class that the starting model lacks begins as an unlikely kind of.
 _BEGINS_AS = {
     "cyst": ("tumour", "pancreas"),
@@ -117,7 +118,7 @@ def train_cascade(
 def loss_for(plan: Plan, device: torch.device) -> PartialLabelLoss:
     known = {TISSUE_OF[name] for name in plan.structures}
     groups: Groups = {(kind,): weight for kind, weight in DICE_WEIGHTS.items() if kind in known}
-    by_patch: Groups = {LESIONS: LESION_DICE_WEIGHT} if Tissue.LESION in known else {}
+    by_patch: Groups = LESION_DICE_WEIGHTS if Tissue.LESION in known else {}
     return PartialLabelLoss(plan, {GLAND: GLAND_DICE_WEIGHT, **groups}, by_patch, device)
 
 
