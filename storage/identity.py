@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from itertools import combinations
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -65,10 +66,20 @@ def mismatch(ours: Collection[Identity], theirs: Collection[Identity]) -> str | 
         "its patient ID differs": len(set.union(*ids)) > 1,
         "the issuer of its patient ID differs": issuers[0] != issuers[1] or len(issuers[0]) > 1,
         "its date of birth differs": len(set.union(*births)) > 1,
-        "its patient's name differs": len(set.union(*names)) > 1,
+        "its patient's name differs": not all(
+            _may_be_one_name(*pair) for pair in combinations(set.union(*names), 2)
+        ),
         "they share neither a name nor a date of birth": not (has_names or has_births),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _may_be_one_name(one: str, other: str) -> bool:
+    """After the family and given names, a word may be left out or cut to its initial."""
+    ours, theirs = (name.replace(".", " ").split() for name in (one, other))
+    return ours[:2] == theirs[:2] and all(
+        a == b or a == b[0] or b == a[0] for a, b in zip(ours[2:], theirs[2:], strict=False)
+    )
 
 
 def identities_in(session: Session, study_uid: str) -> dict[Identity, list[str]]:

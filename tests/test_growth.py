@@ -15,8 +15,9 @@ from dicom_node.triage.assignment import Subject
 from dicom_node.triage.conclusion import Outcome, conclude
 from dicom_node.triage.lanes import assign
 from pipelines.concerns import Concerns
-from pipelines.growth.compare import MARGIN_MM, SHARP_MARGIN_MM, compare, within_reach
+from pipelines.growth.compare import MARGIN_MM, SHARP_MARGIN_MM, compare
 from pipelines.growth.edge import measure_fluid
+from pipelines.growth.matching import within_reach
 from pipelines.growth.records import EarlierLesion, Growth, History, Prior, Sighting
 from pipelines.pcn.kyoto import judge_growth
 from pipelines.volume import Grid, Volume
@@ -167,7 +168,6 @@ def test_lesions_are_matched_one_to_one_whatever_their_order(now, then, random):
     for sighting, label in zip(now, labels, strict=True):
         near = [str(n) for n, each in enumerate(then) if within_reach(sighting, each)]
         assert label is None or near == [label]
-        assert label or len(near) != 1 or len(now) > 1
     random.shuffle(earlier.lesions)
     assert matches(now[::-1], earlier) == labels[::-1]
 
@@ -183,6 +183,62 @@ def test_a_cyst_that_grows_fast_or_may_do_so_gets_two_readers(days, mm, floor):
     assignment = assign({"pcn": pcn, "pdac": PipelineResult(status="assessed")}, {"CT"})
     floors = [f"a cyst {floor} by 2.5 mm a year or more"] * bool(floor)
     assert (assignment.readers, assignment.floors) == (1 + bool(floor), floors)
+
+
+def growths_of(now, then):
+    return compare(now, History(TODAY, {"cystic": [prior(365, *then)]}), "cystic")
+
+
+def readers_for(growth):
+    lesion = cyst("precancerous")
+    lesion.growth = growth
+    pcn = PipelineResult(status="assessed", concerns=Concerns(lesions=[lesion]))
+    return assign({"pcn": pcn, "pdac": PipelineResult(status="assessed")}, {"CT"}).readers
+
+
+@pytest.mark.parametrize("moved_mm", [0, 7, 14])
+@pytest.mark.parametrize("mm, rate", [(20, 5.0), (15, 0.0)])
+def test_a_cyst_is_paired_though_its_place_moves(moved_mm, mm, rate):
+    now, then = seen(mm, moved_mm, long_axis_mm=mm), seen(15, long_axis_mm=15)
+    (growth,) = growths_of([now], [then])
+    assert (growth.prior_label, growth.mm_per_year) == ("0", rate)
+
+
+@pytest.mark.parametrize(
+    "now, then, sizes, words, readers",
+    [
+        (seen(15, 18), [seen(6)], (6, 15), "do not overlap", 2),
+        (seen(15, 5), [seen(6)], (6, 15), "over twice as long", 2),
+        (seen(6, 5), [seen(15)], (15, 6), "over twice as long", 1),
+        (seen(8, 18), [seen(8)], (8, 8), "do not overlap", 1),
+        (seen(36, 1), [seen(20), seen(8, 22)], (20, 36), "may have merged", 2),
+        (seen(28, 7), [seen(9, 14), seen(15)], (15, 28), "too close together", 2),
+    ],
+)
+def test_an_unsure_pair_has_no_rate_but_its_sizes_may_add_a_reader(
+    now, then, sizes, words, readers
+):
+    (growth,) = growths_of([now], then)
+    assert (growth.prior_label, growth.mm_per_year) == (None, None)
+    assert (growth.prior_size_mm, growth.size_mm) == sizes and words in str(growth)
+    assert (judge_growth(growth)[0], readers_for(growth)) == ("not assessed", readers)
+
+
+def test_an_outline_that_falls_in_two_is_not_read_as_rest():
+    large, _ = growths_of([seen(20), seen(8, 22)], [seen(36, 1)])
+    assert large.mm_per_year is None and "may have held two" in str(large)
+
+
+def test_a_neighbour_that_is_seen_on_both_dates_has_not_merged():
+    growths = growths_of([seen(30), seen(8, 28)], [seen(25), seen(8, 28)])
+    assert [growth.mm_per_year for growth in growths] == [5.0, 0.0]
+
+
+@pytest.mark.parametrize("small_mm, readers", [(6, [1, 1]), (12, [1, 2])])
+def test_a_cluster_adds_a_reader_only_if_one_of_its_cysts_may_grow(small_mm, readers):
+    growths = growths_of([seen(15, 10), seen(small_mm, 22)], [seen(6, 12), seen(15)])
+    assert [growth.mm_per_year for growth in growths] == [None, None]
+    assert list(map(readers_for, growths)) == readers
 
 
 def test_growth_follows_the_size_that_readers_correct():
@@ -213,6 +269,9 @@ KNOWN = Identity("7", "NORTH", "Test^One", "19500101")
         ({"birth_date": ""}, None),
         ({"patient_name": "^", "birth_date": ""}, "neither a name nor"),
         ({"patient_name": "Test^Two"}, "name differs"),
+        ({"patient_name": "Test^One^J."}, None),
+        ({"patient_name": "Test^O"}, "name differs"),
+        ({"patient_name": "Test"}, "name differs"),
         ({"birth_date": "19500102"}, "birth differs"),
         ({"issuer": ""}, "issuer"),
         ({"patient_id": "07"}, "ID differs"),
@@ -221,6 +280,14 @@ KNOWN = Identity("7", "NORTH", "Test^One", "19500101")
 def test_a_patient_is_an_id_with_its_issuer_and_a_second_identifier(changes, reason):
     said = mismatch([KNOWN], [KNOWN._replace(**changes)])
     assert reason in said if reason else said is None
+
+
+@pytest.mark.parametrize(
+    "middle, is_one", [("", True), ("J", True), ("JANE^Dr", True), ("K", False), ("Joan", False)]
+)
+def test_a_middle_name_may_be_left_out_or_cut_short_but_not_differ(middle, is_one):
+    one, other = (KNOWN._replace(patient_name=f"Test^One^{each}") for each in ("Jane", middle))
+    assert (mismatch([one], [other]) is None) == is_one
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,14 @@
-"""Matching lesions across dates, and choosing the earlier study that says most about each."""
+"""Comparing lesions across dates, and choosing the earlier study that says most about each."""
 
 from collections.abc import Sequence
 from datetime import date
-from math import dist
 
+from pipelines.growth.matching import match
 from pipelines.growth.records import EarlierLesion, Growth, History, Prior, Sighting
 from pipelines.pcn.kyoto import FAST_GROWTH_MM_PER_YEAR, judge_growth
 
 # `benchmarks/growth.py` measures what these must cover; docs/priors.md has its figures.
 SHARP_MARGIN_MM, MARGIN_MM = 2.2, 3.3  # 90 % of differences, so 5 % lie beyond on each side
-REACH_MM = 20.0
 THICKEST_SLICE_MM = 5.1  # the margin was measured on none thicker
 SHORTEST_DAYS = 60  # a yearly rate would multiply the error by more than six
 
@@ -23,14 +22,6 @@ def compare(sightings: Sequence[Sighting], history: History, kind: str) -> list[
     return [_most_telling([each[n] for each in by_prior]) for n in range(len(sightings))]
 
 
-def within_reach(one: Sighting, other: Sighting) -> bool:
-    """A lesion that grows to one side, or merges with its neighbour, moves by up to its radius."""
-    if one.offset_mm is None or other.offset_mm is None:
-        return False
-    radius_mm = max(one.long_axis_mm, other.long_axis_mm) / 2
-    return dist(one.offset_mm, other.offset_mm) <= max(REACH_MM, radius_mm)
-
-
 def _against(
     sightings: Sequence[Sighting], day: date | None, prior: Prior, is_cystic: bool
 ) -> list[Growth]:
@@ -40,27 +31,20 @@ def _against(
     dated = Growth(prior_study_uid=prior.uid, prior_date=prior.day, days=(day - prior.day).days)
     growths = []
     for sighting in sightings:
-        match = _match(sighting, sightings, prior)
-        if isinstance(match, str):
-            growths.append(dated.model_copy(update={"remark": match}))
+        found = match(sighting, sightings, prior, is_cystic)
+        if isinstance(found, str):
+            growths.append(dated.model_copy(update={"remark": found}))
         else:
-            growths.append(_measured(dated, sighting, match, is_cystic))
+            growth = _measured(dated, sighting, found.earlier, is_cystic)
+            growths.append(_in_doubt(growth, found.doubt) if found.doubt else growth)
     return growths
 
 
-def _match(sighting: Sighting, others: Sequence[Sighting], prior: Prior) -> EarlierLesion | str:
-    """Or why there is none. Each of the two must be the other's only candidate."""
-    near = [lesion for lesion in prior.lesions if within_reach(sighting, lesion.sighting)]
-    placed = [sighting, *(lesion.sighting for lesion in prior.lesions)]
-    if any(each.offset_mm is None for each in placed):
-        return f"the gland's outline is too unsure to match it with the study of {prior.day}"
-    if not near:
-        return f"the node marked none here on {prior.day}, but misses many, so it need not be new"
-    if len(near) > 1 or sum(within_reach(other, near[0].sighting) for other in others) > 1:
-        return f"lesions lie too close together to match them with those of {prior.day}"
-    if near[0].objection:
-        return f"the lesion marked here on {prior.day} {near[0].objection}"
-    return near[0]
+def _in_doubt(growth: Growth, doubt: str) -> Growth:
+    """Both sizes stay, so that what may be fast growth still adds a reader."""
+    reason = f"and {doubt}" if growth.margin_mm is None else f"no rate is given, since {doubt}"
+    remark = ", ".join(filter(None, [growth.remark, reason]))
+    return growth.model_copy(update={"prior_label": None, "margin_mm": None, "remark": remark})
 
 
 def _measured(dated: Growth, now: Sighting, earlier: EarlierLesion, is_cystic: bool) -> Growth:

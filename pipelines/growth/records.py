@@ -48,7 +48,7 @@ class Growth(BaseModel):
     prior_study_uid: str
     prior_date: date | None = None
     days: int | None = None
-    prior_label: str | None = None  # None, as are the sizes, if no lesion there matches
+    prior_label: str | None = None  # None unless a lesion there surely matches
     prior_size_mm: float | None = None
     size_mm: float | None = None
     margin_mm: float | None = None  # two scans of one cyst differ by less, 9 times in 10
