@@ -87,7 +87,7 @@ def test_the_transfer_syntaxes_are_those_negotiated():
     expected = {}
     for syntax in (s for s in AllTransferSyntaxes if agreed(CTImageStorage, s)):
         is_preferred = agreed(CTImageStorage, syntax, association.UNCOMPRESSED[0]) == syntax
-        proposed = "In C-GET" if syntax in query.LOSSLESS_SYNTAXES else "No"
+        proposed = "In C-GET" if syntax in query.STORED_SYNTAXES else "No"
         expected[syntax] = [
             "Yes" if is_preferred else "As a last resort",
             "Always" if syntax in association.UNCOMPRESSED else proposed,

@@ -6,7 +6,10 @@ from contextlib import closing
 from datetime import timedelta
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
+from pydicom import dcmread
+from pydicom.uid import JPEG2000
 from sqlalchemy import select, update
 
 from dicom_node import study_actions
@@ -99,8 +102,12 @@ def test_a_prior_is_fetched_and_compared_but_not_reported_on(clinic_with, pacs, 
     files = sorted(clinic.spool.study_folder(OLD).iterdir())
     storescu(pacs.node_port, files)  # a forwarding rule's echo
     assert "stays a prior" in clinic.settle().study(OLD).events
-    edit_fetches(clinic, tried=now() - timedelta(hours=2))
+    edit_fetches(clinic, tried=now() - timedelta(days=2), finished=now() - timedelta(days=2))
     storescu(pacs.node_port, files)
+    late = clinic.settle().study(OLD)
+    assert (late.status, late.objects, late.case) == ("prior", 0, None)
+    with clinic.database.write() as session:
+        study_actions.rerun(session, session.get_one(Study, OLD), "test")
     promoted = clinic.settle().study(OLD)
     assert (promoted.status, promoted.versions, promoted.case.state) == ("sending", [1], "open")
     assert clinic.study(NEW).versions == [1, 2]
@@ -226,3 +233,32 @@ def test_a_filed_prior_survives_a_failed_command_and_is_reported_on_after_a_good
     assert clinic.study(OLD).case is None
     ask(clinic, FetchKind.STUDY, OLD)
     assert clinic.study(OLD).case.version == 1
+
+
+@pytest.mark.parametrize(
+    "ours, theirs", [({}, {"issuer": ""}), ({"PatientName": "Test^One^J"}, {})]
+)
+def test_an_empty_issuer_in_the_index_or_a_middle_initial_loses_no_prior(
+    clinic_with, monkeypatch, ours, theirs
+):
+    find = query.find_studies
+
+    def as_indexed(*arguments):
+        (listed,) = (each for each in find(*arguments) if each.uid == OLD)
+        return [listed._replace(identity=listed.identity._replace(**theirs))]
+
+    monkeypatch.setattr(query, "find_studies", as_indexed)
+    assert clinic_with("get").send(new(**ours)).study(NEW).rate == 5.0
+
+
+def test_c_get_brings_a_prior_that_is_held_in_jpeg_2000(clinic_with, pacs, tmp_path):
+    images = scan_of("2.1", "20200101", 15, PatientID="J2K")
+    for image in images:
+        pixels = np.full((32, 40), 15, np.int16)  # the encoder takes no smaller image
+        image.set_pixel_data(pixels, "MONOCHROME2", 16, generate_instance_uid=False)
+        image.compress(JPEG2000, j2k_cr=[1], generate_instance_uid=False)
+    pacs.upload(save(images, tmp_path / "held"))
+    clinic = clinic_with("get").send(scan_of("2.2", "20201231", 20, PatientID="J2K"))
+    files = clinic.spool.study_folder("2.1").iterdir()
+    assert [dcmread(file).file_meta.TransferSyntaxUID for file in files] == [JPEG2000] * 12
+    assert clinic.study("2.2").rate == 5.0

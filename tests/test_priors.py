@@ -4,12 +4,15 @@ import shutil
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import select, update
+from sqlalchemy import event, select, update
 
 from dicom_node import study_actions
+from dicom_node.priors.groups import Groups
 from dicom_node.priors.history import history_of
+from dicom_node.priors.review import review
+from dicom_node.settings import Settings
 from dicom_node.triage.machine import Role
-from storage.prior_tables import Fetch
+from storage.prior_tables import Fetch, FetchKind, FetchState
 from storage.schema import Study, now
 from tests.support.cases import ANN, BOB, INDETERMINATE, SUE
 from tests.support.clinic import PACS, Clinic, scan_of
@@ -194,3 +197,71 @@ def test_the_switch_is_off_by_default_and_never_files_what_was_reported(tmp_path
     assert Clinic(tmp_path).send(old()).study(OLD).case
     clinic = Clinic(tmp_path, priors={"file_older_than_days": 90})
     assert clinic.send(old(16)).study(OLD).case.version == 2
+
+
+def peers_with(**results_to):
+    return [
+        PACS | {"name": name, "ae_title": name.upper(), "results_to": names.split()}
+        for name, names in results_to.items()
+    ]
+
+
+@pytest.mark.parametrize(
+    "results_to, groups",
+    [
+        ({"a": "", "b": "", "ct": "a", "vna": "a"}, ["a ct vna"]),
+        ({"a": "a lab", "ct": "a", "mr": "lab a", "lab": ""}, ["a ct mr", "a lab", "mr lab"]),
+        ({"a": "a b", "b": "a b"}, ["a b"]),
+        ({"a": "a lab", "b": "lab b", "ct": "lab a", "mr": "b lab", "lab": ""}, ["a ct", "b mr"]),
+        ({"a": "a lab", "b": "lab", "lab": ""}, ["a lab", "b lab"]),
+        (
+            {"a": "", "b": "", "ct": "a lab", "mr": "b lab", "lab": ""},
+            ["a ct", "b mr", "ct lab", "mr lab"],
+        ),
+    ],
+)
+def test_peers_are_joined_by_their_pacs_and_not_by_an_archive_that_gets_copies(results_to, groups):
+    found = Groups(Settings(peers=peers_with(**results_to)))
+    for one in results_to:
+        for other in results_to:
+            is_joined = one == other or any({one, other} <= set(g.split()) for g in groups)
+            assert found.join({one.upper()}, {other.upper()}) == is_joined, (one, other)
+
+
+def test_two_hospitals_that_copy_to_one_archive_keep_their_patients_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr("dicom_node.priors.query.find_studies", lambda *_: [])
+    peers = [peer | {"retrieve": "get"} for peer in peers_with(a="a lab", b="b lab", lab="")]
+    clinic = Clinic(tmp_path, peers).send(old(), sender="A").send(new(), sender="B")
+    assert clinic.study(NEW).growth is None
+    assert clinic.all(select(Fetch.peer).filter_by(for_study_uid=NEW)) == ["b"]
+    assert clinic.send(scan_of("1.3", "20191231", 17), sender="B").study(NEW).rate == 3.0
+
+
+@pytest.mark.parametrize("modality, is_prior", [("CT", True), ("MR", False)])
+def test_a_study_stays_a_prior_when_more_comes_unless_the_fetch_brought_nothing(
+    tmp_path, modality, is_prior
+):
+    clinic, then = Clinic(tmp_path), now() - timedelta(days=3)
+    with clinic.database.write() as session:
+        ended = {"state": FetchState.DONE, "attempts": 1, "tried": then, "finished": then}
+        session.add(
+            Fetch(peer="pacs", kind=FetchKind.IMAGES, wanted=OLD, for_study_uid=NEW, **ended)
+        )
+    clinic.send(old(Modality=modality)).send(new())
+    clinic.send(old(count=1, SeriesInstanceUID="7", Modality=modality))
+    assert clinic.all(select(Study.is_prior).filter_by(uid=OLD)) == [is_prior]
+    assert ("stays a prior" in clinic.study(OLD).events) == is_prior
+
+
+def test_a_reviews_queries_grow_only_as_a_patients_studies_do(tmp_path):
+    clinic, statements, counts = Clinic(tmp_path), [], []
+    event.listen(clinic.database.engine, "before_cursor_execute", lambda *a: statements.append(a))
+    for years in (range(2), range(2, 4), range(4, 6)):
+        for n in years:  # two patients with one ID, so that each study declines half of the rest
+            clinic.send(scan_of(f"3.{n}", f"201{n}0101", 15, PatientName=f"Test^{'AB'[n % 2]}"))
+        (patient_id,) = clinic.all(select(Study.patient_id).distinct())
+        statements.clear()
+        with clinic.database.write() as session:
+            review(clinic.settings, session, patient_id)
+        counts.append(len(statements))
+    assert counts[2] - counts[1] <= counts[1] - counts[0] <= 2 * 12

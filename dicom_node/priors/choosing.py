@@ -27,14 +27,15 @@ def priors_among(
 ) -> list[Listed]:
     """The identity is checked again on the images, since a PACS may answer from its own index."""
     ours, fit = list(identities_in(session, study.uid)), []
+    issuer = max((each.issuer for each in ours), default="")
     for other in listed:
         if not other.may_hold([MODALITY]):
             continue
         if not is_worth_getting(settings, other.study_date, study.study_date):
             continue
         theirs = other.identity
-        if not other.names_issuer:
-            theirs = theirs._replace(issuer=max((each.issuer for each in ours), default=""))
+        if not (issuer and theirs.issuer):  # an index may lack the images' issuer, or add its own
+            theirs = theirs._replace(issuer=issuer)
         if reason := mismatch(ours, [theirs]):
             tell_once(session, study.uid, f"study {other.uid} is not fetched for it: {reason}")
         else:

@@ -5,11 +5,14 @@ from datetime import datetime, timedelta
 from sqlalchemy.orm import Session
 
 from dicom_node.priors.dates import day_of
+from dicom_node.priors.history import MODALITY
 from dicom_node.priors.settings import Priors
 from storage import studies
 from storage.prior_tables import Fetch, FetchState, retrievals
 from storage.schema import Event, Study, now
 from storage.status import UNSETTLED
+
+_STAYS = "it came again, and stays a prior; `rerun` would report on it"
 
 
 def on_quiet(session: Session, settings: Priors, study: Study) -> None:
@@ -17,6 +20,8 @@ def on_quiet(session: Session, settings: Priors, study: Study) -> None:
     if study.is_prior:
         if _is_meant_as_work(session, settings, study, study.last_received):
             studies.promote(session, study, "it was sent as ordinary work")
+        elif study.runs:
+            _tell(session, study, _STAYS)
     elif not study.runs and not retrievals(session, study.uid):
         study.is_prior = _is_archived(settings, study)
         if settings.file_older_than_days and day_of(study.study_date) is None:
@@ -32,7 +37,7 @@ def on_resend(session: Session, settings: Priors, study: Study, heard_at: dateti
         studies.promote(session, study, "it was sent as ordinary work")
         studies.complete(session, study)
     else:
-        _tell(session, study, "it came again, and stays a prior; `rerun` would report on it")
+        _tell(session, study, _STAYS)
 
 
 def on_fetched(session: Session, fetch: Fetch) -> None:
@@ -51,11 +56,17 @@ def _is_archived(settings: Priors, study: Study) -> bool:
 
 
 def _is_meant_as_work(session: Session, settings: Priors, study: Study, at: datetime) -> bool:
-    """What comes during an attempt to fetch it or soon after is that, or a forwarded echo of it."""
+    """A forwarding rule may send on what the node has fetched at any time, with further series.
+
+    Of a fetch that has not succeeded, only what comes during an attempt or soon after is an echo.
+    """
     echo = timedelta(minutes=settings.echo_minutes)
     fetches = retrievals(session, study.uid)
-    if any(fetch.for_study_uid is None and fetch.state == FetchState.DONE for fetch in fetches):
+    done = [fetch for fetch in fetches if fetch.state == FetchState.DONE]
+    if any(fetch.for_study_uid is None for fetch in done):
         return True
+    if done and any(series.modality == MODALITY for series in study.series):  # else none came
+        return False
     for fetch in fetches:
         # A command's next attempt comes within seconds, and a prior's perhaps after many hours.
         ended = fetch.tried if fetch.for_study_uid else fetch.finished

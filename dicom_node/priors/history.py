@@ -5,7 +5,7 @@ from collections import defaultdict
 from sqlalchemy.orm import Session
 
 from dicom_node.priors.dates import day_of, is_too_old
-from dicom_node.priors.patients import alike
+from dicom_node.priors.patients import PatientIndex
 from dicom_node.result import VERIFIED
 from dicom_node.settings import Settings
 from dicom_node.triage.assignment import LONG_AXIS
@@ -41,26 +41,45 @@ def lesions_of(study: Study) -> dict[str, list[Lesion]]:
     }
 
 
-def history_of(settings: Settings, session: Session, study: Study) -> History:
-    priors = defaultdict(list)
-    for other in alike(settings, session, study).same:
-        if is_too_old(settings.priors, other.study_date, study.study_date):
-            continue
+class Histories:
+    """Of one patient's studies. Each earlier study is read once, however many follow it."""
+
+    def __init__(self, settings: Settings, session: Session, index: PatientIndex) -> None:
+        self._settings, self._session, self._index = settings, session, index
+        self._priors: dict[str, dict[str, Prior]] = {}
+
+    def of(self, study: Study) -> History:
+        priors = defaultdict(list)
+        for other in self._index.alike(study).same:
+            if is_too_old(self._settings.priors, other.study_date, study.study_date):
+                continue
+            if other.uid not in self._priors:
+                self._priors[other.uid] = self._as_prior(other)
+            for kind, prior in self._priors[other.uid].items():
+                priors[kind].append(prior)
+        return History(day_of(study.study_date), dict(priors))
+
+    def _as_prior(self, study: Study) -> dict[str, Prior]:
+        """For each kind of lesion that it has something to say about."""
         # While its images change, its last results stand; once they prove wrong, they do not.
         # That retention has removed most of them, and only a few came again, proves nothing.
         is_outdated = (
-            other.status == StudyStatus.FAILED
-            and not has_current_results(other)
-            and len(Spool(settings.data_dir).images(other.uid)) >= other.images
+            study.status == StudyStatus.FAILED
+            and not has_current_results(study)
+            and len(Spool(self._settings.data_dir).images(study.uid)) >= study.images
         )
-        if is_outdated or is_partial(session, other):
-            continue
-        found = _earlier_lesions(other, session.get(Case, other.uid))
+        if is_outdated or is_partial(self._session, study):
+            return {}
+        found, priors = _earlier_lesions(study, self._session.get(Case, study.uid)), {}
         for kind, earlier_kinds in EARLIER_KINDS.items():
             candidates = [lesion for each in earlier_kinds for lesion in found.get(each, [])]
             if candidates or kind in found:
-                priors[kind].append(Prior(other.uid, day_of(other.study_date), candidates))
-    return History(day_of(study.study_date), dict(priors))
+                priors[kind] = Prior(study.uid, day_of(study.study_date), candidates)
+        return priors
+
+
+def history_of(settings: Settings, session: Session, study: Study) -> History:
+    return Histories(settings, session, PatientIndex(settings, session, [study])).of(study)
 
 
 def _earlier_lesions(study: Study, case: Case | None) -> dict[str, list[EarlierLesion]]:

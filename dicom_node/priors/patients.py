@@ -1,11 +1,13 @@
 """A patient's other studies. An ID alone is no patient: two hospitals may both have a 1001."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from dicom_node.priors.groups import Groups
 from dicom_node.settings import Settings
 from storage.identity import Identity, is_placeholder, mismatch
 from storage.schema import Image, Study
@@ -21,33 +23,39 @@ class Alike(NamedTuple):
     elsewhere: int  # of other groups
 
 
-def share_a_group(settings: Settings, senders: set[str], others: set[str]) -> bool:
-    """Whether the same peer sent both, or gets the results of both."""
-    receivers = set(settings.destinations(senders)) & set(settings.destinations(others))
-    return bool(senders & others or receivers)
+class PatientIndex:
+    """The senders and identities of all studies that have the patient ID of `studies`."""
+
+    def __init__(self, settings: Settings, session: Session, studies: Sequence[Study]) -> None:
+        self._groups, patient_id = Groups(settings), studies[0].patient_id
+        query = select(Study).filter_by(patient_id=patient_id).limit(MOST_STUDIES)
+        query = query.order_by(Study.study_date.desc(), Study.first_received.desc())
+        self.studies = [] if is_placeholder(patient_id) else session.scalars(query).all()
+        self._identities: dict[str, list[Identity]] = defaultdict(list)
+        self._senders: dict[str, set[str]] = defaultdict(set)
+        fields = (Image.patient_id, Image.issuer, Image.patient_name, Image.birth_date)
+        images = select(Image.study_uid, Image.sender, *fields).distinct()
+        uids = {study.uid for study in (*studies, *self.studies)}
+        for uid, sender, *identity in session.execute(images.where(Image.study_uid.in_(uids))):
+            self._identities[uid].append(Identity(*identity))
+            self._senders[uid].add(sender)
+
+    def is_of_its_group(self, study: Study, ae_title: str) -> bool:
+        return self._groups.join(self._senders[study.uid], {ae_title})
+
+    def alike(self, study: Study) -> Alike:
+        others = [other for other in self.studies if other.uid != study.uid]
+        reasons = {
+            other: mismatch(self._identities[study.uid], self._identities[other.uid])
+            for other in others
+            if self._groups.join(self._senders[study.uid], self._senders[other.uid])
+        }
+        return Alike(
+            [other for other, reason in reasons.items() if reason is None],
+            {other: reason for other, reason in reasons.items() if reason},
+            len(others) - len(reasons),
+        )
 
 
 def alike(settings: Settings, session: Session, study: Study) -> Alike:
-    has_id = not is_placeholder(study.patient_id)
-    query = select(Study).where(Study.patient_id == study.patient_id, Study.uid != study.uid)
-    query = query.order_by(Study.study_date.desc(), Study.first_received.desc())
-    others = session.scalars(query.limit(MOST_STUDIES)).all() if has_id else []
-    if not others:
-        return Alike([], {}, 0)
-    identities, senders = defaultdict(list), defaultdict(set)
-    fields = (Image.patient_id, Image.issuer, Image.patient_name, Image.birth_date)
-    images = select(Image.study_uid, Image.sender, *fields).distinct()
-    images = images.where(Image.study_uid.in_([study.uid, *(other.uid for other in others)]))
-    for uid, sender, *identity in session.execute(images):
-        identities[uid].append(Identity(*identity))
-        senders[uid].add(sender)
-    reasons = {
-        other: mismatch(identities[study.uid], identities[other.uid])
-        for other in others
-        if share_a_group(settings, senders[study.uid], senders[other.uid])
-    }
-    return Alike(
-        [other for other, reason in reasons.items() if reason is None],
-        {other: reason for other, reason in reasons.items() if reason},
-        len(others) - len(reasons),
-    )
+    return PatientIndex(settings, session, [study]).alike(study)

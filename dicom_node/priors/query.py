@@ -16,7 +16,14 @@ from dicom_node.network.association import UNCOMPRESSED, associated
 from dicom_node.network.failures import BrokenOff, ClassRefused, SendError
 from dicom_node.network.peer_settings import Peer
 from dicom_node.priors.keys import unfit_key
-from dicom_node.series.files import IMAGE_CLASSES, LOSSLESS_SYNTAXES, identity_of, text, texts
+from dicom_node.series.files import (
+    IMAGE_CLASSES,
+    LOSSLESS_SYNTAXES,
+    LOSSY_SYNTAXES,
+    identity_of,
+    text,
+    texts,
+)
 from dicom_node.settings import Settings
 from pipelines.errors import InputError
 from storage.identity import Identity
@@ -41,6 +48,8 @@ STUDY_KEYS = (
 SERIES_KEYS = ("SeriesInstanceUID", "Modality", "NumberOfSeriesRelatedInstances")
 # A CT series may hold a dose screen or raw data, and a C-GET would fail on what we did not offer.
 STORED_CLASSES = (*IMAGE_CLASSES, uid.SecondaryCaptureImageStorage, uid.RawDataStorage)
+# All that a C-MOVE may bring: many archives cannot convert what they hold.
+STORED_SYNTAXES = (*LOSSLESS_SYNTAXES, *LOSSY_SYNTAXES)
 MOST_ANSWERS = 2000
 RETRIEVAL_SECONDS = 600  # between two answers: an archive may have to wake a disk or a tape
 
@@ -53,7 +62,6 @@ class Listed(NamedTuple):
 
     uid: str
     identity: Identity
-    names_issuer: bool  # a PACS that does not support a key leaves it out
     study_date: str
     description: str
     modalities: list[str]  # empty if it does not say
@@ -72,7 +80,6 @@ def find_studies(settings: Settings, peer: Peer, keyword: str, value: str) -> li
         study_uid: Listed(
             study_uid,
             identity_of(answer),
-            "IssuerOfPatientID" in answer,
             text(answer, "StudyDate"),
             text(answer, "StudyDescription"),
             texts(answer.get("ModalitiesInStudy")),
@@ -95,7 +102,7 @@ def retrieve(
     model, is_get = RETRIEVE[peer.retrieve], peer.retrieve == "get"
     stored = STORED_CLASSES * is_get
     contexts: list[tuple[str, list[uid.UID]]] = [(FIND, UNCOMPRESSED), (model, UNCOMPRESSED)]
-    contexts += [(kind, [syntax]) for kind in stored for syntax in LOSSLESS_SYNTAXES]
+    contexts += [(kind, [syntax]) for kind in stored for syntax in STORED_SYNTAXES]
     ae_title, seconds = settings.node.ae_title, max(RETRIEVAL_SECONDS, peer.timeout_seconds)
     handlers = storing if is_get else ()
     with associated(ae_title, settings.tls, peer, contexts, handlers, stored, seconds) as line:

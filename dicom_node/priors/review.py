@@ -3,14 +3,15 @@
 Whatever a review would have to wait for asks for another when it ends.
 """
 
+from collections.abc import Collection
 from datetime import timedelta
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from dicom_node.priors.dates import is_worth_getting
-from dicom_node.priors.history import MODALITY, history_of, lesions_of, signed_verdict
-from dicom_node.priors.patients import MOST_STUDIES, alike, share_a_group
+from dicom_node.priors.history import MODALITY, Histories, lesions_of, signed_verdict
+from dicom_node.priors.patients import MOST_STUDIES, PatientIndex
 from dicom_node.settings import Settings
 from dicom_node.triage.verdicts import Diagnosis
 from pipelines.concerns import Lesion
@@ -37,26 +38,36 @@ def review(settings: Settings, session: Session, patient_id: str) -> None:
         if not (study.is_prior or study.status == StudyStatus.HELD)
         and any(lesions_of(study).values())
     ]
+    if not with_lesions:
+        return
+    index = PatientIndex(settings, session, with_lesions)
     recent = [study for study in with_lesions if _is_recent(settings, study)]
     for study in recent:
-        _search(settings, session, study)
+        _search(settings, session, index, study)
     # Priors that come together make one new version. A PACS that has failed is not waited for.
     untroubled = select(Fetch.id).filter_by(state=FetchState.PENDING, message="")
     if session.scalar(untroubled.where(Fetch.for_study_uid.in_([s.uid for s in recent]))):
         return
     if any(study.status in _CHANGING for study in all_studies):
         return
+    usable = {study.uid for study in index.studies if _is_usable(session, study)}
     for study in recent:
-        _analyse_priors(settings, session, study)
+        _analyse_priors(settings, session, index, study, usable)
     if not any(study.status in _CHANGING for study in all_studies):
+        histories = Histories(settings, session, index)
         for study in with_lesions:
             if study in recent or _gives_an_earlier_size(study):
-                _revise(settings, session, study)
+                _revise(settings, session, study, histories.of(study))
 
 
-def tell_once(session: Session, study_uid: str, message: str, is_error: bool = False) -> None:
-    if not session.scalar(select(Event.id).filter_by(study_uid=study_uid, message=message)):
-        session.add(Event(study_uid=study_uid, is_error=is_error, message=message))
+def tell_once(session: Session, study_uid: str, *messages: str, is_error: bool = False) -> None:
+    told = select(Event.message).filter_by(study_uid=study_uid).where(Event.message.in_(messages))
+    known = set(session.scalars(told))
+    session.add_all(
+        Event(study_uid=study_uid, is_error=is_error, message=message)
+        for message in messages
+        if message not in known
+    )
 
 
 def _is_recent(settings: Settings, study: Study) -> bool:
@@ -70,10 +81,9 @@ def _gives_an_earlier_size(study: Study) -> bool:
     return any(lesion.growth and lesion.growth.prior_size_mm for lesion in lesions)
 
 
-def _search(settings: Settings, session: Session, study: Study) -> None:
-    senders = studies.senders_of(session, study.uid)
+def _search(settings: Settings, session: Session, index: PatientIndex, study: Study) -> None:
     for peer in settings.peers:
-        if peer.retrieve and share_a_group(settings, senders, {peer.ae_title}):
+        if peer.retrieve and index.is_of_its_group(study, peer.ae_title):
             search = {
                 "peer": peer.name,
                 "kind": FetchKind.PATIENT,
@@ -84,19 +94,28 @@ def _search(settings: Settings, session: Session, study: Study) -> None:
                 session.add(Fetch(**search))
 
 
-def _analyse_priors(settings: Settings, session: Session, study: Study) -> None:
-    same, declined, _ = alike(settings, session, study)
-    for other, reason in declined.items():
-        tell_once(session, study.uid, f"study {other.uid} is not compared with it: {reason}")
+def _is_usable(session: Session, study: Study) -> bool:
+    """As a prior. One that shows no pancreas takes no place from one that may."""
+    return (
+        any(series.modality == MODALITY for series in study.series)
+        and not is_partial(session, study)
+        and (bool(lesions_of(study)) or _is_waiting(study))
+    )
+
+
+def _analyse_priors(
+    settings: Settings, session: Session, index: PatientIndex, study: Study, usable: Collection[str]
+) -> None:
+    same, declined, _ = index.alike(study)
+    if declined:
+        reasons = (f"study {s.uid} is not compared with it: {why}" for s, why in declined.items())
+        tell_once(session, study.uid, *reasons)
     useful = [
         other
         for other in same
-        if is_worth_getting(settings.priors, other.study_date, study.study_date)
-        and any(series.modality == MODALITY for series in other.series)
-        and not is_partial(session, other)
+        if other.uid in usable
+        and is_worth_getting(settings.priors, other.study_date, study.study_date)
     ]
-    # One that shows no pancreas takes no place from one that may.
-    useful = [other for other in useful if lesions_of(other) or _is_waiting(other)]
     for other in useful[: settings.priors.most_studies]:
         if _is_waiting(other):
             studies.queue(other)
@@ -108,8 +127,8 @@ def _is_waiting(study: Study) -> bool:
     )
 
 
-def _revise(settings: Settings, session: Session, study: Study) -> None:
-    history, case = history_of(settings, session, study), session.get(Case, study.uid)
+def _revise(settings: Settings, session: Session, study: Study, history: History) -> None:
+    case = session.get(Case, study.uid)
     changed = [
         (kind, lesion)
         for kind, lesions in lesions_of(study).items()
