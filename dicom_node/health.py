@@ -17,7 +17,7 @@ from dicom_node.settings import Settings
 from dicom_node.the_log import connect
 from dicom_node.web.listening import check_certificate
 from pipelines.errors import InputError
-from storage.database import SchemaError
+from storage.database import REVISION, SchemaError
 from storage.spool import Spool
 
 
@@ -60,6 +60,8 @@ def _database(settings: Settings) -> str:
     database = connect(settings)
     revision = database.usable_revision()
     url = database.engine.url.set(query={}).render_as_string()  # either part may hold a password
+    if revision not in (None, REVISION):
+        return f"{url}, format {revision}, which `serve` will migrate to {REVISION}"
     return f"{url}, format {revision or 'not yet set up'}"
 
 

@@ -70,9 +70,13 @@ class ModelStore:
             return Path(model)
         return BUNDLED / role if model.lower() == DEFAULT else self.folder(model.lower())
 
-    def writable(self, folder: Path) -> Path:
-        """The folder itself; for a bundled model, the site's own copy, which is made if need be."""
-        if not folder.resolve().is_relative_to(BUNDLED.resolve()):
+    def writable(self, folder: Path, asked_for: str | Path | None) -> Path:
+        """The folder itself; for a bundled model, the site's own copy, which is made if need be.
+
+        Only a user who has `asked_for` a bundled model by its folder writes into the package.
+        """
+        is_named = asked_for is not None and Path(asked_for).resolve() == folder.resolve()
+        if is_named or not folder.resolve().is_relative_to(BUNDLED.resolve()):
             return folder
         card = read_card(folder)
         if (name := f"{card.name}-{card.version}") not in self.installed():

@@ -207,7 +207,9 @@ class Settings(Section, BaseSettings):
 
     @property
     def log_url(self) -> str:
-        return self.database_url or f"sqlite:///{self.log_file}"
+        from storage.database import sqlite_url  # SQLAlchemy is slow to import
+
+        return self.database_url or sqlite_url(self.log_file)
 
 
 class _Loader(yaml.SafeLoader):

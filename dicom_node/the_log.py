@@ -5,9 +5,11 @@ from contextlib import contextmanager
 
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from dicom_node import NAME
 from dicom_node.settings import Settings
 from pipelines.errors import InputError
-from storage.database import Database, SchemaError
+from storage.database import REVISION, Database, SchemaError
+from storage.spool import Spool
 
 
 def connect(settings: Settings) -> Database:
@@ -34,26 +36,33 @@ def _unusable(cause: str) -> InputError:
 
 @contextmanager
 def existing_log(settings: Settings) -> Iterator[Database | None]:
-    """For commands. None if the node has never run, in which case nothing is created."""
+    """For commands. It creates and migrates nothing, and is None if the node has never run."""
     if settings.database_url is None and not settings.log_file.exists():
         yield None
         return
     with _opened(settings) as database:
-        # Tables made here would have a restore refuse the database.
-        if settings.database_url and database.revision() is None:
-            yield None
-            return
-        database.upgrade()
-        yield database
+        revision = database.usable_revision()
+        if revision not in (None, REVISION):
+            raise InputError(
+                f"the log has format {revision}, from an earlier release, and is left as it is; "
+                f"to bring it to {REVISION}, restart `{NAME} serve` or run `{NAME} migrate`"
+            )
+        yield database if revision else None
 
 
 @contextmanager
 def created_log(settings: Settings) -> Iterator[Database]:
-    """For commands that may come before the node's first start."""
+    """For commands that write, and may come before this release's first start."""
     if settings.database_url is None and not settings.log_file.exists():
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         settings.log_file.touch(mode=0o600)  # SQLite gives its other files the same mode
     with _opened(settings) as database:
+        is_older = database.usable_revision() not in (None, REVISION)
+        if is_older and Spool(settings.data_dir).is_in_use():
+            raise InputError(
+                "a node of an earlier release is running on this log; "
+                f"restart `{NAME} serve`, which migrates it"
+            )
         database.upgrade()
         yield database
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, create_engine, event, exc, inspect, make_url, text
+from sqlalchemy import URL, Connection, create_engine, event, exc, inspect, make_url, text
 from sqlalchemy.orm import Session
 
 REVISION = "0007"  # the newest migration; a test holds it to that
@@ -28,6 +28,11 @@ _LIMIT_WRITER = text(
 
 class SchemaError(Exception):
     """The log was written by another release."""
+
+
+def sqlite_url(file: Path) -> str:
+    """Quoted, since a folder's name may hold % or ?."""
+    return URL.create("sqlite", database=str(file)).render_as_string()
 
 
 def connect_arguments(url: str) -> dict[str, int]:

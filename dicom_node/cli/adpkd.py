@@ -120,7 +120,7 @@ def evaluate_region(
         raise InputError(f"{data} lists no validation or test scans under `hosts`")
     training.show_figures(figures)
     if record:
-        training.record_figures(figures, models.folder("gland-mr"))
+        training.record_evaluation(figures, models.folder("gland-mr"), model, config)
 
 
 def evaluate_adpkd(
@@ -198,7 +198,7 @@ def evaluate_adpkd(
     if not loaded.labelled:
         say("Simulated cysts are easier than real ones, and one patient's scans are much alike.")
     if record:
-        training.record_figures({title: figures}, models.folder("adpkd"))
+        training.record_evaluation({title: figures}, models.folder("adpkd"), model, config)
 
 
 def _namesakes(cases: list[Case], folder: Path | None, kind: str) -> dict[int, Path]:

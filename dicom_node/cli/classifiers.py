@@ -96,7 +96,7 @@ def evaluate_pcn(
     say(f"This {'does not meet' if result.shortfalls else 'meets'} the bar for validation.", "bold")
     if not record:
         return
-    folder = store.writable(folder)
+    folder = store.writable(folder, model)
     if (card := read_card(folder)).version != classifiers.card.version:
         raise InputError(f"{folder} is not the model that was scored; nothing is recorded")
     write_card(folder, result.recorded_on(card, patients == "real"))

@@ -21,7 +21,7 @@ from dicom_node.cli.training import (
     SizeName,
     Start,
     Steps,
-    record_figures,
+    record_evaluation,
     say_saved_and_how_to_install,
     show_figures,
 )
@@ -152,4 +152,4 @@ def evaluate_pdac(
         )
     say(f"Saved {' and '.join(map(str, write_evaluation(scores, out)))}")
     if record:
-        record_figures(scoring.figures(first, "test"), folders[0])
+        record_evaluation(scoring.figures(first, "test"), folders[0], model, config)

@@ -107,22 +107,24 @@ def train_subregion(
     size: Size = SizeName.CPU,
     steps: Steps = None,
     seed: Seed = 0,
+    config: Config = None,
 ) -> None:
     """The model that divides the gland into head, body and tail."""
-    from pipelines.inference.device import choose_device
+    from dicom_node.loaded import compute_for
     from pipelines.models.weights import save_model
     from pipelines.subregion.model import ROLE
     from pipelines.subregion.train import SIZES, read_samples, train_model
     from pipelines.training.cases import load_cases
     from pipelines.training.work_folder import work_folder
 
+    device = compute_for(settings_from(config)).device
     recipe, cases = load_cases(data, root)
     chosen = replace(SIZES[size], steps=steps or SIZES[size].steps)
     work = work_folder(out / "work", cases, ROLE, size.value, steps, seed)
     pool = [case for case in cases if case.split == "train"]
     with progress_bars() as progress:
         samples = read_samples(pool, progress)
-        model = train_model(samples, chosen, work / "joint.pt", choose_device(), seed, progress)
+        model = train_model(samples, chosen, work / "joint.pt", device, seed, progress)
     training = (
         f"{len(samples)} glands, {sum(bool(s.case.image) for s in samples)} of them with images; "
         f"{len(pool) - len(samples)} more had no usable labels; "
@@ -144,19 +146,24 @@ def say_saved_and_how_to_install(role: str, data: Path, root: Path | None, out: 
 
 @evaluate.command("gland")
 def evaluate_gland(
-    data: Data, root: Root = None, model: Model = None, record: Record = False
+    data: Data,
+    root: Root = None,
+    model: Model = None,
+    record: Record = False,
+    config: Config = None,
 ) -> None:
     """Gland Dice on the validation and test cases."""
+    from dicom_node.loaded import compute_for
     from pipelines.context import Models
     from pipelines.training.cases import load_cases
     from pipelines.training.gland import evaluate as scoring
 
-    models = Models(folders={"gland": model} if model else {})
+    models = Models(compute_for(settings_from(config)), {"gland": model} if model else {})
     with progress_bars() as progress:
         figures = scoring.evaluate(models, load_cases(data, root)[1], progress)
     show_figures(figures)
     if record:
-        record_figures(figures, models.folder("gland"))
+        record_evaluation(figures, models.folder("gland"), model, config)
 
 
 @evaluate.command("subregion")
@@ -171,8 +178,10 @@ def evaluate_subregion(
     steps: Steps = None,
     seed: Seed = 0,
     record: Record = False,
+    config: Config = None,
 ) -> None:
     """Dice of Bayes alone, the U-Net alone and both: in four folds, and on the test cases."""
+    from dicom_node.loaded import compute_for
     from pipelines.context import Models
     from pipelines.subregion import evaluate as scoring
     from pipelines.subregion.model import SubregionModel
@@ -180,7 +189,7 @@ def evaluate_subregion(
     from pipelines.training.cases import load_cases
     from pipelines.training.work_folder import work_folder
 
-    models = Models(folders={"subregion": model} if model else {})
+    models = Models(compute_for(settings_from(config)), {"subregion": model} if model else {})
     if not isinstance(models.subregion, SubregionModel):
         raise InputError("only a model from `train subregion` can be scored in folds")
     cases = load_cases(data, root)[1]
@@ -203,12 +212,25 @@ def evaluate_subregion(
     )
     show_figures(figures)
     if record:
-        record_figures(figures, models.folder("subregion"))
+        record_evaluation(figures, models.folder("subregion"), model, config)
 
 
 def show_figures(figures: Figures) -> None:
     columns = list(next(iter(figures.values())))
     show_table(["", *columns], ([title, *row.values()] for title, row in figures.items()))
+
+
+def record_evaluation(
+    figures: Figures, folder: Path, asked_for: str | Path | None, config: Path | None
+) -> None:
+    """`folder` holds the model that was scored, and `asked_for` is what `--model` said."""
+    from dicom_node.model_store import ModelStore
+
+    written = ModelStore(settings_from(config).data_dir).writable(folder, asked_for)
+    record_figures(figures, written)
+    say(f"Recorded in {written}")
+    if written != folder:
+        say(f"That is a copy of the bundled model. To use it: {NAME} models use {written.name}")
 
 
 def record_figures(figures: Figures, folder: Path) -> None:

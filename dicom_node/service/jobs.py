@@ -18,7 +18,7 @@ from dicom_node import NAME
 from dicom_node.settings import Settings
 from pipelines.errors import InputError
 from storage.backlog import Offer
-from storage.database import Database, connect_arguments
+from storage.database import Database, connect_arguments, sqlite_url
 
 logger = logging.getLogger(__name__)
 
@@ -169,7 +169,7 @@ def _configure(settings: Settings, executor: str, migrating: bool) -> None:
     url = settings.log_url
     if url.startswith("sqlite"):
         # The queue has a file of its own, so that its polling never blocks the log.
-        url = f"sqlite:///{settings.data_dir / 'jobs.sqlite'}"
+        url = sqlite_url(settings.data_dir / "jobs.sqlite")
         Database(url).revision()  # connecting turns on write-ahead logging, which DBOS does not
     DBOS(
         config={
