@@ -81,10 +81,16 @@ def _cause_of_death(process: BaseProcess) -> str:
     return f"crashed ({signal.Signals(-code).name})" if code < 0 else f"exited with status {code}"
 
 
+def stop_signals() -> list[signal.Signals]:
+    """Those that ask for an orderly stop. Under `nohup`, a hangup is not one."""
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGINT, signal.SIGTERM, *hangup]
+
+
 def _serve(pipe: Connection) -> None:
     # Stopping is the parent's business; dying of its signal would look like a crash.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in stop_signals():
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     set_up_logging()
     with suppress(EOFError, ConnectionError):  # the parent has gone

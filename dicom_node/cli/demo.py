@@ -16,6 +16,7 @@ from dicom_node.cli.display import (
     show_triage,
 )
 from dicom_node.cli.run import find_or_refuse
+from dicom_node.isolation import stop_signals
 from pipelines.errors import InputError
 
 
@@ -49,7 +50,8 @@ def demo(
     )
     if stay is None:
         stay = sys.stdin.isatty() and sys.stdout.isatty()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the node ends with it
+    for number in stop_signals():
+        signal.signal(number, signal.default_int_handler)  # so that the node ends with it
     with running(out) as node:
         with progress_bars() as progress:
             stories, refused = node.round_trip(files, progress)

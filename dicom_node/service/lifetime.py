@@ -7,11 +7,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NoReturn
 
 from sqlalchemy.exc import DatabaseError, OperationalError
 
+from dicom_node.isolation import stop_signals
 from pipelines.errors import InputError
 from storage.database import SchemaError
 
@@ -29,7 +30,7 @@ class Lifetime:
     def run(self, body: Callable[[ExitStack], None]) -> NoReturn:
         """`body` returns once `stop` is set. What it left on the stack then winds things down."""
         os.umask(0o077)
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in stop_signals():
             signal.signal(number, lambda number, _: self._on_signal(number))
         threading.Thread(target=self._end_in_time, name="deadline", daemon=True).start()
         with self.ending_on_error(), ExitStack() as winding_down:
@@ -60,7 +61,8 @@ class Lifetime:
             self._begin_stopping(1)
 
     def _on_signal(self, number: int) -> None:
-        if self._signalled:
+        # A terminal that closes sends SIGHUP twice: by the shell, and by the kernel.
+        if self._signalled and number != signal.SIGHUP:
             os._exit(128 + number)  # as safe as a crash, and the children end with their parent
         self._signalled = True
         # The interrupted code may hold the event's lock.
@@ -81,5 +83,6 @@ class Lifetime:
 
     def _exit(self) -> NoReturn:
         logger.info("stopped; unfinished work stays in the queue")
-        sys.stderr.flush()
+        with suppress(OSError):  # the terminal may have gone
+            sys.stderr.flush()
         os._exit(self._status)  # the job engine's threads would keep the interpreter waiting

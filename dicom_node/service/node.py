@@ -35,7 +35,7 @@ TICK_SECONDS, PURGE_SECONDS = 0.25, 60.0
 
 
 def serve(settings: Settings) -> NoReturn:
-    """Run until SIGINT or SIGTERM."""
+    """Run until SIGINT, SIGTERM or SIGHUP."""
     refuse_dbos_environment()
     if not settings.analysis.on_serve and settings.log_url.startswith("sqlite"):
         raise InputError(

@@ -34,7 +34,7 @@ def name_for(settings: Settings, name: str | None) -> str:
 
 
 def work(settings: Settings, name: str | None) -> NoReturn:
-    """Run until SIGINT or SIGTERM."""
+    """Run until SIGINT, SIGTERM or SIGHUP."""
     refuse_dbos_environment()
     database = connect(settings)
     if database.engine.dialect.name != "postgresql":
