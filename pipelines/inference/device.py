@@ -1,5 +1,6 @@
 """Where networks run, and in what precision."""
 
+import re
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -13,12 +14,33 @@ CPU = torch.device("cpu")
 
 
 def choose_device(name: str = "auto") -> torch.device:
+    """`auto` is the first GPU that this build of PyTorch can run on, else the CPU."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+        usable = (f"cuda:{index}" if index else "cuda" for index in gpus if _has_kernels(index))
+        return torch.device(next(usable, "cpu"))
     device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+    if device.type != "cuda":
+        return device
+    if (index := device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device is {name}, but PyTorch sees no such GPU; set device: auto")
+    if not _has_kernels(index):
+        raise InputError(
+            f"device is {name}, but PyTorch {torch.__version__} has no kernels for the "
+            f"{torch.cuda.get_device_name(index)}; install a build that has, or set device: auto"
+        )
     return device
+
+
+def _has_kernels(index: int) -> bool:
+    """By CUDA's rules of compatibility. A build that names no such target, as for ROCm, passes."""
+    targets = re.findall(r"(sm|compute)_(\d+)(\d)([af]?)", " ".join(torch.cuda.get_arch_list()))
+    for kind, major, minor, suffix in targets:
+        gpu, built = torch.cuda.get_device_capability(index), (int(major), int(minor))
+        is_portable = kind == "compute" and not suffix  # PTX, which the driver compiles
+        if gpu == built or (gpu > built and suffix != "a" and (is_portable or gpu[0] == built[0])):
+            return True
+    return not targets
 
 
 def place(network: Network, device: torch.device) -> Network:

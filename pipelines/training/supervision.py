@@ -31,7 +31,8 @@ def dice_and_cross_entropy(
     classes = target.clamp(min=0).flatten()
     overlap = zeros.index_add(0, classes, (right * known).flatten())
     truth = zeros.index_add(0, classes, known.flatten().float())
-    marked = (probabilities @ known[..., None].float()).sum(dim=(0, 2))
+    # Not by `@`: its gradient is a batched outer product, which on CUDA needs Triton to compile.
+    marked = (probabilities * known[:, None]).sum(dim=(0, 2))
     return cross_entropy + (1 - (2 * overlap + 50) / (marked + truth + 50)) @ dice_weights
 
 

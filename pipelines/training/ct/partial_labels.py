@@ -96,10 +96,10 @@ class PartialLabelLoss:
 
         within = self._members @ allowed
         inside, outside = (within - choices + 1).clamp_(min=0), within.neg_().add_(1).clamp_(min=0)
-        overlap, false = (
-            ((mask @ probabilities.transpose(1, 2)) * self._members).sum(dim=2)
-            for mask in (inside, outside)
-        )
+        # As one product: for a single group the gradient of each would be a batched outer
+        # product, which on CUDA needs Triton to compile.
+        sums = torch.cat([inside, outside], dim=1) @ probabilities.transpose(1, 2)
+        overlap, false = ((each * self._members).sum(dim=2) for each in sums.chunk(2, dim=1))
         total = overlap + false + inside.sum(dim=2)
         pooled, apart = (
             (2 * each + SMOOTHING_VOXELS) / (whole + SMOOTHING_VOXELS)
