@@ -9,6 +9,13 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+# PyPI's torch brings 3 GB of CUDA. Without a GPU, take a wheel that pip has on disk, else the CPU build.
+	@if [ "$(TORCH)" != cuda ] && ! nvidia-smi --list-gpus >/dev/null 2>&1; then \
+		torch="$(BIN)/pip install --constraint constraints.txt --no-deps torch"; \
+		$$torch --no-index 2>/dev/null \
+		|| $$torch --retries 0 --timeout 10 --index-url https://download.pytorch.org/whl/cpu \
+		|| echo "PyTorch's CPU build is out of reach; taking torch from the usual index."; \
+	fi
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
