@@ -24,7 +24,6 @@ from pipelines.context import Models, Scan
 from pipelines.diameters import slice_axes
 from pipelines.findings import Findings
 from pipelines.growth import compare
-from pipelines.growth.edge import measure_fluid
 from pipelines.growth.records import EarlierLesion, Growth, History, Prior, Sighting
 from pipelines.models.folder import BUNDLED
 from pipelines.pcn.kyoto import judge_growth
@@ -40,14 +39,13 @@ WITHIN_MM_PER_YEAR = 1.5
 def across_patients(models: Models, split: str, seed: int) -> float:
     """Returns the share of the differences that lie within the margin that the node gives."""
     _, cases = load_cases(BUNDLED / "lesions" / "recipe.yaml", DATA, of_gland=False)
-    cases = [case for case in cases if case.split == split]
+    cases = [case for case in cases if case.split == split and not case.is_slab]
     sizes, planted = defaultdict(list), 0
     for case in cases[:: len(cases) // MOST_TRAINING_SCANS + 1]:
-        for design, volume, outline in planted_in(case, models, seed):
+        for design, _, cyst in planted_in(case, models, seed):
             planted += 1
-            if outline:
-                size = slice_axes(outline).long.length_mm, measure_fluid(volume, outline)
-                sizes[design].append(size)
+            if cyst:
+                sizes[design].append((slice_axes(cyst.mask).long.length_mm, cyst.fluid))
     outlines: list[float] = []
     sharp: list[float] = []
     other: list[float] = []

@@ -24,7 +24,6 @@ from pipelines.volume import Volume
 from tests.test_subregions import assert_anatomical
 
 
-
 @pytest.fixture(scope="module")
 def models():
     return Models()

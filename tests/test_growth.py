@@ -15,10 +15,10 @@ from dicom_node.triage.assignment import Subject
 from dicom_node.triage.conclusion import Outcome, conclude
 from dicom_node.triage.lanes import assign
 from pipelines.concerns import Concerns
-from pipelines.growth.compare import MARGIN_MM, SHARP_MARGIN_MM, compare
-from pipelines.growth.edge import measure_fluid
+from pipelines.growth.compare import MARGIN_MM, SHARP_MARGIN_MM, compare, with_size_as_read
 from pipelines.growth.matching import within_reach
 from pipelines.growth.records import EarlierLesion, Growth, History, Prior, Sighting
+from pipelines.lesions.edge import measure_fluid
 from pipelines.pcn.kyoto import judge_growth
 from pipelines.volume import Grid, Volume
 from storage.identity import Identity, mismatch
@@ -250,12 +250,22 @@ def test_growth_follows_the_size_that_readers_correct():
         criteria=cyst(None, growth=growth).criteria,
         growth=growth,
     )
-    as_measured, as_read = (
+    as_measured, smaller, still_grown = (
         conclude([subject], {CYST: verdict("cyst", measurements=corrected)})
-        for corrected in ({}, {"long_axis_mm": 15})
+        for corrected in ({}, {"long_axis_mm": 15}, {"long_axis_mm": 21})
     )
-    assert (as_measured.outcome, as_read.outcome) == (Outcome.REVIEW, Outcome.FOLLOW_UP)
-    assert as_read.findings[0].corrected.growth.margin_mm == MARGIN_MM > growth.margin_mm
+    assert (as_measured.outcome, smaller.outcome) == (Outcome.REVIEW, Outcome.FOLLOW_UP)
+    assert still_grown.outcome == Outcome.REVIEW
+    assert still_grown.findings[0].corrected.growth.mm_per_year is None
+
+
+def test_a_size_that_readers_measured_gives_a_rate_only_against_another_of_theirs():
+    growth = growth_of(seen(20), prior(365, EarlierLesion("1", seen(15), read_mm=17)))
+    assert (growth.prior_size_mm, growth.size_mm, growth.mm_per_year) == (17, 22, None)
+    both = with_size_as_read(Growth.model_validate_json(growth.model_dump_json()), 23)
+    assert (both.mm_per_year, both.margin_mm) == (6.0, MARGIN_MM)
+    too_soon = growth_of(seen(20), prior(30, EarlierLesion("1", seen(15), read_mm=17)))
+    assert with_size_as_read(too_soon, 23).mm_per_year is None
 
 
 KNOWN = Identity("7", "NORTH", "Test^One", "19500101")

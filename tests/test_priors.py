@@ -140,8 +140,7 @@ def test_a_priors_readers_count_but_a_blind_reading_does_not(tmp_path):
     study = clinic.read(OLD, BOB, IPMN).study(NEW)
     assert (study.versions, study.growth.prior_study_uid) == ([1, 2], "1.0")
     study = clinic.read(OLD, SUE, IPMN, Role.ARBITRATION, long_axis_mm=12).study(NEW)
-    assert (study.rate, study.growth.prior_size_mm) == (8.0, 12)
-    assert "the readers'" in str(study.growth)
+    assert (study.rate, study.growth.prior_study_uid) == (5.0, "1.0")  # measured the same way
     study = clinic.read(OLD, SUE, "no lesion", Role.CORRECTION).study(NEW)
     assert study.growth.prior_study_uid == "1.0"
 

@@ -107,7 +107,9 @@ def _corrected(subject: Subject, verdict: Verdict, duct: Verdict | None) -> Subj
             changes[key] = "absent", "the duct was read as not dilated"
     if (growth := subject.growth) and growth.size_mm is not None and LONG_AXIS in sizes:
         growth = with_size_as_read(growth, sizes[LONG_AXIS])
-        changes["growth"] = kyoto.judge_growth(growth)
+        is_fast = growth.apparent_mm_per_year >= kyoto.FAST_GROWTH_MM_PER_YEAR
+        if growth.mm_per_year is not None or not is_fast:  # else the correction disproves nothing
+            changes["growth"] = kyoto.judge_growth(growth)
     changes |= {key: (status, "corrected in reading") for key, status in verdict.criteria.items()}
     criteria = [
         c.model_copy(update=dict(zip(("status", "basis"), changes[c.key], strict=True)))

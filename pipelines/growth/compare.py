@@ -11,6 +11,7 @@ from pipelines.pcn.kyoto import FAST_GROWTH_MM_PER_YEAR, judge_growth
 SHARP_MARGIN_MM, MARGIN_MM = 2.2, 3.3  # 90 % of differences, so 5 % lie beyond on each side
 THICKEST_SLICE_MM = 5.1  # the margin was measured on none thicker
 SHORTEST_DAYS = 60  # a yearly rate would multiply the error by more than six
+_MEASURED_OTHERWISE = "readers measured one size and the node the other"
 
 
 def compare(sightings: Sequence[Sighting], history: History, kind: str) -> list[Growth | None]:
@@ -44,27 +45,29 @@ def _in_doubt(growth: Growth, doubt: str) -> Growth:
     """Both sizes stay, so that what may be fast growth still adds a reader."""
     reason = f"and {doubt}" if growth.margin_mm is None else f"no rate is given, since {doubt}"
     remark = ", ".join(filter(None, [growth.remark, reason]))
-    return growth.model_copy(update={"prior_label": None, "margin_mm": None, "remark": remark})
+    unrated = {"prior_label": None, "margin_mm": None, "awaits_reading": False}
+    return growth.model_copy(update=unrated | {"remark": remark})
 
 
 def _measured(dated: Growth, now: Sighting, earlier: EarlierLesion, is_cystic: bool) -> Growth:
     then, is_read = earlier.sighting, earlier.read_mm is not None
-    at_edge = now.fluid_mm is not None and (is_read or then.fluid_mm is not None)
+    at_edge = now.fluid_mm is not None and then.fluid_mm is not None and not is_read
     size_mm, prior_mm = (s.fluid_mm if at_edge else round(s.long_axis_mm) for s in (now, then))
-    is_cut = now.may_be_cut or (then.may_be_cut and not is_read)
     assert dated.days is not None
-    obstacles = {
+    for_readers_too = {
         "the error of a solid lesion's size is not known": not is_cystic,
-        "it may go on beyond what was examined": is_cut,
-        "the edge of its fluid is faint or not oval": not at_edge,
         "the slices are too thick": max(now.slice_step_mm, then.slice_step_mm) > THICKEST_SLICE_MM,
         "the interval is too short": dated.days < SHORTEST_DAYS,
     }
+    obstacles = for_readers_too | {
+        _MEASURED_OTHERWISE: is_read,
+        "it may go on beyond what was examined": now.may_be_cut or then.may_be_cut,
+        "the edge of its fluid is faint or not oval": not at_edge,
+    }
     obstacle = next((words for words, holds in obstacles.items() if holds), None)
-    margin_mm = SHARP_MARGIN_MM if now.is_sharp and then.is_sharp and not is_read else MARGIN_MM
+    margin_mm = SHARP_MARGIN_MM if now.is_sharp and then.is_sharp else MARGIN_MM
     remarks = {
         "measured at the fluid's edge": at_edge,
-        "the earlier size is the readers'": is_read,
         "another model made the earlier outline": now.model != then.model and not is_read,
         f"no rate is given, since {obstacle}": obstacle,
     }
@@ -74,20 +77,20 @@ def _measured(dated: Growth, now: Sighting, earlier: EarlierLesion, is_cystic: b
             "prior_size_mm": earlier.read_mm if is_read else prior_mm,
             "size_mm": size_mm,
             "margin_mm": None if obstacle else margin_mm,
+            "awaits_reading": obstacle == _MEASURED_OTHERWISE,
             "remark": ", ".join(words for words, holds in remarks.items() if holds),
         }
     )
 
 
 def with_size_as_read(growth: Growth, size_mm: float) -> Growth:
-    """The narrow margin holds only between two sharp edges."""
-    return growth.model_copy(
-        update={
-            "size_mm": size_mm,
-            "margin_mm": growth.margin_mm and MARGIN_MM,
-            "remark": ", ".join(filter(None, [growth.remark, "this size as corrected in reading"])),
-        }
-    )
+    """There is a rate only if readers measured the earlier study too."""
+    update: dict[str, object] = {"size_mm": size_mm, "margin_mm": None}
+    if growth.awaits_reading:
+        update |= {"margin_mm": MARGIN_MM, "remark": "both sizes as corrected in reading"}
+    elif growth.margin_mm is not None:
+        update["remark"] = f"no rate is given, since {_MEASURED_OTHERWISE}"
+    return growth.model_copy(update=update)
 
 
 def _most_telling(newest_first: list[Growth]) -> Growth | None:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from pipelines.findings import Code, Measurement, Quantity, private
-from pipelines.growth.edge import Fluid
 from pipelines.growth.records import MARGIN_KEY, RATE_KEY, Growth, Sighting
 from pipelines.lesions.examination import Examination, FoundLesion
 from pipelines.volume import Array, Mask
@@ -13,11 +12,10 @@ RATE = Quantity(RATE_KEY, "Growth", private("Growth of the long axis", "GROWTH")
 MARGIN = Quantity(MARGIN_KEY, "Growth, +/-", private("Margin of the growth", "MARGIN"), *_YEARLY)
 
 
-def sight(
-    lesion: FoundLesion, found: Examination, is_whole: bool, fluid: Fluid | None = None
-) -> Sighting:
+def sight(lesion: FoundLesion, found: Examination, is_whole: bool) -> Sighting:
     """`is_whole`: the gland's outline is plausible, so places can be taken from its middle."""
     offset_mm = (middle(lesion.mask) - middle(found.gland.mask)).round(1)
+    fluid = lesion.fluid
     return Sighting(
         offset_mm=tuple(offset_mm) if is_whole else None,
         long_axis_mm=round(lesion.axes.long.length_mm, 1),

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import NamedTuple
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 DAYS_IN_A_YEAR = 365.25
 RATE_KEY, MARGIN_KEY = "growth_mm_per_year", "growth_margin_mm_per_year"
@@ -14,8 +14,8 @@ class Sighting(BaseModel):
     """All that a comparison needs of a lesion, since its images will not be kept."""
 
     offset_mm: tuple[float, float, float] | None  # from the gland's middle; None if that is unsure
-    long_axis_mm: float  # of the outline
-    fluid_mm: float | None = None  # a cyst's long axis at the edge of its fluid, if that is seen
+    long_axis_mm: float  # as it was reported
+    fluid_mm: float | None = None  # set if the long axis was measured at the edge of a cyst's fluid
     is_sharp: bool = False  # that edge is plain nearly all round
     slice_step_mm: float
     may_be_cut: bool = False
@@ -52,6 +52,8 @@ class Growth(BaseModel):
     prior_size_mm: float | None = None
     size_mm: float | None = None
     margin_mm: float | None = None  # two scans of one cyst differ by less, 9 times in 10
+    # The earlier size is the readers', and only their size of this one is lacking for a rate.
+    awaits_reading: bool = Field(default=False, exclude_if=lambda awaits: not awaits)
     remark: str = ""
 
     def _yearly(self, mm: float) -> float:

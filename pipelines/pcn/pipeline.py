@@ -16,7 +16,6 @@ from pipelines.findings import (
 )
 from pipelines.growth.compare import compare
 from pipelines.growth.describe import sight
-from pipelines.growth.edge import measure_fluid
 from pipelines.lesions import describe as shared
 from pipelines.lesions.examination import Examination
 from pipelines.pcn.anatomy import Anatomy
@@ -85,10 +84,7 @@ def _with_cysts(
     with scan.timings.stage("cyst measurements"):
         calcium = find_calcium(phases, gland.mask, masks)
         cysts = measure_cysts(anatomy, phases, calcium, is_whole)
-        sightings = [
-            sight(each, found, is_whole, measure_fluid(scan.volume, each.mask))
-            for each in detections
-        ]
+        sightings = [sight(each, found, is_whole) for each in detections]
     growths = compare(sightings, scan.patient.history, "cystic")
 
     classifiers, (age_years, sex, *_) = _classifiers(scan.models), scan.patient

@@ -121,9 +121,9 @@ def change_scanner(hu: Tensor, rng: Generator) -> Tensor:
     fat = rng.random()
     if fat < 0.3:  # undoes a narrow export window
         hu = hu + (hu + 20).clamp(max=0) * rng.uniform(0, 1.5)
-    elif fat < 0.45:  # oedema, or little fat
+    elif fat < 0.39:  # oedema, or little fat
         level = rng.uniform(10, 50)
-        hu = hu - (hu - level).clamp(-150, 0) * rng.uniform(0.2, 0.8)
+        hu = hu - (hu - level).clamp(-150, 0) * rng.uniform(0.2, 0.7)
     hu = hu * float(np.exp(rng.normal(0, 0.07))) + rng.normal(0, 4)
     if rng.random() < 0.5:
         hu = hu + noise(hu.shape, rng) * rng.uniform(0, 13)

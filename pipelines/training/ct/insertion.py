@@ -14,7 +14,8 @@ from pipelines.volume import Array
 
 MAX_BLOCKED = 0.2  # of a graft, by what it cannot grow into
 PUSH_REACH = 1.7  # in radii: tissue makes room for a graft up to here
-MIN_CONTRAST_HU = 14.0
+MIN_CONTRAST_HU, MIN_GLAND_HU = 16.0, 48.0
+MIN_GRAFT_ML = 0.15
 SLAB_REACH_MM = 36.0
 _FIRM = (Tissue.VEIN, Tissue.ARTERY, Tissue.BILE_DUCT)
 
@@ -25,18 +26,29 @@ def _any_of(voxels: Tensor, rng: Generator) -> Array | None:
 
 
 def insert_in_gland(
-    patch: TrainingPatch, graft: Graft, size_mm: float, gland_hu: float, rng: Generator
+    patch: TrainingPatch, graft: Graft, size_mm: float, rng: Generator
 ) -> Array | None:
-    """Returns the voxel that it is centred near, or None if there was no room."""
-    sites = (patch.tissue == Tissue.PARENCHYMA) & (patch.from_gland_mm < -1.5)
-    for _ in range(3):
+    """Returns the voxel that it is centred near, or None if there was no place for it.
+
+    A lesion that cannot be seen, in a fatty gland or at the patch's edge, would teach guessing.
+    """
+    gland, depth_mm = patch.tissue == Tissue.PARENCHYMA, rng.uniform(1.5, 4.5)
+    inset = np.ceil((0.3 * size_mm + 6) / patch.spacing_mm).astype(int)
+    inner = tuple(slice(n, -n) for n in inset)
+    sites = (gland & (patch.from_gland_mm < -depth_mm))[inner]
+    for _ in range(4):
         if (site := _any_of(sites, rng)) is None:
             return None
-        centre_mm = site * patch.spacing_mm + rng.normal(0, 0.08 * size_mm, 3)
+        site = site + inset
+        around = tuple(slice(max(n - 5, 0), n + 6) for n in site)
+        gland_hu = float(patch.hu[around][gland[around]].median())
+        if graft.kind == Tissue.CYST and gland_hu < MIN_GLAND_HU:
+            continue
+        centre_mm = site * patch.spacing_mm + rng.normal(0, 0.07 * size_mm, 3)
         # A cyst wraps round vessels or moves them; now and then it may hide one.
-        avoided = (*LESIONS, *(_FIRM if rng.random() < 0.75 else ()))
+        avoided = (*LESIONS, *(_FIRM if rng.random() < 0.7 else ()))
         if _insert(patch, graft, centre_mm, size_mm, gland_hu, graft.kind, avoided, rng):
-            return site
+            return np.asarray(site)
     return None
 
 
@@ -65,7 +77,8 @@ def _insert(
     edge_mm = rng.uniform(1.3, 2.4) if graft.kind == Tissue.CYST else rng.uniform(2, 5)
     scale, shape = size_mm / graft.long_axis_mm, patch.hu.shape
     box, hu, share = graft.placed(centre_mm, shape, patch.spacing_mm, scale, turn, edge_mm)
-    if share[patch.holds(*avoided)[box]].sum() >= MAX_BLOCKED * share.sum():
+    is_blocked = share[patch.holds(*avoided)[box]].sum() >= MAX_BLOCKED * share.sum()
+    if is_blocked or share.sum() * patch.spacing_mm.prod() < 1000 * MIN_GRAFT_ML:
         return False
     if label != Tissue.OTHER and rng.random() < 0.6:
         _push_aside(patch, centre_mm, 0.4 * size_mm, rng.uniform(0.3, 0.85))
@@ -83,10 +96,10 @@ def _level_hu(graft: Graft, gland_hu: float, rng: Generator) -> float:
     if graft.kind == Tissue.PARENCHYMA:
         return gland_hu + rng.normal(0, 3)
     if graft.kind == Tissue.CYST:
-        return min(graft.median_hu + rng.normal(0, 4), 0.45 * gland_hu)
+        return min(graft.median_hu + rng.normal(0, 4), 0.4 * gland_hu)
     if gland_hu < 30 + MIN_CONTRAST_HU:  # in a fatty gland it is the denser of the two
         return max(rng.uniform(40, 70), gland_hu + MIN_CONTRAST_HU)
-    return max(gland_hu - max(rng.uniform(0.15, 0.6) * gland_hu, MIN_CONTRAST_HU), 30)
+    return max(gland_hu - max(rng.uniform(0.2, 0.6) * gland_hu, MIN_CONTRAST_HU), 30)
 
 
 def _push_aside(patch: TrainingPatch, centre_mm: Array, radius_mm: float, push: float) -> None:

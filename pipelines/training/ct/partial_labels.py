@@ -23,7 +23,7 @@ CLASSES = (
 LESIONS = (Tissue.LESION, Tissue.CYST)
 ORGANS = tuple(TISSUE_OF[name] for name in CONTEXT_ORGANS)
 SMOOTHING_VOXELS = 40
-KIND_WEIGHT, MISS_WEIGHT = 0.3, 0.08
+KIND_WEIGHT, MISS_WEIGHT = 0.3, 0.05
 
 Groups = Mapping[tuple[Tissue, ...], float]  # each with the weight of its Dice
 
@@ -110,8 +110,12 @@ class PartialLabelLoss:
         if self._lesion is None:
             return loss
         # Dice has no gradient for a class that has fallen silent, and cysts have too few voxels
-        # to count in the plain cross-entropy. So each patch's lesion voxels get a mean of their own.
+        # to count in the plain cross-entropy. So each patch's lesion voxels get their own mean.
         in_lesion = inside[:, self._lesion]
-        as_lesion = (probabilities * self._members[self._lesion, :, None]).sum(dim=1).add(1e-6).log()
+        as_lesion = (
+            (probabilities * self._members[self._lesion, :, None]).sum(dim=1).add(1e-6).log()
+        )
         own = KIND_WEIGHT * (as_lesion - log_right) - MISS_WEIGHT * as_lesion
-        return loss + ((own * in_lesion).sum(dim=1) / (in_lesion.sum(dim=1) + SMOOTHING_VOXELS)).mean()
+        return (
+            loss + ((own * in_lesion).sum(dim=1) / (in_lesion.sum(dim=1) + SMOOTHING_VOXELS)).mean()
+        )

@@ -40,13 +40,15 @@ _GLAND = Chances(
     normal=0.05,
     mimic=0.1,
     dilated_duct=0.15,
+    fatty=0.15,
+    no_fat=0.12,
     unenhanced=0.1,
 )
 _LOCATOR = replace(_GLAND, healthy=0.65, on_gland=0.45)
 _TUMOURS = Chances(
-    healthy=0.45, tumour=0.28, cyst=0.5, normal=0.12, mimic=0.15, dilated_duct=0.12, slabs=0.25
+    healthy=0.45, tumour=0.28, cyst=0.55, normal=0.12, mimic=0.15, dilated_duct=0.12, slabs=0.25
 )
-_CYSTS = replace(_TUMOURS, healthy=0.5, tumour=0.2, cyst=0.65, mimic=0.25)
+_CYSTS = replace(_TUMOURS, healthy=0.5, tumour=0.2, cyst=0.75, mimic=0.2, slabs=0.18)
 
 
 def _plan(
@@ -124,7 +126,7 @@ MAMBA_PRESETS = {
         _mamba(
             _CPU_SPACING_MM, _CPU_TILE, (16, 32, 64, 96), (1, 2, 3, 2), Mamba(inner=16, states=4)
         ),
-        Schedule(10000, 2.5e-3),
+        Schedule(8000, 1.6e-3),
         _CPU_BATCHES,
         _CYSTS,
     ),
@@ -213,7 +215,7 @@ PDAC_PRESETS = {
             Schedule(250, 5e-3),
             ((3, (24, 32, 32)),),
         ),
-        student=(_cpu_pdac(7000, 2e-3),),
+        student=(_cpu_pdac(8000, 1.5e-3),),
         closing_steps=3000,
         student_starts_as_gland_model=True,
     ),

@@ -15,7 +15,7 @@ from pipelines.training.samples import Sample
 from pipelines.volume import Array, Mask
 
 LIMITS = 0.05, 0.7  # between these probabilities, the choice stays open
-# A network fills whatever is left open around a duct, and a voxel more doubles a thin one's calibre.
+# A network fills whatever is left open around a duct, and a voxel more doubles a thin one.
 DUCT_LIMITS = 0.35, 0.55
 UNSURE_MM, REACH_MM = 2.2, 25.0  # from the gland model's outline
 FALSE_POSITIVE_AT = 0.15
@@ -74,7 +74,9 @@ def with_organs(sample: Sample, organs: Segmenter) -> Sample:
     return replace(sample, possible=possible)
 
 
-def _narrow(possible: Array, tissues: int, probability: Array, limits: tuple[float, float] = LIMITS) -> None:
+def _narrow(
+    possible: Array, tissues: int, probability: Array, limits: tuple[float, float] = LIMITS
+) -> None:
     """In place, and only where the label allows both answers."""
     is_open = (possible & tissues != 0) & (possible & ~tissues != 0)
     possible[is_open & (probability > limits[1])] &= tissues

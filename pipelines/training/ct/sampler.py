@@ -23,7 +23,7 @@ from pipelines.volume import Array
 T = TypeVar("T")
 
 SIMULATED_GRAFTS = 160
-SIZES_MM = {Tissue.CYST: (8, 55), Tissue.LESION: (11, 42), Tissue.PARENCHYMA: (12, 32)}
+SIZES_MM = {Tissue.CYST: (9.5, 55), Tissue.LESION: (11, 42), Tissue.PARENCHYMA: (12, 32)}
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Chances:
     mimic: float = 0.0
     dilated_duct: float = 0.0
     slabs: float = 0.0
+    fatty: float = 0.1
+    no_fat: float = 0.05  # between the organs
     unenhanced: float = 0.0
 
 
@@ -119,6 +121,8 @@ class PatchSampler:
         patch = self.cut(scan, shape, rng)
         if len(scan.lesion_mm) and rng.random() < 0.3:
             augmentation.change_lesion_contrast(patch, scan.gland_hu, rng)
+        if scan.gland_hu > insertion.MIN_GLAND_HU and rng.random() < chances.fatty:
+            augmentation.make_gland_fatty(patch, rng)
         if len(scan.gland_mm):
             self._graft(patch, scan, rng)
         if self._slabs and rng.random() < chances.slabs:
@@ -162,7 +166,7 @@ class PatchSampler:
             augmentation.dilate_duct(patch, scan, rng)
         for kind, chance in (
             (Tissue.CYST, chances.cyst),
-            (Tissue.CYST, chances.cyst / 3),
+            (Tissue.CYST, chances.cyst * 0.6),
             (Tissue.OTHER, chances.mimic),
         ):
             if rng.random() < chance * rarity:
@@ -180,14 +184,12 @@ class PatchSampler:
         size_mm = float(np.exp(rng.uniform(np.log(low), np.log(high))))
         size_mm = high * rng.uniform(0.75, 1) if rng.random() < 0.3 else size_mm
         if kind != Tissue.OTHER:
-            return insertion.insert_in_gland(patch, graft, size_mm, scan.gland_hu, rng)
+            return insertion.insert_in_gland(patch, graft, size_mm, rng)
         insertion.insert_beside_gland(patch, graft, size_mm, scan.gland_hu, rng)
         return None
 
     def augment(self, patch: TrainingPatch, scan: TrainingScan, rng: Generator) -> None:
-        if rng.random() < 0.15:
-            augmentation.make_gland_fatty(patch, rng)
-        if rng.random() < 0.12:
+        if rng.random() < self._chances.no_fat:
             augmentation.fill_fat(patch, self.scans[rng.integers(len(self.scans))], rng)
         if (phase := rng.random()) < 0.5:
             augmentation.change_phase(patch, rng, unenhanced=phase < self._chances.unenhanced)

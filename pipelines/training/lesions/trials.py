@@ -29,6 +29,7 @@ from pipelines.volume import Array, Grid, Mask, Volume
 
 MARGIN_MM = 45.0  # takes in the left kidney, the gallbladder and the stomach
 APART_MM = 10.0
+CONTRAST_HU = 30.0
 SHRUNK_MM = (10, 20)
 MATCHED_MARGINS_MM, MATCHED_SPACING_MM, MATCHED_STEP_HU = np.array([7, 7, 16]), (3.0, 1.5, 1.5), 5
 
@@ -130,7 +131,8 @@ def _with_cysts(
     for number, graft in enumerate(donors * copies * bool(backgrounds)):
         progress("scans with cysts put in", number + 1, len(donors) * copies)
         for is_second in (False, True)[graft is None :]:
-            sample = backgrounds[(2 * number + is_second if graft else number) % len(backgrounds)]
+            suited = _suited(backgrounds, graft) if graft else backgrounds
+            sample = suited[(2 * number + is_second if graft else number) % len(suited)]
             rng = np.random.default_rng([seed, number, zlib.crc32(sample.case.name.encode())])
             planting = Planting(host_of(sample), rng)
             placed: dict[Origin, Array | None] = {}
@@ -150,6 +152,15 @@ def _with_cysts(
             if references:
                 scan = Scan(Volume.of(planting.hu, sample.grid), models)
                 yield HeldOutScan(sample.case, scan, references)
+
+
+def _suited(backgrounds: list[Sample], graft: Graft) -> list[Sample]:
+    """A cyst from a bright gland may have the very attenuation of a dim or fatty one."""
+    return [
+        sample
+        for sample in backgrounds
+        if np.median(sample.hu[sample.tissue == Tissue.PARENCHYMA]) >= graft.median_hu + CONTRAST_HU
+    ] or backgrounds
 
 
 def host_of(sample: Sample) -> Host:

@@ -1,6 +1,6 @@
 """A cyst's long axis at the edge of its fluid.
 
-The network's outline is off by more than a year's growth, and differently in each scan. The
+The networks' outline can be off by a year's growth, and differently in each scan. The
 image's own edge is steadier, except where gland and fat average to the value of fluid. So an
 ellipsoid is fitted to the stretches of the edge that are plain to see.
 """
@@ -25,7 +25,7 @@ FAT_WEIGHT = 0.5  # a film of gland between cyst and fat looks like more fluid
 OUTSIDE_WEIGHT = 0.6  # an edge that is missed is found too far out, seldom too far in
 ON_THE_EDGE_MM = 1.0
 LEAST_SHARE, SHARP_SHARE = 0.5, 0.7  # of the rays, whose edge lies on the ellipsoid
-FROM_OUTLINE_MM = 6.0  # a long axis further from the outline's is that of one chamber, or a leak
+FROM_OUTLINE_MM = 4.5  # a long axis further from the outline's is that of one chamber, or a leak
 
 
 class Fluid(NamedTuple):
