@@ -21,7 +21,6 @@ from benchmarks.planted import Visit, one_patients_visits, planted_in
 from dicom_node.cli.display import say, show_table
 from pipelines import catalogue
 from pipelines.context import Models, Scan
-from pipelines.diameters import slice_axes
 from pipelines.findings import Findings
 from pipelines.growth import compare
 from pipelines.growth.records import EarlierLesion, Growth, History, Prior, Sighting
@@ -31,7 +30,7 @@ from pipelines.training.cases import load_cases
 from pipelines.volume import Array
 
 LEAST_COVERED = 0.9
-MOST_TRAINING_SCANS = 9
+MAX_SCANS = 9
 SEEDS = {"The plantings from which the margins were set": 0, "Other plantings": 1}
 WITHIN_MM_PER_YEAR = 1.5
 
@@ -41,36 +40,18 @@ def across_patients(models: Models, split: str, seed: int) -> float:
     _, cases = load_cases(BUNDLED / "lesions" / "recipe.yaml", DATA, of_gland=False)
     cases = [case for case in cases if case.split == split and not case.is_slab]
     sizes, planted = defaultdict(list), 0
-    for case in cases[:: len(cases) // MOST_TRAINING_SCANS + 1]:
-        for design, _, cyst in planted_in(case, models, seed):
+    for case in cases[:: len(cases) // MAX_SCANS + 1]:
+        for design, cyst in planted_in(case, models, seed):
             planted += 1
-            if cyst:
-                sizes[design].append((slice_axes(cyst.mask).long.length_mm, cyst.fluid))
-    outlines: list[float] = []
-    sharp: list[float] = []
-    other: list[float] = []
-    for found in sizes.values():
-        for (one_mm, one), (two_mm, two) in combinations(found, 2):
-            outlines.append(abs(one_mm - two_mm))
-            if one and two:
-                kind = sharp if one.is_sharp and two.is_sharp else other
-                kind.append(abs(one.long_axis_mm - two.long_axis_mm))
-    within = [
-        np.less_equal(sharp, compare.SHARP_MARGIN_MM),
-        np.less_equal(other, compare.MARGIN_MM),
-    ]
-    rows = zip(("outline", "sharp edge", "other edge"), (outlines, sharp, other), strict=True)
+            if cyst and not cyst.may_be_cut:
+                sizes[design].append(cyst.axes.long.length_mm)
+    differences = [abs(a - b) for found in sizes.values() for a, b in combinations(found, 2)]
+    counts = planted, sum(map(len, sizes.values())), len(differences)
     show_table(
-        ["long axis of the", "pairs", "median difference, mm", "90th percentile", "largest"],
-        ([name, len(mm), *np.percentile(mm, (50, 90, 100)).round(1)] for name, mm in rows),
+        ["planted", "found", "pairs", "median difference, mm", "90th percentile", "largest"],
+        [[*counts, *np.percentile(differences, (50, 90, 100)).round(1)]],
     )
-    fluids = [fluid for found in sizes.values() for _, fluid in found]
-    say(
-        f"{planted} planted, {len(fluids)} found, {sum(map(bool, fluids))} with an edge, "
-        f"{sum(fluid.is_sharp for fluid in fluids if fluid)} with a sharp one. "
-        f"Within the margin: {within[0].sum()} sharp pairs and {within[1].sum()} others."
-    )
-    return float(np.concatenate(within).mean())
+    return float(np.mean(np.less_equal(differences, compare.MARGIN_MM)))
 
 
 def _sighted(visit: Visit, models: Models, mm: float, point: Array, seed: int) -> list[Sighting]:

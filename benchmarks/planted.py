@@ -39,7 +39,6 @@ THICKEST_MM = 5.1
 
 class Planted(NamedTuple):
     design: Design
-    volume: Volume
     cyst: FoundLesion | None  # None: it was not found
 
 
@@ -62,7 +61,7 @@ def planted_in(case: Case, models: Models, seed: int) -> Iterator[Planted]:
             if voxels is not None:
                 centre = scene.grid.points(voxels).mean(axis=0)
                 near = (c for c in found if _away_mm(c.mask, centre) < design.diameter_mm / 2)
-                yield Planted(design, volume, next(near, None))
+                yield Planted(design, next(near, None))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """What every pipeline returns. The report writers know these types and no pipeline."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -71,10 +71,6 @@ class Line:
     @property
     def length_mm(self) -> float:
         return float(np.linalg.norm(np.diff(self.points, axis=0)))
-
-    def stretched_to(self, length_mm: float) -> "Line":
-        middle = self.ends.mean(axis=0)
-        return replace(self, ends=middle + (self.ends - middle) * length_mm / self.length_mm)
 
 
 @dataclass(frozen=True)

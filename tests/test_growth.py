@@ -1,12 +1,10 @@
-"""Measuring a cyst at its edge, matching lesions across dates, and who is the same patient."""
+"""Matching lesions across dates, and who is the same patient."""
 
 from datetime import date, timedelta
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import ndimage
 
 from dicom_node.priors.dates import day_of
 from dicom_node.priors.keys import unfit_key
@@ -15,21 +13,18 @@ from dicom_node.triage.assignment import Subject
 from dicom_node.triage.conclusion import Outcome, conclude
 from dicom_node.triage.lanes import assign
 from pipelines.concerns import Concerns
-from pipelines.growth.compare import MARGIN_MM, SHARP_MARGIN_MM, compare, with_size_as_read
+from pipelines.growth.compare import MARGIN_MM, compare, with_size_as_read
 from pipelines.growth.matching import within_reach
 from pipelines.growth.records import EarlierLesion, Growth, History, Prior, Sighting
-from pipelines.lesions.edge import measure_fluid
 from pipelines.pcn.kyoto import judge_growth
-from pipelines.volume import Grid, Volume
 from storage.identity import Identity, mismatch
 from tests.support.cases import CYST, cyst, verdict
-from tests.support.cysts import Ball, axes_of, drawn
 
 TODAY = date(2026, 3, 1)
 
 
 def seen(mm, x=0.0, **more):
-    known = {"offset_mm": (x, 3, -8), "long_axis_mm": mm + 2, "fluid_mm": mm, "is_sharp": True}
+    known = {"offset_mm": (x, 3, -8), "long_axis_mm": mm}
     return Sighting(**known | {"slice_step_mm": 2.5} | more)
 
 
@@ -45,30 +40,16 @@ def growth_of(sighting, *priors, kind="cystic", day=TODAY):
     return compare([sighting], History(day, {kind: priors}), kind)[0]
 
 
-@pytest.mark.parametrize("outline_off_mm", [-1.5, 0, 2])
-@pytest.mark.parametrize("outside_hu", [(110, 110), (110, -90)])
-def test_the_fluids_edge_does_not_follow_the_outline(outline_off_mm, outside_hu):
-    grid = Grid.covering(np.full(3, -30.0), np.full(3, 30.0), (2.5, 0.8, 0.7))
-    radii, centre = np.array([12, 9, 10]), (1, -2, 0.5)
-    share = ndimage.gaussian_filter(
-        np.float32(Ball(centre, radii)(*axes_of(grid))), (0.3, 0.7, 0.7)
-    )
-    outside = np.where(np.arange(grid.columns) < grid.columns / 2, *outside_hu)
-    hu = outside + share * (10 - outside) + np.random.default_rng(0).normal(0, 12, grid.shape)
-    outline = drawn(Ball(centre, radii + outline_off_mm), grid)
-    assert measure_fluid(Volume.of(hu, grid), outline) == (pytest.approx(24, abs=1), True)
-    assert measure_fluid(Volume.of(hu * 0.1, grid), outline) is None
-
-
 @pytest.mark.parametrize(
     "days, mm, status, rate",
     [
         (365, 20, "present", 5.0),
-        (365, 15, "absent", 0.0),
+        (730, 15, "absent", 0.0),
+        (365, 15, "not assessed", 0.0),
         (365, 16.5, "not assessed", 1.5),
         (91, 15, "not assessed", 0.0),
         (91, 16, "not assessed", 4.0),  # within the error, however fast it sounds
-        (91, 19, "present", 16.1),
+        (91, 20, "present", 20.1),
         (1461, 20, "absent", 1.2),
         (30, 25, "not assessed", None),
     ],
@@ -79,12 +60,12 @@ def test_growth_is_present_or_absent_only_if_the_interval_can_tell(days, mm, sta
     assert f"from 15 mm on {TODAY - timedelta(days=days)} to {mm} mm" in judge_growth(growth)[1]
 
 
-@given(st.integers(1, 4000), st.floats(0, 8), st.floats(-1, 1), st.booleans())
-def test_an_error_within_the_margin_never_gives_the_opposite_answer(days, true_rate, error, sharp):
-    error_mm = 0.94 * error * (SHARP_MARGIN_MM if sharp else MARGIN_MM)
-    later = seen(15 + true_rate * days / 365.25 + error_mm, is_sharp=sharp)
+@given(st.integers(1, 4000), st.floats(0, 8), st.floats(-1, 1))
+def test_an_error_within_the_margin_never_gives_the_opposite_answer(days, true_rate, error):
+    error_mm = 0.94 * error * MARGIN_MM
+    later = seen(15 + true_rate * days / 365.25 + error_mm)
     assert judge_growth(growth_of(later, prior(days, seen(15))))[0] != "absent" or true_rate < 2.55
-    unchanged = seen(15 + error_mm, is_sharp=sharp)
+    unchanged = seen(15 + error_mm)
     assert judge_growth(growth_of(unchanged, prior(days, seen(15))))[0] != "present"
 
 
@@ -97,7 +78,8 @@ def test_an_error_within_the_margin_never_gives_the_opposite_answer(days, true_r
         (prior(365, seen(15, offset_mm=None)), "too unsure"),
         (prior(365, EarlierLesion("1", seen(15), objection="was rejected")), "was rejected"),
         (prior(365, seen(15, may_be_cut=True)), "beyond what was examined"),
-        (prior(365, seen(15, fluid_mm=None)), "from 17 mm on 2025-03-01 to 27 mm"),
+        (prior(365, seen(15, model="other")), "another model made the earlier outline"),
+        (prior(365, seen(17, fluid_mm=15, model="other")), "from 15 mm on 2025-03-01 to 25 mm"),
         (prior(365, seen(15, slice_step_mm=7)), "too thick"),
         (prior(None, seen(15)), "another study has no readable date"),
     ],
@@ -117,10 +99,10 @@ def test_only_an_earlier_study_of_the_same_kind_of_lesion_is_a_prior():
 
 
 def test_a_solid_lesion_gets_both_sizes_and_no_rate():
-    then, now = seen(15, fluid_mm=None, model="a"), seen(20, fluid_mm=None, model="b")
+    then, now = seen(15), seen(20)
     growth = growth_of(now, prior(365, then), kind="solid")
-    assert (growth.prior_size_mm, growth.size_mm, growth.mm_per_year) == (17, 22, None)
-    assert "another model" in str(growth)
+    assert (growth.prior_size_mm, growth.size_mm, growth.mm_per_year) == (15, 20, None)
+    assert "solid lesion's size" in str(growth)
 
 
 def test_the_newest_prior_that_can_tell_is_used_and_old_rest_hides_no_new_growth():
@@ -129,16 +111,16 @@ def test_the_newest_prior_that_can_tell_is_used_and_old_rest_hides_no_new_growth
 
     assert used(prior(70, seen(20)), prior(800, seen(20)), prior(2000, seen(5))) == 800
     assert used(prior(2000, seen(20)), prior(200), prior(365, seen(15))) == 365
-    assert used(prior(365, seen(17.7)), prior(2000, seen(18))) == 365
+    assert used(prior(365, seen(16.5)), prior(2000, seen(18))) == 365
     assert used(prior(70, seen(20)), prior(140, seen(20))) == 140
-    for no_rate in (prior(365, seen(12, fluid_mm=None)), prior(50, seen(12))):
+    for no_rate in (prior(365, seen(12, model="other")), prior(50, seen(12))):
         assert used(no_rate, prior(3000, seen(12))) == (TODAY - no_rate.day).days
         assert used(no_rate, prior(500, seen(18))) == (TODAY - no_rate.day).days
-    assert used(prior(365, seen(19, fluid_mm=None)), prior(3000, seen(12))) == 3000
+    assert used(prior(365, seen(19, model="other")), prior(3000, seen(12))) == 3000
 
 
 @given(
-    st.builds(seen, st.floats(5, 50), is_sharp=st.booleans()),
+    st.builds(seen, st.floats(5, 50)),
     st.builds(
         seen, st.integers(5, 50), st.sampled_from([0, 40]), fluid_mm=st.sampled_from([None, 9])
     ),

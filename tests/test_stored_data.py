@@ -242,9 +242,10 @@ def test_a_later_cyst_is_compared_with_the_stored_one(site_of, database):
     (cyst,) = site.recorded["cases"]["open"]["results"]["pcn"]["concerns"]["lesions"]
     with created_log(site.settings) as log, log.read() as session:
         history = history_of(site.settings, session, session.get_one(Study, site.uids["queued"]))
-    (growth,) = compare([Sighting(**cyst["sighting"] | {"long_axis_mm": 26})], history, "cystic")
+    later = cyst["sighting"] | {"long_axis_mm": 26, "fluid_mm": None}
+    (growth,) = compare([Sighting(**later)], history, "cystic")
     assert (growth.prior_study_uid, growth.prior_label) == (site.uids["open"], CYST)
-    assert growth.prior_size_mm == pytest.approx(cyst["sighting"]["long_axis_mm"], abs=0.5)
+    assert growth.prior_size_mm == pytest.approx(Sighting(**cyst["sighting"]).size_mm, abs=0.5)
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from pipelines.errors import InputError
 
 if TYPE_CHECKING:
     from pipelines.context import Models
+    from pipelines.inference.plan import Detection
     from pipelines.training.cases import Case
 
 ROLES = ("pdac", "lesions", "lesion-kind")
@@ -115,10 +116,10 @@ def _cases(data: Path, root: Path | None, split: str) -> list[Case]:
 def train_thresholds(
     data: Data, model: Folders = None, root: Root = None, copies: Copies = 2, config: Config = None
 ) -> None:
-    """Fit the thresholds of a pdac or a lesion-kind model on the validation cases."""
+    """Fit the thresholds of the given lesion models on the validation cases."""
     models, roles = _using(models_from(config), model)
-    if not {"pdac", "lesion-kind"} & set(roles):
-        raise InputError("give the folder of a pdac or a lesion-kind model as --model")
+    if not roles:
+        raise InputError("give the folder of a pdac, lesions or lesion-kind model as --model")
     calibrate(models, roles, _cases(data, root, "validation"), copies)
 
 
@@ -129,17 +130,27 @@ def calibrate(models: Models, roles: list[str], cases: list[Case], copies: int) 
     from pipelines.training.lesions.evaluate import kind_evidence
     from pipelines.training.lesions.trials import held_out_scans
 
-    if "pdac" in roles:
+    def store(role: str, detection: Detection) -> Models:
+        plans = read_plan(folder := models.folder(role), Plans).root
+        plans[OUTLINER] = plans[OUTLINER].model_copy(update={"detection": detection})
+        rewrite_plan(folder, Plans(plans))
+        return models.using(role, folder)  # loaded afresh
+
+    if {"pdac", "lesions"} & set(roles):
         with progress_bars() as progress:
             scans = held_out_scans(cases, models, copies, 0, progress, matched=False)
             readings = calibration.read(scans, models)
+    if "pdac" in roles:
         detection, figures = calibration.fit_detection(readings, models)
-        plans = read_plan(folder := models.folder("pdac"), Plans).root
-        plans[OUTLINER] = plans[OUTLINER].model_copy(update={"detection": detection})
-        rewrite_plan(folder, Plans(plans))
+        models = store("pdac", detection)
         training.show_figures(figures)
-        training.record_figures(figures, folder)
-        models = models.using("pdac", folder)
+        training.record_figures(figures, models.folder("pdac"))
+    if "lesions" in roles:
+        level = calibration.fit_cyst_level(readings, models)
+        models = store(
+            "lesions", models.source("lesions").detection.model_copy(update={"outline_at": level})
+        )
+        say(f"A cyst's edge lies at a probability of {level}.")
     if "lesion-kind" in roles:
         evidence = [each for case in cases if (each := kind_evidence(case, models))]
         plan = calibration.fit_kinds(evidence, models.lesion_kind.plan)

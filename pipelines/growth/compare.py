@@ -8,7 +8,7 @@ from pipelines.growth.records import EarlierLesion, Growth, History, Prior, Sigh
 from pipelines.pcn.kyoto import FAST_GROWTH_MM_PER_YEAR, judge_growth
 
 # `benchmarks/growth.py` measures what these must cover; docs/priors.md has its figures.
-SHARP_MARGIN_MM, MARGIN_MM = 2.2, 3.3  # 90 % of differences, so 5 % lie beyond on each side
+MARGIN_MM = 3.3  # 90 % of differences, so 5 % lie beyond on each side
 THICKEST_SLICE_MM = 5.1  # the margin was measured on none thicker
 SHORTEST_DAYS = 60  # a yearly rate would multiply the error by more than six
 _MEASURED_OTHERWISE = "readers measured one size and the node the other"
@@ -51,8 +51,6 @@ def _in_doubt(growth: Growth, doubt: str) -> Growth:
 
 def _measured(dated: Growth, now: Sighting, earlier: EarlierLesion, is_cystic: bool) -> Growth:
     then, is_read = earlier.sighting, earlier.read_mm is not None
-    at_edge = now.fluid_mm is not None and then.fluid_mm is not None and not is_read
-    size_mm, prior_mm = (s.fluid_mm if at_edge else round(s.long_axis_mm) for s in (now, then))
     assert dated.days is not None
     for_readers_too = {
         "the error of a solid lesion's size is not known": not is_cystic,
@@ -62,23 +60,18 @@ def _measured(dated: Growth, now: Sighting, earlier: EarlierLesion, is_cystic: b
     obstacles = for_readers_too | {
         _MEASURED_OTHERWISE: is_read,
         "it may go on beyond what was examined": now.may_be_cut or then.may_be_cut,
-        "the edge of its fluid is faint or not oval": not at_edge,
+        "another model made the earlier outline": now.model != then.model,
     }
     obstacle = next((words for words, holds in obstacles.items() if holds), None)
-    margin_mm = SHARP_MARGIN_MM if now.is_sharp and then.is_sharp else MARGIN_MM
-    remarks = {
-        "measured at the fluid's edge": at_edge,
-        "another model made the earlier outline": now.model != then.model and not is_read,
-        f"no rate is given, since {obstacle}": obstacle,
-    }
+    size_mm, prior_mm = (round(each.size_mm, 0 if obstacle else 1) for each in (now, then))
     return dated.model_copy(
         update={
             "prior_label": earlier.label,
             "prior_size_mm": earlier.read_mm if is_read else prior_mm,
             "size_mm": size_mm,
-            "margin_mm": None if obstacle else margin_mm,
+            "margin_mm": None if obstacle else MARGIN_MM,
             "awaits_reading": obstacle == _MEASURED_OTHERWISE,
-            "remark": ", ".join(words for words, holds in remarks.items() if holds),
+            "remark": f"no rate is given, since {obstacle}" if obstacle else "",
         }
     )
 

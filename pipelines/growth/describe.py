@@ -15,12 +15,9 @@ MARGIN = Quantity(MARGIN_KEY, "Growth, +/-", private("Margin of the growth", "MA
 def sight(lesion: FoundLesion, found: Examination, is_whole: bool) -> Sighting:
     """`is_whole`: the gland's outline is plausible, so places can be taken from its middle."""
     offset_mm = (middle(lesion.mask) - middle(found.gland.mask)).round(1)
-    fluid = lesion.fluid
     return Sighting(
         offset_mm=tuple(offset_mm) if is_whole else None,
         long_axis_mm=round(lesion.axes.long.length_mm, 1),
-        fluid_mm=round(fluid.long_axis_mm, 1) if fluid else None,
-        is_sharp=bool(fluid and fluid.is_sharp),
         slice_step_mm=round(widest_step_mm(lesion.mask), 2),
         may_be_cut=lesion.may_be_cut,
         model=" + ".join(map(str, found.models[:2])),

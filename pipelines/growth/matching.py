@@ -56,7 +56,7 @@ def _doubt(
         return "the earlier outline may have held two lesions"
     if _distance_mm(now, then) > (now.long_axis_mm + then.long_axis_mm) / 2:
         return "the two do not overlap, and may be different lesions"
-    smaller_mm, larger_mm = sorted(map(_size_mm, (now, then)))
+    smaller_mm, larger_mm = sorted((now.size_mm, then.size_mm))
     if is_cystic and larger_mm > MAX_SIZE_RATIO * smaller_mm:
         return "one is over twice as long, and they may be different cysts"
     return ""
@@ -78,18 +78,14 @@ def _of_the_same_rank(
     sighting: Sighting, rivals: Sequence[Sighting], candidates: Sequence[EarlierLesion]
 ) -> EarlierLesion | None:
     """Largest with largest: a cluster at rest then shows no growth, and one that grows does."""
-    by_size = sorted(candidates, key=lambda e: (_size_mm(e.sighting), e.label), reverse=True)
-    rank = sum(_size_mm(rival) > _size_mm(sighting) for rival in rivals)
+    by_size = sorted(candidates, key=lambda e: (e.sighting.size_mm, e.label), reverse=True)
+    rank = sum(rival.size_mm > sighting.size_mm for rival in rivals)
     if rank < len(by_size):
         return by_size[rank]
-    return by_size[-1] if _size_mm(sighting) > _size_mm(by_size[-1].sighting) else None
+    return by_size[-1] if sighting.size_mm > by_size[-1].sighting.size_mm else None
 
 
 def _distance_mm(one: Sighting, other: Sighting) -> float:
     if one.offset_mm is None or other.offset_mm is None:
         return inf
     return dist(one.offset_mm, other.offset_mm)
-
-
-def _size_mm(sighting: Sighting) -> float:
-    return sighting.fluid_mm or sighting.long_axis_mm

@@ -14,12 +14,17 @@ class Sighting(BaseModel):
     """All that a comparison needs of a lesion, since its images will not be kept."""
 
     offset_mm: tuple[float, float, float] | None  # from the gland's middle; None if that is unsure
-    long_axis_mm: float  # as it was reported
-    fluid_mm: float | None = None  # set if the long axis was measured at the edge of a cyst's fluid
-    is_sharp: bool = False  # that edge is plain nearly all round
+    long_axis_mm: float
+    # Stored sightings may hold a cyst's size at the edge of its fluid, beside a looser outline's.
+    fluid_mm: float | None = None
+    is_sharp: bool = False
     slice_step_mm: float
     may_be_cut: bool = False
     model: str = ""
+
+    @property
+    def size_mm(self) -> float:
+        return self.fluid_mm or self.long_axis_mm
 
 
 class EarlierLesion(NamedTuple):

@@ -15,7 +15,6 @@ from pipelines.findings import ModelId
 from pipelines.gland.model import Gland
 from pipelines.lesions.candidates import Candidate, find_candidates, likeliest_place
 from pipelines.lesions.ducts import Ducts
-from pipelines.lesions.edge import Fluid, measure_fluid
 from pipelines.lesions.kinds import LesionKind
 from pipelines.lesions.maps import Maps
 from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, Source, combined
@@ -31,16 +30,11 @@ class FoundLesion:
     mask: Mask  # on the scan's grid; a cyst's with its wall, septa and nodules
     score: float
     may_be_cut: bool = False  # it reaches the edge of the scan, or of what the networks were shown
-    fluid: Fluid | None = None  # of an oval cyst whose edge is plain to see
 
     @cached_property
     def axes(self) -> Axes:
         """The one long axis, for the report, the checklist and growth."""
-        long, short = slice_axes(self.mask)
-        if self.fluid is None:
-            return Axes(long, short)
-        long_mm = self.fluid.long_axis_mm
-        return Axes(long.stretched_to(long_mm), short.stretched_to(min(short.length_mm, long_mm)))
+        return slice_axes(self.mask)
 
 
 @dataclass(frozen=True)
@@ -104,8 +98,7 @@ def decide(scan: Scan, maps: Maps, ducts: Ducts) -> tuple[list[FoundLesion], flo
             # Neighbours may share voxels of the scan; the likelier keeps them.
             if (mask := mask.without(lesion.mask for lesion in lesions)).voxels.any():
                 kind = models.lesion_kind.decide(scan.volume, mask, candidate.cystic)
-                fluid = measure_fluid(scan.volume, mask) if kind == "cystic" else None
-                lesions.append(FoundLesion(kind, mask, score(candidate), maps.may_cut(mask), fluid))
+                lesions.append(FoundLesion(kind, mask, score(candidate), maps.may_cut(mask)))
         not_cystic += [] if kind == "cystic" else [candidate]
     lesions.sort(key=lambda lesion: -lesion.mask.volume_ml)
     return lesions, max(map(score, not_cystic))

@@ -54,10 +54,8 @@ def _finding(kinds, scan, _others):
     mm, kind = float(pixels[0, 0]), list(LESIONS)[int(pixels.max() - pixels.min())]
     if not mm or kind not in kinds:
         return made_up.findings(scan.volume.grid)
-    mm, fluid_mm = abs(mm), mm if mm > 0 else None
-    sighting = Sighting(
-        offset_mm=(9, 0, 4), long_axis_mm=mm, fluid_mm=fluid_mm, is_sharp=True, slice_step_mm=2
-    )
+    mm, model = abs(mm), "" if mm > 0 else "another"
+    sighting = Sighting(offset_mm=(9, 0, 4), long_axis_mm=mm, model=model, slice_step_mm=2)
     (growth,) = compare([sighting], scan.patient.history, kind)
     lesion = LESIONS[kind](growth)
     lesion.sighting, lesion.growth = sighting, growth

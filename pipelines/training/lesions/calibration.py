@@ -15,6 +15,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
 from pipelines.context import Models
+from pipelines.diameters import slice_axes
 from pipelines.gland.model import Gland
 from pipelines.inference.plan import Detection, Evidence, OperatingPoint
 from pipelines.inference.segmenter import StructureMaps
@@ -27,7 +28,7 @@ from pipelines.lesions.sources import SOLID_ROLE, combined
 from pipelines.models.folder import Figures
 from pipelines.resample import interpolate
 from pipelines.training.lesions.evaluate import FOUND_OVER_DICE, KindEvidence
-from pipelines.training.lesions.trials import HeldOutScan, Origin
+from pipelines.training.lesions.trials import HeldOutScan, Origin, Reference
 from pipelines.training.metrics import dice
 from pipelines.volume import Array, Mask
 
@@ -54,7 +55,7 @@ class Predictions:
 
     each: list[StructureMaps]
     gland: Mask
-    references: list[tuple[Origin, Array]]
+    references: list[tuple[Reference, Array]]
     is_healthy: bool
     is_obstructed: bool
 
@@ -73,8 +74,9 @@ def read(scans: Iterable[HeldOutScan], models: Models) -> list[Predictions]:
             for source in sources
         ]
         references = [
-            (origin, interpolate(mask.voxels[None], mask.grid.crop(mask.box), maps.grid)[0] > 0.5)
-            for origin, mask in held_out.references
+            (each, interpolate(mask.voxels[None], mask.grid.crop(mask.box), maps.grid)[0] > 0.5)
+            for each in held_out.references
+            for mask in [each.mask]
         ]
         is_obstructed = Ducts.of(maps).is_obstructed
         readings.append(
@@ -106,9 +108,9 @@ def fit_detection(readings: list[Predictions], models: Models) -> tuple[Detectio
     for reading, own in zip(readings, examples, strict=True):
         scored = [(c.score(detection, reading.is_obstructed), hits) for c, hits in own]
         healthy += [max((s for s, _ in scored), default=0.0)] if reading.is_healthy else []
-        for number, (origin, _) in enumerate(reading.references):
+        for number, (reference, _) in enumerate(reading.references):
             best = max((s for s, hits in scored if number in hits), default=0.0)
-            found.append((origin == Origin.TUMOUR, best))
+            found.append((reference.origin == Origin.TUMOUR, best))
     thresholds = {point: _threshold(healthy, wanted) for point, wanted in SPECIFICITIES.items()}
     figures: Figures = {
         f"validation: operating point {point}": {
@@ -123,13 +125,31 @@ def fit_detection(readings: list[Predictions], models: Models) -> tuple[Detectio
     return detection.model_copy(update=update), figures
 
 
+def fit_cyst_level(readings: list[Predictions], models: Models) -> float:
+    """The probability at a cyst's edge that leaves its long axis with the least bias."""
+    solid = models.source(SOLID_ROLE).detection
+    errors_mm: dict[float, list[float]] = {level: [] for level in LEVELS}
+    weights = [source.detection.weight for source in models.lesion_sources]
+    for reading in readings:
+        maps = reading.maps(weights)
+        for candidate, hits in _labelled(reading, weights, solid.outline_at):
+            for reference in (reading.references[number][0] for number in hits):
+                if reference.origin != Origin.TUMOUR:
+                    true_mm = slice_axes(reference.mask).long.length_mm
+                    for level, errors in errors_mm.items():
+                        errors.append(
+                            slice_axes(candidate.outline(maps, level)).long.length_mm - true_mm
+                        )
+    return min(LEVELS, key=lambda level: abs(np.median(errors_mm[level] or [0])))
+
+
 def _tumour_dice(readings: list[Predictions], weights: list[float], level: float) -> float:
     """The sum, each of the candidate that matches best."""
     return sum(
         max((dice(c.voxels, truth) for c in find_candidates(r.maps(weights), level)), default=0)
         for r in readings
-        for origin, truth in r.references
-        if origin == Origin.TUMOUR
+        for reference, truth in r.references
+        if reference.origin == Origin.TUMOUR
     )
 
 
