@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from pydicom import uid
+from pydicom import Dataset, uid
 
 from dicom_node.series.files import BadImage
 from dicom_node.series.pixels import Decoder
@@ -85,7 +85,21 @@ def test_an_absent_rescale_is_the_identity(tmp_path):
     [
         ({"StationName": "coerced by the archive"}, False),
         ({"PatientName": "TEST^ONE^^^"}, False),
+        ({"RetrieveAETitle": "ARCHIVE"}, False),
+        ({"SliceThickness": "2.00"}, False),
+        ({"StudyID": ""}, False),
         ({"PatientID": "P2"}, True),
+        ({"StudyDate": "20240102"}, True),
+        ({"StudyDescription": "Pancreas"}, True),
+        ({"SeriesDescription": "Venous"}, True),
+        ({"PatientAge": "045Y"}, True),
+        ({"ContrastBolusAgent": "Iohexol"}, True),
+        ({"RescaleType": "US"}, True),
+        ({"ConvolutionKernel": "B70f"}, True),
+        ({"ImageType": ["DERIVED", "SECONDARY"]}, True),
+        ({"KVP": 80}, True),
+        ({"ReconstructionDiameter": 180}, True),
+        ({"ProtocolName": "read by a routing rule"}, True),
         ({"PatientName": "Test^Two"}, True),
         ({"AccessionNumber": "A1"}, True),
         ({"RescaleIntercept": -1024}, True),
@@ -94,12 +108,35 @@ def test_an_absent_rescale_is_the_identity(tmp_path):
     ],
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
 )
-def test_only_a_change_of_patient_place_or_values_is_a_correction(tmp_path, change, corrects):
+def test_any_change_is_a_correction_unless_archives_make_it_as_they_store(
+    tmp_path, change, corrects
+):
     same = {"pixels": SIGNED, "SOPInstanceUID": "1.2.9"}
     (stored,) = save([image(0, **same)], tmp_path)
     assert (
         is_correction(stored, encoded(image(0, **same | change), "JPEG 2000", tmp_path)) == corrects
     )
+
+
+@pytest.mark.parametrize(
+    ("kev", "private", "corrects"),
+    [(70, "a", False), (70, None, False), (40, "a", True), (70, "b", True)],
+)
+def test_sequences_and_private_values_are_compared_across_encodings(
+    tmp_path, kev, private, corrects
+):
+    def made(kev, private):
+        dataset, item = image(0, SOPInstanceUID="1.9"), Dataset()
+        item.MonoenergeticEnergyEquivalent = kev
+        dataset.MultienergyCTCharacteristicsSequence = [item]
+        dataset.add_new("PixelPaddingValue", "SS", -2000)
+        if private:
+            dataset.private_block(0x0019, "VENDOR", create=True).add_new(1, "LO", private)
+        return dataset
+
+    resent = made(kev, private)
+    resent.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    assert is_correction(*save([made(70, "a"), resent], tmp_path)) == corrects
 
 
 def test_a_good_image_heals_a_garbled_one_but_not_the_reverse(tmp_path):
@@ -132,7 +169,7 @@ def test_a_poorer_copy_never_replaces_a_good_image(tmp_path):
     )
     for dataset in (lossy, other):
         dataset.compress(uid.JPEGLSNearLossless, jls_error=3, generate_instance_uid=False)
-        dataset.LossyImageCompression = "01"
+        dataset.LossyImageCompression, dataset.ImageType[0] = "01", "DERIVED"
     placeless = image(0, SOPInstanceUID="1.9", ImagePositionPatient=None)
     good, lossy, other, placeless = save([good, lossy, other, placeless], tmp_path)
     assert [is_correction(good, lossy), is_correction(good, other)] == [False, True]

@@ -4,37 +4,41 @@ from pathlib import Path
 
 import numpy as np
 from pydicom import uid
+from pydicom.tag import Tag
 
-from dicom_node.series.files import (
-    BadImage,
-    NotASlice,
-    identity_of,
-    read_dataset,
-    text,
-)
+from dicom_node.series.digests import attributes_of, private_values_of
+from dicom_node.series.files import BadImage, NotASlice, read_dataset, text
 from dicom_node.series.frames import Frame, frames_of
-from dicom_node.series.pixels import FrameReader, UndecodableFrame, label_of, rescaled
+from dicom_node.series.pixels import FrameReader, UndecodableFrame, rescaled
 from dicom_node.series.whole import check_whole
 from pipelines.volume import Array
 
 LOSSY_NOISE = 20.0  # root mean square, in rescaled units
+_IMAGE_TYPE = int(Tag("ImageType"))
 
 
 def is_correction(stored: Path, resent: Path) -> bool:
     """Raises `BadImage` if the resent image is unusable and the stored one is not."""
     new = read_dataset(resent, header_only=True)
+    new_private = private_values_of(new)
     try:
         check_whole(stored)
         old = read_dataset(stored, header_only=True)
+        old_private = private_values_of(old)
         old_frames = frames_of(stored, old)
-    except NotASlice:  # such as a dose report: only whose it is matters, unless it is one now
-        return identity_of(old).plain() != identity_of(new).plain() or _is_slice(resent)
+    except NotASlice:  # such as a dose report, whose pixels nothing reads
+        return attributes_of(old) != attributes_of(new) or _is_slice(resent)
     except BadImage:
         return True
     new_frames = frames_of(resent, new)
-    same = list(map(label_of, old_frames)) == list(map(label_of, new_frames))
-    # An archive that has compressed its copy with loss has corrected nothing.
-    allowed = LOSSY_NOISE if _is_lossy(new_frames[0]) and not _is_lossy(old_frames[0]) else 0
+    before, after = attributes_of(old), attributes_of(new)
+    # Archives add and strip private attributes, so only a changed value counts.
+    shared, allowed = old_private.keys() & new_private.keys(), 0.0
+    # An archive that has compressed its copy with loss, and calls it derived, corrected nothing.
+    if _is_lossy(new_frames[0]) and not _is_lossy(old_frames[0]):
+        shared, allowed = set(), LOSSY_NOISE
+        before[_IMAGE_TYPE] = after[_IMAGE_TYPE] = ""
+    same = before == after and all(old_private[tag] == new_private[tag] for tag in shared)
     old_pixels, new_pixels = FrameReader(), FrameReader()
     for index, frame in enumerate(new_frames):
         values = _values(new_pixels, frame)
