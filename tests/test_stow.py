@@ -105,6 +105,7 @@ def test_only_an_answer_that_lists_the_object_counts_as_stored(file):
             (200, stow_answer([UID])),
             (202, b"[%s]" % stow_answer([UID])),
             (409, stow_answer(failed={UID: 0x0111})),
+            (409, stow_answer(failed={UID: 0xB00E})),
         ]:
             stow.store(DicomWeb(url=server.url), file, 30)
         for *server.answer, kind, words in [

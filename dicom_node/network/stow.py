@@ -26,6 +26,7 @@ from pipelines.errors import InputError
 
 MOST_ANSWER_BYTES, CHUNK_BYTES = 2**20, 2**18
 _STORED, _FAILED, _INSTANCE, _REASON = "00081199", "00081198", "00081155", "00081197"
+_ALREADY_STORED = (ALREADY_THERE, 0xB00E)  # the second is Azure's
 # These say nothing about the object that was sent. 403 may: of one patient, or from a firewall.
 _OF_THE_SERVICE = {
     401: "it does not accept the credentials",
@@ -62,7 +63,7 @@ def store(service: DicomWeb, path: Path, timeout_seconds: float) -> None:
     _raise_for_the_service(service, answer.status)
     stored, failed = _outcomes(answer.body)
     reason = failed.get(uid, failed.get(None))
-    if reason == ALREADY_THERE or (answer.status in (200, 202) and uid in stored and not failed):
+    if reason in _ALREADY_STORED or (answer.status in (200, 202) and uid in stored and not failed):
         return
     if failed:
         failure = ClassRefused if reason == CLASS_NOT_SUPPORTED else SendError
