@@ -122,7 +122,7 @@ analysis:
 results:
   send_not_assessed: false   # true also sends a report that says why a study was not assessed
   omit_empty_frames: false   # true makes the SEG smaller, but misplaces it in older viewers
-  retry_days: 7              # how long results wait for a peer that is down
+  retry_days: 7              # results unsent for so long raise a graver alert, and are still tried
 
 # A patient's earlier studies; see docs/priors.md.
 priors:

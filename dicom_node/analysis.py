@@ -13,6 +13,7 @@ from dicom_node.reports.edition import Edition
 from dicom_node.reports.triaged import with_triage
 from dicom_node.reports.write import write_reports
 from dicom_node.result import FILE_NAME, PipelineResult, SavedObject, StudyResult
+from dicom_node.series import digests
 from dicom_node.series.files import IMAGE_CLASSES, text
 from dicom_node.series.study import read_study
 from dicom_node.settings import Settings
@@ -68,10 +69,19 @@ def analyse(
     speaking = {saved.pipeline for saved in result.objects} or answers
     sources = {name: answer.fingerprint for name, answer in answers.items() if name in speaking}
     result.source_hash = hashlib.sha256(repr(sources).encode()).hexdigest()
+    _hash_what_was_read(work, [answers[name] for name in sources], result)
     result.unusable_images = {str(path): why for path, why in study.unusable.items()}
     result.timings = dict(timings)
     (out / FILE_NAME).write_text(result.model_dump_json(indent=1) + "\n", encoding="utf-8")
     return result
+
+
+def _hash_what_was_read(work: Work, answers: list[Answer], result: StudyResult) -> None:
+    assessed = [answer for answer in answers if isinstance(answer.outcome, Findings)]
+    frames = {f for a in assessed if a.stack for s in (a.stack, *a.also_used) for f in s.frames}
+    cited = [answer.stack.first.header for answer in answers if answer.stack and result.objects]
+    result.header_hash = digests.header_hash(frames, cited)
+    result.images_hash = digests.images_hash(frames, work.decoder)
 
 
 @contextmanager

@@ -7,10 +7,11 @@ from pydantic import BaseModel
 from dicom_node import NAME, __version__
 from dicom_node.triage.assignment import Assignment, Term
 from pipelines.concerns import Concerns
+from storage import schema
 
 ObjectKind = Literal["seg", "sr", "key_image"]
 FILE_NAME = "result.json"
-VERIFIED = "verified"  # in place of a pipeline's name, for what the readers signed
+VERIFIED = schema.VERIFIED
 DISCLAIMER = "Unverified AI output. For research use only, not for diagnosis."
 
 
@@ -65,6 +66,8 @@ class StudyResult(BaseModel):
     study_uid: str
     version: int = 1
     source_hash: str = ""
+    header_hash: str = ""
+    images_hash: str = ""
     pipelines: dict[str, PipelineResult] = {}
     triage: Assignment = Assignment()
     decisions: list[StackDecision] = []

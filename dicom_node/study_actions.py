@@ -9,7 +9,7 @@ from pipelines.errors import InputError
 from storage import outbox
 from storage.prior_tables import is_partial
 from storage.schema import DeliveryState, Event, Study
-from storage.status import UNSETTLED, deliveries_of, has_current_results
+from storage.status import UNSETTLED, cancel, has_current_results, owed, refresh_status
 from storage.studies import complete
 
 
@@ -19,6 +19,8 @@ def record(session: Session, study: Study, message: str) -> str:
 
 
 def rerun(session: Session, study: Study, by: str) -> str:
+    if study.moved_to:
+        raise InputError(f"{study.reason}; rerun that one")
     if study.status in UNSETTLED:
         raise InputError(
             f"the study is {study.status}, so it cannot be analysed yet. {study.reason}".strip()
@@ -49,9 +51,19 @@ def resend(settings: Settings, session: Session, study: Study, by: str) -> str:
     if not outbox.resend(study, peers):
         raise InputError(f"the study is {study.status}, and has no objects to send")
     review(settings, session, study)
-    deliveries = deliveries_of(study.published[-1])
-    queued = sorted({d.peer for d in deliveries if d.state == DeliveryState.PENDING})
+    queued = sorted({d.peer for d in owed(study) if d.state == DeliveryState.PENDING})
     if not queued:
         why = study.reason or "the peers' settings hold back every object"
         raise InputError(f"nothing may be sent now: {why}")
     return record(session, study, f"queued for sending to {', '.join(queued)} by {by}")
+
+
+def cancel_deliveries(session: Session, study: Study, peer: str, by: str) -> str:
+    """The decision that ends what a peer is owed, and the alert about it."""
+    deliveries = [delivery for delivery in owed(study) if delivery.peer == peer]
+    if not deliveries:
+        raise InputError(f"nothing of this study is owed to a peer called {peer[:80]}")
+    for delivery in deliveries:
+        cancel(delivery)
+    refresh_status(study)
+    return record(session, study, f"{len(deliveries)} object(s) for {peer} cancelled by {by}")

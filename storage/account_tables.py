@@ -1,12 +1,15 @@
 """The tables of accounts and the audit trail, and the indexes that the console needs."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 
 from sqlalchemy import JSON, ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from storage.schema import Base, Outcome, Run, Study, now
+
+# Whoever resets a password can choose the next one. For so long, signatures say who that was.
+RESET_IS_RECENT_FOR = timedelta(days=30)
 
 
 class Role(StrEnum):
@@ -35,6 +38,12 @@ class User(Base):
     disabled: Mapped[bool] = mapped_column(default=False)
     created: Mapped[datetime] = mapped_column(default=now)
     last_signed_in: Mapped[datetime | None]
+    reset_by: Mapped[str | None]
+    reset_at: Mapped[datetime | None]
+
+    @property
+    def was_reset_recently(self) -> bool:
+        return self.reset_at is not None and now() - self.reset_at < RESET_IS_RECENT_FOR
 
 
 class Credential(Base):

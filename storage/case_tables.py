@@ -34,7 +34,7 @@ class Case(Base):
 
     study_uid: Mapped[str] = mapped_column(ForeignKey(Study.uid), primary_key=True)
     version: Mapped[int]
-    since_version: Mapped[int]  # the first with today's findings; older readings no longer count
+    since_version: Mapped[int]  # the first of today's patient, images and findings
     findings_hash: Mapped[str]
     assignment: Mapped[dict[str, Any]]
     state: Mapped[str]
@@ -79,3 +79,6 @@ class Reading(Base):
     role: Mapped[str]
     verdicts: Mapped[dict[str, Any]]
     comment: Mapped[str]
+    # If the reader's password had been reset shortly before.
+    reset_by: Mapped[str | None]
+    reset_at: Mapped[datetime | None]

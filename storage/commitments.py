@@ -6,7 +6,7 @@ from datetime import timedelta
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from storage.outbox import WAITS_SECONDS, give_up
+from storage.outbox import WAITS_SECONDS, give_up, note_failure
 from storage.schema import Delivery, DeliveryState, now
 from storage.status import refresh_status
 
@@ -54,7 +54,7 @@ def begin(session: Session, peer: str, transaction_uid: str, patience: timedelta
     for delivery in asked:
         delivery.transactions = f"{delivery.transactions} {transaction_uid}".strip()
         delivery.due = now() + _wait(len(delivery.transactions.split()), patience)
-        delivery.error, delivery.failing_since = "", None
+        delivery.error, delivery.failing_since, delivery.overdue = "", None, False
     _refresh(asked)
     return asked
 
@@ -81,12 +81,17 @@ def mark_declined(session: Session, peer: str, transaction_uid: str, error: str)
 def mark_unreachable(session: Session, peer: str, error: str, patience: timedelta) -> None:
     waiting = due(session, peer)
     for delivery in waiting:
-        delivery.failing_since = delivery.failing_since or now()
-        failing = now() - delivery.failing_since
+        note_failure(session, delivery, error, patience)
+        failing = now() - (delivery.failing_since or now())
         wait_seconds = min(max(failing.total_seconds(), WAITS_SECONDS[0]), WAITS_SECONDS[-1])
-        delivery.due, delivery.error = now() + timedelta(seconds=wait_seconds), error
-        if failing >= patience:
-            give_up(session, delivery, error)
+        delivery.due = now() + timedelta(seconds=wait_seconds)
+    _refresh(waiting)
+
+
+def mark_not_offered(session: Session, peer: str, error: str) -> None:
+    waiting = due(session, peer)
+    for delivery in waiting:
+        give_up(session, delivery, error)
     _refresh(waiting)
 
 

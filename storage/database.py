@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, create_engine, event, exc, inspect, make_url, text
 from sqlalchemy.orm import Session
 
-REVISION = "0007"  # the newest migration; a test holds it to that
+REVISION = "0008"  # the newest migration; a test holds it to that
 
 # libpq's parameters. Without them, a host that has vanished holds a call for many minutes.
 _PATIENCE = {

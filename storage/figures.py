@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from storage.case_tables import Case, CaseState
-from storage.schema import Delivery, DeliveryState, ResultObject, Run, Study, StudyStatus
+from storage.schema import Delivery, DeliveryState, Run, Study, StudyStatus
 from storage.status import UNFINISHED
 
 
@@ -67,10 +67,3 @@ def turnarounds(session: Session, since: datetime) -> list[tuple[datetime, float
     """When each study's first results were ready, and the seconds since it had been queued."""
     first = select(Run.finished, Run.queued).where(Run.version == 1, Run.finished >= since)
     return [(end, (end - start).total_seconds()) for end, start in session.execute(first) if end]
-
-
-def studies_given_up(session: Session, since: datetime) -> int:
-    """Those with a result that failed for good since then."""
-    studies = select(func.count(Run.study_uid.distinct())).join(ResultObject).join(Delivery)
-    given_up = (Delivery.state == DeliveryState.FAILED) & (Delivery.due > since)
-    return session.scalar(studies.where(given_up)) or 0

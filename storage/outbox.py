@@ -2,10 +2,11 @@
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import Select, case, func, select, update
+from sqlalchemy import Select, and_, case, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from storage.schema import (
+    VERIFIED,
     Delivery,
     DeliveryState,
     Event,
@@ -15,20 +16,24 @@ from storage.schema import (
     StudyStatus,
     now,
 )
-from storage.status import cancel, deliveries_of, refresh_status
+from storage.status import UNSETTLED, cancel, owed, refresh_status
 
 # After each failure. With the wait for a connection, a peer that is down is tried every minute.
 WAITS_SECONDS = (1, 2, 4, 8, 16, 32, 45)
+HELD_BACK = (DeliveryState.AWAITING_READING, DeliveryState.WITHHELD)
+_WITH_CURRENT_RESULTS = (StudyStatus.SENDING, StudyStatus.UNDELIVERED)
+
+
+def _rightly_addressed() -> Select[Delivery]:
+    return select(Delivery).join(ResultObject).join(Run).join(Study).where(~Run.misidentified)
 
 
 def _sendable() -> Select[Delivery]:
-    # A study whose images changed is not "sending", so results that may be wrong stay here.
-    return (
-        select(Delivery)
-        .join(ResultObject)
-        .join(Run)
-        .join(Study)
-        .where(Delivery.state == DeliveryState.PENDING, Study.status == StudyStatus.SENDING)
+    """AI results wait while their images change. A signed report waits only to know whose it is."""
+    is_signed = and_(ResultObject.pipeline == VERIFIED, Study.status.not_in(UNSETTLED))
+    return _rightly_addressed().where(
+        Delivery.state == DeliveryState.PENDING,
+        or_(Study.status.in_(_WITH_CURRENT_RESULTS), is_signed),
     )
 
 
@@ -74,23 +79,39 @@ def mark_sent(session: Session, delivery_id: int, needs_commitment: bool = False
     delivery.sent = delivery.due = now()
     delivery.error = delivery.note = delivery.transactions = ""
     delivery.failing_since = delivery.committed = None
+    delivery.overdue = False
     delivery.attempts += 1
     refresh_status(delivery.object.run.study)
 
 
 def mark_failed(session: Session, delivery_id: int, error: str, patience: timedelta) -> None:
-    """Try again later, or give up once it has been failing for longer than `patience`."""
+    """Try again later, however long it has been failing."""
     delivery = session.get_one(Delivery, delivery_id)
     if delivery.state != DeliveryState.PENDING:
         return
-    delivery.failing_since = delivery.failing_since or now()
     wait_seconds = WAITS_SECONDS[min(delivery.attempts, len(WAITS_SECONDS) - 1)]
-    delivery.due, delivery.error = now() + timedelta(seconds=wait_seconds), error
+    delivery.due = now() + timedelta(seconds=wait_seconds)
     delivery.attempts += 1
     delivery.faults += 1
-    if now() - delivery.failing_since >= patience:
-        give_up(session, delivery, error)
+    note_failure(session, delivery, error, patience)
     refresh_status(delivery.object.run.study)
+
+
+def note_failure(session: Session, delivery: Delivery, error: str, patience: timedelta) -> None:
+    delivery.failing_since, delivery.error = delivery.failing_since or now(), error
+    if not delivery.overdue and now() - delivery.failing_since >= patience:
+        delivery.overdue = True
+        message = f"{delivery.object.file} is overdue at {delivery.peer}, and still tried: {error}"
+        session.add(Event(study_uid=delivery.object.run.study_uid, is_error=True, message=message))
+
+
+def mark_refused(session: Session, delivery_id: int, error: str) -> None:
+    """The peer does not take such an object, so trying again is of no use until a person acts."""
+    delivery = session.get_one(Delivery, delivery_id)
+    if delivery.state == DeliveryState.PENDING:
+        delivery.attempts += 1
+        give_up(session, delivery, error)
+        refresh_status(delivery.object.run.study)
 
 
 def move_to_the_back(session: Session, delivery_ids: list[int]) -> None:
@@ -110,9 +131,11 @@ def mark_unreachable(session: Session, peer: str, error: str, patience: timedelt
     That may be days of results, and all other writers wait meanwhile, so no row is loaded.
     """
     due, moment = _due(peer), now()
-    for delivery in session.scalars(due.where(Delivery.failing_since <= moment - patience)).all():
+    newly_overdue = due.where(Delivery.failing_since <= moment - patience, ~Delivery.overdue)
+    for delivery in session.scalars(newly_overdue).all():
         mark_failed(session, delivery.id, error, patience)
-    studies = Study.uid.in_(due.with_only_columns(Study.uid).correlate(None))
+    sending = due.where(Study.status.in_(_WITH_CURRENT_RESULTS))
+    studies = Study.uid.in_(sending.with_only_columns(Study.uid).correlate(None))
     session.execute(update(Study).where(studies).values(reason=f"{peer}: {error}"))
     later = [moment + timedelta(seconds=seconds) for seconds in WAITS_SECONDS]
     session.execute(
@@ -146,22 +169,51 @@ def stuck_since(session: Session) -> dict[str, datetime]:
     return since
 
 
+def studies_needing_a_person(session: Session) -> int:
+    """Those with something owed that was given up, is overdue, or waits for a failed analysis."""
+    is_tried = Delivery.state.in_((DeliveryState.PENDING, DeliveryState.AWAITING_COMMITMENT))
+    is_held_back = and_(
+        Delivery.state == DeliveryState.PENDING,
+        Study.status == StudyStatus.FAILED,
+        ResultObject.pipeline != VERIFIED,
+    )
+    is_given_up = Delivery.state == DeliveryState.FAILED
+    found = _rightly_addressed().where(
+        is_tried | is_given_up, or_(is_given_up, Delivery.overdue, is_held_back)
+    )
+    return session.scalar(found.with_only_columns(func.count(Run.study_uid.distinct()))) or 0
+
+
 def queue(delivery: Delivery) -> None:
     delivery.state, delivery.due, delivery.failing_since = DeliveryState.PENDING, now(), None
     delivery.error = delivery.note = ""
-    delivery.faults = delivery.refusals = 0
+    delivery.faults, delivery.refusals, delivery.overdue = 0, 0, False
 
 
 def resend(study: Study, peers: list[str]) -> int:
-    """Queue the current results again, under the same UIDs. Returns how many deliveries."""
-    current = study.published[-1]
-    for result in current.objects:
-        known = {delivery.peer for delivery in result.deliveries}
-        result.deliveries += [Delivery(peer=peer) for peer in peers if peer not in known]
-    for delivery in deliveries_of(current):
-        if delivery.peer in peers:
-            queue(delivery)
-        else:
-            cancel(delivery)
+    """Queue the current results again, and earlier signed reports that are still owed.
+
+    They keep their UIDs. Returns how many deliveries.
+    """
+    results = dict.fromkeys([*(d.object for d in owed(study)), *study.published[-1].objects])
+    for result in results:
+        last = {delivery.peer: delivery for delivery in result.deliveries}
+        for delivery in last.values():
+            if delivery.peer not in peers:
+                cancel(delivery)
+        for peer in peers:
+            _send_again(result, peer, last.get(peer))
     refresh_status(study)
-    return len(current.objects) * len(peers)
+    return len(results) * len(peers)
+
+
+def _send_again(result: ResultObject, peer: str, last: Delivery | None) -> None:
+    """What became of an earlier delivery stays in the log."""
+    if last and not last.sent and last.state == DeliveryState.PENDING:
+        last.due, last.faults = now(), 0
+    elif last and not last.sent and last.state in HELD_BACK:
+        queue(last)
+    else:
+        if last:
+            cancel(last)
+        result.deliveries.append(Delivery(peer=peer, state=DeliveryState.PENDING))

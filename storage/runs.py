@@ -50,6 +50,8 @@ def publish(
     decisions: list[Decision],
     outcomes: list[Outcome],
     objects: list[ResultObject],
+    header_hash: str = "",
+    images_hash: str = "",
 ) -> bool:
     """Make these results the study's current version, unless they are late or nothing new."""
     run = _still_held(session, held)
@@ -57,9 +59,9 @@ def publish(
         return False
     earlier = run.study.published
     run.source_hash, run.timings, run.decisions = source_hash, timings, decisions
-    run.finished = now()
+    run.header_hash, run.images_hash, run.finished = header_hash, images_hash, now()
     if failures := [f"{o.pipeline}: {o.reason}" for o in outcomes if o.status == "failed"]:
-        if earlier or len(failures) == len(outcomes):  # a failure replaces no answer
+        if not _says_something_new(run, outcomes):  # a failure alone replaces no answer
             fail(session, held, "; ".join(failures))
             return False
         session.add_all(Event(study_uid=run.study_uid, is_error=True, message=f) for f in failures)
@@ -68,6 +70,8 @@ def publish(
         and not run.forced
         and not (run.study.is_prior and not earlier[-1].outcomes)  # a purged study's findings
         and earlier[-1].source_hash == source_hash
+        and earlier[-1].header_hash in ("", header_hash)
+        and not earlier[-1].misidentified
         and all(outcome.status != "failed" for outcome in earlier[-1].outcomes)
     )
     if unchanged:
@@ -76,13 +80,28 @@ def publish(
         run.outcomes = [outcome for outcome in outcomes if outcome.status == "not_assessed"]
     else:
         for old in earlier:
-            withdraw(old)
+            withdraw(session, old)
         run.state, run.version = RunState.PUBLISHED, held.version
         run.outcomes, run.objects = outcomes, objects
     session.flush()
     refresh_status(run.study)
     review_later(session, run.study.patient_id)
     return not unchanged
+
+
+def _says_something_new(run: Run, outcomes: list[Outcome]) -> bool:
+    """A pipeline that failed over its report may still have found a lesion."""
+    answers = [
+        outcome
+        for outcome in outcomes
+        if outcome.status == "assessed" or outcome.details.get("concerns", {}).get("lesions")
+    ]
+    if not run.study.published:
+        return bool(answers) or any(outcome.status != "failed" for outcome in outcomes)
+    last = run.study.published[-1]
+    said = {outcome.pipeline: outcome.details for outcome in last.outcomes}
+    is_corrected = last.misidentified or not last.source_hash or last.header_hash != run.header_hash
+    return any(is_corrected or said.get(answer.pipeline) != answer.details for answer in answers)
 
 
 def fail(session: Session, held: Claim, error: str) -> None:

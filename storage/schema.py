@@ -12,6 +12,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship,
 
 from storage.folding import folded_name
 
+VERIFIED = "verified"  # in place of a pipeline's name, for what the readers signed
+
 
 def now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
@@ -30,6 +32,7 @@ class StudyStatus(StrEnum):
     NOT_ASSESSED = "not_assessed"
     UNDELIVERED = "undelivered"
     FAILED = "failed"
+    MOVED = "moved"  # all its images are now another study's
 
 
 class RunState(StrEnum):
@@ -92,6 +95,7 @@ class Study(Base):
     # A prior is only compared with: it sends no results and opens no case.
     is_prior: Mapped[bool] = mapped_column(default=False, server_default=false())
     images_removed: Mapped[datetime | None]  # by retention
+    moved_to: Mapped[str | None] = mapped_column(index=True)
 
     series: Mapped[list[Series]] = relationship(cascade="all, delete-orphan", order_by="Series.uid")
     runs: Mapped[list[Run]] = relationship(back_populates="study", order_by="Run.id")
@@ -117,11 +121,20 @@ class Series(Base):
     images: Mapped[int]
 
 
+class StudySender(Base):
+    """One of several that sent the same image, of whom its file can name only one."""
+
+    __tablename__ = "senders"
+
+    study_uid: Mapped[str] = mapped_column(ForeignKey(Study.uid), primary_key=True)
+    ae_title: Mapped[str] = mapped_column(primary_key=True)
+
+
 class Image(Base):
     __tablename__ = "images"
 
     study_uid: Mapped[str] = mapped_column(ForeignKey(Study.uid), primary_key=True)
-    uid: Mapped[str] = mapped_column(primary_key=True)
+    uid: Mapped[str] = mapped_column(primary_key=True, index=True)
     series_uid: Mapped[str]
     sender: Mapped[str]
     patient_id: Mapped[str]
@@ -133,7 +146,7 @@ class Image(Base):
     study_date: Mapped[str] = mapped_column(default="")
     description: Mapped[str] = mapped_column(default="")
     size: Mapped[int] = mapped_column(BigInteger)
-    modified_ns: Mapped[int] = mapped_column(BigInteger)
+    modified_ns: Mapped[int] = mapped_column(BigInteger)  # 0 if its file has yet to come again
 
 
 class Run(Base):
@@ -156,6 +169,13 @@ class Run(Base):
     priority: Mapped[int] = mapped_column(default=RunPriority.NORMAL, server_default="1")
     version: Mapped[int | None]
     source_hash: Mapped[str] = mapped_column(default="")
+    # Of the analysed images' attributes, and of what they show. Empty where they are not known.
+    header_hash: Mapped[str] = mapped_column(default="", server_default="")
+    images_hash: Mapped[str] = mapped_column(default="", server_default="")
+    # The patient that it was made for, noted when the study's images first change after it.
+    identity: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+    # Its objects name a patient or a study that the images no longer do.
+    misidentified: Mapped[bool] = mapped_column(default=False, server_default=false())
     error: Mapped[str] = mapped_column(default="")
     timings: Mapped[dict[str, Any]] = mapped_column(default=dict)
     queued: Mapped[datetime] = mapped_column(default=now)
@@ -215,22 +235,27 @@ class ResultObject(Base):
         back_populates="object", order_by="Delivery.id"
     )
 
+    @property
+    def is_signed(self) -> bool:
+        return self.pipeline == VERIFIED
+
 
 class Delivery(Base):
+    """Of one object to one peer. Sending it again on request is a further row."""
+
     __tablename__ = "deliveries"
-    __table_args__ = (
-        UniqueConstraint("object_id", "peer"),
-        Index("ix_deliveries_due", "state", "due", "peer"),
-    )
+    __table_args__ = (Index("ix_deliveries_due", "state", "due", "peer"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    object_id: Mapped[int] = mapped_column(ForeignKey(ResultObject.id))
+    object_id: Mapped[int] = mapped_column(ForeignKey(ResultObject.id), index=True)
     peer: Mapped[str]
     state: Mapped[str] = mapped_column(default=DeliveryState.PENDING, index=True)
     attempts: Mapped[int] = mapped_column(default=0)
     error: Mapped[str] = mapped_column(default="")
     due: Mapped[datetime] = mapped_column(default=now)
     failing_since: Mapped[datetime | None]
+    # It has been failing for `results.retry_days`, and is still tried.
+    overdue: Mapped[bool] = mapped_column(default=False, server_default=false())
     sent: Mapped[datetime | None]
     note: Mapped[str] = mapped_column(default="", server_default="")  # why it is withheld
     # Failures over this very object, unlike those of a peer that is down.

@@ -1,6 +1,7 @@
 """The files: received images and finished results. What is here is the truth; the log follows.
 
 spool/<study UID>/<instance UID>.dcm
+spool/<study UID>/<AE title, percent-encoded>.sender
 results/<study UID>/<run>-<attempt>/
 """
 
@@ -18,6 +19,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
+from urllib.parse import quote, unquote
 
 # Leading zeros break the standard, but real scanners write them and they are harmless in a name.
 _UID = re.compile(r"[0-9]+(\.[0-9]+)*")
@@ -25,6 +27,7 @@ _UID = re.compile(r"[0-9]+(\.[0-9]+)*")
 _UNSYNCED = stat.S_ISVTX
 # Only names that begin so are cleared: the folder may have been somebody's before the node came.
 _UNWANTED = ".unacknowledged-"
+_SENDER = ".sender"
 
 
 def is_uid(text: str) -> bool:
@@ -53,6 +56,11 @@ class HeldFolder:
         os.replace(staged, image)
         os.fsync(self._descriptor)
         return written
+
+    def note_sender(self, ae_title: str) -> None:
+        """For one whom no image's file may name. `put` or `note_resend` then syncs it."""
+        name = f"{quote(ae_title, safe='')}{_SENDER}"
+        os.close(os.open(name, os.O_CREAT | os.O_WRONLY, 0o600, dir_fd=self._descriptor))
 
     def note_resend(self) -> None:
         """An image came again unchanged. Another thread may have named it only just now."""
@@ -211,6 +219,12 @@ class Spool:
                     with suppress(FileNotFoundError):  # it left just now
                         found[uid] = entry.stat()
         return found
+
+    def noted_senders(self, study_uid: str) -> set[str]:
+        with suppress(FileNotFoundError):
+            names = os.listdir(self.study_folder(study_uid))
+            return {unquote(n.removesuffix(_SENDER)) for n in names if n.endswith(_SENDER)}
+        return set()
 
     def set_aside(self, study_uid: str, instance_uids: list[str]) -> Path:
         """Take images out of their study without deleting them."""

@@ -1,6 +1,9 @@
 """A study's status, which sums up its runs and deliveries."""
 
-from storage.schema import Delivery, DeliveryState, Run, RunState, Study, StudyStatus
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from storage.schema import Delivery, DeliveryState, Event, Run, RunState, Study, StudyStatus
 
 UNFINISHED = (RunState.QUEUED, RunState.RUNNING)
 UNSETTLED = (StudyStatus.RECEIVING, StudyStatus.HELD)
@@ -16,9 +19,14 @@ def deliveries_of(run: Run) -> list[Delivery]:
     return [delivery for result in run.objects for delivery in result.deliveries]
 
 
+def owed(study: Study) -> list[Delivery]:
+    """Of every version, since what was signed outlives its version."""
+    return [d for run in study.published for d in deliveries_of(run) if d.state in _OWED]
+
+
 def undelivered(study: Study) -> str:
     """What is still owed to a peer, in words. Empty if nothing is."""
-    deliveries = [delivery for run in study.published for delivery in deliveries_of(run)]
+    deliveries = owed(study)
     return next(filter(None, (_owed(deliveries, state) for state in _OWED)), "")
 
 
@@ -33,15 +41,25 @@ def cancel(delivery: Delivery) -> None:
         delivery.state = DeliveryState.SENT if delivery.sent else DeliveryState.CANCELLED
 
 
-def withdraw(run: Run) -> None:
-    """A newer version replaces this one."""
+def withdraw(session: Session, run: Run) -> None:
+    """It is replaced. What people signed still goes, unless it names the wrong patient or study."""
     for delivery in deliveries_of(run):
-        cancel(delivery)
+        if run.misidentified or not delivery.object.is_signed:
+            cancel(delivery)
+    holders = sorted({delivery.peer for delivery in deliveries_of(run) if delivery.sent})
+    if run.misidentified and holders:
+        message = (
+            f"version {run.version} went to {', '.join(holders)} under a patient or study that has "
+            "since been corrected; DICOM cannot delete it there, so remove it by hand"
+        )
+        told = select(Event.id).filter_by(study_uid=run.study_uid, message=message)
+        if not session.scalar(told):
+            session.add(Event(study_uid=run.study_uid, is_error=True, message=message))
 
 
 def has_current_results(study: Study) -> bool:
     """Whether they are of its images as they are now. A rerun that failed changes nothing."""
-    if study.status in UNSETTLED:
+    if study.status in UNSETTLED or study.moved_to:
         return False
     for run in reversed(study.runs):
         if run.state in (RunState.PUBLISHED, RunState.UNCHANGED):
@@ -58,6 +76,8 @@ def refresh_status(study: Study) -> None:
 
 
 def _status(study: Study) -> tuple[StudyStatus, str]:
+    if study.moved_to:
+        return StudyStatus.MOVED, f"its images are now in study {study.moved_to}"
     if study.is_prior and not study.runs:
         return StudyStatus.PRIOR, ""
     last = study.runs[-1]
@@ -69,14 +89,16 @@ def _status(study: Study) -> tuple[StudyStatus, str]:
         return StudyStatus.PRIOR, ""
     current = study.published[-1]
     deliveries = deliveries_of(current)
+    still_owed = owed(study)
     for state, status in (
         (DeliveryState.PENDING, StudyStatus.SENDING),
         (DeliveryState.FAILED, StudyStatus.UNDELIVERED),
         (DeliveryState.AWAITING_COMMITMENT, StudyStatus.SENDING),
     ):
-        if waiting := [delivery for delivery in deliveries if delivery.state == state]:
+        if waiting := [delivery for delivery in still_owed if delivery.state == state]:
             plain = _owed(waiting, DeliveryState.AWAITING_COMMITMENT)
-            return status, next((f"{d.peer}: {d.error}" for d in waiting if d.error), plain)
+            reason = next((f"{d.peer}: {d.error}" for d in waiting if d.error), plain)
+            return StudyStatus.UNDELIVERED if any(d.overdue for d in waiting) else status, reason
     if last.state == RunState.FAILED:
         return StudyStatus.FAILED, last.error
     if failed := [outcome for outcome in current.outcomes if outcome.status == "failed"]:

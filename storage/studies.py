@@ -1,10 +1,12 @@
 """A study's way through the log, from its first image to its status."""
 
 import os
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from sqlalchemy import delete, func, insert, select
+from sqlalchemy import delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from storage import tombstones
@@ -18,13 +20,15 @@ from storage.schema import (
     RunState,
     Series,
     Study,
+    StudySender,
     StudyStatus,
     now,
 )
 from storage.status import UNFINISHED, deliveries_of
 
-_LABELS = ("patient_id", "patient_name", "accession", "study_date", "description", "sender")
+_LABELS = ("patient_id", "patient_name", "accession", "study_date", "description")
 _UIDS_IN_A_STATEMENT = 500
+_CORRECTED = "corrected"  # in place of a hash that is not known, but cannot match any more
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,12 @@ def record_changes(
     study = session.get(Study, study_uid) or _new_study(session, study_uid)
     is_new = not study.images
     arrivals = sorted(arrivals, key=lambda arrival: arrival.file.st_mtime_ns)
-    _replace_images(session, study_uid, arrivals, gone)
+    _note_whose_results(session, study)
+    if arrivals and study.images_removed:
+        session.execute(update(Image).filter_by(study_uid=study_uid).values(modified_ns=0))
+    replaced = _replace_images(session, study_uid, arrivals, gone)
+    if any(replaced) and study.published and not study.published[-1].header_hash:
+        study.published[-1].header_hash = _CORRECTED
     series = {row.uid: row for row in study.series}
     for arrival in {arrival.series_uid: arrival for arrival in arrivals}.values():
         row = series.setdefault(arrival.series_uid, Series(uid=arrival.series_uid, images=0))
@@ -71,6 +80,7 @@ def record_changes(
             for end in (0, -1)
         )
         study.first_received, study.images_removed = min(study.first_received, first), None
+        study.moved_to = None
     counts = select(Image.series_uid, func.count()).filter_by(study_uid=study_uid)
     images = {uid: count for uid, count in session.execute(counts.group_by(Image.series_uid))}
     for uid, count in images.items():
@@ -78,8 +88,11 @@ def record_changes(
     study.series = [series[uid] for uid in images]
     study.images = sum(images.values())
     # A stray image must not put another patient's name above this one's findings.
-    if is_new or not conflicting(list(identities_in(session, study_uid))):
-        _name_after_newest_image(session, study)
+    identities = list(identities_in(session, study_uid))
+    if identities and (is_new or not conflicting(identities)):
+        _name(session, study, may_rename=is_new or bool(replaced) or not study.runs)
+        for run in study.published:
+            run.misidentified = _is_another_patient(run.identity, _merged(identities))
     supersede_unfinished(study)
     study.status, study.reason = StudyStatus.RECEIVING, ""
 
@@ -95,7 +108,8 @@ def _new_study(session: Session, study_uid: str) -> Study:
 
 def _replace_images(
     session: Session, study_uid: str, arrivals: list[Arrival], gone: list[str]
-) -> None:
+) -> list[int]:
+    """Returns the logged time of each file that was replaced or has gone."""
     rows = {
         arrival.uid: {
             "study_uid": study_uid,
@@ -111,20 +125,60 @@ def _replace_images(
         }
         for arrival in arrivals
     }
-    uids, its_images = [*gone, *rows], delete(Image).filter_by(study_uid=study_uid)
-    for start in range(0, len(uids), _UIDS_IN_A_STATEMENT):
-        session.execute(its_images.where(Image.uid.in_(uids[start : start + _UIDS_IN_A_STATEMENT])))
+    its_images = delete(Image).filter_by(study_uid=study_uid).returning(Image.modified_ns)
+    replaced = [
+        modified_ns
+        for uids in in_batches([*gone, *rows])
+        for modified_ns in session.scalars(its_images.where(Image.uid.in_(uids))).all()
+    ]
     if rows:
         session.execute(insert(Image), list(rows.values()))
+    return replaced
 
 
-def _name_after_newest_image(session: Session, study: Study) -> None:
-    newest = select(Image).filter_by(study_uid=study.uid).order_by(Image.modified_ns.desc())
-    if image := session.scalar(newest.limit(1)):
-        if image.patient_id != study.patient_id:
-            review_later(session, study.patient_id)  # it may have served that patient as a prior
-        for label in _LABELS:
-            setattr(study, label, getattr(image, label))
+def in_batches(uids: list[str]) -> Iterator[list[str]]:
+    for start in range(0, len(uids), _UIDS_IN_A_STATEMENT):
+        yield uids[start : start + _UIDS_IN_A_STATEMENT]
+
+
+def _name(session: Session, study: Study, may_rename: bool) -> None:
+    """As most of its images do. A late image can fill a gap, but only a correction renames."""
+    columns = [getattr(Image, label) for label in (*_LABELS, "sender")]
+    groups = select(*columns, func.count().label("images")).filter_by(study_uid=study.uid)
+    newest_first = groups.group_by(*columns).order_by(func.max(Image.modified_ns).desc())
+    rows, patient_id = session.execute(newest_first).all(), study.patient_id
+    for label in _LABELS:
+        votes: Counter[str] = Counter()
+        for row in rows:
+            if value := getattr(row, label):
+                votes[value] += row.images
+        if may_rename or not getattr(study, label):
+            setattr(study, label, max(votes, key=votes.__getitem__, default=""))
+    study.sender = rows[0].sender
+    if study.patient_id != patient_id:
+        review_later(session, patient_id)  # it may have served that patient as a prior
+
+
+def _merged(identities: list[Identity]) -> Identity:
+    """Of identities that do not conflict, so that each field has at most one value."""
+    return Identity(*map(max, zip(*map(Identity.plain, identities), strict=True)))
+
+
+def _note_whose_results(session: Session, study: Study) -> None:
+    """Before the images change, while the log still has those that the results were made from."""
+    if unnoted := [run for run in study.published if run.identity is None]:
+        named = Identity(study.patient_id, "", study.patient_name, "")
+        theirs = [i for i in identities_in(session, study.uid) if not conflicting([named, i])]
+        for run in unnoted if theirs else ():
+            run.identity = list(_merged(theirs))
+
+
+def _is_another_patient(noted: list[str] | None, present: Identity) -> bool:
+    """A field that was filled in changes nobody, but a PACS files by the ID alone."""
+    if noted is None:
+        return False
+    before = Identity(*noted)
+    return before.patient_id != present.patient_id or conflicting([before, present])
 
 
 def supersede_unfinished(study: Study) -> None:
@@ -138,6 +192,8 @@ def complete(session: Session, study: Study, forced: bool = False) -> None:
 
     A prior waits until a later study needs it, unless it is `forced`, which makes it ordinary work.
     """
+    if study.moved_to:
+        return
     identities = identities_in(session, study.uid)
     forget_searches(session, study.uid)  # its patient or date may have been corrected
     review_later(session, study.patient_id)
@@ -187,6 +243,22 @@ def promote(session: Session, study: Study, why: str) -> None:
 
 def senders_of(session: Session, study_uid: str) -> set[str]:
     return set(session.scalars(select(Image.sender).filter_by(study_uid=study_uid).distinct()))
+
+
+def note_senders(session: Session, study_uid: str, ae_titles: set[str]) -> None:
+    for ae_title in ae_titles:
+        session.merge(StudySender(study_uid=study_uid, ae_title=ae_title))
+
+
+def further_senders_of(session: Session, study_uid: str) -> set[str]:
+    return set(session.scalars(select(StudySender.ae_title).filter_by(study_uid=study_uid)))
+
+
+def images_reported_on(session: Session, study: Study) -> set[str]:
+    """The UIDs of the series' images that the current results rest on."""
+    series = {d.series_uid for run in study.published[-1:] for d in run.decisions if d.chosen}
+    its_images = select(Image.uid).filter_by(study_uid=study.uid)
+    return set(session.scalars(its_images.where(Image.series_uid.in_(series))))
 
 
 def past_recipients(study: Study) -> set[str]:

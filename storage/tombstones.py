@@ -34,9 +34,10 @@ def bury(session: Session, study: Study) -> None:
         {
             "version": run.version,
             "source_hash": run.source_hash,
+            "header_hash": run.header_hash,
             "reports": [
                 {name: getattr(report, name) for name in _OF_A_REPORT}
-                | {"peers": [d.peer for d in report.deliveries if d.sent]}
+                | {"peers": sorted({d.peer for d in report.deliveries if d.sent})}
                 for report in run.objects
                 if report.kind == "sr"
             ],
@@ -89,6 +90,7 @@ def revive(session: Session, study: Study) -> None:
                 state=RunState.PUBLISHED,
                 version=version["version"],
                 source_hash=version["source_hash"],
+                header_hash=version.get("header_hash", ""),
                 files_removed=at,
                 objects=reports,
             )

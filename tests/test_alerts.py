@@ -80,7 +80,6 @@ def test_each_alert_is_raised_only_when_due_and_can_clear(tmp_path, database_url
     archive.add("1.2", 0, status="sending", delivery="pending")
     archive.add("1.3", status="awaiting_reading", delivery="awaiting_reading")
     archive.add("1.4", 4, status="failed", run="failed")
-    archive.add("1.5", 4, status="undelivered", delivery="failed")
     archive.add("1.6", 0, status="queued", run="queued")
     archive.add("1.7", 3 / 24, case="open")
     with archive.database.write() as session:
@@ -91,7 +90,7 @@ def test_each_alert_is_raised_only_when_due_and_can_clear(tmp_path, database_url
         archive.add(uid, 5 / 24, case=state)
     archive.add("2.4", 1 / 24, status="sending", delivery="pending")
     archive.add("2.5", 1, status="failed", run="failed")
-    archive.add("2.6", 1, status="undelivered", delivery="failed")
+    archive.add("2.6", 400, status="undelivered", delivery="failed")
     archive.add("2.7", 1, status="queued", run="queued")
     archive.add("2.8", status="held", run=None)
     with archive.database.write() as session:

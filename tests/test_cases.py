@@ -360,22 +360,6 @@ def test_the_same_findings_stay_signed_and_changed_ones_reopen_the_case(site):
     ]
 
 
-@pytest.mark.parametrize(
-    ("read", "then", "lane"),
-    [
-        (True, [], "withdrawn"),
-        (False, NotAssessed("cut off"), "withdrawn"),
-        (False, [], "no lesion"),
-    ],
-)
-def test_a_finding_that_was_read_or_cannot_be_assessed_does_not_just_vanish(site, read, then, lane):
-    site.analyse(pcn=[cyst("precancerous")])
-    if read:
-        site.read(ANN, "agree")
-    listed = site.analyse(pcn=then).view().listed
-    assert (listed.lane, listed.state) == (lane, "open" if lane == "withdrawn" else "routine")
-
-
 @pytest.mark.parametrize("said", ["agree", "no lesion"])
 def test_findings_that_changed_after_reading_need_two_readers_however_often_rerun(site, said):
     if site.analyse(pcn=[cyst("precancerous")]).read(ANN, said) == "arbitration":
@@ -483,10 +467,11 @@ def test_a_user_signs_with_their_full_name_and_is_one_reader_under_either(site):
     report = site.objects()[SIGNED]
     names = [observer.VerifyingObserverName for observer in report.VerifyingObserverSequence]
     assert names == ["Ada Costa^", "Jo Lee^"] and "by Ada Costa and Jo Lee." in sr_text(report)
+    assert "Jo Lee signed as the user jo2" in sr_text(report) and "user ada" not in sr_text(report)
 
 
 @pytest.mark.parametrize("images_changed", [False, True])
-def test_a_failed_analysis_holds_a_signed_report_back_only_if_images_changed(site, images_changed):
+def test_a_failed_analysis_holds_no_signed_report_back(site, images_changed):
     site.analyse(pcn=[cyst("precancerous")])
     if images_changed:
         site.receive(series([30], 20))
@@ -498,7 +483,8 @@ def test_a_failed_analysis_holds_a_signed_report_back_only_if_images_changed(sit
     assert site.read(ANN, "agree") == "closed"
     with site.database.write() as session:
         batch = outbox.next_batch(session, "pacs")
-        assert (SIGNED in [delivery.object.file for delivery in batch]) != images_changed
+        files = [delivery.object.file for delivery in batch]
+        assert SIGNED in files and ("pcn-sr.dcm" in files) != images_changed
         for delivery in batch:
             outbox.mark_sent(session, delivery.id)
     assert site.study(lambda study: (study.status, study.reason)) == ("failed", "it broke")

@@ -132,23 +132,25 @@ def test_a_new_version_waits_again_unless_its_findings_were_signed(tmp_path):
         site.analyse(pcn=[cyst("precancerous")], long_axis_mm=17)
         assert in_state(site, "pending") > SIGNED | {"pcn seg", "pcn sr"}
         site.analyse(pcn=[cyst("precancerous")], long_axis_mm=19)
-        assert status(site) == UNREAD
+        send(site)
+        assert in_state(site, "sent", version=-2) == SIGNED and status(site) == UNREAD
 
 
-@pytest.mark.parametrize("has_the_correction", [False, True])
-def test_a_routine_version_takes_back_a_finding_whose_rejection_never_left(
-    tmp_path, has_the_correction
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_routine_version_takes_back_a_finding_only_if_its_rejection_will_never_come(
+    tmp_path, is_cancelled
 ):
     with Archive() as archive:
         site = waiting_site(tmp_path, archive.port).analyse(pcn=[cyst("malignant")])
         site.read(ANN, "agree"), site.read(BOB, "agree")
         send(site)
-        site.read(BOB, "no lesion", Role.CORRECTION)
-        site.read(SUE, "no lesion", Role.ARBITRATION)
-        if has_the_correction:
-            send(site)
+    site.read(BOB, "no lesion", Role.CORRECTION)
+    site.read(SUE, "no lesion", Role.ARBITRATION)
+    if is_cancelled:
+        site.act(study_actions.cancel_deliveries, "pacs")
     assert site.analyse().view().listed.state == "routine"
-    assert "pcn sr" in in_state(site, "withheld" if has_the_correction else "pending")
+    assert in_state(site, "cancelled" if is_cancelled else "pending", version=0) == REJECTION
+    assert "pcn sr" in in_state(site, "pending" if is_cancelled else "withheld")
 
 
 def test_changed_settings_apply_to_what_waits_but_not_to_what_was_withheld(tmp_path):
@@ -169,10 +171,12 @@ def test_changed_settings_apply_to_what_waits_but_not_to_what_was_withheld(tmp_p
         resend(site), send(site)
         assert "pcn seg" in in_state(site, "sent")
 
-        # The peer holds a finding that nobody read, which only the routine version takes back.
+        # The peer holds a finding that nobody read, which only readers take back.
         reconfigure(site, waits)
         site.analyse()
-        assert site.view().listed.state == "routine" and "pcn sr" in in_state(site, "pending")
+        assert status(site) == UNREAD
+        site.read(ANN, "no lesion"), site.read(BOB, "no lesion")
+        assert in_state(site, "pending") > SIGNED | {"pcn sr"}
 
 
 def test_the_console_words_every_state_of_a_delivery_and_calls_a_peer(tmp_path):

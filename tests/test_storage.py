@@ -146,7 +146,7 @@ def test_restarts_do_not_count_against_a_study_but_three_crashes_do(log):
         assert log.study() == expected
 
 
-def test_retries_stay_under_a_minute_apart_and_end_only_after_the_patience(log):
+def test_retries_stay_under_a_minute_apart_and_go_on_when_they_are_overdue(log):
     log.receive()
     log.publish(log.claim())
     (delivery,) = log.deliveries()
@@ -160,7 +160,7 @@ def test_retries_stay_under_a_minute_apart_and_end_only_after_the_patience(log):
         )
     )
     log.do(outbox.mark_failed, delivery.id, "down", WEEK)
-    assert log.study() == "undelivered"
+    assert (log.study(), log.deliveries()[0].state) == ("undelivered", "pending")
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,7 @@ for command in (
     log.log,
     admin.rerun,
     admin.resend,
+    admin.cancel,
     admin.resolve,
 ):
     app.command()(command)

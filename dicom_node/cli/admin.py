@@ -64,6 +64,19 @@ def resend(study_uid: StudyUid, config: Config = None) -> None:
     _say_queued(settings, done)
 
 
+def cancel(
+    study_uid: StudyUid,
+    peer: Annotated[str, typer.Option(help="The peer's name, as the study's log gives it.")],
+    config: Config = None,
+) -> None:
+    """Decide that a peer does not get what it is still owed of a study."""
+    from dicom_node import study_actions
+
+    with _editing(settings_from(config), study_uid) as (session, study):
+        done = study_actions.cancel_deliveries(session, study, peer, "command")
+    say(done)
+
+
 def resolve(
     study_uid: StudyUid,
     keep: Annotated[

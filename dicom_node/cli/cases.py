@@ -101,7 +101,7 @@ def show(study_uid: StudyUid, config: Config = None) -> None:
         view = case_view(session, study_uid.strip())
     listed = view.listed
     say(f"Study {listed.study_uid}, patient {listed.patient_id}, version {listed.version}", "bold")
-    say(view.assignment.statement)
+    say(view.assignment.model_copy(update={"urgent": listed.urgent}).statement)
     if view.assignment.score is not None:
         say(f"Case score: {view.assignment.score:.2f}, from 0 to 1, for a lesion that is no cyst.")
     if view.flag:

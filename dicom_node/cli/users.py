@@ -68,6 +68,8 @@ def _give_way_in(
             else sys.stdin.readline().rstrip("\r\n")
         )
     with _changing(settings, action, name, new) as (session, user):
+        if not new:
+            accounts.note_reset(user, "a command")
         if password_hash:
             accounts.set_password(session, user, password_hash)
             line = f"{user.name} signs in at {settings.web.address}"

@@ -14,7 +14,7 @@ from dicom_node.housekeeping.disks import disks_of
 from dicom_node.housekeeping.rounds_file import latest_credible
 from dicom_node.settings import Settings
 from dicom_node.triage.views import WAITING
-from storage import figures, outbox, workers
+from storage import outbox, workers
 from storage.case_tables import Case
 from storage.database import Database
 from storage.prior_tables import Fetch, FetchKind, FetchState
@@ -62,7 +62,7 @@ _WORDS = {
     Kind.ANALYSIS_LATE: "Studies still not analysed after {queue_minutes:g} min: {count}",
     Kind.ANALYSIS_FAILED: "Studies whose analysis failed in the last {failure_hours:g} h: {count}",
     Kind.DELIVERY_STUCK: "Peers with results stuck for over {delivery_minutes:g} min: {count}",
-    Kind.DELIVERY_FAILED: "Studies whose sending failed in the last {failure_hours:g} h: {count}",
+    Kind.DELIVERY_FAILED: "Studies with results that are overdue or cannot be sent: {count}",
     Kind.STUDY_HELD: "Studies held for conflicting patient identities: {count}",
     Kind.FETCH_FAILED: "Requests to a PACS that failed in the last {failure_hours:g} h: {count}",
     Kind.RETENTION_BEHIND: "Retention is over a week behind the clock; is the node's date right?",
@@ -146,7 +146,7 @@ def log_counts(settings: Settings, session: Session) -> dict[Kind, int]:
             Study, Study.status == StudyStatus.FAILED, Study.runs.any(Run.finished > lately)
         ),
         Kind.DELIVERY_STUCK: sum(since < late for since in outbox.stuck_since(session).values()),
-        Kind.DELIVERY_FAILED: figures.studies_given_up(session, lately),
+        Kind.DELIVERY_FAILED: outbox.studies_needing_a_person(session),
         Kind.STUDY_HELD: count(Study, Study.status == StudyStatus.HELD),
         Kind.FETCH_FAILED: count(
             Fetch,

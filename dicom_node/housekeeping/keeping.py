@@ -13,7 +13,13 @@ from storage.spool import Spool
 from storage.status import deliveries_of, undelivered
 from storage.studies import logged_files, own_runs, senders_of
 
-FINISHED = (StudyStatus.SENT, StudyStatus.KEPT, StudyStatus.NOT_ASSESSED, StudyStatus.PRIOR)
+FINISHED = (
+    StudyStatus.SENT,
+    StudyStatus.KEPT,
+    StudyStatus.NOT_ASSESSED,
+    StudyStatus.PRIOR,
+    StudyStatus.MOVED,
+)
 UNDER_WAY = (StudyStatus.RECEIVING, StudyStatus.QUEUED, StudyStatus.ANALYSING)
 
 

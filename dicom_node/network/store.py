@@ -3,6 +3,7 @@
 import filecmp
 import os
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -16,9 +17,9 @@ from dicom_node.network.repeats import Repeats
 from dicom_node.series import limits
 from dicom_node.series.files import IMAGE_CLASSES, LOSSLESS_SYNTAXES, LOSSY_SYNTAXES, BadImage
 from dicom_node.series.resend import is_correction
-from dicom_node.series.whole import DamagedImage, Description, check_stream
+from dicom_node.series.whole import DamagedImage, Description, check_stream, check_whole
 from dicom_node.settings import Settings
-from storage.spool import Spool, is_uid
+from storage.spool import HeldFolder, Spool, is_uid
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 MOST_COUNTED_STUDIES = 1000
@@ -106,7 +107,7 @@ class Store:
             with self._spool.holding(study_uid) as folder:
                 if not image.exists():
                     self._count_in(study_uid)
-                elif not self._corrects(image, staged):
+                elif not self._corrects(folder, image, staged, envelope.sender.strip()):
                     folder.note_resend()
                     return
                 try:
@@ -119,10 +120,16 @@ class Store:
         except BadImage as error:
             raise DamagedImage(str(error), study_uid) from error
 
-    def _corrects(self, image: Path, staged: Path) -> bool:
-        return not filecmp.cmp(image, staged, shallow=False) and self._comparer.call(
-            300, is_correction, image, staged
-        )
+    def _corrects(self, folder: HeldFolder, image: Path, staged: Path, sender: str) -> bool:
+        if filecmp.cmp(image, staged, shallow=False):
+            return False
+        is_a_correction = self._comparer.call(300, is_correction, image, staged)
+        # Whichever file stays names one sender, and both are owed the results.
+        with suppress(BadImage):
+            first = check_whole(image).description.labels["SendingApplicationEntityTitle"]
+            if first != sender:
+                folder.note_sender(first if is_a_correction else sender)
+        return is_a_correction
 
     def _count_in(self, study_uid: str) -> None:
         """The count may run high, since images also leave; so only a fresh one refuses."""

@@ -34,7 +34,7 @@ def review(settings: Settings, session: Session, patient_id: str) -> None:
     with_lesions = [
         study
         for study in all_studies
-        if not (study.is_prior or study.status == StudyStatus.HELD)
+        if not (study.is_prior or study.moved_to or study.status == StudyStatus.HELD)
         and any(lesions_of(study).values())
     ]
     recent = [study for study in with_lesions if _is_recent(settings, study)]

@@ -5,6 +5,7 @@ differ by rounding, several stacks in one enhanced image. It is given one tidy c
 each slice instead, and the real identity and references are put back afterwards.
 """
 
+from collections import Counter
 from copy import deepcopy
 from typing import Any
 
@@ -80,7 +81,9 @@ def even_step_mm(stack: Stack) -> float | None:
 
 def restore_identity(result: Dataset, stack: Stack) -> None:
     """Copy the patient and study exactly, so that the PACS files the result with its source."""
-    header = stack.first.header
+    dates = [text(frame.header, "StudyDate") for frame in stack.frames]
+    # The first slice may be one late image with a date of its own.
+    header = stack.frames[dates.index(Counter(dates).most_common(1)[0][0])].header
     for keyword in (*_IF_PRESENT, *_ALWAYS):
         try:
             with blaming_the_image(keyword):

@@ -32,6 +32,7 @@ class Signature(NamedTuple):
     name: str
     at: datetime  # UTC
     comment: str
+    remarks: Sequence[str] = ()  # the node's, on the account that signed
 
 
 @dataclass(frozen=True)
@@ -63,12 +64,11 @@ def write(sign_off: SignOff, sources: Sequence[Path], out: Path) -> list[SavedOb
     for kind, dataset in objects.items():
         rejects = kind == "key_image" or len(conclusion.rejected) == len(conclusion.findings)
         title = "Pancreas finding REJECTED" if rejects else "Pancreas signed report"
-        urgent = any(finding.is_urgent for finding in conclusion.findings)
         corrects = f", no. {sign_off.number}" * (sign_off.number > 1)
         dataset.SeriesInstanceUID = hd.UID()
         dataset.SeriesNumber = series_number(sign_off.version, PLACE, kind)
         dataset.SeriesDescription = (
-            f"{series_name(title, sign_off.version, urgent)} (verified{corrects})"
+            f"{series_name(title, sign_off.version, conclusion.is_urgent)} (verified{corrects})"
         )
         dataset.InstanceNumber = sign_off.number
         file = f"{VERIFIED}-{sign_off.number}-{'sr' if kind == 'sr' else 'key'}.dcm"
@@ -130,6 +130,7 @@ def _lines(sign_off: SignOff) -> list[str]:
         *([f"Not assessed by the node, so not excluded: {unseen}."] if unseen else []),
         *(f"{s.name}: {s.comment}".replace("\n", "\r\n") for s in sign_off.signatures if s.comment),
         sign_off.signed_by,
+        *(remark for signature in sign_off.signatures for remark in signature.remarks),
         "It replaces what the earlier reports say of these findings.",
         *([f"Proposed by: {models}."] if models else []),
         NOTICE,

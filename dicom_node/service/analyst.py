@@ -95,14 +95,25 @@ class Analyst:
             return _Known(earlier, history, study.is_prior)
 
     def _files(self, held: runs.Claim) -> list[Path]:
-        """What is left of a study that was cleared from the spool must not replace its results."""
+        """What is left of a study that was cleared from the spool must not replace its results.
+
+        A rerun may do without the series that they do not rest on.
+        """
         with self._database.read() as session:
-            logged = set(studies.logged_files(session, held.study_uid))
-            lacking = tombstones.lacking(session, held.study_uid)
+            study = session.get_one(Study, held.study_uid)
+            needed = set(studies.logged_files(session, study.uid))
+            lacking = tombstones.lacking(session, study.uid)
+            if held.forced:
+                needed = studies.images_reported_on(session, study)
+                # Which images a purged study was signed on is no longer known.
+                if not any(result.is_signed for run in study.published for result in run.objects):
+                    lacking = 0
         present = set(self._spool.images(held.study_uid))
-        missing = len(logged - present) or lacking
-        if not present or (missing and not held.forced):
-            raise InputError(f"{missing} images are no longer in the spool; resend the study")
+        missing = len(needed - present) or lacking
+        if missing or not present:
+            raise InputError(
+                f"{missing or 'its'} images are no longer in the spool; resend the study"
+            )
         return [self._spool.image_path(held.study_uid, uid) for uid in sorted(present)]
 
     def _publish(self, held: runs.Claim, result: StudyResult) -> bool:
@@ -124,6 +135,8 @@ class Analyst:
                 [Decision(**decision.model_dump()) for decision in result.decisions],
                 outcomes,
                 addressed(self._settings, session, held.study_uid, result.objects),
+                result.header_hash,
+                result.images_hash,
             )
             run = session.get_one(Run, held.run_id)
             if published and not run.study.is_prior:

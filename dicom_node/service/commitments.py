@@ -66,9 +66,12 @@ class Commitments:
             self._request(peer)
         except (Unreachable, ClassRefused) as error:
             logger.warning("commitment waits for %s: %s", peer_name, error)
-            days = 0 if isinstance(error, ClassRefused) else self._settings.results.retry_days
+            patience = timedelta(days=self._settings.results.retry_days)
             with self._database.write() as session:
-                commitments.mark_unreachable(session, peer_name, str(error), timedelta(days))
+                if isinstance(error, ClassRefused):
+                    commitments.mark_not_offered(session, peer_name, str(error))
+                else:
+                    commitments.mark_unreachable(session, peer_name, str(error), patience)
 
     def _request(self, peer: Peer) -> None:
         uid = generate_uid(prefix=None)

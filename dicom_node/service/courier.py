@@ -99,9 +99,11 @@ class Courier:
                 "study %s: %s did not reach %s: %s", study_uid, path.name, peer.name, error
             )
             why = error.in_full if isinstance(error, SendError) else str(error)
-            patience = timedelta() if isinstance(error, ClassRefused) else self._patience
             with self._database.write() as session:
-                outbox.mark_failed(session, delivery_id, why, patience)
+                if isinstance(error, ClassRefused):
+                    outbox.mark_refused(session, delivery_id, why)
+                else:
+                    outbox.mark_failed(session, delivery_id, why, self._patience)
             return not isinstance(error, BrokenOff)
         logger.info("study %s: sent %s to %s", study_uid, path.name, peer.name)
         with self._database.write() as session:

@@ -11,14 +11,15 @@ from datetime import timedelta
 from functools import partial
 from itertools import islice
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
 
 from dicom_node.priors import filing
 from dicom_node.priors.settings import Priors
 from dicom_node.series.files import BadImage
 from dicom_node.series.whole import Description, check_whole
-from storage import studies
+from storage import moves, studies
 from storage.database import Database
 from storage.schema import Event, Study, StudyStatus, now
 from storage.spool import Spool
@@ -37,10 +38,16 @@ class Intake:
     """The receiver's threads leave word here; one other thread acts on it in `catch_up`."""
 
     def __init__(
-        self, spool: Spool, database: Database, quiet_seconds: float, priors: Priors | None = None
+        self,
+        spool: Spool,
+        database: Database,
+        quiet_seconds: float,
+        priors: Priors | None = None,
+        on_senders: Callable[[Session, Study], None] | None = None,
     ) -> None:
+        """`on_senders` is called in the transaction that logs who has sent a study."""
         self._spool, self._database, self._quiet_seconds = spool, database, quiet_seconds
-        self._priors = priors or Priors()
+        self._priors, self._on_senders = priors or Priors(), on_senders
         self._lock = threading.Lock()
         self._changed: set[str] = set()  # studies whose folders must be looked through
         self._arrivals: dict[str, dict[str, studies.Arrival]] = {}
@@ -146,10 +153,13 @@ class Intake:
                 except (BadImage, OSError) as error:
                     self.report(f"the spooled image {uid} is damaged", study_uid, cause=str(error))
         self._record(study_uid, arrivals)
+        senders = self._spool.noted_senders(study_uid)
         with self._database.write() as session:
-            session.execute(
-                update(Study).filter_by(uid=study_uid).values(folder_modified_ns=modified_ns)
-            )
+            if study := session.get(Study, study_uid):
+                study.folder_modified_ns = modified_ns
+                studies.note_senders(session, study_uid, senders)
+                if self._on_senders:
+                    self._on_senders(session, study)
 
     def _record(self, study_uid: str, arrivals: list[studies.Arrival]) -> None:
         if not arrivals:
@@ -161,6 +171,8 @@ class Intake:
             if not arrivals:
                 return
             studies.record_changes(session, study_uid, arrivals, gone=[])
+            for left in moves.follow(session, self._spool, study_uid, arrivals) - {study_uid}:
+                self.heard_from(left, changed=False)  # more of it may follow
         self._logged_at[study_uid] = time.monotonic()
         if replaced := sum(arrival.uid in logged for arrival in arrivals):
             message = f"study {study_uid}: {replaced} image(s) replaced by a resend"

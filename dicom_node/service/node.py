@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack, suppress
 from datetime import timedelta
+from functools import partial
 from typing import IO, NoReturn
 
 from sqlalchemy.exc import OperationalError
@@ -23,6 +24,7 @@ from dicom_node.service.overseer import Overseer
 from dicom_node.service.station import Station
 from dicom_node.settings import Settings
 from dicom_node.the_log import connect
+from dicom_node.triage import cases
 from dicom_node.web import accounts, listening
 from pipelines.errors import InputError
 from storage import backlog, outbox
@@ -51,7 +53,8 @@ class _Node:
         self._settings, self._lifetime, self._stop = settings, lifetime, lifetime.stop
         spool, database = self._spool, self._database = Spool(settings.data_dir), connect(settings)
         self._member = Member(settings, database, SERVE)
-        self._intake = Intake(spool, database, settings.node.quiet_seconds, settings.priors)
+        quiet_seconds, serve_new = settings.node.quiet_seconds, partial(release.serve_new, settings)
+        self._intake = Intake(spool, database, quiet_seconds, settings.priors, serve_new)
         self._commitments = Commitments(settings, database)
         self._courier = Courier(settings, spool, database)
         self._station = None
@@ -110,6 +113,7 @@ class _Node:
             logger.info("there is no administrator yet; this link makes one, once: %s", link)
         with database.write() as session:
             release.follow_settings(settings, session)
+            cases.raise_urgency(session)
         # Corrections in the spool must be logged before any interrupted job resumes.
         self._intake.reconcile()
         self._intake.catch_up()

@@ -5,13 +5,14 @@ from sqlalchemy.orm import Session
 from dicom_node.result import SavedObject
 from dicom_node.settings import Settings
 from storage.schema import Delivery, ResultObject, Study
-from storage.studies import past_recipients, senders_of
+from storage.studies import further_senders_of, past_recipients, senders_of
 
 
 def recipients(settings: Settings, session: Session, study_uid: str) -> list[str]:
     earlier = past_recipients(session.get_one(Study, study_uid))
     reachable = {peer.name for peer in settings.peers if peer.takes_results}
-    return sorted({*settings.destinations(senders_of(session, study_uid)), *earlier & reachable})
+    senders = senders_of(session, study_uid) | further_senders_of(session, study_uid)
+    return sorted({*settings.destinations(senders), *earlier & reachable})
 
 
 def addressed(

@@ -1,13 +1,16 @@
-"""Looking again at what waits, since the settings may have changed after it was queued."""
+"""Looking again at what waits, since the settings or the senders may have changed."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from dicom_node.service.recipients import recipients
 from dicom_node.settings import Settings
 from dicom_node.triage import clearance
 from dicom_node.triage.cases import progress_of
+from storage import outbox
 from storage.case_tables import Case, CaseState
 from storage.schema import Delivery, DeliveryState, ResultObject, Run, Study
+from storage.status import deliveries_of
 
 
 def review(settings: Settings, session: Session, study: Study) -> None:
@@ -16,6 +19,25 @@ def review(settings: Settings, session: Session, study: Study) -> None:
         clearance.apply(settings, study, CaseState.ROUTINE, None)
     else:
         clearance.apply(settings, study, case.state, progress_of(case).conclusion)
+
+
+def serve_new(settings: Settings, session: Session, study: Study) -> None:
+    """Address the current results to the destinations of whoever has sent the study since."""
+    run = next(reversed(study.published), None)
+    if run is None or run.misidentified or not (run.objects and run.outcomes):
+        return
+    served = {delivery.peer for delivery in deliveries_of(run)}
+    new = [peer for peer in recipients(settings, session, study.uid) if peer not in served]
+    if not new:
+        return
+    for result in run.objects:
+        result.deliveries += [Delivery(peer=peer) for peer in new]
+    session.flush()
+    if run.files_removed:
+        for delivery in deliveries_of(run):
+            if delivery.peer in new:
+                outbox.give_up(session, delivery, "retention has removed it; rerun the study")
+    review(settings, session, study)
 
 
 def follow_settings(settings: Settings, session: Session) -> None:

@@ -30,6 +30,7 @@ class Lane(StrEnum):
     WITHDRAWN = "withdrawn"
     NOT_ASSESSED = "not assessed"
     NO_LESION = "no lesion"
+    MOVED = "moved"
 
 
 class Term(BaseModel):
@@ -68,6 +69,7 @@ class Assignment(BaseModel):
     floors: list[str] = []  # each asks for two readers
     not_assessed: list[str] = []
     subjects: list[Subject] = []  # the worst first
+    withdrawn: list[str] = []  # labels of earlier findings that no reader has dismissed
     trusts_unvalidated: bool = False
     score: float | None = None  # the case score; it decides nothing, and is not signed
 
@@ -77,6 +79,8 @@ class Assignment(BaseModel):
         sentences = [f"{'URGENT. ' * self.urgent}Next: {_WHO[self.readers]}, as {self.reason}."]
         if self.floors:
             sentences.append(f"Two readers are needed for safety: {'; '.join(self.floors)}.")
+        if self.withdrawn:
+            sentences.append(f"Reported earlier, and not now: {', '.join(self.withdrawn)}.")
         if self.not_assessed:
             sentences.append(f"Not assessed, so not excluded: {', '.join(self.not_assessed)}.")
         if self.trusts_unvalidated:

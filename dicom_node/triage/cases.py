@@ -3,17 +3,19 @@
 import hashlib
 from collections.abc import Mapping
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_node.settings import Settings
-from dicom_node.triage import clearance, machine
+from dicom_node.triage import clearance, machine, owed
 from dicom_node.triage.assignment import Assignment, Lane
 from dicom_node.triage.conclusion import Outcome
-from dicom_node.triage.lanes import GLAND, TABLE, unmarked
+from dicom_node.triage.lanes import GLAND, unmarked
 from dicom_node.triage.machine import Entry, Progress, Refused, Role
 from dicom_node.triage.signing import FILES_REMOVED, sign
 from dicom_node.triage.verdicts import Reader, Verdict, checked, checked_comment, proposal
 from pipelines.errors import InputError
+from storage.account_tables import User
 from storage.case_tables import Case, CaseState, Reading
 from storage.prior_tables import review_later
 from storage.schema import Event, Run, Study, StudyStatus, now
@@ -40,23 +42,83 @@ def progress_of(case: Case) -> Progress:
 def follow(session: Session, settings: Settings, run: Run, assignment: Assignment) -> None:
     """Bring the study's case in line with the version that `run` has just published."""
     assert run.version is not None
-    findings_hash, score = _findings_hash(assignment), assignment.score
-    case = session.get(Case, run.study_uid) or Case(study_uid=run.study_uid)
-    case.version = run.version
-    if case.findings_hash != findings_hash:
-        if case.findings_hash is not None:
-            assignment = _with_what_is_owed(case, assignment)
-        if case.state == CaseState.CLOSED and assignment.readers:
-            _log(session, case, f"the case is reopened: version {run.version} has other findings")
-        if case.state not in (CaseState.OPEN, CaseState.ARBITRATION):
-            case.opened = now()
+    case = session.get(Case, run.study_uid)
+    findings_hash, moved = _findings_hash(assignment), _moved_here(session, run.study_uid)
+    if case and case.findings_hash == findings_hash and not moved and _is_of_the_same(case, run):
+        assignment = _refreshed(case, assignment)
+    else:
+        earlier = [*([case] if case else []), *moved]
+        case = case or Case(study_uid=run.study_uid)
+        assignment = _started_again(session, case, earlier, assignment, run.version)
         case.since_version, case.findings_hash = run.version, findings_hash
-        case.assignment = assignment.model_dump(mode="json")
-    elif _owes_nothing(case):
-        case.assignment = assignment.model_dump(mode="json")
-    case.assignment = case.assignment | {"score": score}  # the newest, whatever else is kept
+    case.version, case.assignment = run.version, assignment.model_dump(mode="json")
     # A case that stays closed is signed again, or the PACS's newest report would be unverified.
     _settle(session, settings, case)
+    for old in moved:
+        _retire(session, settings, old)
+
+
+def _moved_here(session: Session, study_uid: str) -> list[Case]:
+    theirs = select(Case).join(Study).where(Study.moved_to == study_uid, Case.lane != Lane.MOVED)
+    return list(session.scalars(theirs))
+
+
+def _is_of_the_same(case: Case, run: Run) -> bool:
+    """Whether the new version is of the patient and the images that its readers were shown."""
+    shown = [r for r in run.study.published[:-1] if (r.version or 0) >= case.since_version]
+    if not shown or any(earlier.misidentified for earlier in shown):
+        return False
+    if shown[-1].images_hash:
+        return shown[-1].images_hash == run.images_hash
+    return shown[-1].source_hash == run.source_hash
+
+
+def _refreshed(case: Case, new: Assignment) -> Assignment:
+    """For the same findings. What was read or added stays, and what nobody signs is the newest."""
+    old = Assignment.model_validate(case.assignment)
+    is_the_nodes_own = not (case.readings or GLAND in [subject.label for subject in old.subjects])
+    if case.state == CaseState.ROUTINE or (is_the_nodes_own and old.readers == new.readers):
+        return new.model_copy(update={"urgent": new.urgent or old.urgent})
+    growths = {subject.label: subject.growth for subject in new.subjects}
+    subjects = [s.model_copy(update={"growth": growths.get(s.label)}) for s in old.subjects]
+    return old.model_copy(update={"subjects": subjects, "score": new.score})
+
+
+def _started_again(
+    session: Session, case: Case, earlier: list[Case], new: Assignment, version: int
+) -> Assignment:
+    """The node's assignment, with all that the `earlier` cases are still owed."""
+    live = [c for c in earlier if c.state != CaseState.ROUTINE and c.outcome != Outcome.NO_LESION]
+    flags = [(c.flagged_by, c.flag_comment) for c in live if c.flagged_by]
+    case.flagged_by, case.flag_comment = next(iter(flags), (None, None))
+    assignment = owed.with_what_is_owed(
+        new,
+        [(Assignment.model_validate(c.assignment), progress_of(c)) for c in live],
+        is_flagged=bool(flags),
+        was_read=any(c.readings for c in earlier),
+    )
+    if case.state == CaseState.CLOSED and assignment.readers:
+        why = f"version {version} has another patient, other images or other findings"
+        _log(session, case, f"the case is reopened: {why}")
+    waiting = (c.opened for c in earlier if c.state in (CaseState.OPEN, CaseState.ARBITRATION))
+    case.opened = min(waiting, default=now())
+    return assignment
+
+
+def _retire(session: Session, settings: Settings, case: Case) -> None:
+    """Another study's case has taken over. The readings stay, and count no more."""
+    reason = f"its images and its case are now those of study {case.study.moved_to}"
+    case.assignment = Assignment(lane=Lane.MOVED, reason=reason).model_dump(mode="json")
+    case.since_version, case.findings_hash = case.version + 1, ""
+    case.flagged_by = case.flag_comment = None
+    _settle(session, settings, case)
+
+
+def raise_urgency(session: Session) -> None:
+    """At the start, since a case in the log may have been read under another rule."""
+    waiting = select(Case).where(Case.state.in_((CaseState.OPEN, CaseState.ARBITRATION)))
+    for case in session.scalars(waiting.where(~Case.urgent, Case.readings_used > 0)):
+        case.urgent = owed.is_urgent(Assignment.model_validate(case.assignment), progress_of(case))
 
 
 def record(
@@ -84,6 +146,8 @@ def record(
     own = (entry for entry in progress.standing if entry.reader.key == reader.key)
     if any((entry.verdicts, entry.comment) == (verdicts, comment) for entry in own):
         raise Refused("this is recorded already, so there is nothing to correct")
+    user = session.scalar(select(User).filter_by(name=reader.name))
+    reset = user if user and user.was_reset_recently else None
     case.readings.append(
         Reading(
             number=len(case.readings) + 1,
@@ -95,6 +159,8 @@ def record(
             role=role,
             verdicts={label: v.model_dump(mode="json") for label, v in verdicts.items()},
             comment=comment,
+            reset_by=reset.reset_by if reset else None,
+            reset_at=reset.reset_at if reset else None,
         )
     )
     _settle(session, settings, case)
@@ -127,6 +193,10 @@ def _as_read(session: Session, study_uid: str, version: int) -> Case:
     case = case_of(session, study_uid)
     if case.study.status == StudyStatus.HELD:
         raise Refused("the study has images of several patients; an administrator must resolve it")
+    if moved_to := case.study.moved_to:
+        raise Refused(f"the images have moved to study {moved_to}; read that once it is analysed")
+    if case.study.published[-1].misidentified:
+        raise Refused("the patient has been corrected; read the case once it is analysed again")
     if not 1 <= version <= case.version:
         raise InputError(f"the results have no version {version}; the newest is {case.version}")
     if version < case.since_version:
@@ -152,51 +222,12 @@ def _findings_hash(assignment: Assignment) -> str:
     return hashlib.sha256(repr((assignment.readers, findings)).encode()).hexdigest()
 
 
-def _owes_nothing(case: Case) -> bool:
-    """Whether its assignment is the node's own, with nothing added and nothing read."""
-    labels = [subject.label for subject in Assignment.model_validate(case.assignment).subjects]
-    return case.state == CaseState.ROUTINE or not (case.readings or GLAND in labels)
-
-
-def _with_what_is_owed(case: Case, new: Assignment) -> Assignment:
-    """A new version cannot dismiss a flag, or a finding that readers have taken up."""
-    if case.state == CaseState.ROUTINE or case.outcome == Outcome.NO_LESION:
-        case.flagged_by = case.flag_comment = None
-    elif case.flagged_by:
-        return _with_the_gland(new, Lane.FLAGGED)
-    elif _has_lost_a_finding(case, new):
-        return _with_the_gland(new, Lane.WITHDRAWN)
-    if case.readings and new.readers == 1:
-        floors = ["the findings changed after they were read"]
-        return new.model_copy(update={"readers": 2, "floors": floors})
-    return new
-
-
-def _has_lost_a_finding(case: Case, new: Assignment) -> bool:
-    """One that could not be assessed again has not gone."""
-    if not new.subjects:
-        return bool(case.readings) or new.lane == Lane.NOT_ASSESSED
-    before = {subject.label for subject in Assignment.model_validate(case.assignment).subjects}
-    lost = case.lane != Lane.WITHDRAWN and before - {subject.label for subject in new.subjects}
-    return bool(lost and (case.readings or new.not_assessed))
-
-
-def _with_the_gland(new: Assignment, lane: Lane) -> Assignment:
-    """So that two readers give a verdict on what the node does not mark."""
-    gland = unmarked(lane, new.not_assessed)
-    both = {
-        "readers": gland.readers,
-        "subjects": new.subjects + gland.subjects,
-        "floors": [*new.floors, TABLE[lane].reason],
-    }
-    return new.model_copy(update=both) if new.subjects else gland
-
-
 def _settle(session: Session, settings: Settings, case: Case) -> None:
     """Derive the case's columns from its assignment and readings, and sign it if it is closed."""
     assignment, progress = Assignment.model_validate(case.assignment), progress_of(case)
     conclusion, worst = progress.conclusion, next(iter(assignment.subjects), None)
-    case.state, case.lane, case.urgent = progress.state, assignment.lane, assignment.urgent
+    case.state, case.lane = progress.state, assignment.lane
+    case.urgent = assignment.urgent or owed.is_urgent(assignment, progress)
     case.readings_needed, case.readings_used = assignment.readers, len(progress.standing)
     case.readings_saved = machine.readings_saved(assignment) if conclusion else 0
     case.ai_class = proposal(worst).lesion_class if worst else None

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from dicom_node.network.peer_settings import Peer
-from dicom_node.result import VERIFIED
 from dicom_node.settings import Settings
 from dicom_node.triage.conclusion import Conclusion, Finding, Outcome
 from dicom_node.triage.machine import confirms
@@ -11,10 +10,10 @@ from dicom_node.triage.verdicts import CYSTIC
 from storage import outbox
 from storage.case_tables import CaseState
 from storage.schema import DeliveryState, ResultObject, Study
-from storage.status import deliveries_of, refresh_status
+from storage.status import deliveries_of, owed, refresh_status
 
 _FINAL = (DeliveryState.SENT, DeliveryState.AWAITING_COMMITMENT, DeliveryState.CANCELLED)
-_HELD_BACK = (DeliveryState.AWAITING_READING, DeliveryState.WITHHELD)
+_NEVER_SENT = (DeliveryState.CANCELLED, DeliveryState.WITHHELD)
 
 
 class Clearance(NamedTuple):
@@ -26,10 +25,10 @@ GO, WAIT = Clearance(DeliveryState.PENDING), Clearance(DeliveryState.AWAITING_RE
 
 
 def apply(settings: Settings, study: Study, state: str, conclusion: Conclusion | None) -> None:
-    """Bring the current version's unsent objects in line with the case and the settings."""
+    """Bring the current version's unsent objects, and all that is owed, in line with the case."""
     peers = {peer.name: peer for peer in settings.peers}
-    for delivery in deliveries_of(study.published[-1]):
-        if delivery.state in _FINAL:
+    for delivery in dict.fromkeys([*owed(study), *deliveries_of(study.published[-1])]):
+        if delivery.state in _FINAL or delivery.object.run.misidentified:
             continue
         if peer := peers.get(delivery.peer):
             cleared = _clearance(settings, peer, delivery.object, state, conclusion)
@@ -38,7 +37,7 @@ def apply(settings: Settings, study: Study, state: str, conclusion: Conclusion |
         else:
             continue
         if cleared == GO:
-            if delivery.state in _HELD_BACK:
+            if delivery.state in outbox.HELD_BACK:
                 outbox.queue(delivery)
         elif delivery.sent and cleared != WAIT:  # it cannot be taken back
             delivery.state, delivery.error = DeliveryState.SENT, ""
@@ -52,7 +51,7 @@ def _clearance(
 ) -> Clearance:
     if result.kind not in peer.objects:
         return _withheld(f"it takes only {' and '.join(peer.objects)}")
-    if not peer.wait_for_reading or result.pipeline == VERIFIED:
+    if not peer.wait_for_reading or result.is_signed:
         return GO
     if state == CaseState.ROUTINE:
         if peer.send_routine or _lacks_the_last_word(peer, result):
@@ -88,17 +87,14 @@ def _stands(settings: Settings, finding: Finding) -> bool:
 
 
 def _lacks_the_last_word(peer: Peer, result: ResultObject) -> bool:
-    """It holds earlier results that nobody signed, or whose signed correction never reached it.
-
-    A new version cancels what has not gone, so only this one can still correct them.
-    """
+    """It holds earlier results, and no signed report that follows them has come or is coming."""
     earlier = [
         delivery
         for run in result.run.study.published[:-1]
         for delivery in deliveries_of(run)
         if delivery.peer == peer.name
-        and (delivery.sent or (delivery.object.pipeline, delivery.object.kind) == (VERIFIED, "sr"))
+        and (delivery.sent or (delivery.object.is_signed and delivery.object.kind == "sr"))
     ]
     if not any(delivery.sent for delivery in earlier):
         return False
-    return not (earlier[-1].sent and earlier[-1].object.pipeline == VERIFIED)
+    return not earlier[-1].object.is_signed or earlier[-1].state in _NEVER_SENT

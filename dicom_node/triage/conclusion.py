@@ -59,6 +59,10 @@ class Conclusion:
     size_in_doubt: bool = False  # they would apply, but the size that picks one is not known
 
     @property
+    def is_urgent(self) -> bool:
+        return any(finding.is_urgent for finding in self.findings)
+
+    @property
     def rejected(self) -> list[Finding]:
         """Of what the node reported."""
         marked = (finding for finding in self.findings if finding.proposed.kind != "unmarked")

@@ -30,7 +30,7 @@ TABLE = {
     Lane.MR_CYST: Row(1, False, "a cyst was found on MR"),
     Lane.DUCT: Row(2, False, "the pancreatic duct is dilated"),
     Lane.FLAGGED: Row(2, False, "a reader flagged the study"),
-    Lane.WITHDRAWN: Row(2, False, "the node no longer reports a finding that was being read"),
+    Lane.WITHDRAWN: Row(2, False, "the node no longer reports an earlier finding"),
     Lane.NOT_ASSESSED: Row(0, False, "nothing is marked, though the search was incomplete"),
 }
 _LANES = {

@@ -16,7 +16,7 @@ from dicom_node.triage.machine import Progress
 from dicom_node.triage.verdicts import Reader
 from pipelines.errors import InputError
 from storage.account_tables import User
-from storage.case_tables import Case
+from storage.case_tables import Case, Reading
 from storage.spool import Spool
 
 FILES_REMOVED = (
@@ -25,9 +25,20 @@ FILES_REMOVED = (
 )
 
 
-def _full_name(session: Session, reader: Reader) -> str:
-    """A reading is kept under the user name, which alone is unique."""
-    return session.scalar(select(User.full_name).filter_by(name=reader.name)) or reader.name
+def _signed_as(session: Session, reading: Reading) -> tuple[str, list[str]]:
+    """The name to sign with, and whatever should make one ask who is behind it."""
+    full_names = {name: full for name, full in session.execute(select(User.name, User.full_name))}
+    name, remarks = full_names.pop(reading.reader, "") or reading.reader, []
+    # A reading is kept under the user name, which alone is unique.
+    others = filter(None, (*full_names, *full_names.values()))
+    if any(Reader(other).key == Reader(name).key for other in others):
+        remarks.append(f"{name} signed as the user {reading.reader}; another user has that name.")
+    if reading.reset_at:
+        remarks.append(
+            f"{name} signed after {reading.reset_by} had reset the password of that account, "
+            f"on {reading.reset_at:%Y-%m-%d}."
+        )
+    return name, remarks
 
 
 def sign(
@@ -54,15 +65,16 @@ def sign(
         for o in r.objects
         if (o.pipeline, o.kind) == (VERIFIED, "sr")
     ]
-    times = {reading.reader_key: reading.at for reading in case.current_readings}
+    standing = {reading.reader_key: reading for reading in case.current_readings}
+    signatures = []
+    for reading in (standing[entry.reader.key] for entry in progress.signed_by):
+        name, remarks = _signed_as(session, reading)
+        signatures.append(verified.Signature(name, reading.at, reading.comment, remarks))
     saved = verified.write(
         verified.SignOff(
             conclusion=progress.conclusion,
             not_assessed=assignment.not_assessed,
-            signatures=[
-                verified.Signature(_full_name(session, e.reader), times[e.reader.key], e.comment)
-                for e in progress.signed_by
-            ],
+            signatures=signatures,
             arbitrated=progress.arbiter is not None,
             organisation=settings.triage.organisation,
             version=case.version,

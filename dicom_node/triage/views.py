@@ -47,6 +47,7 @@ class SeenReading:
     at: datetime
     version: int
     counts: bool  # false once it was corrected, or the findings changed
+    reset_by: str | None = None  # who had reset the reader's password shortly before
 
 
 @dataclass(frozen=True)
@@ -120,10 +121,22 @@ def case_view(session: Session, study_uid: str, viewer: Reader | None = None) ->
         Assignment.model_validate(case.assignment),
         (case.flagged_by, case.flag_comment or "") if case.flagged_by else None,
         [
-            SeenReading(entry_of(reading), reading.at, reading.version, reading in standing)
+            SeenReading(
+                entry_of(reading),
+                reading.at,
+                reading.version,
+                reading in standing,
+                reading.reset_by,
+            )
             for reading in case.readings
             if progress.state != CaseState.OPEN or (viewer and viewer.key == reading.reader_key)
         ],
         progress.conclusion,
         machine.role_for(progress, viewer) if viewer else None,
     )
+
+
+def signed_after_a_reset(session: Session, reader: Reader, limit: int = 100) -> list[Reading]:
+    """The newest first, so that the account's owner can tell whether they are their own."""
+    theirs = select(Reading).filter_by(reader_key=reader.key).where(Reading.reset_at.is_not(None))
+    return list(session.scalars(theirs.order_by(Reading.id.desc()).limit(limit)))

@@ -18,6 +18,7 @@ from pipelines.errors import InputError
 from storage import credentials
 from storage.account_tables import AuditEntry, Kind, Role, User
 from storage.database import Database
+from storage.schema import now
 
 SHORTEST_PASSWORD, LONGEST_PASSWORD = 12, 256
 INVITATION_HOURS = 24
@@ -113,6 +114,11 @@ def set_password(session: Session, user: User, password_hash: str | None) -> Non
     require_enabled(user)
     user.password_hash = password_hash
     credentials.end_all(session, user)
+
+
+def note_reset(user: User, by: str) -> None:
+    """Nothing undoes this, since whoever holds the new password could be the one to do it."""
+    user.reset_by, user.reset_at = by, now()
 
 
 def set_disabled(session: Session, user: User, disabled: bool) -> None:

@@ -40,11 +40,15 @@ class Banner:
         is_administrator = bool(ADMINISTRATORS.intersection(user.roles))
         links = _FOR_ADMINISTRATORS if is_administrator else {}
         links = links | (_FOR_READERS if READERS.intersection(user.roles) else {})
-        return [
+        lines = [
             Line(alert.message, links.get(alert.kind))
             for alert in self._current()
             if is_administrator or alert.kind in links
         ]
+        if user.was_reset_recently and READERS.intersection(user.roles):
+            reset = f"Your password was reset by {user.reset_by} on {user.reset_at:%Y-%m-%d}"
+            lines.append(Line(f"{reset}; check what was signed in your name", "/account"))
+        return lines
 
     def _current(self) -> list[Alert]:
         """One request looks them up, and the others do not wait for it."""

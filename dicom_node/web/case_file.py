@@ -48,11 +48,13 @@ class ReadingRow(BaseModel):
     counts: bool = Field(description="False once it was corrected, or the findings changed.")
     verdicts: dict[str, Verdict]
     comment: str
+    reset_by: str | None = Field(description="Who had reset the reader's password shortly before.")
 
 
 class CaseFile(CaseRow):
     study_status: StudyStatus
-    results_are_current: bool = Field(description="While false, no signed report is sent.")
+    results_are_current: bool = Field(description="Whether they are of the images as they are now.")
+    misidentified: bool = Field(description="The patient or study was corrected; none can sign.")
     images_removed: Moment | None = Field(description="By retention.")
     results_removed: Moment | None = Field(description="Their files; nothing can be signed then.")
     age_years: float | None
@@ -146,6 +148,7 @@ def case_file(visit: Visit, study_uid: str) -> CaseFile:
         **dict(listed),
         study_status=StudyStatus(study.status),
         results_are_current=is_current,
+        misidentified=run.misidentified,
         images_removed=study.images_removed,
         results_removed=run.files_removed,
         age_years=age_years,
@@ -163,6 +166,7 @@ def case_file(visit: Visit, study_uid: str) -> CaseFile:
                 counts=seen.counts,
                 verdicts=dict(seen.entry.verdicts),
                 comment=seen.entry.comment,
+                reset_by=seen.reset_by,
             )
             for seen in view.readings
         ],

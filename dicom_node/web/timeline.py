@@ -1,8 +1,8 @@
 """A study's story as steps in the order of time."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
 from sqlalchemy.orm import Session
@@ -44,11 +44,13 @@ def _run_steps(run: Row) -> Iterator[Step]:
     at = run["finished"] or run["started"] or run["queued"]
     yield Step(at, RUN_TITLES[run["state"]].format(**run), "run", run, run["state"] == "failed")
 
-    def fate(delivery: Row) -> tuple[str, str, bool]:
-        return delivery["peer"], delivery["state"], delivery["pipeline"] == VERIFIED
-
-    for (peer, state, signed), group in groupby(sorted(run["deliveries"], key=fate), fate):
-        rows = list(group)
+    # A resend is a step of its own.
+    times: Counter[tuple[str, str]] = Counter()
+    groups: dict[tuple[str, str, bool, int], list[Row]] = defaultdict(list)
+    for row in run["deliveries"]:
+        times[each := (row["peer"], row["file"])] += 1
+        groups[row["peer"], row["state"], row["pipeline"] == VERIFIED, times[each]].append(row)
+    for (peer, state, signed, _), rows in sorted(groups.items()):
         what = "The signed report" if signed else f"Version {run['version']}"
         title = DELIVERY_TITLES[state].format(what=what, peer=peer)
         last = max(row["sent"] or row["due"] for row in rows)
@@ -64,6 +66,8 @@ def _case_steps(session: Session, study_uid: str) -> Iterator[Step]:
     yield Step(iso_time(listed.opened), f"Triaged: {listed.lane}", "case", case)
     for reading in case.readings if listed.state == CaseState.CLOSED else ():
         title = f"{reading.entry.role} by {reading.entry.reader.name}"
+        if reading.reset_by:
+            title += f", after a password reset by {reading.reset_by}"
         yield Step(iso_time(reading.at), title, "reading", reading)
 
 

@@ -1,15 +1,20 @@
 """Made-up findings, pushed through the node's own analysis, log and outbox."""
 
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 import pydicom
+import pytest
 import yaml
 
+from dicom_node.network.parcel import Envelope
+from dicom_node.network.store import Store
 from dicom_node.service.analyst import Analyst
 from dicom_node.service.intake import Intake
+from dicom_node.service.release import serve_new
 from dicom_node.settings import load_settings
 from dicom_node.triage import cases, views
 from dicom_node.triage.machine import Role
@@ -23,6 +28,7 @@ from storage import runs, studies
 from storage.database import Database
 from storage.schema import Study
 from storage.spool import Spool
+from tests.support.callers import encoded
 from tests.support.images import series
 
 UID, CYST, SOLID, DUCT = "1.2.3", "Cystic lesion 1", "Solid lesion 1", "Pancreatic duct"
@@ -112,7 +118,7 @@ class Site:
 
     def __init__(self, folder, peers=(), tags=None, images=None, **settings):
         images = images or series(range(0, 24, 2), **(tags or {}))
-        self.uid = images[0].StudyInstanceUID
+        self.uid, self.images = images[0].StudyInstanceUID, images
         folder.mkdir(exist_ok=True)
         self.config = folder / "config.yaml"
         peers = list(peers) or [
@@ -128,15 +134,25 @@ class Site:
         self.database.upgrade()
         self.receive(images)
 
-    def receive(self, images):
+    def receive(self, images, sender="ORTHANC"):
+        """Through the store, which tells a correction from a repeat."""
+        intake = Intake(self.spool, self.database, 0, on_senders=partial(serve_new, self.settings))
+        store = Store(self.settings, self.spool, intake)
+        store._comparer = IN_THIS_PROCESS
         for image in images:
-            image.file_meta.SendingApplicationEntityTitle = "ORTHANC"
-            staged = self.spool.stage([])
-            image.save_as(staged, enforce_file_format=True)
-            self.spool.commit(staged, self.spool.image_path(self.uid, image.SOPInstanceUID))
-        intake = Intake(self.spool, self.database, 0)
-        intake.reconcile()
-        intake.catch_up()
+            uids = (image.SOPClassUID, image.SOPInstanceUID, image.file_meta.TransferSyntaxUID)
+            parcel = store.open(Envelope(sender, "PANCREAS", *uids))
+            parcel.write(encoded(image))
+            assert store.answer(parcel).code == 0
+        for _ in range(2):  # a study that images have left goes quiet after the one they joined
+            intake.catch_up()
+
+    def correct(self, images=None, **tags):
+        """Send these images again, or else all of them, with other values."""
+        for image in (images := images or self.images):
+            image.update(tags)
+        self.receive(images)
+        return self
 
     def analyse(self, **found):
         """What is queued, or else a rerun."""
@@ -148,8 +164,14 @@ class Site:
             held = runs.claim(session, study.runs[-1].id)
         with pipelines_finding(**found):
             Analyst(self.settings, self.spool, self.database, IN_THIS_PROCESS).attempt(held)
-        assert self.study(lambda study: study.runs[-1].error) == ""
+        error = self.study(lambda study: study.runs[-1].error)
+        assert not error, error
         return self
+
+    def act(self, action, *arguments):
+        """One of `study_actions`."""
+        with self.database.write() as session:
+            return action(session, session.get_one(Study, self.uid), *arguments, "Al")
 
     def study(self, look):
         with self.database.read() as session:
@@ -186,3 +208,10 @@ class Site:
 
     def objects(self, pipeline=None):
         return {name: pydicom.dcmread(path) for name, path in self.files(pipeline).items()}
+
+
+@pytest.fixture
+def no_key_images():
+    """They are slow to draw."""
+    with patch("dicom_node.reports.write._key_images", return_value=[]):
+        yield

@@ -5,10 +5,12 @@ from typing import Annotated
 from anyio import to_thread
 from fastapi import APIRouter, Form, Response
 
+from dicom_node.triage.views import signed_after_a_reset
 from dicom_node.web import accounts, cookies, passwords
 from dicom_node.web.guard import EVERYONE, Visit, allow
 from dicom_node.web.pages import go_to, links_for, page
 from dicom_node.web.routes.login import start_session
+from dicom_node.web.worklist import reader_of
 from pipelines.errors import InputError
 from storage import credentials
 from storage.account_tables import User
@@ -26,7 +28,9 @@ def home(visit: Annotated[Visit, allow(EVERYONE, "open home page")]) -> Response
 def show(
     visit: Annotated[Visit, allow(EVERYONE, "view account")], changed: bool = False
 ) -> Response:
-    return page(visit.request, "account.html", changed=changed, error="")
+    with visit.database.read() as session:
+        readings = signed_after_a_reset(session, reader_of(visit))
+    return page(visit.request, "account.html", changed=changed, error="", readings=readings)
 
 
 @router.post("/account/password")
@@ -53,7 +57,7 @@ async def change_password(
         return await to_thread.run_sync(change, await passwords.hash_new(site, password, again))
     except InputError as error:
         await to_thread.run_sync(lambda: visit.note(outcome="failed"))
-        return page(request, "account.html", 400, changed=False, error=str(error))
+        return page(request, "account.html", 400, changed=False, error=str(error), readings=[])
 
 
 @router.post("/logout")

@@ -70,6 +70,7 @@ def reset(
     visit: Annotated[Visit, allow(ADMINISTRATORS, "reset password")], user_id: UserId
 ) -> Response:
     with _changing(visit, user_id) as (session, user):
+        accounts.note_reset(user, visit.user.name)
         link = accounts.invite(session, visit.settings.web, user)
     return _list(visit, user.name, link)
 
