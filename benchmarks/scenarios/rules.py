@@ -1,0 +1,142 @@
+"""What the people and the peers have seen, and what the node therefore owes them.
+
+The expectations are built from the events alone, and the node's log is only held against them.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from benchmarks.scenarios.site import Image
+from benchmarks.scenarios.stand_ins import Report
+from dicom_node.housekeeping import alerts
+from dicom_node.settings import Settings
+from dicom_node.triage.lanes import GLAND
+from storage import schema
+from storage.case_tables import Case
+from storage.schema import Delivery, Study, now
+
+FINDINGS = "Only a person takes a finding, or its urgency, off the worklist"
+SIGNATURES = "A signature stays with what was read, and a correction counts"
+DELIVERIES = "What is owed is delivered, or alerts until a person decides"
+RULES = (FINDINGS, SIGNATURES, DELIVERIES)
+_TELLING = ("delivery_stuck", "delivery_failed", "study_held", "analysis_late")
+_WAITING = ("open", "arbitration")
+
+
+@dataclass
+class Expected:
+    """Of one study."""
+
+    images: dict[str, Image] = field(default_factory=dict)  # as the PACS has them
+    study_date: str = ""
+    senders: set[str] = field(default_factory=set)
+    moved_to: str | None = None
+    version: Report | None = None  # the newest
+    findings: set[str] = field(default_factory=set)  # that no signed conclusion has dismissed
+    is_urgent: bool = False
+    alarmed: set[str] = field(default_factory=set)  # readers whose verdict is a tumour
+    is_closed: bool = False
+    read: dict[str, Report] = field(default_factory=dict)  # what each reader was last shown
+
+    @property
+    def patients(self) -> set[str]:
+        return {image.patient_id for image in self.images.values()}
+
+
+@dataclass(frozen=True)
+class Debt:
+    report: Report
+    since: datetime
+
+
+class Rules:
+    def __init__(self) -> None:
+        self.studies: dict[str, Expected] = defaultdict(Expected)
+        self.debts: dict[tuple[str, str], Debt] = {}  # by peer and report
+        self.checks: Counter[str] = Counter()
+        self.violations: list[tuple[str, str]] = []
+        self._sent: set[tuple[int, datetime]] = set()
+
+    def require(self, rule: str, holds: object, otherwise: str) -> None:
+        self.checks[rule] += 1
+        if not holds:
+            self.violations.append((rule, otherwise))
+
+    def owe(self, name: str, report: Report, peers: set[str]) -> None:
+        self.debts |= {(peer, name): Debt(report, now()) for peer in peers}
+
+    def on_change(self, study_uid: str) -> None:
+        """New images or a rerun may hold back what is owed, so the node has some time again."""
+        for key, debt in self.debts.items():
+            if debt.report.study_uid == study_uid:
+                self.debts[key] = Debt(debt.report, now())
+
+    def excuse(self, study_uid: str, peer: str | None = None) -> None:
+        for (its_peer, name), debt in list(self.debts.items()):
+            if debt.report.study_uid == study_uid and peer in (None, its_peer):
+                del self.debts[its_peer, name]
+
+    def on_signed(self, name: str, report: Report) -> None:
+        study = self.studies[report.study_uid]
+        for signer in report.signers:
+            read = study.read.get(signer, report)
+            seen, signed = ((r.patient_id, r.images, r.labels) for r in (read, report))
+            holds = signer in study.read and seen == signed
+            self.require(SIGNATURES, holds, "a report is signed for what its signer did not read")
+        self.owe(name, report, study.senders)
+
+    def on_delivered(self, peer: str, name: str, report: Report) -> None:
+        is_theirs = self.studies[report.study_uid].patients == {report.patient_id}
+        self.require(SIGNATURES, is_theirs, "a report left under a corrected patient or study")
+        self.debts.pop((peer, name), None)
+
+    def check(self, session: Session, settings: Settings) -> None:
+        logged = set(map(tuple, session.execute(select(schema.Image.study_uid, schema.Image.uid))))
+        held = {(uid, image) for uid, study in self.studies.items() for image in study.images}
+        self.require(SIGNATURES, logged == held, "an image is in a study that it was moved from")
+        for uid, study_date in session.execute(select(Study.uid, Study.study_date)):
+            if len((study := self.studies[uid]).patients) == 1:
+                holds = study_date == study.study_date
+                self.require(SIGNATURES, holds, "a study has another date than the PACS gave it")
+        for case in session.scalars(select(Case)):
+            self._check_case(case, self.studies[case.study_uid])
+        self._check_deliveries(session, settings)
+
+    def _check_case(self, case: Case, study: Expected) -> None:
+        if study.findings:
+            subjects = {subject["label"] for subject in case.assignment["subjects"]}
+            is_listed = case.state != "routine" and (
+                study.findings <= subjects or GLAND in subjects
+            )
+            self.require(FINDINGS, is_listed, "a finding left the worklist")
+        if case.state in _WAITING and (study.is_urgent or study.alarmed):
+            self.require(FINDINGS, case.urgent, "a case that should be urgent is not")
+        self.require(FINDINGS, study.is_closed or case.state != "closed", "a case closed itself")
+        study.is_closed = case.state == "closed"
+        if not (study.images or study.moved_to):
+            holds = case.state not in _WAITING
+            self.require(SIGNATURES, holds, "a case stays open after another took over")
+
+    def _check_deliveries(self, session: Session, settings: Settings) -> None:
+        sent = {(row, at) for row, at in session.execute(select(Delivery.id, Delivery.sent)) if at}
+        self.require(DELIVERIES, self._sent <= sent, "the record of a delivery was overwritten")
+        self._sent = sent
+        long_ago = now() - timedelta(hours=2)
+        if any(debt.since < long_ago and self._stands(debt) for debt in self.debts.values()):
+            counts = alerts.log_counts(settings, session)
+            is_told = any(counts[alerts.Kind(kind)] for kind in _TELLING)
+            self.require(DELIVERIES, is_told, "something is long owed, with no alert")
+
+    def _stands(self, debt: Debt) -> bool:
+        return debt.report.patient_id in self.studies[debt.report.study_uid].patients
+
+    def check_all_is_delivered(self) -> None:
+        """Once every peer is up, and the node has had time."""
+        for signed in (True, False):
+            left = [d for d in self.debts.values() if bool(d.report.signers) == signed]
+            what = "a signed report" if signed else "a current result"
+            self.require(DELIVERIES, not any(map(self._stands, left)), f"{what} never arrived")

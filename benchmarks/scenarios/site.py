@@ -1,0 +1,109 @@
+"""The node's own store, intake and courier, in one thread and with no socket."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from pydicom import Dataset, FileMetaDataset, uid
+from pynetdicom.dsutils import encode
+from sqlalchemy import event
+
+from dicom_node.network.failures import Unreachable
+from dicom_node.network.parcel import Envelope
+from dicom_node.network.peer_settings import Peer
+from dicom_node.network.store import SUCCESS, Store
+from dicom_node.service import release
+from dicom_node.service.courier import Courier
+from dicom_node.service.intake import Intake
+from dicom_node.settings import Settings
+from storage.database import Database
+from storage.spool import Spool
+
+PEERS = ("pacs", "vna")
+
+
+@dataclass(frozen=True)
+class Image:
+    uid: str
+    series_uid: str
+    study_uid: str
+    patient_id: str
+    study_date: str
+    age: str
+    value: int = 0
+
+
+@lru_cache(maxsize=4096)
+def _encoded(image: Image) -> bytes:
+    dataset = Dataset()
+    dataset.file_meta = FileMetaDataset()
+    dataset.set_pixel_data(np.full((2, 2), image.value, np.int16), "MONOCHROME2", 16)
+    dataset.SOPClassUID, dataset.SOPInstanceUID = uid.CTImageStorage, image.uid
+    dataset.StudyInstanceUID, dataset.SeriesInstanceUID = image.study_uid, image.series_uid
+    dataset.PatientID, dataset.PatientName = image.patient_id, f"Test^{image.patient_id}"
+    dataset.StudyDate, dataset.PatientAge = image.study_date, image.age
+    dataset.ImagePositionPatient = [0, 0, int(image.uid.rpartition(".")[2])]
+    dataset.ImageOrientationPatient, dataset.PixelSpacing = [1, 0, 0, 0, 1, 0], [1, 1]
+    return encode(dataset, False, True) or b""
+
+
+class _Courier(Courier):
+    deliver: Callable[[str, Path], None]
+    down: set[str]
+
+    @contextmanager
+    def _way_to(self, peer: Peer, classes: Iterable[str]) -> Iterator[Callable[[Path], None]]:
+        if peer.name in self.down:
+            raise Unreachable(f"{peer.name} is down")
+        yield partial(self.deliver, peer.name)
+
+
+class Site:
+    def __init__(self, folder: Path, vna_waits: bool, deliver: Callable[[str, Path], None]) -> None:
+        peers = [
+            Peer(name=name, ae_title=name.upper(), host="127.0.0.1", port=1, wait_for_reading=waits)
+            for name, waits in zip(PEERS, (False, vna_waits), strict=True)
+        ]
+        self.settings, self.spool = Settings(data_dir=folder, peers=peers), Spool(folder)
+        self.spool.prepare()
+        self.database = Database(self.settings.log_url)
+        event.listen(self.database.engine, "connect", _without_syncing)
+        self.courier = _Courier(self.settings, self.spool, self.database)
+        self.courier.deliver, self.courier.down = deliver, set()
+        self.restart()
+
+    def restart(self) -> None:
+        """Whatever the node had only in memory is lost."""
+        serve_new = partial(release.serve_new, self.settings)
+        self._intake = Intake(self.spool, self.database, 0, on_senders=serve_new)
+        self._store = Store(self.settings, self.spool, self._intake)
+        self._store._comparer = in_this_process(lambda work, *given: work(*given))
+        with self.database.write() as session:
+            release.follow_settings(self.settings, session)
+        self._intake.reconcile()
+
+    def store(self, peer: str, image: Image) -> None:
+        kind, syntax = uid.CTImageStorage, uid.ExplicitVRLittleEndian
+        parcel = self._store.open(Envelope(peer.upper(), "PANCREAS", kind, image.uid, syntax))
+        parcel.write(_encoded(image))
+        status = self._store.answer(parcel)
+        assert status.code == SUCCESS, status
+
+    def catch_up(self) -> None:
+        """Twice, since a study that images have left goes quiet after the one that they joined."""
+        for _ in range(2):
+            self._intake.catch_up()
+
+
+def in_this_process(call: Callable[..., object]) -> Any:
+    """In place of a child process."""
+    return SimpleNamespace(call=lambda _timeout, *given: call(*given), close=lambda: None)
+
+
+def _without_syncing(connection: Any, _record: object) -> None:
+    connection.execute("PRAGMA synchronous=OFF")

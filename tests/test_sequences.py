@@ -1,0 +1,10 @@
+"""A short run of `benchmarks/sequences.py`."""
+
+from benchmarks.scenarios.rules import RULES
+from benchmarks.sequences import run
+
+
+def test_no_order_of_ordinary_events_loses_a_finding_a_signature_or_a_delivery(tmp_path):
+    tally = run(tmp_path, steps=500)
+    assert tally.examples == {}
+    assert all(tally.checks[rule] > 100 for rule in RULES)
