@@ -139,9 +139,8 @@ def test_an_administrator_resolves_reruns_and_resends(study, orthanc, node, tmp_
     assert len(list(node.folder.glob("data/set-aside/*/*.dcm"))) == 1
 
     node.cli("resend", study_uid)
-    assert {delivery["attempts"] for delivery in node.reaches("sent")["runs"][0]["deliveries"]} == {
-        2
-    }
+    deliveries = node.reaches("sent")["runs"][0]["deliveries"]
+    assert [delivery["state"] for delivery in deliveries] == ["sent"] * 2 * len(ONE_SET)
     assert len(orthanc.results()) == len(ONE_SET)
     node.cli("rerun", study_uid)
     node.reaches("sent", version=2)
