@@ -35,7 +35,7 @@ def review(settings: Settings, session: Session, patient_id: str) -> None:
     with_lesions = [
         study
         for study in all_studies
-        if not (study.is_prior or study.status == StudyStatus.HELD)
+        if not (study.is_prior or study.moved_to or study.status == StudyStatus.HELD)
         and any(lesions_of(study).values())
     ]
     if not with_lesions:
