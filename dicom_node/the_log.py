@@ -35,19 +35,42 @@ def _unusable(cause: str) -> InputError:
 
 
 @contextmanager
-def existing_log(settings: Settings) -> Iterator[Database | None]:
-    """For commands. It creates and migrates nothing, and is None if the node has never run."""
+def log_as_it_is(settings: Settings) -> Iterator[Database | None]:
+    """Of this release or an earlier one. None if the node has never run."""
     if settings.database_url is None and not settings.log_file.exists():
         yield None
         return
     with _opened(settings) as database:
-        revision = database.usable_revision()
-        if revision not in (None, REVISION):
-            raise InputError(
-                f"the log has format {revision}, from an earlier release, and is left as it is; "
-                f"to bring it to {REVISION}, restart `{NAME} serve` or run `{NAME} migrate`"
-            )
-        yield database if revision else None
+        yield database if database.usable_revision() else None
+
+
+@contextmanager
+def existing_log(settings: Settings) -> Iterator[Database | None]:
+    """For commands that change a study or a case. It creates and migrates nothing."""
+    with log_as_it_is(settings) as database:
+        if database and database.revision() != REVISION:
+            raise _older(database)
+        yield database
+
+
+@contextmanager
+def readable_log(settings: Settings) -> Iterator[Database | None]:
+    """For commands that only read. An earlier release's log on SQLite is read from a copy."""
+    with log_as_it_is(settings) as database:
+        if database is None or database.revision() == REVISION:
+            yield database
+        elif database.engine.dialect.name == "sqlite":
+            with database.migrated_copy() as copy:
+                yield copy
+        else:
+            raise _older(database)
+
+
+def _older(database: Database) -> InputError:
+    return InputError(
+        f"the log has format {database.revision()}, from an earlier release, and is left as it is; "
+        f"to bring it to {REVISION}, restart `{NAME} serve` or run `{NAME} migrate`"
+    )
 
 
 @contextmanager

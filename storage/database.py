@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from sqlalchemy import URL, Connection, create_engine, event, exc, inspect, make_url, text
@@ -79,12 +80,7 @@ class Database:
 
     def revision(self) -> str | None:
         with outages_as_one_error(), self.engine.connect() as connection:
-            if not inspect(connection).has_table("alembic_version"):
-                return None
-            revision: str | None = connection.scalar(
-                text("SELECT version_num FROM alembic_version")
-            )
-            return revision
+            return revision_of(connection)
 
     def usable_revision(self) -> str | None:
         revision = self.revision()
@@ -96,6 +92,27 @@ class Database:
         if self.usable_revision() != REVISION:
             with self.write() as session:
                 migrate(session.connection())
+
+    @contextmanager
+    def migrated_copy(self) -> Iterator["Database"]:
+        """Of a log on SQLite, in a temporary folder that only this user can open."""
+        with TemporaryDirectory() as folder:
+            file = Path(folder, "log.sqlite")
+            with self.engine.execution_options(no_transaction=True).connect() as connection:
+                connection.exec_driver_sql("VACUUM INTO ?", (str(file),))
+            copy = Database(sqlite_url(file))
+            try:
+                copy.upgrade()
+                yield copy
+            finally:
+                copy.engine.dispose()
+
+
+def revision_of(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return revision
 
 
 def migrate(connection: Connection, revision: str = "head") -> None:
@@ -150,5 +167,6 @@ def _set_up_sqlite(connection: sqlite3.Connection, _record: object) -> None:
 
 
 def _begin_sqlite(connection: Connection) -> None:
-    writes = connection.get_execution_options().get("writes")
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+    options = connection.get_execution_options()
+    if not options.get("no_transaction"):
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if options.get("writes") else "BEGIN")

@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import islice
 from pathlib import Path
 
-from sqlalchemy import Connection, DateTime, MetaData, func, select
+from sqlalchemy import Connection, DateTime, MetaData, Table, func, inspect, select
 from sqlalchemy.orm import Session
 
 from storage import account_tables, case_tables, housekeeping_tables, prior_tables  # noqa: F401
@@ -29,10 +29,18 @@ def snapshot(database: Database) -> Iterator[Session]:
         yield session
 
 
+def _tables(connection: Connection, names: set[str]) -> list[Table]:
+    found = MetaData()
+    with warnings.catch_warnings(action="ignore"):  # of indexes that cannot be described
+        found.reflect(connection, only=sorted(names))
+    return found.sorted_tables
+
+
 def write_tables(session: Session, folder: Path) -> None:
-    for table in Base.metadata.sorted_tables:
-        if table.name == Worker.__tablename__:  # who is alive is of no use later
-            continue
+    """As they are, which may be as an earlier release left them."""
+    wanted = Base.metadata.tables.keys() - {Worker.__tablename__}  # who is alive is of no use later
+    connection = session.connection()
+    for table in _tables(connection, wanted & set(inspect(connection).get_table_names())):
         rows = session.execute(select(table).execution_options(yield_per=BATCH)).mappings()
         with (folder / f"{table.name}.jsonl").open("x") as file:
             for row in rows:
@@ -41,10 +49,7 @@ def write_tables(session: Session, folder: Path) -> None:
 
 def load_tables(connection: Connection, folder: Path) -> None:
     """Into empty tables, as they were in the release that wrote them."""
-    found = MetaData()
-    with warnings.catch_warnings(action="ignore"):  # of indexes that cannot be described
-        found.reflect(connection, only=[path.stem for path in folder.iterdir()])
-    for table in found.sorted_tables:
+    for table in _tables(connection, {path.stem for path in folder.iterdir()}):
         times = [column.name for column in table.columns if isinstance(column.type, DateTime)]
         with (folder / f"{table.name}.jsonl").open() as lines:
             while rows := [json.loads(line) for line in islice(lines, BATCH)]:

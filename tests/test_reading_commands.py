@@ -39,11 +39,20 @@ def older(tmp_path):
     return archive
 
 
-@pytest.mark.parametrize("command", READING)
-def test_an_older_log_is_left_as_it_is_and_the_command_says_what_to_run(older, command):
+@pytest.mark.parametrize("command", [*READING, "backup copy --lean"])
+def test_a_command_that_reads_leaves_an_older_log_as_it_is_and_no_copy(older, command, monkeypatch):
+    before, temporary = rows_of(older), Path("temporary").absolute()
+    temporary.mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    invoke(*command.split())
+    assert rows_of(older) == before and not list(temporary.iterdir())
+
+
+def test_a_command_that_would_change_an_older_log_says_what_to_run(older):
     before = rows_of(older)
-    with pytest.raises(InputError, match=r"format 0006.*`pancreas-node migrate`"):
-        invoke(*command.split())
+    for command in ("rerun 1.1", "cases flag 1.1 --reader ann --comment why"):
+        with pytest.raises(InputError, match=r"format 0006.*`pancreas-node migrate`"):
+            invoke(*command.split())
     assert rows_of(older) == before
 
 

@@ -28,6 +28,7 @@ from dicom_node.the_log import created_log
 from dicom_node.web import listening
 from dicom_node.web.app import server_for
 from pipelines import nifti
+from pipelines.errors import InputError
 from pipelines.growth.compare import compare
 from pipelines.growth.records import Sighting
 from pipelines.models.folder import Plans, read_card, read_plan
@@ -219,6 +220,38 @@ def test_the_models_plan_and_card_are_parsed_without_loss(release):
     plans, card = read_plan(folder, Plans), read_card(folder, "pdac")
     assert_holds(plans.model_dump(mode="json"), json.loads((folder / "plan.json").read_bytes()))
     assert_holds(card.model_dump(mode="json"), yaml.safe_load((folder / "card.yaml").read_bytes()))
+
+
+@pytest.mark.parametrize("database", DATABASES)
+def test_before_the_migration_a_backup_has_the_log_that_the_release_backed_up(site_of, database):
+    def log_in(backup):
+        tables = {
+            path.name: sorted(json.dumps(json.loads(row), sort_keys=True) for row in rows)
+            for path in backup.glob("log/*")
+            for rows in [path.read_text().splitlines()]
+        }
+        return json.loads((backup / "backup.json").read_bytes())["log_revision"], tables
+
+    site = site_of(database).copy()
+    site.cli("backup", "copy", "--lean")
+    site.cli("restore", "copy", "--check")
+    assert log_in(Path("copy")) == log_in(site.original / "backup")
+    assert digests(Path("copy/files")) == digests(site.original / "data")
+
+
+def test_before_the_migration_commands_read_a_log_on_sqlite_and_leave_it_alone(site_of):
+    site = site_of("sqlite").copy()
+    before = site.settings.log_file.read_bytes()
+    for name, story in site.recorded["studies"].items():
+        assert_holds(site.study(name), story)
+    assert site.uids["open"] in site.cli("cases", "list", "--json")
+    assert CYST in site.cli("cases", "show", site.uids["signed"])
+    assert site.settings.log_file.read_bytes() == before
+
+
+def test_before_the_migration_reading_a_log_on_postgresql_says_what_to_run(site_of):
+    with pytest.raises(InputError, match="pancreas-node migrate"):
+        site_of("postgresql").copy().cli("log")
 
 
 @pytest.mark.slow

@@ -36,14 +36,17 @@ def backup(
     """Copy the log, results, images and installed models. The node may be running."""
     settings = settings_from(config)
     from dicom_node.housekeeping.backups.taking import back_up
-    from dicom_node.the_log import existing_log
+    from dicom_node.the_log import log_as_it_is
+    from storage.database import REVISION
 
-    with existing_log(settings) as database, progress_bars() as progress:
+    with log_as_it_is(settings) as database, progress_bars() as progress:
         if database is None or not settings.data_dir.is_dir():
             place = settings.log_place if database is None else settings.data_dir
             raise InputError(f"no node has run in {place}")
         manifest = back_up(settings, database, folder, progress, lean)
     say(f"Backed up {_described(manifest)}. The config file and certificates are not in it.")
+    if lean and manifest.log_revision != REVISION:
+        say("The log is from an earlier release, so --lean has left nothing out.")
 
 
 def restore(
@@ -78,12 +81,12 @@ def retention(
 
     from dicom_node.housekeeping.retention import Round
     from dicom_node.housekeeping.rounds_file import retention_paused
-    from dicom_node.the_log import existing_log
+    from dicom_node.the_log import readable_log
     from storage.schema import now
 
     counts: Counter[tuple[str, ...]] = Counter()
     sizes_bytes: Counter[tuple[str, ...]] = Counter()
-    with existing_log(settings) as database:
+    with readable_log(settings) as database:
         if database is None or not settings.data_dir.is_dir():
             place = settings.log_place if database is None else settings.data_dir
             raise InputError(f"no node has run in {place}")

@@ -40,9 +40,9 @@ def register(app: typer.Typer) -> None:
 
 @contextmanager
 def _log(settings: Settings, write: bool = False) -> Iterator[Session]:
-    from dicom_node.the_log import existing_log
+    from dicom_node.the_log import existing_log, readable_log
 
-    with existing_log(settings) as database:
+    with existing_log(settings) if write else readable_log(settings) as database:
         if database is None:
             raise InputError(f"there is no log in {settings.log_place}")
         with database.write() if write else database.read() as session:

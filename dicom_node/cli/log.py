@@ -44,7 +44,7 @@ def log(
     with heavy_imports():
         settings = settings_from(config)
         from dicom_node.log_search import Search
-        from dicom_node.the_log import existing_log
+        from dicom_node.the_log import readable_log
         from storage import queries
 
     if as_json and as_csv:
@@ -61,7 +61,7 @@ def log(
     )
     filters = search.filters(settings, limit or (None if as_json or as_csv else 100), prefix="--")
     rows: list[Row] = []
-    with existing_log(settings) as database:
+    with readable_log(settings) as database:
         if database is None:
             say(f"There is no log in {settings.log_place} yet.", error=True)
         else:

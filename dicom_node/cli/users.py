@@ -101,7 +101,7 @@ def reset(name: Name, stdin: FromStdin = False, config: Config = None) -> None:
 @users.command("list")
 def list_users(config: Config = None) -> None:
     """Show each user's roles, state and tokens."""
-    from dicom_node.the_log import existing_log
+    from dicom_node.the_log import readable_log
     from dicom_node.web import accounts
     from storage import credentials
 
@@ -111,7 +111,7 @@ def list_users(config: Config = None) -> None:
         return user.name, user.full_name, ", ".join(user.roles), state, "; ".join(tokens)
 
     rows = []
-    with existing_log(settings_from(config)) as database:
+    with readable_log(settings_from(config)) as database:
         if database:
             with database.read() as session:
                 rows = [row(session, user) for user in accounts.everyone(session)]

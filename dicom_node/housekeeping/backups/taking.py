@@ -22,7 +22,7 @@ from dicom_node.settings import Settings
 from pipelines.errors import InputError
 from pipelines.progress import Progress
 from storage import dump
-from storage.database import Database
+from storage.database import REVISION, Database, revision_of
 from storage.schema import ResultObject, Run, RunState, Study, now
 from storage.spool import Spool, sync
 
@@ -34,7 +34,10 @@ _KEPT_RESULTS = select(Run.study_uid, Run.id, Run.attempt).where(
 def back_up(
     settings: Settings, database: Database, backup: Path, progress: Progress, lean: bool = False
 ) -> Manifest:
-    """`lean` leaves out the images that retention would remove if they were old."""
+    """`lean` leaves out the images that retention would remove if they were old.
+
+    An earlier release's log keeps its format, so that release can restore it, and all its images.
+    """
     if backup.resolve().is_relative_to(settings.data_dir.resolve()):
         raise InputError(f"{backup} is inside the data_dir, and would be lost with it")
     if backup.exists() and (not backup.is_dir() or any(backup.iterdir())):
@@ -62,11 +65,14 @@ class _Taking:
     def take(self, database: Database, lean: bool) -> Manifest:
         taken, files, size_bytes = now(), 0, 0
         with dump.snapshot(database) as session:
+            # An older log lacks columns, so whole rows are loaded only from a current one.
+            revision = revision_of(session.connection())
+            assert revision is not None
             dump.write_tables(session, self._backup / LOG)
             studies = session.scalars(select(func.count(Study.uid))).one()
             results = [self._spool.result_folder(*row) for row in session.execute(_KEPT_RESULTS)]
             incomplete = len(set(self._incomplete(session)))
-            left_out = dict(self._finished(session)) if lean else {}
+            left_out = dict(self._finished(session)) if lean and revision == REVISION else {}
         if incomplete and not self._study_uids() and not any(map(Path.exists, results)):
             raise InputError(
                 f"the log names images or results, and {self._spool.root} has none of them; "
@@ -80,6 +86,7 @@ class _Taking:
         sync(self._backup / CONTENTS)
         layout.sync_folders(self._backup)
         manifest = Manifest(
+            log_revision=revision,
             taken=taken,
             studies=studies,
             incomplete=incomplete,
