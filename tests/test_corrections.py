@@ -9,10 +9,11 @@ from sqlalchemy import update
 from dicom_node import study_actions
 from dicom_node.triage import views
 from dicom_node.triage.machine import Refused
+from dicom_node.web import earlier
 from pipelines.errors import InputError
 from storage import outbox, queries
 from storage.account_tables import User
-from storage.schema import Run, now
+from storage.schema import Run, Study, now
 from tests.support import site as web
 from tests.support.cases import (
     ANN,
@@ -121,6 +122,8 @@ def test_a_study_whose_images_are_moved_hands_its_case_over(site):
     waiting = [(case.study_uid, case.lane, case.urgent) for case in site.ask(views.worklist)]
     assert waiting == [("1.2.4", "withdrawn", True)]
     assert [reading.counts for reading in site.ask(views.case_view, "1.2.3").readings] == [False]
+    others = site.ask(lambda s: earlier.history(site.settings, s, s.get_one(Study, "1.2.4")))
+    assert (others.studies, others.left_out) == ([], 0)
 
 
 def test_a_series_that_is_moved_leaves_its_first_study(site):
