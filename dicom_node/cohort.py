@@ -53,7 +53,7 @@ def _analysed(
     entry = result.pipelines["pcn"]
     if entry.status != "assessed":
         return [], [f"{entry.status.replace('_', ' ')}: {entry.reason}"]
-    if not entry.concerns.lesions:
+    if not (cysts := [lesion for lesion in entry.concerns.lesions if lesion.kind == "cystic"]):
         return [], [entry.summary]
     usable = next(path for path in files if str(path) not in result.unusable_images)
     patient = text(read_dataset(usable, header_only=True), "PatientID")
@@ -64,7 +64,7 @@ def _analysed(
             *(lesion.features[key] for key in FEATURES),
             *(None, None),
         ]
-        for lesion in entry.concerns.lesions
+        for lesion in cysts
     ]
     remarks = [*entry.concerns.doubts, *["it has no PatientID"] * (not patient)]
     if missing := entry.concerns.missing_phases:

@@ -15,7 +15,7 @@ from pipelines.inference.plan import OperatingPoint
 from pipelines.inference.segmenter import Segmenter, StructureMaps
 from pipelines.lesions import kinds
 from pipelines.lesions.examination import Examination, examine
-from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, Source
+from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, LesionSource
 from pipelines.models.folder import BUNDLED, read_card, segments_images
 from pipelines.models.weights import load_outliner
 from pipelines.phase import Phase, PhaseName, find_phase
@@ -61,21 +61,21 @@ class Models:
     def lesion_kind(self) -> kinds.KindModel:
         return self.load(kinds.ROLE, kinds.KindModel.load)
 
-    def source(self, role: str) -> Source:
+    def source(self, role: str) -> LesionSource:
         """A model in several roles is loaded once."""
 
-        def load(folder: Path, compute: Compute) -> Source:
+        def load(folder: Path, compute: Compute) -> LesionSource:
             card = read_card(folder, role)
             if folder == self.folder("gland"):
-                return Source(card, self.gland.outliner)
+                return LesionSource(card, self.gland.outliner)
             if role != SOLID_ROLE and folder == self.folder(SOLID_ROLE):
                 return self.source(SOLID_ROLE)
-            return Source(card, load_outliner(folder, compute))
+            return LesionSource(card, load_outliner(folder, compute))
 
         return self.load(role, load)
 
     @property
-    def lesion_sources(self) -> list[Source]:
+    def lesion_sources(self) -> list[LesionSource]:
         return list({s.card.version: s for s in map(self.source, self.lesion_roles)}.values())
 
     @property
@@ -116,6 +116,7 @@ class Scan:
     tagged_doubt: str | None = None  # why, by its tags, the models cannot judge it
     outcomes: dict[str, Findings | NotAssessed] = field(default_factory=dict)
     _shared: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
+    _quality: ImageQuality | None = field(default=None, init=False)
     _maps: dict[str, StructureMaps] = field(default_factory=dict, init=False)  # by model version
 
     def once(self, work: Callable[["Scan"], T]) -> T:
@@ -130,7 +131,8 @@ class Scan:
         gland = self.models.gland.find(self.volume, self.timings)
         if not isinstance(gland, Gland):
             return gland
-        if reason := ImageQuality.of(self.volume, gland.mask).miscalibration:
+        self._quality = ImageQuality.of(self.volume, gland.mask)
+        if reason := self._quality.miscalibration:
             return NotAssessed(reason, self.models.gland.ids)
         if gland.maps:
             self._maps[self.models.gland.ids[0].version] = gland.maps
@@ -141,8 +143,12 @@ class Scan:
         """Why the gland cannot be measured, nor called free of lesions."""
         if not isinstance(gland := self.gland, Gland):
             return gland.reason
-        reason = objection(gland, self.volume) or self.tagged_doubt
-        return reason or ImageQuality.of(self.volume, gland.mask).doubt
+        return objection(gland, self.volume) or self.image_doubt
+
+    @property
+    def image_doubt(self) -> str | None:
+        """Why its values are not those of a conventional CT. Known once the gland is."""
+        return self.tagged_doubt or (self._quality.doubt if self._quality else None)
 
     @cached_property
     def examination(self) -> Examination | NotAssessed:

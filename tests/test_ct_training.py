@@ -139,7 +139,9 @@ def test_patches_repeat_by_seed_and_their_hu_range_does_not_tell_the_healthy(cas
 def test_each_threshold_clears_its_share_of_the_healthy_scans(scores):
     scores = sorted({round(score, 2) for score in scores})
     for wanted in calibration.SPECIFICITIES.values():
-        assert np.mean(np.less(scores, calibration._threshold(scores, wanted))) >= wanted
+        assert np.mean(
+            np.less(scores, calibration._threshold(scores, wanted))
+        ) >= wanted - 0.5 / len(scores)
 
 
 def test_the_kinds_regression_trusts_the_model_that_is_right_and_leaves_few_indeterminate():

@@ -19,6 +19,8 @@ from pipelines.inference.segmenter import Segmenter
 from pipelines.lesions.candidates import find_candidates
 from pipelines.lesions.describe import duct_statements
 from pipelines.lesions.ducts import Ducts
+from pipelines.lesions.examination import read_maps
+from pipelines.lesions.kinds import KindModel
 from pipelines.lesions.maps import Maps
 from pipelines.lesions.sources import combined
 from pipelines.models.folder import BUNDLED, read_card
@@ -134,6 +136,27 @@ def test_a_lesion_has_one_kind_and_is_in_one_report(
         assert all("none found" not in each.values() for each in answers)
 
 
+def test_an_indeterminate_lesion_is_read_even_if_pdac_is_off(study, tmp_path, monkeypatch):
+    draw(monkeypatch, lambda points, _: dict.fromkeys(("cyst", "tumour"), at(points, HEAD, 10) / 2))
+    monkeypatch.setattr(KindModel, "decide", lambda *_: "indeterminate")
+    result = analyse("1", study, tmp_path, Settings(routing={"pdac": {"enabled": False}}))
+    assert (result.triage.lane, result.triage.urgent) == ("indeterminate", True)
+    assert "Indeterminate lesion 1" in result.pipelines["pcn"].measurements
+
+
+@pytest.mark.parametrize("score, tumour", [({}, 0.9), ({"confidence": 1}, 0.45)])
+def test_a_solid_lesion_model_is_averaged_only_if_that_was_fitted(score, tumour):
+    def source(value, **detection):
+        of = {"tumour": np.float32(value * ball(60, 9)), "cyst": np.float32(0 * ball(60, 9))}
+        seen = SimpleNamespace(names=of, grid=GRID, of=of.get, covers=lambda _: True)
+        card = SimpleNamespace(id=None)
+        return SimpleNamespace(card=card, segmenter=seen, detection=Detection(**detection))
+
+    scan = SimpleNamespace(segment=lambda _, seen, *__: seen)
+    found = read_maps(scan, maps().gland, [source(0.9, score=score), source(0)])
+    assert found["tumour"].max() == pytest.approx(tumour)
+
+
 def test_a_double_duct_sign_is_urgent_outranks_a_cyst_and_has_one_calibre(
     study, tmp_path, monkeypatch
 ):
@@ -169,7 +192,7 @@ def test_head_body_and_tail_include_a_lesion_that_bulges_from_the_gland(
 
 def test_the_operating_point_chooses_among_the_models_own_thresholds(study, tmp_path, monkeypatch):
     detection = Detection(least_confidence=0.7, thresholds={"sensitive": 0.55, "specific": 0.9})
-    monkeypatch.setattr("pipelines.lesions.sources.Source.detection", detection)
+    monkeypatch.setattr("pipelines.lesions.sources.LesionSource.detection", detection)
     draw(monkeypatch, lambda p, _: {"tumour": 0.6 * at(p, HEAD, 9) + 0.8 * at(p, TAIL, 8)})
     for point, count in (("sensitive", 2), ("balanced", 1), ("specific", 0)):
         result = analyse("1", study, tmp_path, Settings(analysis={"operating_point": point}))
@@ -180,7 +203,7 @@ def test_the_operating_point_chooses_among_the_models_own_thresholds(study, tmp_
 def test_the_card_lists_each_operating_point_of_the_bundled_model(models):
     source = models.source("pdac")
     for point in ("sensitive", "balanced", "specific"):
-        row = source.card.held_out[f"validation: operating point {point}"]
+        row = source.card.held_out[f"operating point {point}"]
         assert row["threshold"] == source.detection.threshold(point)
 
 

@@ -59,6 +59,8 @@ SOFT = "B30f B41s Br40d Bv44 I31f Qr40 STANDARD SOFT DETAIL FC08 FC13 FC18 B A B
         ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "VMI"], **energy(70)}, None),
         (energy(55), "55 keV"),
         ({"SeriesDescription": "Portal 70 keV"}, None),
+        ({"SeriesDescription": "Portal 40,0 keV"}, "40 keV"),
+        ({"SeriesDescription": "Abdomen mono-phasic 1.25"}, None),
         ({"SeriesDescription": "Portal 120 kV, iodine 350"}, None),
         ({"SeriesDescription": "Iodine(Water)"}, "material map"),
     ],

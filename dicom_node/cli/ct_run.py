@@ -24,7 +24,7 @@ CONTEXT_MM = 18.0  # kept beyond a network's margin, for its patches to turn and
 
 
 @dataclass(frozen=True)
-class Options:
+class RunOptions:
     role: str
     out: Path
     size: str
@@ -38,7 +38,7 @@ class Options:
 class CtRun:
     recipe: Recipe
     cases: list[Case]
-    options: Options
+    options: RunOptions
     models: Models
     labellers: Labellers
     context: TrainingContext
@@ -46,7 +46,7 @@ class CtRun:
 
     @staticmethod
     def of(
-        data: tuple[Recipe, list[Case]], options: Options, settings: Settings, progress: Progress
+        data: tuple[Recipe, list[Case]], options: RunOptions, settings: Settings, progress: Progress
     ) -> CtRun:
         recipe, cases = data[0], [case for case in data[1] if case.image]
         check_cases(cases, progress)

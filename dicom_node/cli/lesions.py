@@ -97,7 +97,7 @@ def _using(models: Models, folders: list[Path] | None) -> tuple[Models, list[str
     """Each folder in the role on its card, and those roles."""
     from pipelines.models.folder import peek_card
 
-    roles = []
+    models, roles = replace(models, lesion_roles=ROLES[:2]), []  # even if their pipelines are off
     for folder in folders or ():
         roles.append(role if (role := peek_card(folder).role) in ROLES else "lesions")
         models = models.using(roles[-1], folder)
@@ -140,6 +140,8 @@ def calibrate(models: Models, roles: list[str], cases: list[Case], copies: int) 
         with progress_bars() as progress:
             scans = held_out_scans(cases, models, copies, 0, progress, matched=False)
             readings = calibration.read(scans, models)
+        if not readings:
+            raise InputError("no validation scan says where its lesions are, or that it has none")
     if "pdac" in roles:
         detection, figures = calibration.fit_detection(readings, models)
         models = store("pdac", detection)

@@ -55,18 +55,19 @@ def train_pdac(
     recipe, cases = load_cases(data, root, of_gland=False)
     cases = with_unlabelled(cases, unlabelled) if unlabelled else cases
     with heavy_imports():
-        from dicom_node.cli.ct_run import CtRun, Options
+        from dicom_node.cli.ct_run import CtRun, RunOptions
         from pipelines.models.folder import BUNDLED
         from pipelines.training.ct.presets import PDAC_PRESETS
         from pipelines.training.pdac import training_run
         from pipelines.training.pdac.method import Method
+        from pipelines.training.samples import Sample, says_where_tumour_is
 
     preset = PDAC_PRESETS[size].lasting(steps)
     margin_mm = preset.student[-1].plan.detection.margin_mm
     if not start and preset.student_starts_as_gland_model:
         start = str(BUNDLED / "gland")
     with progress_bars() as progress:
-        options = Options("pdac", out, size, steps, seed, start, hide)
+        options = RunOptions("pdac", out, size, steps, seed, start, hide)
         run = CtRun.of((recipe, cases), options, settings, progress)
         samples = run.samples("train", margin_mm)
         scans, slabs = ([s for s in samples if s.case.is_slab == each] for each in (False, True))
@@ -78,10 +79,12 @@ def train_pdac(
     if figures:
         show_figures(figures)
     validation = [case for case in run.cases if case.split == "validation"]
-    if not any(case.no_tumour for case in validation):
+    if not any(says_where_tumour_is(c) and not Sample.of(c).tumour.any() for c in validation):
         validation += [s.case for s in method.labelled if not s.tumour.any()]
         say("No validation case is without a tumour, so the thresholds will be too low.", "yellow")
-    calibrate(run.models.using("pdac", out), ["pdac"], validation, copies=1)
+    if any(map(says_where_tumour_is, validation)):
+        models = replace(run.models.using("pdac", out), lesion_roles=("pdac", "lesions"))
+        calibrate(models, ["pdac"], validation, copies=1)
     say_saved_and_how_to_install("pdac", data, root, out)
 
 

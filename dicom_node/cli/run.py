@@ -37,12 +37,8 @@ def run(
     from dicom_node.series.nifti_input import is_nifti
     from dicom_node.series.study import files_under
 
-    own = out.resolve() if out else None  # an earlier run's label maps are no input
-    volumes = [
-        p
-        for p in files_under(source)
-        if is_nifti(p) and (p == source or own not in p.resolve().parents[1:2])
-    ]
+    own = set(out.resolve().glob("*/*-labels.nii.gz")) if out else set()  # of an earlier run
+    volumes = [path for path in files_under(source) if is_nifti(path) and path.resolve() not in own]
     if t2 and not volumes:
         raise InputError("--t2 is for a NIfTI file; DICOM says by itself which series are T2")
     with tempfile.TemporaryDirectory() as scratch:

@@ -59,9 +59,9 @@ def begin(
 
     settings, cases = settings_from(config), load_cases(data, root, of_gland=False)
     with heavy_imports():
-        from dicom_node.cli.ct_run import CtRun, Options
+        from dicom_node.cli.ct_run import CtRun, RunOptions
 
-    return CtRun.of(cases, Options(*options), settings, progress)
+    return CtRun.of(cases, RunOptions(*options), settings, progress)
 
 
 @train.command("gland")

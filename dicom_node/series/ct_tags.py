@@ -18,9 +18,9 @@ _SHARP_KERNEL = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _KEV = re.compile(
-    r"(?<![\d.])(\d{2,3})(?:\.\d+)?[ _-]?kev|mono ?(?:e|\+)?[ _-]?(\d{2,3})\b", re.IGNORECASE
+    r"(?<![\d.])(\d{2,3})(?:[.,]\d+)?[ _-]?kev|mono ?(?:e|\+)?[ _-]?(\d{2,3})\b", re.IGNORECASE
 )
-_MONOENERGETIC = re.compile(r"\b(vmi|mono(e|energetic|chromatic)?\b)", re.IGNORECASE)
+_MONOENERGETIC = re.compile(r"\b(vmi|mono(e|energetic|chromatic)\b|mono\+)", re.IGNORECASE)
 _MATERIAL_MAP = re.compile(
     r"\b(mat_(specific|fractional|value_based)|eff_atomic_num|electron_density|z.?eff"
     r"|iodine.?(map|\(|no.?water|density))",

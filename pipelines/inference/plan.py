@@ -106,8 +106,8 @@ class Detection(_Frozen):
     margin_mm: float = Field(default=15, ge=0, le=500)  # it is shown this much around the gland
     outline_at: float = Field(default=0.5, gt=0, lt=1)  # the probability at a lesion's edge
     weight: float = Field(default=1, gt=0)  # of its probabilities, beside another model's
-    # The rest counts in the role `pdac`. `score` is a logistic regression on a candidate's
-    # evidence; without one, its score is its confidence.
+    # A logistic regression on a candidate's evidence, fitted for the role `pdac` beside the role
+    # `lesions`. Without one, a candidate's score is its confidence.
     score: dict[Evidence, float] = {}
     least_confidence: float = Field(default=0.5, ge=0, le=1)  # the balanced threshold of that score
     thresholds: dict[OperatingPoint, Annotated[float, Field(ge=0, le=1)]] = {}  # the other ones

@@ -13,11 +13,12 @@ from pipelines import pieces
 from pipelines.diameters import Axes, slice_axes
 from pipelines.findings import ModelId
 from pipelines.gland.model import Gland
+from pipelines.inference.plan import Detection
 from pipelines.lesions.candidates import Candidate, find_candidates, likeliest_place
 from pipelines.lesions.ducts import Ducts
 from pipelines.lesions.kinds import LesionKind
 from pipelines.lesions.maps import Maps
-from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, Source, combined
+from pipelines.lesions.sources import LesionSource, combined
 from pipelines.volume import Mask
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def examine(scan: Scan, gland: Gland) -> Examination:
     return Examination(whole, models.lesion_ids, lesions, ducts, score, models.validated_phases)
 
 
-def read_maps(scan: Scan, gland: Mask, sources: Sequence[Source]) -> Maps:
+def read_maps(scan: Scan, gland: Mask, sources: Sequence[LesionSource]) -> Maps:
     """The region grows while a lesion runs out of it, as the gland's outline may miss one."""
     low, high = gland.bounds
     for _ in range(3):
@@ -71,7 +72,10 @@ def read_maps(scan: Scan, gland: Mask, sources: Sequence[Source]) -> Maps:
             for source in sources
             for margin_mm in [source.detection.margin_mm]
         ]
-        maps = Maps(combined(each, [s.detection.weight for s in sources]), each[0].grid, gland)
+        means = combined(each, [source.detection.weight for source in sources])
+        if not sources[0].detection.score:  # no mean was fitted, so the other must not veto it
+            means["tumour"] = each[0].of("tumour")
+        maps = Maps(means, each[0].grid, gland)
         if not (marked := maps.components(maps.lesion > 0.5, 1)):
             break
         its_low, its_high = Mask.of(np.any(marked, axis=0), maps.grid).bounds
@@ -83,18 +87,21 @@ def read_maps(scan: Scan, gland: Mask, sources: Sequence[Source]) -> Maps:
 
 def decide(scan: Scan, maps: Maps, ducts: Ducts) -> tuple[list[FoundLesion], float]:
     """First whether each candidate is a lesion, then its kind. Also returns the case score."""
-    models, detection = scan.models, scan.models.source(SOLID_ROLE).detection
+    models, first, last = scan.models, *(scan.models.lesion_sources[n].detection for n in (0, -1))
+
+    def judge(candidate: Candidate) -> Detection:
+        """Without a score that was fitted for both models, each keeps its own threshold."""
+        return last if candidate.cystic > 0.5 and not first.score else first
 
     def score(candidate: Candidate) -> float:
-        return candidate.score(detection, ducts.is_obstructed)
+        return candidate.score(judge(candidate), ducts.is_obstructed)
 
     lesions: list[FoundLesion] = []
     not_cystic = [likeliest_place(maps)]
-    for candidate in sorted(find_candidates(maps, detection.outline_at), key=score, reverse=True):
+    for candidate in sorted(find_candidates(maps, first.outline_at), key=score, reverse=True):
         kind: LesionKind = "cystic" if candidate.cystic > 0.5 else "solid"
-        if score(candidate) >= detection.threshold(models.operating_point):
-            role = CYST_ROLE if kind == "cystic" else SOLID_ROLE
-            mask = candidate.outline(maps, models.source(role).detection.outline_at)
+        if score(candidate) >= judge(candidate).threshold(models.operating_point):
+            mask = candidate.outline(maps, (last if kind == "cystic" else first).outline_at)
             # Neighbours may share voxels of the scan; the likelier keeps them.
             if (mask := mask.without(lesion.mask for lesion in lesions)).voxels.any():
                 kind = models.lesion_kind.decide(scan.volume, mask, candidate.cystic)

@@ -18,7 +18,7 @@ STRUCTURES = ("tumour", "cyst", "pancreatic_duct", "bile_duct")
 
 
 @dataclass(frozen=True)
-class Source:
+class LesionSource:
     card: Card
     segmenter: Segmenter
 

@@ -50,6 +50,8 @@ def gather(scan: Scan, gland: Mask, cysts: Sequence[Mask], others: Iterable[Scan
         used = False
         if not isinstance(its_gland := other.gland, Gland):
             reason = its_gland.reason
+        elif other.image_doubt:
+            reason = other.image_doubt
         elif (name := other.phase.name) == "undetermined":
             reason = f"its phase is {other.phase}"
         elif name in volumes:

@@ -24,6 +24,7 @@ from pipelines.pcn.classifiers import Classifiers
 from pipelines.pcn.describe import CALIBRES, conclusion, describe, guideline_notes, unassessed_note
 from pipelines.pcn.features import measure_cysts
 from pipelines.pcn.phases import CLASSIFIED_PHASES, Phases, gather
+from pipelines.pdac.pipeline import describe_lesions
 
 ROOM_FOR_A_NODULE_MM = 15  # from this size, a cyst that cannot be seen into adds a reader
 NOT_EXCLUDED = "This does not exclude a cyst, a lesion of the duct, or cancer."
@@ -40,18 +41,28 @@ def _classifiers(models: Models) -> Classifiers:
 
 
 def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
-    if isinstance(found := shared.for_report(scan, "cystic"), NotAssessed):
+    if isinstance(found := shared.for_report(scan, "cystic", "indeterminate"), NotAssessed):
         return found
     parts = catalogue.assess("subregion", scan)
     anatomy = Anatomy(found.gland.mask, found.lesions, found.ducts.pancreatic, parts)
     with scan.timings.stage("cyst measurements"):
         findings = _without_cysts(scan, found, anatomy)
     if anatomy.cysts:
-        return _with_cysts(findings, scan, found, anatomy, others)
-    verdict = "Cysts were not assessed in the whole gland." if scan.doubt else "No cyst was found."
-    if found.of_kind("indeterminate"):
-        verdict = "No lesion was judged a cyst, but an indeterminate lesion may be one."
-    return replace(findings, summary=f"{verdict} {NOT_EXCLUDED} {findings.summary}".strip())
+        findings = _with_cysts(findings, scan, found, anatomy, others)
+    else:
+        verdict = (
+            "Cysts were not assessed in the whole gland." if scan.doubt else "No cyst was found."
+        )
+        if found.of_kind("indeterminate"):
+            verdict = "No lesion was judged a cyst, but an indeterminate lesion may be one."
+        findings = replace(findings, summary=f"{verdict} {NOT_EXCLUDED} {findings.summary}".strip())
+    if "pdac" in scan.outcomes or not found.of_kind("indeterminate"):
+        return findings
+    # `pdac` is off or has failed, and what may be a cyst must still be read.
+    segments, lesions, notes = describe_lesions(scan, found, parts, ["indeterminate"])
+    findings.concerns.lesions += lesions
+    structures = (*findings.structures, *segments)
+    return replace(findings, structures=structures, notes=(*notes, *findings.notes))
 
 
 def _without_cysts(scan: Scan, found: Examination, anatomy: Anatomy) -> Findings:
@@ -67,7 +78,7 @@ def _without_cysts(scan: Scan, found: Examination, anatomy: Anatomy) -> Findings
     whole = shared.whole_gland(scan, found, "cystic")
     return Findings(
         (*structures, whole),
-        (*notes, "Solid and indeterminate lesions are not reported here."),
+        (*notes, "Solid lesions are not reported here."),
         tuple(dict.fromkeys((*found.models, *anatomy.parts.models))),
         summary=" ".join(shared.duct_statements(found.ducts)),
         scene=found.gland.mask,

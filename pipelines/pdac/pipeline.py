@@ -52,7 +52,7 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
         parts = catalogue.assess("subregion", scan)
         models += parts.models
         with scan.timings.stage("lesion measurements"):
-            segments, lesions, notes = _lesions(scan, found, parts, ducts)
+            segments, lesions, notes = describe_lesions(scan, found, parts, KINDS)
     concerns = shared.shared_concerns(scan, found)
     return Findings(
         (*segments, *ducts, shared.whole_gland(scan, found, "solid")),
@@ -70,15 +70,16 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
     )
 
 
-def _lesions(
-    scan: Scan, found: Examination, parts: Findings | NotAssessed, ducts: list[Structure]
+def describe_lesions(
+    scan: Scan, found: Examination, parts: Findings | NotAssessed, kinds: Iterable[LesionKind]
 ) -> tuple[list[Segment], list[Lesion], list[str]]:
     gland, colours = found.gland, cycle(LESION_COLOURS)
-    outlined = [each.mask for each in (*found.lesions, *ducts) if hasattr(each, "mask")]
+    outlined = [lesion.mask for lesion in found.lesions]
+    outlined += [found.ducts.pancreatic.on(gland.mask.grid)] if found.ducts.pancreatic else []
     gland_hu = _median_hu(scan, gland.mask.without(outlined))
     vessels = Vessels.around(gland.mask, gland.arteries, gland.veins, gland.region)
     segments, lesions, notes = [], [], []
-    for kind in KINDS:
+    for kind in kinds:
         own = found.of_kind(kind)
         sightings = [sight(lesion, found, scan.doubt is None) for lesion in own]
         compared = zip(own, sightings, compare(sightings, scan.patient.history, kind), strict=True)

@@ -134,10 +134,6 @@ class Case:
             labelled.add(Tissue.LESION)
         return frozenset(labelled)
 
-    @property
-    def has_vessels(self) -> bool:
-        return {Tissue.VEIN, Tissue.ARTERY} <= self.given
-
     def read(self) -> tuple[Array | None, Array | None, Grid]:
         """The image and the map of `Tissue`, where the case has them, and their grid."""
         if self.labels is None:

@@ -27,10 +27,13 @@ def work_folder(folder: Path, cases: list[Case], *settings: object) -> Path:
     ]
     digest = hashlib.sha256(repr((data, settings)).encode()).hexdigest()
     stamp = folder / "inputs.sha256"
-    if any(folder.glob("*.pt")) and stamp.exists() and stamp.read_text(encoding="ascii") != digest:
+    is_foreign = stamp.exists() and stamp.read_text(encoding="ascii") != digest
+    if is_foreign and any(folder.glob("*.pt")):
         raise InputError(
             f"{folder} holds checkpoints from other data or settings; remove it to start afresh"
         )
+    for labels in folder.glob("*/*.npz") if is_foreign else ():
+        labels.unlink()
     folder.mkdir(parents=True, exist_ok=True)
     stamp.write_text(digest, encoding="ascii")
     return folder

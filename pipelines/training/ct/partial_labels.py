@@ -38,6 +38,7 @@ ANYTHING = bits(Tissue)
 def possible_tissues(tissue: Array, given: Collection[Tissue]) -> Array:
     """A tissue that is not `given` may hide in the parenchyma's label or in the background."""
     in_gland = {Tissue.LESION, Tissue.DUCT, Tissue.BILE_DUCT} - set(given)
+    in_gland |= {Tissue.CYST} if not set(LESIONS) & set(given) else set()
     outside = {Tissue.VEIN, Tissue.ARTERY, Tissue.BILE_DUCT, *ORGANS} - set(given)
     if Tissue.PARENCHYMA not in given:
         outside |= {Tissue.PARENCHYMA, *in_gland}

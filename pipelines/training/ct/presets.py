@@ -118,7 +118,8 @@ def _mamba(
     spacing_mm: Spacing, tile: Shape, widths: tuple[int, ...], convs: tuple[int, ...], mamba: Mamba
 ) -> Plan:
     network = UNetShape.plain(widths, convs).model_copy(update={"mamba": mamba})
-    return _plan(CLASSES, MAMBA_WINDOW, spacing_mm, tile, network)
+    detection = _CPU_DETECTION.model_copy(update={"least_confidence": 0.9})
+    return _plan(CLASSES, MAMBA_WINDOW, spacing_mm, tile, network, detection)
 
 
 MAMBA_PRESETS = {

@@ -32,10 +32,12 @@ def with_anatomy(sample: Sample, gland: Gland, lesion_model: Segmenter) -> Sampl
     prediction = lesion_model.predict(sample.volume, near.bounds, groups)
     maps = interpolate(prediction.probabilities()[1:], prediction.grid, near)
     parenchyma, tumour, cyst, duct, bile_duct = maps
+    known = {TISSUE_OF.get(name) for name in plan.structures}
     tissue, possible = sample.tissue.copy(), sample.possible.copy()
 
     if Tissue.PARENCHYMA not in given:
         inside, second_opinion = gland.mask.within(box), parenchyma + tumour + cyst + duct
+        second_opinion = second_opinion if Tissue.PARENCHYMA in known else inside
         away_mm = ndimage.distance_transform_edt(~inside, near.spacing_mm)
         unsure = (away_mm <= UNSURE_MM) | (away_mm <= REACH_MM) & (second_opinion > LIMITS[0])
         probability = np.zeros(grid.shape, np.float32)
@@ -53,7 +55,7 @@ def with_anatomy(sample: Sample, gland: Gland, lesion_model: Segmenter) -> Sampl
         (Tissue.DUCT, box, duct),
         (Tissue.BILE_DUCT, box, bile_duct),
     ):
-        if kind not in given:
+        if kind not in given and (kind in known or where is vessels):
             limits = DUCT_LIMITS if kind in (Tissue.DUCT, Tissue.BILE_DUCT) else LIMITS
             _narrow(possible[where], 1 << kind, probability, limits)
             tissue[where][possible[where] == 1 << kind] = kind

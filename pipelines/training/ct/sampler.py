@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.random import Generator
 
+from pipelines.errors import InputError
 from pipelines.training.cases import Tissue
 from pipelines.training.ct import augmentation, insertion
 from pipelines.training.ct.grafts import Graft, normal_graft, real_grafts, simulated_graft
@@ -64,6 +65,8 @@ class PatchSampler:
             scan = TrainingScan.of(sample, spacing_mm, hints[number] if hints else None)
             (self._slabs if sample.case.is_slab else self.scans).append(scan)
             patients += [] if sample.case.is_slab else [sample.case.patient]
+        if not self.scans:
+            raise InputError("no training case is a scan with a pancreas; slabs alone do not do")
         self._healthy = np.array([not len(scan.lesion_mm) for scan in self.scans])
         odds = 1 / np.array([patients.count(patient) for patient in patients])
         for group, share in (

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from math import ceil
 
 import numpy as np
 from scipy.optimize import minimize
@@ -99,7 +98,7 @@ def fit_detection(readings: list[Predictions], models: Models) -> tuple[Detectio
         for candidate, hits in own
     ]
     weights = _regression(rows, list(PLAIN_SCORE.values()))
-    score = dict(zip(PLAIN_SCORE, weights, strict=True)) if weights else {}
+    score = dict(zip(PLAIN_SCORE, weights, strict=True)) if weights else PLAIN_SCORE
     detection = models.source(SOLID_ROLE).detection.model_copy(
         update={"weight": weight, "outline_at": level, "score": score}
     )
@@ -113,7 +112,7 @@ def fit_detection(readings: list[Predictions], models: Models) -> tuple[Detectio
             found.append((reference.origin == Origin.TUMOUR, best))
     thresholds = {point: _threshold(healthy, wanted) for point, wanted in SPECIFICITIES.items()}
     figures: Figures = {
-        f"validation: operating point {point}": {
+        f"operating point {point}": {
             "threshold": threshold,
             "cancers marked": _count(s >= threshold for is_cancer, s in found if is_cancer),
             "cysts marked": _count(s >= threshold for is_cancer, s in found if not is_cancer),
@@ -184,7 +183,7 @@ def _threshold(healthy: list[float], specificity: float) -> float:
     """Midway between the last of these scans' scores that is to be cleared, and the next."""
     if not healthy:
         return Detection().least_confidence
-    scores, cleared = [*sorted(healthy), 1.0], ceil(specificity * len(healthy))
+    scores, cleared = [*sorted(healthy), 1.0], max(round(specificity * len(healthy)), 1)
     midway = (scores[cleared - 1] + scores[cleared]) / 2
     return round(float(np.clip(midway, MIN_THRESHOLD, MAX_THRESHOLD)), 3)
 

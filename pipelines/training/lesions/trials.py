@@ -56,7 +56,7 @@ class HeldOutScan:
 
     @property
     def is_healthy(self) -> bool:
-        return not self.references and not self.case.has_tumour
+        return not self.references and says_where_tumour_is(self.case)
 
     @property
     def is_as_scanned(self) -> bool:
@@ -79,7 +79,9 @@ def held_out_scans(
         if case.is_slab:
             is_cyst = Tissue.CYST in case.tissues.values()
             grafts += real_grafts(Sample.of(case)) if is_cyst and copies else []
-        elif case.image and (says_where_tumour_is(case) or case.has_tumour):
+        elif case.image and (
+            says_where_tumour_is(case) or case.has_tumour or Tissue.CYST in case.given
+        ):
             sample = Sample.of(case)
             scan = Scan(sample.volume, models)
             if isinstance(scan.gland, Gland) and scan.phase.name == "unenhanced":

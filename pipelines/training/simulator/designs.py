@@ -38,8 +38,6 @@ CYSTS = {
     "honeycomb": (0.12, Kind((18, 60), (4, 8), (8, 26), calcium_chance=0.3, has_scar=True)),
     "partly solid": (0.10, Kind((22, 70), (1, 2), (1, 2), (1, 3), (0.15, 0.5), calcium_chance=0.3)),
 }
-SMALL_CYST = Kind((7, 20), (1, 3), (1, 2), elongation=(1, 1.4))
-MASS = Kind((12, 40), (1, 4), solid_share=(1, 1))
 NEIGHBOURS_CYST = Kind((8, 55))
 BOWEL = Kind((40, 75), wall_mm=(1.5, 4), elongation=(2.4, 4))
 
@@ -76,7 +74,7 @@ class Design:
             rng.random() < kind.calcium_chance,
             kind.has_scar,
             rng.triangular(-4, 9, 32),
-            rng.uniform(0.45, 0.85) if kind is MASS else rng.uniform(0.6, 1.15),
+            rng.uniform(0.6, 1.15),
         )
 
 

@@ -1,4 +1,4 @@
-"""Putting cysts, masses, a dilated duct and look-alikes into a copy of a real scan."""
+"""Putting cysts, a dilated duct and look-alikes into a copy of a real scan."""
 
 from __future__ import annotations
 
@@ -40,9 +40,6 @@ class Planting:
 
     def cyst_at(self, design: Design, centre_mm: Array) -> Array | None:
         return self._put(design, centre_mm, Tissue.CYST, self._rng.uniform(0.3, 0.9))
-
-    def mass(self) -> Array | None:
-        return self._in_gland(Design.draw(designs.MASS, self._rng), Tissue.LESION)
 
     def _in_gland(self, design: Design, kind: Tissue) -> Array | None:
         sites, rng = self.host.sites_mm, self._rng
