@@ -138,10 +138,8 @@ def test_patches_repeat_by_seed_and_their_hu_range_does_not_tell_the_healthy(cas
 @given(st.lists(st.floats(0.25, 0.9), min_size=1, max_size=40, unique=True))
 def test_each_threshold_clears_its_share_of_the_healthy_scans(scores):
     scores = sorted({round(score, 2) for score in scores})
-    for wanted in calibration.SPECIFICITIES.values():
-        assert np.mean(
-            np.less(scores, calibration._threshold(scores, wanted))
-        ) >= wanted - 0.5 / len(scores)
+    for wanted, onwards in calibration.SPECIFICITIES.values():
+        assert np.mean(np.less(scores, calibration._threshold(scores, wanted, onwards))) >= wanted
 
 
 def test_the_kinds_regression_trusts_the_model_that_is_right_and_leaves_few_indeterminate():

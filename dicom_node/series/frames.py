@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from pydicom import DataElement, Dataset
-from pydicom.datadict import DicomDictionary
+from pydicom.datadict import dictionary_has_tag, dictionary_VR
 from pydicom.pixels.utils import get_nr_frames
 from pydicom.tag import BaseTag, Tag
 
@@ -22,7 +22,6 @@ _ENHANCED_NAMES = {
     Tag("EchoTime"): Tag("EffectiveEchoTime"),
     Tag("TemporalPositionIdentifier"): Tag("TemporalPositionIndex"),
 }
-_DECIMAL_TAGS = frozenset(tag for tag, (vr, *_) in DicomDictionary.items() if vr == "DS")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +34,7 @@ class Tags:
     def get(self, name: str | int) -> list[str]:
         """Decimals get points, even if they were written with commas or stored as one text."""
         values = self._as_stored(tag := Tag(name))
-        if tag in _DECIMAL_TAGS:
+        if dictionary_has_tag(tag) and dictionary_VR(tag) == "DS":
             return [part.strip().replace(",", ".") for v in values for part in v.split("\\")]
         return values
 

@@ -15,7 +15,7 @@ Side = Annotated[int, Field(ge=1)]
 Spacing = Annotated[float, Field(ge=0.1, le=100)]
 Order = Annotated[int, Field(ge=0, le=3)]
 OperatingPoint = Literal["sensitive", "balanced", "specific"]
-Evidence = Literal["bias", "confidence", "cystic", "size", "in_gland", "obstruction"]
+Evidence = Literal["bias", "confidence", "cystic", "size", "obstruction"]
 
 
 class _Frozen(BaseModel):

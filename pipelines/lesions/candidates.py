@@ -16,6 +16,7 @@ MIN_LESION_ML = 0.065  # a ball of 5 mm
 CORE_ML = 0.3  # confidence is the mean probability over the likeliest this much
 # A tumour and a cyst that touch are two lesions if each has this much at this probability.
 OWN_CORE_ML, OWN_CORE_AT = 0.5, 0.7
+OWN_CYST_FRACTION = 0.05  # that lies in the gland; a kidney's or the liver's only touches it
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,6 @@ class Candidate:
             "confidence": log_odds(self.confidence),
             "cystic": self.cystic,
             "size": float(np.log(self.volume_ml)),
-            "in_gland": self.in_gland,
             "obstruction": float(is_obstructed),
         }
 
@@ -56,11 +56,12 @@ def log_odds(probability: float) -> float:
 
 def find_candidates(maps: Maps, level: float) -> list[Candidate]:
     marked = maps.lesion > level
-    return [
+    candidates = [
         _candidate(maps, part, marked)
         for component in maps.components(marked, MIN_LESION_ML)
         for part in _tumour_and_cyst(maps, component)
     ]
+    return [each for each in candidates if each.cystic <= 0.5 or each.in_gland >= OWN_CYST_FRACTION]
 
 
 def likeliest_place(maps: Maps) -> Candidate:

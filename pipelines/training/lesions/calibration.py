@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
+from math import ceil
 
 import numpy as np
 from scipy.optimize import minimize
@@ -32,8 +33,14 @@ from pipelines.training.metrics import dice
 from pipelines.volume import Array, Mask
 
 WEIGHTS, LEVELS = (1.0, 2.0, 0.5), (0.5, 0.4, 0.3, 0.2)  # of equals, the first is taken
-SPECIFICITIES: dict[OperatingPoint, float] = {"sensitive": 0.75, "balanced": 0.93, "specific": 1.0}
-MIN_THRESHOLD, MAX_THRESHOLD = 0.2, 0.98
+WORTHWHILE_DICE = 0.02  # unequal weights must gain this much, as they let one model decide alone
+# The fraction of the healthy scans to clear, and how far on towards the next score to go.
+SPECIFICITIES: dict[OperatingPoint, tuple[float, float]] = {
+    "sensitive": (0.8, 0.5),
+    "balanced": (0.95, 0.05),
+    "specific": (1.0, 0.5),
+}
+MIN_THRESHOLD, MAX_THRESHOLD = 0.05, 0.98
 MIN_EXAMPLES = 5  # of each answer, for a regression
 # There are few validation cases, so each regression is drawn towards a plain answer.
 PENALTY = 1.0
@@ -42,7 +49,6 @@ PLAIN_SCORE: dict[Evidence, float] = {
     "confidence": 1,
     "cystic": 0,
     "size": 0,
-    "in_gland": 0,
     "obstruction": 0,
 }
 MAX_INDETERMINATE = 0.07
@@ -87,17 +93,19 @@ def read(scans: Iterable[HeldOutScan], models: Models) -> list[Predictions]:
 def fit_detection(readings: list[Predictions], models: Models) -> tuple[Detection, Figures]:
     """For the model in the role `pdac`, beside the others in use. With figures for its card."""
     others = [source.detection.weight for source in models.lesion_sources[1:]]
-    weight, level = max(
-        product(WEIGHTS, LEVELS),
-        key=lambda each: _tumour_dice(readings, [each[0], *others], each[1]),
-    )
+
+    def merit(weight: float, level: float) -> float:
+        return _tumour_dice(readings, [weight, *others], level) - WORTHWHILE_DICE * (weight != 1)
+
+    weight, level = max(product(WEIGHTS, LEVELS), key=lambda each: merit(*each))
     examples = [_labelled(reading, [weight, *others], level) for reading in readings]
     rows = [
-        (list(candidate.evidence(reading.is_obstructed).values()), bool(hits))
+        (list(candidate.evidence(reading.is_obstructed).values()), is_true)
         for reading, own in zip(readings, examples, strict=True)
-        for candidate, hits in own
+        for candidate, is_true in _answers(reading, own)
     ]
-    weights = _regression(rows, list(PLAIN_SCORE.values()))
+    signs = [(0 if key in ("size", "obstruction") else None, None) for key in PLAIN_SCORE]
+    weights = _regression(rows, list(PLAIN_SCORE.values()), signs)
     score = dict(zip(PLAIN_SCORE, weights, strict=True)) if weights else PLAIN_SCORE
     detection = models.source(SOLID_ROLE).detection.model_copy(
         update={"weight": weight, "outline_at": level, "score": score}
@@ -110,7 +118,7 @@ def fit_detection(readings: list[Predictions], models: Models) -> tuple[Detectio
         for number, (reference, _) in enumerate(reading.references):
             best = max((s for s, hits in scored if number in hits), default=0.0)
             found.append((reference.origin == Origin.TUMOUR, best))
-    thresholds = {point: _threshold(healthy, wanted) for point, wanted in SPECIFICITIES.items()}
+    thresholds = {point: _threshold(healthy, *wanted) for point, wanted in SPECIFICITIES.items()}
     figures: Figures = {
         f"operating point {point}": {
             "threshold": threshold,
@@ -143,13 +151,14 @@ def fit_cyst_level(readings: list[Predictions], models: Models) -> float:
 
 
 def _tumour_dice(readings: list[Predictions], weights: list[float], level: float) -> float:
-    """The sum, each of the candidate that matches best."""
-    return sum(
+    """The mean, each of the candidate that matches best."""
+    dices = [
         max((dice(c.voxels, truth) for c in find_candidates(r.maps(weights), level)), default=0)
         for r in readings
         for reference, truth in r.references
         if reference.origin == Origin.TUMOUR
-    )
+    ]
+    return float(np.mean(dices or [0]))
 
 
 def _labelled(
@@ -164,7 +173,24 @@ def _labelled(
     return labelled
 
 
-def _regression(rows: list[tuple[list[float], bool]], plain: list[float]) -> list[float] | None:
+def _answers(
+    reading: Predictions, labelled: list[tuple[Candidate, list[int]]]
+) -> list[tuple[Candidate, bool]]:
+    """Of a cancer's scan only the likeliest solid candidate counts, as it does for the case score.
+
+    Its other candidates may well be real: a cancer's labels leave out the cysts behind it.
+    """
+    if all(reference.origin != Origin.TUMOUR for reference, _ in reading.references):
+        return [(candidate, bool(hits)) for candidate, hits in labelled]
+    solid = [candidate for candidate, _ in labelled if candidate.cystic <= 0.5]
+    return [(max(solid, key=lambda each: each.confidence), True)] if solid else []
+
+
+def _regression(
+    rows: list[tuple[list[float], bool]],
+    plain: list[float],
+    bounds: Sequence[tuple[int | None, None]] | None = None,
+) -> list[float] | None:
     """Logistic, with both answers weighing the same. None for too few examples."""
     answers = np.array([answer for _, answer in rows], bool)
     if min(answers.sum(), (~answers).sum()) < MIN_EXAMPLES:
@@ -176,16 +202,15 @@ def _regression(rows: list[tuple[list[float], bool]], plain: list[float]) -> lis
         penalty = PENALTY * np.square(weights - plain).sum()
         return float(penalty - (log_expit(signed @ weights) / counts).sum())
 
-    return [round(float(weight), 3) for weight in minimize(loss, plain).x]
+    return [round(float(weight), 3) for weight in minimize(loss, plain, bounds=bounds).x]
 
 
-def _threshold(healthy: list[float], specificity: float) -> float:
-    """Midway between the last of these scans' scores that is to be cleared, and the next."""
+def _threshold(healthy: list[float], specificity: float, onwards: float) -> float:
     if not healthy:
         return Detection().least_confidence
-    scores, cleared = [*sorted(healthy), 1.0], max(round(specificity * len(healthy)), 1)
-    midway = (scores[cleared - 1] + scores[cleared]) / 2
-    return round(float(np.clip(midway, MIN_THRESHOLD, MAX_THRESHOLD)), 3)
+    scores, cleared = [*sorted(healthy), 1.0], ceil(specificity * len(healthy))
+    threshold = scores[cleared - 1] + onwards * (scores[cleared] - scores[cleared - 1])
+    return round(float(np.clip(threshold, MIN_THRESHOLD, MAX_THRESHOLD)), 4)
 
 
 def _count(hits: Iterable[bool]) -> str:

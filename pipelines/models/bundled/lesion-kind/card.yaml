@@ -1,38 +1,39 @@
 format: 1
 name: lesion-kind-ct
 role: lesion-kind
-version: 3c873c9c
+version: 60fde580
 licence: CC BY-NC-SA 4.0
 data: real and simulated
-training: 82 real scans, 77 with a labelled tumour and 0 with a labelled cyst. Simulated cysts and
-  masses were planted in them. Size cpu; 700 steps; seed 0.
+training: '107 scans of 102 patients: 77 with an outlined tumour, 0 with an outlined cyst, and 17
+  with a model-labelled gland; slabs through 141 solid lesions and 29 cysts; size cpu; 700 steps;
+  seed 0.'
 phases:
 - portal
 sources:
-- Every cyst was simulated, and planted in the real scans below. So were some solid lesions, some
-  dilated ducts, and cysts and loops of bowel beside the gland.
 - 'PANORAMA (Alves et al. 2024, doi 10.5281/zenodo.10599559), CC BY-NC 4.0: portal-phase crops of
   patients with pancreatic cancer. Tumours were outlined by PANORAMA''s investigators under a radiologist;
   parenchyma, ducts and vessels by PANORAMA''s model.'
-- 'Scans with no known pancreatic tumour. NIH Pancreas-CT (Roth et al., TCIA), CC BY 3.0 (unconfirmed),
-  one scan, labelled by the data set''s annotators. TotalSegmentator''s example scan (Wasserthal et
-  al.), Apache-2.0, with that model''s labels. C4KC-KiTS (Heller et al., TCIA), CC BY 3.0 (unconfirmed),
-  two phases of one patient, and CHAOS (Kavur et al.), CC BY-NC-SA 4.0 (unconfirmed), one scan: model-labelled.'
-- Not trained on. For validation, one scan of HCC-TACE-Seg (Moawad et al., TCIA), CC BY 4.0. For testing,
-  one scan of AMOS22 (Ji et al.), CC BY 4.0 (unconfirmed).
+- 'Medical Segmentation Decathlon (Simpson et al. 2019, Antonelli et al. 2022), CC BY-SA 4.0 (unconfirmed),
+  with outlines as republished by ULS23, CC BY-NC-SA 4.0 (unconfirmed): a few slices through each
+  of many cysts and solid lesions, outlined by a radiologist. Whether each is cystic or solid is model-labelled.'
+- 'Scans with no known pancreatic tumour and a gland outlined by the data set''s annotators: BTCV
+  (Landman et al. 2015), CC BY 4.0 (unconfirmed), and NIH Pancreas-CT (Roth et al., TCIA), CC BY 3.0
+  (unconfirmed). Their ducts and smaller vessels are model-labelled.'
+- 'Scans with no known pancreatic tumour, model-labelled: HCC-TACE-Seg (Moawad et al., TCIA), CC BY
+  4.0; Adrenal-ACC-Ki67-Seg (Moawad et al. 2023) and Colorectal-Liver-Metastases (Simpson et al. 2023),
+  CC BY 4.0 (unconfirmed); LIDC-IDRI (Armato et al. 2015) and C4KC-KiTS (Heller et al.), CC BY 3.0
+  (unconfirmed), all from TCIA; CHAOS (Kavur et al.), CC BY-NC-SA 4.0 (unconfirmed); TotalSegmentator''s
+  example scan (Wasserthal et al.), Apache-2.0.'
+- 'For validation and testing only: LiTS (Bilic et al.), CC BY-NC-ND 4.0 (unconfirmed); AMOS22 (Ji
+  et al.), CC BY 4.0 (unconfirmed); Pancreatic-CT-CBCT-SEG (Hong et al. 2021, TCIA), CC BY 4.0.'
+- Real lesions, simulated cysts and normal tissue were grafted into other glands, and dilated ducts
+  were simulated.
+- Glands, ducts and vessels without a label were labelled by the bundled gland model shortly before
+  its training ended (CC BY-NC-SA 4.0) and pdac-ct f890c42a (CC BY-NC-SA 4.0).
 limits:
-- It has never been shown a labelled real cyst, nor scored on one. The test cysts come from the simulator
-  that it learned from, so real cysts will be harder.
-- Every real solid lesion is an adenocarcinoma. Pancreatitis and pseudocysts were never shown.
-- The test patients are also those of the gland and solid-lesion models.
-- The septa that it learned from were drawn a little thicker than the simulator draws them.
 - Not for children, or after pancreatic surgery.
-held_out:
-  'test: real tumours judged solid':
-    of: 21
-    value: 0.81
-    95 % interval: 0.60 to 0.92
-  'test: planted cysts judged cystic':
-    of: 88
-    value: 0.943
-    95 % interval: 0.87 to 0.98
+- Nearly every solid lesion with its whole gland is an adenocarcinoma in the portal phase.
+- Real cysts were seen only as a few slices, and were scored as grafts in other people's glands.
+- Pancreatitis and pseudocysts were never labelled as such.
+- Nobody has certified the scans without a tumour, and their ducts' labels are a model's.
+held_out: {}

@@ -1,89 +1,42 @@
 format: 1
 name: lesions-ct
 role: lesions
-version: e45847f5
+version: '50666683'
 licence: CC BY-NC-SA 4.0
 data: real and simulated
-training: 82 real scans, 77 with a labelled tumour and 0 with a labelled cyst. Simulated cysts and
-  masses were planted in them. Size cpu; 10500 steps; seed 0.
+training: '107 scans of 102 patients: 77 with an outlined tumour, 0 with an outlined cyst, and 17
+  with a model-labelled gland; slabs through 141 solid lesions and 29 cysts; size cpu; 8500 steps;
+  seed 0.'
 phases:
 - portal
 sources:
-- Every cyst was simulated, and planted in the real scans below. So were some solid lesions, some
-  dilated ducts, and cysts and loops of bowel beside the gland.
 - 'PANORAMA (Alves et al. 2024, doi 10.5281/zenodo.10599559), CC BY-NC 4.0: portal-phase crops of
   patients with pancreatic cancer. Tumours were outlined by PANORAMA''s investigators under a radiologist;
   parenchyma, ducts and vessels by PANORAMA''s model.'
-- 'Scans with no known pancreatic tumour. NIH Pancreas-CT (Roth et al., TCIA), CC BY 3.0 (unconfirmed),
-  one scan, labelled by the data set''s annotators. TotalSegmentator''s example scan (Wasserthal et
-  al.), Apache-2.0, with that model''s labels. C4KC-KiTS (Heller et al., TCIA), CC BY 3.0 (unconfirmed),
-  two phases of one patient, and CHAOS (Kavur et al.), CC BY-NC-SA 4.0 (unconfirmed), one scan: model-labelled.'
-- Not trained on. For validation, one scan of HCC-TACE-Seg (Moawad et al., TCIA), CC BY 4.0. For testing,
-  one scan of AMOS22 (Ji et al.), CC BY 4.0 (unconfirmed).
+- 'Medical Segmentation Decathlon (Simpson et al. 2019, Antonelli et al. 2022), CC BY-SA 4.0 (unconfirmed),
+  with outlines as republished by ULS23, CC BY-NC-SA 4.0 (unconfirmed): a few slices through each
+  of many cysts and solid lesions, outlined by a radiologist. Whether each is cystic or solid is model-labelled.'
+- 'Scans with no known pancreatic tumour and a gland outlined by the data set''s annotators: BTCV
+  (Landman et al. 2015), CC BY 4.0 (unconfirmed), and NIH Pancreas-CT (Roth et al., TCIA), CC BY 3.0
+  (unconfirmed). Their ducts and smaller vessels are model-labelled.'
+- 'Scans with no known pancreatic tumour, model-labelled: HCC-TACE-Seg (Moawad et al., TCIA), CC BY
+  4.0; Adrenal-ACC-Ki67-Seg (Moawad et al. 2023) and Colorectal-Liver-Metastases (Simpson et al. 2023),
+  CC BY 4.0 (unconfirmed); LIDC-IDRI (Armato et al. 2015) and C4KC-KiTS (Heller et al.), CC BY 3.0
+  (unconfirmed), all from TCIA; CHAOS (Kavur et al.), CC BY-NC-SA 4.0 (unconfirmed); TotalSegmentator''s
+  example scan (Wasserthal et al.), Apache-2.0.'
+- 'For validation and testing only: LiTS (Bilic et al.), CC BY-NC-ND 4.0 (unconfirmed); AMOS22 (Ji
+  et al.), CC BY 4.0 (unconfirmed); Pancreatic-CT-CBCT-SEG (Hong et al. 2021, TCIA), CC BY 4.0.'
+- Real lesions, simulated cysts and normal tissue were grafted into other glands, and dilated ducts
+  were simulated.
+- Glands, ducts and vessels without a label were labelled by the bundled gland model shortly before
+  its training ended (CC BY-NC-SA 4.0) and pdac-ct f890c42a (CC BY-NC-SA 4.0).
+- It started from lesions-ct e45847f5, CC BY-NC-SA 4.0.
 limits:
-- It has never been shown a labelled real cyst, nor scored on one. The test cysts come from the simulator
-  that it learned from, so real cysts will be harder.
-- Every real solid lesion is an adenocarcinoma. Pancreatitis and pseudocysts were never shown.
-- The test patients are also those of the gland and solid-lesion models.
-- The test cases were scored three times, and the rules that tell a cyst from a tumour or a kidney's
-  cyst changed in between, so the figures are a little optimistic.
-- The schedule was lengthened during training, and small cysts and their loss were added at step 4,400,
-  so a rerun will differ.
 - Not for children, or after pancreatic surgery.
-held_out:
-  'test: planted cysts from 10 mm, found':
-    of: 62
-    value: 0.5
-    95 % interval: 0.38 to 0.62
-  'test: planted cysts from 10 mm, Dice with misses as 0':
-    of: 62
-    value: 0.404
-    95 % interval: 0.30 to 0.51
-  'test: planted cysts from 10 mm, Dice of those found':
-    of: 31
-    value: 0.803
-    95 % interval: 0.74 to 0.85
-  'test: planted cysts from 10 mm, long axis''s error in mm':
-    of: 31
-    value: 3.564
-    95 % interval: 2.32 to 5.01
-  'test: planted cysts from 10 mm, long axis within 2 mm':
-    of: 31
-    value: 0.516
-    95 % interval: 0.35 to 0.68
-  'test: planted cysts from 10 mm, in or beside a false solid lesion':
-    of: 62
-    value: 0.081
-    95 % interval: 0.03 to 0.18
-  'test: planted cysts of 0 to 10 mm, found':
-    of: 26
-    value: 0.038
-    95 % interval: 0.01 to 0.19
-  'test: planted cysts of 10 to 20 mm, found':
-    of: 23
-    value: 0.217
-    95 % interval: 0.10 to 0.42
-  'test: planted cysts of 20 to 30 mm, found':
-    of: 19
-    value: 0.579
-    95 % interval: 0.36 to 0.77
-  'test: planted cysts of 30 mm and up, found':
-    of: 20
-    value: 0.75
-    95 % interval: 0.53 to 0.89
-  'test: real tumours in the solid-lesion report':
-    of: 21
-    value: 0.762
-    95 % interval: 0.55 to 0.89
-  'test: real tumours, Dice in that report':
-    of: 21
-    value: 0.494
-    95 % interval: 0.36 to 0.62
-  'test: untouched scans with an unlabelled cyst reported':
-    of: 22
-    value: 0.136
-    95 % interval: 0.05 to 0.33
-  'test: copies with a false cyst':
-    of: 44
-    value: 0.068
-    95 % interval: 0.02 to 0.18
+- Nearly every solid lesion with its whole gland is an adenocarcinoma in the portal phase.
+- Real cysts were seen only as a few slices, and were scored as grafts in other people's glands.
+- Pancreatitis and pseudocysts were never labelled as such.
+- Nobody has certified the scans without a tumour, and their ducts' labels are a model's.
+- The patches and the loss were adjusted during and after training, on the validation cases, so a
+  rerun will differ.
+held_out: {}

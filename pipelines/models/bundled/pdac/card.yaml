@@ -1,125 +1,58 @@
 format: 1
 name: pdac-ct
 role: pdac
-version: f890c42a
+version: 107049ca
 licence: CC BY-NC-SA 4.0
 data: real and simulated
-training: 61 labelled scans, 4 of them without a tumour, and 20 model-labelled ones, 20 patients'
-  own labels being hidden; 2 folds; correction matrix Underestimation Focuser; then 7000 steps with
-  all labels; a second student, 3500 steps, with the validation cases too; seed 0. A lesion is reported
-  from a confidence of 0.3, which clears 10 of 10 readings of 5 training and validation scans without
-  a tumour.
+training: '107 scans of 102 patients: 77 with an outlined tumour, 0 with an outlined cyst, and 17
+  with a model-labelled gland; slabs through 141 solid lesions and 29 cysts; size cpu; 4000 steps
+  for the student, then 8500. It went on from the first student of the starting model, which teachers
+  and a professor taught.'
 phases:
 - portal
 sources:
 - 'PANORAMA (Alves et al. 2024, doi 10.5281/zenodo.10599559), CC BY-NC 4.0: portal-phase crops of
   patients with pancreatic cancer. Tumours were outlined by PANORAMA''s investigators under a radiologist;
   parenchyma, ducts and vessels by PANORAMA''s model.'
-- Scans with no known pancreatic tumour. NIH Pancreas-CT (Roth et al., TCIA), CC BY 3.0 (unconfirmed),
-  one scan, labelled by the data set's annotators. TotalSegmentator's example scan (Wasserthal et
-  al.), Apache-2.0, with that model's labels. C4KC-KiTS (Heller et al., TCIA), CC BY 3.0 (unconfirmed),
-  two phases of one patient, model-labelled.
-- CHAOS (Kavur et al.), CC BY-NC-SA 4.0 (unconfirmed), one more such scan, model-labelled. For testing
-  only, one scan of AMOS22 (Ji et al.), CC BY 4.0 (unconfirmed).
-- Simulated tumours were planted in some patches of healthy glands.
-- It started from gland-ct b4d53cec, CC BY-NC-SA 4.0; see that model's card.
+- 'Medical Segmentation Decathlon (Simpson et al. 2019, Antonelli et al. 2022), CC BY-SA 4.0 (unconfirmed),
+  with outlines as republished by ULS23, CC BY-NC-SA 4.0 (unconfirmed): a few slices through each
+  of many cysts and solid lesions, outlined by a radiologist. Whether each is cystic or solid is model-labelled.'
+- 'Scans with no known pancreatic tumour and a gland outlined by the data set''s annotators: BTCV
+  (Landman et al. 2015), CC BY 4.0 (unconfirmed), and NIH Pancreas-CT (Roth et al., TCIA), CC BY 3.0
+  (unconfirmed). Their ducts and smaller vessels are model-labelled.'
+- 'Scans with no known pancreatic tumour, model-labelled: HCC-TACE-Seg (Moawad et al., TCIA), CC BY
+  4.0; Adrenal-ACC-Ki67-Seg (Moawad et al. 2023) and Colorectal-Liver-Metastases (Simpson et al. 2023),
+  CC BY 4.0 (unconfirmed); LIDC-IDRI (Armato et al. 2015) and C4KC-KiTS (Heller et al.), CC BY 3.0
+  (unconfirmed), all from TCIA; CHAOS (Kavur et al.), CC BY-NC-SA 4.0 (unconfirmed); TotalSegmentator''s
+  example scan (Wasserthal et al.), Apache-2.0.'
+- 'For validation and testing only: LiTS (Bilic et al.), CC BY-NC-ND 4.0 (unconfirmed); AMOS22 (Ji
+  et al.), CC BY 4.0 (unconfirmed); Pancreatic-CT-CBCT-SEG (Hong et al. 2021, TCIA), CC BY 4.0.'
+- Real lesions, simulated cysts and normal tissue were grafted into other glands, and dilated ducts
+  were simulated.
+- Glands, ducts and vessels without a label were labelled by the bundled gland model shortly before
+  its training ended (CC BY-NC-SA 4.0) and pdac-ct f890c42a (CC BY-NC-SA 4.0).
+- It started from pdac-ct f890c42a, CC BY-NC-SA 4.0.
 limits:
-- Every training cancer is an adenocarcinoma in the portal phase. Other lesions were never shown.
-- It learned from four patients without a tumour, one unenhanced. Its false-alarm rate is unknown.
-- The test cases were scored three times, so their figures are a little optimistic. The first student
-  alone, without the rule that an uncertain lesion must be dark, had Dice 0.456 and found 16 of 21.
-  This model at a least confidence of 0.95, which a teacher's error had set, had 0.406 and found 13.
-- The duct and vessel labels are another model's.
 - Not for children, or after pancreatic surgery.
+- Nearly every solid lesion with its whole gland is an adenocarcinoma in the portal phase.
+- Real cysts were seen only as a few slices, and were scored as grafts in other people's glands.
+- Pancreatitis and pseudocysts were never labelled as such.
+- Nobody has certified the scans without a tumour, and their ducts' labels are a model's.
+- The patches and the loss were adjusted during and after training, on the validation cases, so a
+  rerun will differ.
 held_out:
-  'folds: teacher':
-    cases: 57
-    mean Dice: 0.364
-    found: 44
-    p against the teacher: ''
-  'folds: teacher with Precision Priority':
-    cases: 57
-    mean Dice: 0.327
-    found: 42
-    p against the teacher: under 0.001
-  'folds: teacher with Pattern Discerner':
-    cases: 57
-    mean Dice: 0.388
-    found: 44
-    p against the teacher: 0.225
-  'folds: teacher with Underestimation Focuser':
-    cases: 57
-    mean Dice: 0.406
-    found: 43
-    p against the teacher: 0.033
-  'folds: teacher with Inclusive Correction':
-    cases: 57
-    mean Dice: 0.366
-    found: 44
-    p against the teacher: 0.972
-  'steps on the test cases: teacher':
-    cases: 21
-    mean Dice: 0.385
-    found: 17
-    p against the teacher: ''
-  'steps on the test cases: teacher with Precision Priority':
-    cases: 21
-    mean Dice: 0.364
-    found: 17
-    p against the teacher: 0.001
-  'steps on the test cases: teacher with Pattern Discerner':
-    cases: 21
-    mean Dice: 0.469
-    found: 17
-    p against the teacher: 0.019
-  'steps on the test cases: teacher with Underestimation Focuser':
-    cases: 21
-    mean Dice: 0.464
-    found: 17
-    p against the teacher: 0.039
-  'steps on the test cases: teacher with Inclusive Correction':
-    cases: 21
-    mean Dice: 0.456
-    found: 17
-    p against the teacher: 0.025
-  'steps on the test cases: student without a professor':
-    cases: 21
-    mean Dice: 0.451
-    found: 16
-    p against the teacher: 0.227
-  'steps on the test cases: student':
-    cases: 21
-    mean Dice: 0.465
-    found: 17
-    p against the teacher: 0.102
-  'steps on the test cases: student, trained on with all labels':
-    cases: 21
-    mean Dice: 0.431
-    found: 16
-    p against the teacher: 0.199
-  'steps on the test cases: with the second student':
-    cases: 21
-    mean Dice: 0.423
-    found: 17
-    p against the teacher: 0.349
-  'test: Dice':
-    patients: 21
-    value (95 % interval): 0.442 (0.301 to 0.577)
-  'test: HD95, mm':
-    patients: 15
-    value (95 % interval): 13.5 (7.0 to 23.4)
-  'test: Mean surface distance, mm':
-    patients: 15
-    value (95 % interval): 4.4 (2.3 to 8.0)
-  'test: Sensitivity by voxel':
-    patients: 21
-    value (95 % interval): 0.471 (0.314 to 0.621)
-  'test: Specificity by voxel':
-    patients: 22
-    value (95 % interval): 0.9967 (0.9936 to 0.9989)
-  'test: Tumour found, by patient':
-    patients: 21
-    value (95 % interval): 0.714 (0.500 to 0.862)
-  'test: No lesion reported, by patient without tumour':
-    patients: 1
-    value (95 % interval): 1.000 (0.207 to 1.000)
+  operating point sensitive:
+    threshold: 0.1406
+    cancers marked: 5 of 6
+    cysts marked: 30 of 42
+    no tumour, with a lesion: 3 of 16
+  operating point balanced:
+    threshold: 0.2431
+    cancers marked: 5 of 6
+    cysts marked: 29 of 42
+    no tumour, with a lesion: 0 of 16
+  operating point specific:
+    threshold: 0.6016
+    cancers marked: 5 of 6
+    cysts marked: 28 of 42
+    no tumour, with a lesion: 0 of 16
