@@ -39,4 +39,34 @@ limits:
 - One unenhanced scan was trained on, and one scored.
 - The patches and the loss were adjusted during and after training, on the validation cases, so a
   rerun will differ.
-held_out: {}
+held_out:
+  pdac-crops, validation:
+    cases: 6
+    mean Dice: 0.921
+    median: 0.92
+    lowest: 0.887
+    left out as cut off: ''
+  pdac-crops, test:
+    cases: 20
+    mean Dice: 0.888
+    median: 0.899
+    lowest: 0.75
+    left out as cut off: pan_100220
+  abdomen-ct, test:
+    cases: 1
+    mean Dice: 0.816
+    median: 0.816
+    lowest: 0.816
+    left out as cut off: ''
+  whole-ct, test:
+    cases: 6
+    mean Dice: 0.795
+    median: 0.792
+    lowest: 0.736
+    left out as cut off: ''
+  whole-ct, validation:
+    cases: 3
+    mean Dice: 0.759
+    median: 0.775
+    lowest: 0.618
+    left out as cut off: ''
