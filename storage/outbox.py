@@ -89,6 +89,8 @@ def mark_failed(session: Session, delivery_id: int, error: str, patience: timede
     delivery = session.get_one(Delivery, delivery_id)
     if delivery.state != DeliveryState.PENDING:
         return
+    # From when it was due, or a late first try would end the alert that it is stuck.
+    delivery.failing_since = delivery.failing_since or min(delivery.due, now())
     wait_seconds = WAITS_SECONDS[min(delivery.attempts, len(WAITS_SECONDS) - 1)]
     delivery.due = now() + timedelta(seconds=wait_seconds)
     delivery.attempts += 1
@@ -142,7 +144,7 @@ def mark_unreachable(session: Session, peer: str, error: str, patience: timedelt
         update(Delivery)
         .where(Delivery.id.in_(due.with_only_columns(Delivery.id).correlate(None)))
         .values(
-            failing_since=func.coalesce(Delivery.failing_since, moment),
+            failing_since=func.coalesce(Delivery.failing_since, Delivery.due),
             due=case(dict(enumerate(later)), value=Delivery.attempts, else_=later[-1]),
             attempts=Delivery.attempts + 1,
             error=error,

@@ -7,12 +7,13 @@ import pytest
 
 from pipelines import catalogue, nifti
 from pipelines.context import Models, Scan
+from pipelines.diameters import slice_axes
 from pipelines.models.folder import BUNDLED
 from pipelines.progress import silent
 from pipelines.subregion.evaluate import found_landmarks
 from pipelines.subregion.parts import NAMES
 from pipelines.subregion.train import read_samples
-from pipelines.training.cases import load_cases
+from pipelines.training.cases import Tissue, load_cases
 from pipelines.training.gland.evaluate import evaluate
 from pipelines.training.lesions.evaluate import score_cases
 from pipelines.training.lesions.trials import host_of
@@ -20,7 +21,7 @@ from pipelines.training.metrics import dice
 from pipelines.training.samples import Sample
 from pipelines.training.simulator.designs import Design
 from pipelines.training.simulator.plant import Planting
-from pipelines.volume import Volume
+from pipelines.volume import Mask, Volume
 from tests.test_subregions import assert_anatomical
 
 
@@ -98,11 +99,12 @@ def test_a_dilated_duct_bowel_and_neighbours_cysts_are_no_pancreatic_cyst(health
 def test_a_cyst_has_one_long_axis_and_is_not_taken_for_30_mm(healthy, models, size_mm):
     planting = Planting(host_of(healthy), np.random.default_rng(0))
     planting.cyst(Design(size_mm))
+    true_mm = slice_axes(Mask.of(planting.tissue == Tissue.CYST, healthy.grid)).long.length_mm
     scan = Scan(Volume.of(planting.hu, healthy.grid), models)
     cystic, solid = (catalogue.assess(name, scan) for name in ("pcn", "pdac"))
     ((segment,), (lesion,)) = cystic.segments, cystic.concerns.lesions
     (long_mm,) = (m.exact for m in segment.measurements if m.quantity.key == "long_axis_mm")
-    assert long_mm == pytest.approx(size_mm, abs=3)
+    assert long_mm == pytest.approx(true_mm, abs=3)
     (item,) = (each for each in lesion.criteria if each.key == "cyst_30mm")
     assert item.status != "present" and item.basis.startswith(f"long axis {round(long_mm)} mm")
     for other_mm in (lesion.features["lesion_diameter_mm"], lesion.sighting.long_axis_mm):
@@ -126,7 +128,7 @@ def stored_otherwise(hu, grid, gland):
     }
 
 
-@pytest.mark.parametrize("name", ["pan_100245", "lits_012", "with a cyst"])
+@pytest.mark.parametrize("name", ["pan_101015", "lits_012", "with a cyst"])
 def test_a_scan_gives_the_same_findings_however_it_is_stored(cases, healthy, models, name):
     if name in cases:
         hu, grid = nifti.read_array(cases[name].image)

@@ -169,12 +169,13 @@ def test_run_takes_a_coronal_t2_as_nifti_with_its_slices_along_the_second_axis(h
     [
         (0, ["scan.nii"], "if it is T2 MRI, add --t2"),
         (-1000, ["scan.nii", "--t2"], "many values below zero"),
-        (0, [".", "--t2"], "--t2 is for a NIfTI file"),
+        (0, ["dicom", "--t2"], "--t2 is for a NIfTI file"),
     ],
 )
 def test_run_takes_neither_t2_for_ct_nor_ct_for_t2(tmp_path, lowest, arguments, message):
     values = np.random.default_rng(0).integers(lowest, 900, AXIAL.shape, np.int16)
     nifti.write_array(values, AXIAL, tmp_path / "scan.nii")
+    (tmp_path / "dicom").mkdir()
     with pytest.raises(InputError, match=message):
         run(*arguments, "--out", "out")
     assert not (tmp_path / "out").exists()

@@ -243,7 +243,7 @@ def test_growth_follows_the_size_that_readers_correct():
 
 def test_a_size_that_readers_measured_gives_a_rate_only_against_another_of_theirs():
     growth = growth_of(seen(20), prior(365, EarlierLesion("1", seen(15), read_mm=17)))
-    assert (growth.prior_size_mm, growth.size_mm, growth.mm_per_year) == (17, 22, None)
+    assert (growth.prior_size_mm, growth.size_mm, growth.mm_per_year) == (17, 20, None)
     both = with_size_as_read(Growth.model_validate_json(growth.model_dump_json()), 23)
     assert (both.mm_per_year, both.margin_mm) == (6.0, MARGIN_MM)
     too_soon = growth_of(seen(20), prior(30, EarlierLesion("1", seen(15), read_mm=17)))

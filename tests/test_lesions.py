@@ -29,6 +29,7 @@ from tests.support.maps import draw, points_of
 
 GRID = Grid.covering(np.zeros(3), np.array([150.0, 50, 40]), (2.0, 1.0, 1.5))
 POINTS = points_of(GRID)
+VOLUME = Volume.of(np.full(GRID.shape, 90.0), GRID)
 HEAD, TAIL = (-27, -27, -26), (52, -20, 15)  # in the synthetic abdomen
 
 
@@ -43,7 +44,9 @@ def tube(start, end, calibre, y=25):
 
 def maps(**probabilities):
     gland = Mask.of(tube(4, 146, 24) > 0.5, GRID)
-    return Maps({name: np.float32(each) for name, each in probabilities.items()}, GRID, gland)
+    return Maps(
+        {name: np.float32(each) for name, each in probabilities.items()}, GRID, gland, VOLUME
+    )
 
 
 @pytest.fixture(scope="module")
@@ -152,7 +155,7 @@ def test_a_solid_lesion_model_is_averaged_only_if_that_was_fitted(score, tumour)
         card = SimpleNamespace(id=None)
         return SimpleNamespace(card=card, segmenter=seen, detection=Detection(**detection))
 
-    scan = SimpleNamespace(segment=lambda _, seen, *__: seen)
+    scan = SimpleNamespace(volume=VOLUME, segment=lambda _, seen, *__: seen)
     found = read_maps(scan, maps().gland, [source(0.9, score=score), source(0)])
     assert found["tumour"].max() == pytest.approx(tumour)
 

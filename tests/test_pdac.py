@@ -105,7 +105,7 @@ def test_a_lesion_and_a_duct_are_outlined_measured_and_drawn(study, tmp_path, mo
 def test_a_dilated_duct_is_reported_with_no_lesion(study, tmp_path, monkeypatch):
     draw(monkeypatch, drawn(lesion=False, duct=True))
     entry, _ = report(study, tmp_path)
-    assert "does not exclude cancer" in entry.summary and "7 mm upstream" in entry.summary
+    assert "does not exclude cancer" in entry.summary and "Abrupt cut-off" in entry.summary
     assert list(entry.measurements) == ["Pancreatic duct"]
     assert dciodvfy_errors(tmp_path / "pdac-seg.dcm") == []
     assert len(dcmqi_points(tmp_path / "pdac-seg.dcm", tmp_path / "dcmqi")["Pancreatic duct"]) > 200

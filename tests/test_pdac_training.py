@@ -77,7 +77,9 @@ def test_no_network_learns_from_a_patient_that_it_is_scored_on(dataset, monkeypa
 
 
 @pytest.mark.slow
-def test_train_pdac_runs_the_whole_method_resumes_and_ends_in_a_model(dataset, data, monkeypatch):
+def test_train_pdac_runs_the_whole_method_resumes_and_ends_in_a_model(
+    dataset, data, monkeypatch, caplog
+):
     monkeypatch.setattr(method_module, "labels_on", marking_the_gland)
     Path("more").mkdir()
     shutil.copy(sorted((data / "pdac-crops" / "imagesTr").iterdir())[9], "more")
@@ -93,7 +95,8 @@ def test_train_pdac_runs_the_whole_method_resumes_and_ends_in_a_model(dataset, d
         1,
         "--compare",
     )
-    assert "will find one in everybody" in invoke(*command).output
+    invoke(*command)
+    assert "will find one in everybody" in caplog.text
     card = read_card(Path("pdac-model"), "pdac")
     assert card.training.startswith("6 scans") and "2 scans' tumours were model" in card.training
     assert card.licence == "CC BY-NC-SA 4.0"

@@ -8,3 +8,7 @@ def test_no_order_of_ordinary_events_loses_a_finding_a_signature_or_a_delivery(t
     tally = run(tmp_path, steps=500)
     assert tally.examples == {}
     assert all(tally.checks[rule] > 100 for rule in RULES)
+
+
+def test_a_late_first_try_does_not_end_the_alert_that_a_delivery_is_stuck(tmp_path):
+    assert run(tmp_path, steps=50, seed=8082).examples == {}

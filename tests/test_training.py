@@ -64,8 +64,8 @@ def test_a_gradient_that_is_not_finite_never_reaches_a_checkpoint(tmp_path):
 
 
 @pytest.mark.slow
-def test_train_gland_makes_a_model_folder_and_refuses_foreign_checkpoints(dataset):
-    unlabelled = next((dataset / "imagesTr").iterdir())
+def test_train_gland_makes_a_model_folder_and_refuses_foreign_checkpoints(dataset, data):
+    unlabelled = sorted((data / "pdac-crops" / "imagesTr").iterdir())[9]
     Path("recipe.yaml").write_text(
         f"name: mine\ndatasets: [{{folder: {dataset}}}]\nscans: [{{image: {unlabelled}}}]"
     )

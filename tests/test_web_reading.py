@@ -215,7 +215,7 @@ def test_a_card_is_that_of_the_version_that_made_the_result_or_is_said_to_be_gon
 
 def reason_for_using(phase):
     """In the pipeline's own words, which is where the page finds a further series' phase."""
-    portal, other = MagicMock(), MagicMock(gland=Gland(*[None] * 7))
+    portal, other = MagicMock(), MagicMock(gland=Gland(*[None] * 7), image_doubt=None)
     portal.phase.name, other.phase.name = "portal", phase
     unmoved = MagicMock(side_effect=lambda points: points)
     stand_ins = {"sample": lambda _: np.zeros((1, 3)), "_register": lambda *_: unmoved}

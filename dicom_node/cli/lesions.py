@@ -136,12 +136,11 @@ def calibrate(models: Models, roles: list[str], cases: list[Case], copies: int) 
         rewrite_plan(folder, Plans(plans))
         return models.using(role, folder)  # loaded afresh
 
-    if {"pdac", "lesions"} & set(roles):
-        with progress_bars() as progress:
-            scans = held_out_scans(cases, models, copies, 0, progress, matched=False)
-            readings = calibration.read(scans, models)
-        if not readings:
-            raise InputError("no validation scan says where its lesions are, or that it has none")
+    with progress_bars() as progress:
+        scans = held_out_scans(cases, models, copies, 0, progress, matched=False)
+        readings = calibration.read(scans, models)
+    if not readings and roles != ["lesion-kind"]:
+        raise InputError("no validation scan says where its lesions are, or that it has none")
     if "pdac" in roles:
         detection, figures = calibration.fit_detection(readings, models)
         models = store("pdac", detection)
@@ -155,6 +154,7 @@ def calibrate(models: Models, roles: list[str], cases: list[Case], copies: int) 
         say(f"A cyst's edge lies at a probability of {level}.")
     if "lesion-kind" in roles:
         evidence = [each for case in cases if (each := kind_evidence(case, models))]
+        evidence += calibration.kinds_as_found(readings, models)
         plan = calibration.fit_kinds(evidence, models.lesion_kind.plan)
         rewrite_plan(models.folder("lesion-kind"), plan)
         say(f"Indeterminate: {plan.solid_up_to} to {plan.cystic_from}, by {len(evidence)} lesions.")

@@ -21,13 +21,14 @@ def _colour(number: int) -> tuple[int, int, int]:
 
 
 def draw_overlay(volume: Volume, masks: Mapping[str, Mask], title: str, is_ct: bool) -> Image.Image:
-    """Three axial sections and a coronal one through the gland, or through the scan's middle."""
+    """Three axial sections and a coronal one through the gland, or else through the masks."""
     grid = volume.grid
     found = {name: mask for name, mask in masks.items() if mask.voxels.any()}
     outlines = {
         name: pictures.Outline(mask, _colour(n)) for n, (name, mask) in enumerate(found.items())
     }
     gland = [grid.points(m.indices) for name, m in found.items() if structure_called(name) in GLAND]
+    gland = gland or [grid.points(mask.indices) for mask in found.values()]
     points = np.concatenate(gland) if gland else np.stack(grid.bounds)
     centre = (points.min(axis=0) + points.max(axis=0)) / 2
     sections = [("axial", level) for level in np.percentile(points[:, 2], (80, 50, 20))]

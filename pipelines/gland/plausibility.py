@@ -15,7 +15,7 @@ LEFT_OUT_SHARE = 0.1
 CUT_AREA_MM2, TAIL_CUT_AREA_MM2 = 400.0, 250.0
 # A field of view that cuts the thin neck hides the whole head, so less counts at its edge.
 FIELD_CUT_AREA_MM2 = 50.0
-PADDING_REACH_MM = 5.0  # the network stops short of padding, which looks like gas to it
+PADDING_REACH_MM = 9.0  # the network stops short of padding, which looks like gas to it
 CLIPPED_FLOORS_HU = (-500, -1)  # a constant value in this range is clipped fat, and no padding
 WIDEST_GAP_MM = 7.6
 

@@ -15,7 +15,7 @@ Side = Annotated[int, Field(ge=1)]
 Spacing = Annotated[float, Field(ge=0.1, le=100)]
 Order = Annotated[int, Field(ge=0, le=3)]
 OperatingPoint = Literal["sensitive", "balanced", "specific"]
-Evidence = Literal["bias", "confidence", "cystic", "size", "obstruction"]
+Evidence = Literal["bias", "confidence", "cystic", "size", "darkness", "obstruction"]
 
 
 class _Frozen(BaseModel):
@@ -126,6 +126,8 @@ class Plan(_Frozen):
     spacing_mm: tuple[Spacing | None, Spacing | None, Spacing | None]  # None: the scan's own
     intensity: Window | Literal["z-score", "z-score within the body", "0 to 1", "unchanged"]
     resizing: Resizing | None = None  # None: smoothed, on a grid along the patient's axes
+    # That grid lies on one lattice in patient space. If not, it is centred on the region.
+    on_lattice: bool = False
     tile: tuple[Side, Side, Side]
     tile_overlap: float = Field(ge=0, le=0.9)
     mirror_axes: tuple[Literal[0, 1, 2], ...] = Field(default=(), max_length=3)

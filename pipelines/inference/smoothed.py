@@ -18,9 +18,14 @@ class Smoothed:
     def __init__(self, volume: Volume, plan: Plan, region: Region | None) -> None:
         assert isinstance(plan.intensity, Window)
         self._volume, self._window = volume, plan.intensity
-        # Cropping or padding a scan then moves neither the voxels nor the network's strides.
-        self.grid = Grid.on_lattice(*(region or volume.grid.bounds), plan.fixed_spacing_mm)
-        self.first_index = (self.grid.origins[0, ::-1] / plan.fixed_spacing_mm).round().astype(int)
+        spacing_mm, place = (
+            plan.fixed_spacing_mm,
+            Grid.on_lattice if plan.on_lattice else Grid.covering,
+        )
+        self.grid = place(*(region or volume.grid.bounds), spacing_mm)
+        # On the lattice, cropping or padding a scan moves neither the voxels nor the strides.
+        index = (self.grid.origins[0, ::-1] / spacing_mm).round().astype(int)
+        self.first_index = index if plan.on_lattice else None
 
     @property
     def box(self) -> Box:

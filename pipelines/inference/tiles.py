@@ -57,7 +57,7 @@ class Tiler:
     compute: Compute
 
     def run(
-        self, image: Tensor, reduce: Reduce, timings: Timings, first_index: Array | int = 0
+        self, image: Tensor, reduce: Reduce, timings: Timings, first_index: Array | None = None
     ) -> Tensor:
         """Mean logits over tiles, folds and mirrorings, for an image of (channels, ...).
 
@@ -97,13 +97,16 @@ class Tiler:
             )
 
     def _pad(
-        self, image: Tensor, first_index: Array | int
+        self, image: Tensor, first_index: Array | None
     ) -> tuple[Tensor, list[int], tuple[slice, ...]]:
         """To a whole tile, unless the network was trained here with batch norm, on any size."""
         sides, tile = np.array(image.shape[1:]), np.array(self.plan.tile)
         mode = "constant" if self.plan.resizing else "replicate"
         if self.plan.resizing or self.plan.network.norm == "instance":
             extra = np.maximum(tile - sides, 0)
+            before = extra // 2
+        elif first_index is None:
+            extra = -sides % self.plan.network.multiples
             before = extra // 2
         else:
             before = first_index % np.array(self.plan.network.multiples)

@@ -16,6 +16,8 @@ MIN_LESION_ML = 0.065  # a ball of 5 mm
 CORE_ML = 0.3  # confidence is the mean probability over the likeliest this much
 # A tumour and a cyst that touch are two lesions if each has this much at this probability.
 OWN_CORE_ML, OWN_CORE_AT = 0.5, 0.7
+# The networks take a compact but normal head for a mass, and that is brighter than the rest.
+DARKER_RANGE_HU = (-20.0, 5.0)
 OWN_CYST_FRACTION = 0.05  # that lies in the gland; a kidney's or the liver's only touches it
 
 
@@ -27,6 +29,7 @@ class Candidate:
     cystic: float  # the fraction of its probability that went to "cyst"
     volume_ml: float
     in_gland: float  # the fraction of it
+    darker_hu: float = 0.0  # than the rest of the gland
 
     def evidence(self, is_obstructed: bool) -> dict[Evidence, float]:
         """What a model's `Detection.score` weighs."""
@@ -35,6 +38,7 @@ class Candidate:
             "confidence": log_odds(self.confidence),
             "cystic": self.cystic,
             "size": float(np.log(self.volume_ml)),
+            "darkness": float(np.clip(self.darker_hu, *DARKER_RANGE_HU)) / 10,
             "obstruction": float(is_obstructed),
         }
 
@@ -92,6 +96,7 @@ def _candidate(maps: Maps, voxels: Array, marked: Array) -> Candidate:
         float(cyst / (cyst + tumour)),
         float(voxels.sum() * maps.grid.voxel_ml.mean()),
         float(maps.in_gland[voxels].mean()),
+        maps.darker_hu(voxels),
     )
 
 

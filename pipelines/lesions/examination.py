@@ -75,7 +75,7 @@ def read_maps(scan: Scan, gland: Mask, sources: Sequence[LesionSource]) -> Maps:
         means = combined(each, [source.detection.weight for source in sources])
         if not sources[0].detection.score:  # no mean was fitted, so the other must not veto it
             means["tumour"] = each[0].of("tumour")
-        maps = Maps(means, each[0].grid, gland)
+        maps = Maps(means, each[0].grid, gland, scan.volume)
         if not (marked := maps.components(maps.lesion > 0.5, 1)):
             break
         its_low, its_high = Mask.of(np.any(marked, axis=0), maps.grid).bounds

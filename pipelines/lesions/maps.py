@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from pipelines.resample import interpolate
-from pipelines.volume import Array, Grid, Mask
+from pipelines.resample import interpolate, resample
+from pipelines.volume import Array, Grid, Mask, Volume
 
 GLAND_REACH_MM = 5.0
 ALL_AROUND = np.ones((3, 3, 3), bool)
@@ -20,6 +20,7 @@ class Maps:
     probabilities: dict[str, Array]  # by structure, of those that a model knows
     grid: Grid
     gland: Mask  # on the scan's grid
+    volume: Volume
 
     def __getitem__(self, structure: str) -> Array:
         known = self.probabilities.get(structure)
@@ -36,6 +37,15 @@ class Maps:
         inside = np.zeros(self.grid.shape, bool)
         inside[box] = interpolate(self.gland.voxels[None], source, self.grid.crop(box))[0] > 0.5
         return inside
+
+    @cached_property
+    def _hu(self) -> Array:
+        return resample(self.volume, self.grid, (-200, 400))
+
+    def darker_hu(self, voxels: Array) -> float:
+        """By how much their median lies below that of the rest of the gland."""
+        rest = self.in_gland & ~voxels
+        return float(np.median(self._hu[rest]) - np.median(self._hu[voxels])) if rest.any() else 0.0
 
     @cached_property
     def _near_gland(self) -> Array:

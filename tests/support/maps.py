@@ -18,7 +18,9 @@ def draw(monkeypatch, probabilities, densenet=None):
     def read_maps(scan, gland, sources):
         grid = Grid.covering(gland.bounds[0] - 20, gland.bounds[1] + 20, (1.5, 1, 1))
         drawn = probabilities(points_of(grid), gland)
-        return Maps({name: np.float32(each) for name, each in drawn.items()}, grid, gland)
+        return Maps(
+            {name: np.float32(each) for name, each in drawn.items()}, grid, gland, scan.volume
+        )
 
     def decide(self, volume, lesion, by_outliners):
         return self.plan.kind(by_outliners if densenet is None else densenet, by_outliners)

@@ -19,7 +19,7 @@ def segment_once(tmp_path_factory):
     plans = [plan for role in roles for plan in read_plan(BUNDLED / role, Plans).root.values()]
     run = Tiler.run
 
-    def once(self, image, reduce, timings, first_index=0):
+    def once(self, image, reduce, timings, first_index=None):
         if self.plan not in plans:
             return run(self, image, reduce, timings, first_index)
         key = hashlib.sha256(repr((self.plan, self.compute, image.shape, first_index)).encode())

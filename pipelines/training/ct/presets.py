@@ -65,6 +65,7 @@ def _plan(
         structures={name: (number,) for number, name in enumerate(classes) if number},
         spacing_mm=spacing_mm,
         intensity=window,
+        on_lattice=True,
         tile=tile,
         tile_overlap=overlap,
         network=network,

@@ -5,7 +5,7 @@ Only validation cases take part, never test cases.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import ceil
@@ -30,7 +30,7 @@ from pipelines.resample import interpolate
 from pipelines.training.lesions.evaluate import FOUND_OVER_DICE, KindEvidence
 from pipelines.training.lesions.trials import HeldOutScan, Origin, Reference
 from pipelines.training.metrics import dice
-from pipelines.volume import Array, Mask
+from pipelines.volume import Array, Mask, Volume
 
 WEIGHTS, LEVELS = (1.0, 2.0, 0.5), (0.5, 0.4, 0.3, 0.2)  # of equals, the first is taken
 WORTHWHILE_DICE = 0.02  # unequal weights must gain this much, as they let one model decide alone
@@ -49,8 +49,10 @@ PLAIN_SCORE: dict[Evidence, float] = {
     "confidence": 1,
     "cystic": 0,
     "size": 0,
+    "darkness": 0,
     "obstruction": 0,
 }
+GROSS_ERROR_MM = 4.0  # a larger one is a lobe that was missed, which no level mends
 MAX_INDETERMINATE = 0.07
 
 
@@ -60,12 +62,13 @@ class Predictions:
 
     each: list[StructureMaps]
     gland: Mask
+    volume: Volume
     references: list[tuple[Reference, Array]]
     is_healthy: bool
     is_obstructed: bool
 
     def maps(self, weights: Sequence[float]) -> Maps:
-        return Maps(combined(self.each, weights), self.each[0].grid, self.gland)
+        return Maps(combined(self.each, weights), self.each[0].grid, self.gland, self.volume)
 
 
 def read(scans: Iterable[HeldOutScan], models: Models) -> list[Predictions]:
@@ -85,7 +88,9 @@ def read(scans: Iterable[HeldOutScan], models: Models) -> list[Predictions]:
         ]
         is_obstructed = Ducts.of(maps).is_obstructed
         readings.append(
-            Predictions(each, gland.mask, references, held_out.is_healthy, is_obstructed)
+            Predictions(
+                each, gland.mask, maps.volume, references, held_out.is_healthy, is_obstructed
+            )
         )
     return readings
 
@@ -104,7 +109,9 @@ def fit_detection(readings: list[Predictions], models: Models) -> tuple[Detectio
         for reading, own in zip(readings, examples, strict=True)
         for candidate, is_true in _answers(reading, own)
     ]
-    signs = [(0 if key in ("size", "obstruction") else None, None) for key in PLAIN_SCORE]
+    signs = [
+        (0 if key in ("size", "darkness", "obstruction") else None, None) for key in PLAIN_SCORE
+    ]
     weights = _regression(rows, list(PLAIN_SCORE.values()), signs)
     score = dict(zip(PLAIN_SCORE, weights, strict=True)) if weights else PLAIN_SCORE
     detection = models.source(SOLID_ROLE).detection.model_copy(
@@ -132,22 +139,40 @@ def fit_detection(readings: list[Predictions], models: Models) -> tuple[Detectio
     return detection.model_copy(update=update), figures
 
 
-def fit_cyst_level(readings: list[Predictions], models: Models) -> float:
-    """The probability at a cyst's edge that leaves its long axis with the least bias."""
-    solid = models.source(SOLID_ROLE).detection
-    errors_mm: dict[float, list[float]] = {level: [] for level in LEVELS}
+def _found(
+    readings: list[Predictions], models: Models
+) -> Iterator[tuple[Maps, Candidate, Reference]]:
+    level = models.source(SOLID_ROLE).detection.outline_at
     weights = [source.detection.weight for source in models.lesion_sources]
     for reading in readings:
         maps = reading.maps(weights)
-        for candidate, hits in _labelled(reading, weights, solid.outline_at):
-            for reference in (reading.references[number][0] for number in hits):
-                if reference.origin != Origin.TUMOUR:
-                    true_mm = slice_axes(reference.mask).long.length_mm
-                    for level, errors in errors_mm.items():
-                        errors.append(
-                            slice_axes(candidate.outline(maps, level)).long.length_mm - true_mm
-                        )
-    return min(LEVELS, key=lambda level: abs(np.median(errors_mm[level] or [0])))
+        for candidate, hits in _labelled(reading, weights, level):
+            yield from ((maps, candidate, reading.references[number][0]) for number in hits)
+
+
+def fit_cyst_level(readings: list[Predictions], models: Models) -> float:
+    """The probability at a cyst's edge that gives its long axis with the least error."""
+    errors_mm = np.zeros(len(LEVELS))
+    for maps, candidate, reference in _found(readings, models):
+        if reference.origin != Origin.TUMOUR:
+            masks = [reference.mask, *(candidate.outline(maps, level) for level in LEVELS)]
+            true_mm, *own_mm = (slice_axes(mask).long.length_mm for mask in masks)
+            errors_mm += np.abs(np.array(own_mm) - true_mm).clip(max=GROSS_ERROR_MM)
+    return LEVELS[int(errors_mm.argmin())]
+
+
+def kinds_as_found(readings: list[Predictions], models: Models) -> list[KindEvidence]:
+    """With the networks' own outlines, as in use."""
+    evidence = []
+    for maps, candidate, reference in _found(readings, models):
+        source = models.lesion_sources[-1 if candidate.cystic > 0.5 else 0]
+        mask = candidate.outline(maps, source.detection.outline_at)
+        if mask.voxels.any():
+            own = models.lesion_kind.cystic(maps.volume, mask)
+            hu = float(np.median(maps.volume.read(mask.box)[mask.voxels]))
+            is_cyst = reference.origin != Origin.TUMOUR
+            evidence.append(KindEvidence(is_cyst, own, candidate.cystic, hu))
+    return evidence
 
 
 def _tumour_dice(readings: list[Predictions], weights: list[float], level: float) -> float:

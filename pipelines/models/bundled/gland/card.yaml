@@ -1,7 +1,7 @@
 format: 1
 name: gland-ct
 role: gland
-version: 83be778c
+version: b9e63819
 licence: CC BY-NC-SA 4.0
 data: real and simulated
 training: '107 scans of 102 patients: 77 with an outlined tumour, 0 with an outlined cyst, and 17

@@ -1,7 +1,7 @@
 format: 1
 name: lesion-kind-ct
 role: lesion-kind
-version: 60fde580
+version: 7ff9262e
 licence: CC BY-NC-SA 4.0
 data: real and simulated
 training: '107 scans of 102 patients: 77 with an outlined tumour, 0 with an outlined cyst, and 17
@@ -36,32 +36,4 @@ limits:
 - Real cysts were seen only as a few slices, and were scored as grafts in other people's glands.
 - Pancreatitis and pseudocysts were never labelled as such.
 - Nobody has certified the scans without a tumour, and their ducts' labels are a model's.
-held_out:
-  'test: scans, kind right':
-    of: 21
-    value: 0.905
-    95 % interval: 0.71 to 0.97
-  'test: scans, kind right by a 36 HU rule':
-    of: 21
-    value: 0.952
-    95 % interval: 0.77 to 0.99
-  'test: scans, indeterminate':
-    of: 21
-    value: 0.048
-    95 % interval: 0.01 to 0.23
-  'test: slabs, kind right':
-    of: 66
-    value: 0.924
-    95 % interval: 0.83 to 0.97
-  'test: slabs, kind right by a 36 HU rule':
-    of: 66
-    value: 0.955
-    95 % interval: 0.87 to 0.98
-  'test: slabs with a cyst, kind right':
-    of: 12
-    value: 0.833
-    95 % interval: 0.55 to 0.95
-  'test: slabs, indeterminate':
-    of: 66
-    value: 0.076
-    95 % interval: 0.03 to 0.17
+held_out: {}

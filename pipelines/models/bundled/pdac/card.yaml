@@ -1,7 +1,7 @@
 format: 1
 name: pdac-ct
 role: pdac
-version: 107049ca
+version: 028b92e8
 licence: CC BY-NC-SA 4.0
 data: real and simulated
 training: '107 scans of 102 patients: 77 with an outlined tumour, 0 with an outlined cyst, and 17
@@ -42,89 +42,17 @@ limits:
   rerun will differ.
 held_out:
   operating point sensitive:
-    threshold: 0.1406
+    threshold: 0.1421
     cancers marked: 5 of 6
     cysts marked: 30 of 42
-    no tumour, with a lesion: 3 of 16
+    no tumour, with a lesion: 3 of 18
   operating point balanced:
-    threshold: 0.2431
-    cancers marked: 5 of 6
-    cysts marked: 29 of 42
-    no tumour, with a lesion: 0 of 16
-  operating point specific:
-    threshold: 0.6016
+    threshold: 0.4972
     cancers marked: 5 of 6
     cysts marked: 28 of 42
-    no tumour, with a lesion: 0 of 16
-  'test: no tumour, with a lesion':
-    of: 19
-    value: 0.105
-    95 % interval: 0.03 to 0.31
-  'test: no tumour, not cleared':
-    of: 19
-    value: 0.158
-    95 % interval: 0.06 to 0.38
-  'test: cancers, urgent by a lesion or the ducts':
-    of: 22
-    value: 0.864
-    95 % interval: 0.67 to 0.95
-  'test: cancers, with a cyst':
-    of: 22
-    value: 0.227
-    95 % interval: 0.10 to 0.43
-  'test: cancer against none, matched, AUROC':
-    of: 40
-    value: 0.972
-    95 % interval: ''
-  'test: cancers, found':
-    of: 21
-    value: 0.857
-    95 % interval: 0.65 to 0.95
-  'test: cancers, Dice':
-    of: 21
-    value: 0.559
-    95 % interval: 0.44 to 0.67
-  'test: real cysts, grafted, found':
-    of: 24
-    value: 0.792
-    95 % interval: 0.60 to 0.91
-  'test: real cysts, grafted, Dice':
-    of: 24
-    value: 0.663
-    95 % interval: 0.52 to 0.80
-  'test: real cysts, shrunk to 10 to 20 mm, found':
-    of: 24
-    value: 0.708
-    95 % interval: 0.51 to 0.85
-  'test: real cysts, shrunk to 10 to 20 mm, Dice':
-    of: 24
-    value: 0.571
-    95 % interval: 0.42 to 0.71
-  'test: simulated cysts, found':
-    of: 21
-    value: 0.81
-    95 % interval: 0.60 to 0.92
-  'test: simulated cysts, Dice':
-    of: 21
-    value: 0.671
-    95 % interval: 0.52 to 0.80
-  'test: long axis of cancers, bias in mm':
-    of: 18
-    value: -0.851
-    95 % interval: -4.36 to 2.90
-  'test: long axis of cancers, within 3 mm':
-    of: 18
-    value: 0.389
-    95 % interval: 0.20 to 0.61
-  'test: long axis of cysts, bias in mm':
-    of: 53
-    value: 0.573
-    95 % interval: -0.19 to 1.30
-  'test: long axis of cysts, within 3 mm':
-    of: 53
-    value: 0.811
-    95 % interval: 0.69 to 0.89
-  'test: reported lesions that are indeterminate':
-    of: 93
-    value: 0.043
-    95 % interval: 0.02 to 0.11
+    no tumour, with a lesion: 0 of 18
+  operating point specific:
+    threshold: 0.7354
+    cancers marked: 5 of 6
+    cysts marked: 28 of 42
+    no tumour, with a lesion: 0 of 18
