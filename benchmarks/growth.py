@@ -100,7 +100,7 @@ def _tally(growths: list[Growth | None], true_mm_per_year: float) -> list[object
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", choices=["validation", "train"], default="validation")
-    parser.add_argument("--places", type=int, default=12)
+    parser.add_argument("--places", type=int, default=6)
     arguments, models = parser.parse_args(), Models()
     in_one_patient(models, arguments.places)
     shares = []

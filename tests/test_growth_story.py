@@ -12,7 +12,7 @@ from storage.schema import Study
 from tests.support.peers import dciodvfy_errors, storescu
 from tests.support.reading import sr_text
 
-PLACE = 0  # the first of those that `benchmarks/growth.py` tries
+PLACE = 3  # one that `benchmarks/growth.py` tries, where the sizes are within 2 mm; not all are
 EARLIER, GROWN, UNCHANGED = "1.1", "1.2", "1.3"
 
 

@@ -260,10 +260,12 @@ def test_a_cohort_becomes_a_table_that_training_reads_and_a_bad_study_loses_noth
     Path("more/a-broken.nii.gz").write_bytes(b"not an image")
     grid = volumes[1].grid
     nifti.write_array(np.ones(grid.shape, np.uint8), grid, Path("more/labels.nii.gz"))
+    nifti.write_array(np.full(grid.shape, -1000, np.int16), grid, Path("more/air.nii.gz"))
     output = invoke("features", "more", portal, portal.resolve(), "--out", "t.csv", status=1).output
     assert re.search("a-broken.nii.gz +0 +failed", output)
-    assert re.search("labels.nii.gz +0 +not assessed", output)
-    assert "2 cystic lesion(s) in 1 of 3 studies" in output
+    assert re.search("labels.nii.gz +0 +failed", output)
+    assert re.search("air.nii.gz +0 +not assessed", output)
+    assert "2 cystic lesion(s) in 1 of 4 studies" in output
 
     header, *rows = csv.reader(Path("t.csv").read_text("utf-8-sig").splitlines())
     assert header == [

@@ -8,7 +8,7 @@ from pipelines.growth.records import EarlierLesion, Growth, History, Prior, Sigh
 from pipelines.pcn.kyoto import FAST_GROWTH_MM_PER_YEAR, judge_growth
 
 # `benchmarks/growth.py` measures what these must cover; docs/priors.md has its figures.
-MARGIN_MM = 3.3  # 90 % of differences, so 5 % lie beyond on each side
+MARGIN_MM = 3.7  # the 90th percentile of the differences between two sizes of one cyst
 THICKEST_SLICE_MM = 5.1  # the margin was measured on none thicker
 SHORTEST_DAYS = 60  # a yearly rate would multiply the error by more than six
 _MEASURED_OTHERWISE = "readers measured one size and the node the other"

@@ -36,4 +36,34 @@ limits:
 - Real cysts were seen only as a few slices, and were scored as grafts in other people's glands.
 - Pancreatitis and pseudocysts were never labelled as such.
 - Nobody has certified the scans without a tumour, and their ducts' labels are a model's.
-held_out: {}
+- The thresholds were also fitted on two more phases of one validation patient (HCC_005), which the
+  recipe does not list. The test cases were scored twice, before and after that fit.
+held_out:
+  'test: scans, kind right':
+    of: 21
+    value: 0.905
+    95 % interval: 0.71 to 0.97
+  'test: scans, kind right by a 36 HU rule':
+    of: 21
+    value: 0.952
+    95 % interval: 0.77 to 0.99
+  'test: scans, indeterminate':
+    of: 21
+    value: 0.0
+    95 % interval: 0.00 to 0.15
+  'test: slabs, kind right':
+    of: 66
+    value: 0.909
+    95 % interval: 0.82 to 0.96
+  'test: slabs, kind right by a 36 HU rule':
+    of: 66
+    value: 0.955
+    95 % interval: 0.87 to 0.98
+  'test: slabs with a cyst, kind right':
+    of: 12
+    value: 0.75
+    95 % interval: 0.47 to 0.91
+  'test: slabs, indeterminate':
+    of: 66
+    value: 0.061
+    95 % interval: 0.02 to 0.15

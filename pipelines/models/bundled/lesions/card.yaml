@@ -39,4 +39,78 @@ limits:
 - Nobody has certified the scans without a tumour, and their ducts' labels are a model's.
 - The patches and the loss were adjusted during and after training, on the validation cases, so a
   rerun will differ.
-held_out: {}
+- The thresholds were also fitted on two more phases of one validation patient (HCC_005), which the
+  recipe does not list. The test cases were scored twice, before and after that fit.
+held_out:
+  'test: no tumour, with a lesion':
+    of: 19
+    value: 0.105
+    95 % interval: 0.03 to 0.31
+  'test: no tumour, not cleared':
+    of: 19
+    value: 0.158
+    95 % interval: 0.06 to 0.38
+  'test: cancers, urgent by a lesion or the ducts':
+    of: 22
+    value: 0.864
+    95 % interval: 0.67 to 0.95
+  'test: cancers, with a cyst':
+    of: 22
+    value: 0.273
+    95 % interval: 0.13 to 0.48
+  'test: cancer against none, matched, AUROC':
+    of: 40
+    value: 0.98
+    95 % interval: ''
+  'test: cancers, found':
+    of: 21
+    value: 0.81
+    95 % interval: 0.60 to 0.92
+  'test: cancers, Dice':
+    of: 21
+    value: 0.552
+    95 % interval: 0.42 to 0.67
+  'test: real cysts, grafted, found':
+    of: 24
+    value: 0.792
+    95 % interval: 0.60 to 0.91
+  'test: real cysts, grafted, Dice':
+    of: 24
+    value: 0.664
+    95 % interval: 0.51 to 0.80
+  'test: real cysts, shrunk to 10 to 20 mm, found':
+    of: 24
+    value: 0.75
+    95 % interval: 0.55 to 0.88
+  'test: real cysts, shrunk to 10 to 20 mm, Dice':
+    of: 24
+    value: 0.633
+    95 % interval: 0.48 to 0.77
+  'test: simulated cysts, found':
+    of: 21
+    value: 0.81
+    95 % interval: 0.60 to 0.92
+  'test: simulated cysts, Dice':
+    of: 21
+    value: 0.685
+    95 % interval: 0.53 to 0.82
+  'test: long axis of cancers, bias in mm':
+    of: 17
+    value: -1.129
+    95 % interval: -4.77 to 2.85
+  'test: long axis of cancers, within 3 mm':
+    of: 17
+    value: 0.412
+    95 % interval: 0.22 to 0.64
+  'test: long axis of cysts, bias in mm':
+    of: 54
+    value: -0.307
+    95 % interval: -0.98 to 0.33
+  'test: long axis of cysts, within 3 mm':
+    of: 54
+    value: 0.852
+    95 % interval: 0.73 to 0.92
+  'test: reported lesions that are indeterminate':
+    of: 87
+    value: 0.057
+    95 % interval: 0.02 to 0.13

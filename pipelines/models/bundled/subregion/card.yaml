@@ -20,6 +20,7 @@ limits:
   are unseen by both models.
 - The test cases were scored twice, before and after the search for the vessels' edges was changed
   and training lengthened. Both were chosen on training and validation cases.
+- The figures were measured with the vessels of gland-ct b4d53cec, not of the bundled gland model.
 - Not for a gland after surgery.
 held_out:
   'four folds: Bayes alone':
