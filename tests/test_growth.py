@@ -111,7 +111,7 @@ def test_the_newest_prior_that_can_tell_is_used_and_old_rest_hides_no_new_growth
 
     assert used(prior(70, seen(20)), prior(800, seen(20)), prior(2000, seen(5))) == 800
     assert used(prior(2000, seen(20)), prior(200), prior(365, seen(15))) == 365
-    assert used(prior(365, seen(16.5)), prior(2000, seen(18))) == 365
+    assert used(prior(365, seen(19.8 - MARGIN_MM)), prior(2000, seen(18))) == 365
     assert used(prior(70, seen(20)), prior(140, seen(20))) == 140
     for no_rate in (prior(365, seen(12, model="other")), prior(50, seen(12))):
         assert used(no_rate, prior(3000, seen(12))) == (TODAY - no_rate.day).days

@@ -101,7 +101,8 @@ class Site:
     def add_study(self, uid, text="text", pipeline="subregion", **columns):
         """One that was analysed and sent. `text` goes wherever a tag or an error could."""
         details = {"status": "assessed", "reason": None, "summary": text, "notes": [text]}
-        run = Run(state="published", version=1, finished=now(), timings={"decode": 1.5})
+        at = now()  # one moment, or the timeline's order would depend on when a second ends
+        run = Run(state="published", version=1, finished=at, timings={"decode": 1.5})
         run.decisions = [
             Decision(pipeline=pipeline, series_uid="1", stack=text, chosen=True, reason=text)
         ]
@@ -111,11 +112,11 @@ class Site:
             )
         ]
         uids = dict.fromkeys(("class_uid", "series_uid", "instance_uid"), "1")
-        sent = Delivery(peer="pacs", state="sent", attempts=1, sent=now())
+        sent = Delivery(peer="pacs", state="sent", attempts=1, sent=at)
         run.objects = [
             ResultObject(pipeline=pipeline, kind="sr", file="sr.dcm", deliveries=[sent], **uids)
         ]
         series = Series(uid="1", number=text, modality=text, description=text, images=1)
-        columns = {"status": "sent", "sender": "PACS", "images": 1} | columns
+        columns = {"status": "sent", "sender": "PACS", "images": 1, "first_received": at} | columns
         with self.database.write() as session:
             session.add(Study(uid=uid, runs=[run], series=[series], **columns))
