@@ -56,7 +56,7 @@ class Growth(BaseModel):
     prior_label: str | None = None  # None unless a lesion there surely matches
     prior_size_mm: float | None = None
     size_mm: float | None = None
-    margin_mm: float | None = None  # two scans of one cyst differ by less, 9 times in 10
+    margin_mm: float | None = None  # two scans of one cyst mostly differ by less
     # The earlier size is the readers', and only their size of this one is lacking for a rate.
     awaits_reading: bool = Field(default=False, exclude_if=lambda awaits: not awaits)
     remark: str = ""

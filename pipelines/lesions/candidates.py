@@ -31,6 +31,11 @@ class Candidate:
     in_gland: float  # the fraction of it
     darker_hu: float = 0.0  # than the rest of the gland
 
+    @property
+    def leans_cystic(self) -> bool:
+        """By the outlining networks alone; `kinds` decides."""
+        return self.cystic > 0.5
+
     def evidence(self, is_obstructed: bool) -> dict[Evidence, float]:
         """What a model's `Detection.score` weighs."""
         return {
@@ -65,7 +70,7 @@ def find_candidates(maps: Maps, level: float) -> list[Candidate]:
         for component in maps.components(marked, MIN_LESION_ML)
         for part in _tumour_and_cyst(maps, component)
     ]
-    return [each for each in candidates if each.cystic <= 0.5 or each.in_gland >= OWN_CYST_FRACTION]
+    return [c for c in candidates if not c.leans_cystic or c.in_gland >= OWN_CYST_FRACTION]
 
 
 def likeliest_place(maps: Maps) -> Candidate:

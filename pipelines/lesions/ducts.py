@@ -49,8 +49,11 @@ class Ducts:
     def of(maps: Maps) -> Ducts:
         names = "pancreatic_duct", "bile_duct"
         pancreatic, bile = (_duct(maps, name) for name in names)
-        is_wide = pancreatic is not None and round(pancreatic.calibre_mm) >= WIDE_DUCT_MM
-        is_cut_off = bool(is_wide and pancreatic and has_cut_off(pancreatic, maps.gland))
+        is_cut_off = (
+            pancreatic is not None
+            and round(pancreatic.calibre_mm) >= WIDE_DUCT_MM
+            and has_cut_off(pancreatic, maps.gland)
+        )
         unsought = tuple(name for name in names if name not in maps.probabilities)
         return Ducts(pancreatic, bile, is_cut_off, unsought)
 
@@ -82,8 +85,8 @@ def _duct(maps: Maps, structure: str) -> Duct | None:
 
 
 def has_cut_off(duct: Duct, gland: Mask) -> bool:
-    course, voxels = Course.of(gland), duct.probability > 0.5
-    where = course.grid.indices(duct.grid.points(np.argwhere(voxels))).T
+    course = Course.of(gland)
+    where = course.grid.indices(duct.grid.points(duct.mask.indices)).T
     along_mm = ndimage.map_coordinates(course.alpha, where, order=1, mode="nearest")
     along_mm *= course.steps_mm.sum()
     # For each millimetre from the head's far end: the diameter of a tube of that much volume.

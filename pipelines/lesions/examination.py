@@ -91,7 +91,7 @@ def decide(scan: Scan, maps: Maps, ducts: Ducts) -> tuple[list[FoundLesion], flo
 
     def judge(candidate: Candidate) -> Detection:
         """Without a score that was fitted for both models, each keeps its own threshold."""
-        return last if candidate.cystic > 0.5 and not first.score else first
+        return last if candidate.leans_cystic and not first.score else first
 
     def score(candidate: Candidate) -> float:
         return candidate.score(judge(candidate), ducts.is_obstructed)
@@ -99,7 +99,7 @@ def decide(scan: Scan, maps: Maps, ducts: Ducts) -> tuple[list[FoundLesion], flo
     lesions: list[FoundLesion] = []
     not_cystic = [likeliest_place(maps)]
     for candidate in sorted(find_candidates(maps, first.outline_at), key=score, reverse=True):
-        kind: LesionKind = "cystic" if candidate.cystic > 0.5 else "solid"
+        kind: LesionKind = "cystic" if candidate.leans_cystic else "solid"
         if score(candidate) >= judge(candidate).threshold(models.operating_point):
             mask = candidate.outline(maps, (last if kind == "cystic" else first).outline_at)
             # Neighbours may share voxels of the scan; the likelier keeps them.
