@@ -165,7 +165,7 @@ def kinds_as_found(readings: list[Predictions], models: Models) -> list[KindEvid
     """With the networks' own outlines, as in use."""
     evidence = []
     for maps, candidate, reference in _found(readings, models):
-        source = models.lesion_sources[-1 if candidate.cystic > 0.5 else 0]
+        source = models.lesion_sources[-1 if candidate.leans_cystic else 0]
         mask = candidate.outline(maps, source.detection.outline_at)
         if mask.voxels.any():
             own = models.lesion_kind.cystic(maps.volume, mask)
@@ -207,7 +207,7 @@ def _answers(
     """
     if all(reference.origin != Origin.TUMOUR for reference, _ in reading.references):
         return [(candidate, bool(hits)) for candidate, hits in labelled]
-    solid = [candidate for candidate, _ in labelled if candidate.cystic <= 0.5]
+    solid = [candidate for candidate, _ in labelled if not candidate.leans_cystic]
     return [(max(solid, key=lambda each: each.confidence), True)] if solid else []
 
 
