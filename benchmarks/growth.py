@@ -20,14 +20,14 @@ from benchmarks.comparison import DATA
 from benchmarks.planted import Visit, one_patients_visits, planted_in
 from dicom_node.cli.display import say, show_table
 from pipelines import catalogue
+from pipelines.clinical.kyoto import judge_growth
+from pipelines.clinical.lesion_history import EarlierLesion, Growth, History, Prior, Sighting
 from pipelines.context import Models, Scan
 from pipelines.findings import Findings
-from pipelines.growth import compare
-from pipelines.growth.records import EarlierLesion, Growth, History, Prior, Sighting
+from pipelines.geometry.volume import Array
+from pipelines.lesions.growth import compare
 from pipelines.models.folder import BUNDLED
-from pipelines.pcn.kyoto import judge_growth
 from pipelines.training.cases import load_cases
-from pipelines.volume import Array
 
 LEAST_COVERED = 0.9
 MAX_SCANS = 9

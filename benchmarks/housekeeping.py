@@ -18,16 +18,16 @@ from statistics import median
 from sqlalchemy import select
 
 from benchmarks.web import STUDIES, fill
+from dicom_node.config.housekeeping import Retention
+from dicom_node.config.settings import Settings
 from dicom_node.housekeeping import alerts
 from dicom_node.housekeeping.backups.restoring import restore
 from dicom_node.housekeeping.backups.taking import back_up
 from dicom_node.housekeeping.retention import RECORD, Round
-from dicom_node.housekeeping.settings import Retention
-from dicom_node.settings import Settings
-from dicom_node.the_log import created_log
+from dicom_node.runtime.database import created_log
 from pipelines.progress import silent
-from storage.schema import Study, now
 from storage.spool import Spool
+from storage.tables.core import Study, now
 
 PURGED, ALERTS_TARGET_MS = 200, 50
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.comparison import DATA, nnunet, python
-from dicom_node.startup import heavy_imports
+from dicom_node.runtime.startup import heavy_imports
 
 CORES, TILE_STEP = 2, 0.8  # the step is TotalSegmentator's
 NETWORKS = {"fine": (1.5, 128, 25), "coarse": (6.0, 64, 118)}  # spacing, tile, classes
@@ -40,12 +40,12 @@ def prepare(source: Path | None, work: Path) -> tuple[str, bool]:
     """Write the scan and the models. Returns the scan's size, and whether there is bfloat16."""
     import numpy as np
 
+    from dicom_node.models.adding import add
     from dicom_node.series.pixels import Decoder
     from dicom_node.series.stacks import build_stacks
     from dicom_node.series.study import read_study
     from pipelines import nifti
     from pipelines.inference.device import CPU, has_bfloat16
-    from pipelines.models.adding import add
     from pipelines.models.nnunet.options import Options
     from pipelines.models.published import PUBLISHED
     from pipelines.progress import silent
@@ -71,12 +71,12 @@ def prepare(source: Path | None, work: Path) -> tuple[str, bool]:
 def node(work: Path, out: Path, whole: bool, half: bool) -> None:
     """What `models check` does, without its picture."""
     with heavy_imports():
+        from dicom_node.models.raw_prediction import Trial
         from pipelines import nifti
         from pipelines.inference.device import CPU, Compute
         from pipelines.models.folder import OUTLINER
         from pipelines.models.weights import load_outliner
         from pipelines.timing import Timings
-        from pipelines.trial import Trial
 
     compute, timings = Compute(CPU, half), Timings()
     trial = Trial(work / "fine", compute, whole)

@@ -26,11 +26,11 @@ def prepare(folder: Path) -> None:
     import pydicom
 
     from dicom_node.series.convert import write_t2_series
-    from pipelines.adpkd.hosts import Hosts
-    from pipelines.adpkd.trials import planted
+    from pipelines.geometry.resample import interpolate
+    from pipelines.geometry.volume import Grid, Volume
     from pipelines.models.folder import BUNDLED
-    from pipelines.resample import interpolate
-    from pipelines.volume import Grid, Volume
+    from pipelines.training.adpkd.backgrounds import Hosts
+    from pipelines.training.adpkd.held_out import planted
 
     host = Hosts.listed_in(BUNDLED / "gland-mr" / "hosts.yaml", DATA).read_t2("validation")[-1]
     grid, paths = host.grid, []

@@ -14,19 +14,19 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.comparison import DATA, nnunet
+from dicom_node.models.adding import add
+from dicom_node.models.raw_prediction import Trial
 from pipelines import nifti
+from pipelines.clinical.structures import GLAND
+from pipelines.geometry.resample import interpolate
+from pipelines.geometry.volume import Grid
 from pipelines.inference.device import CPU, Compute
-from pipelines.models.adding import add
 from pipelines.models.folder import OUTLINER
 from pipelines.models.nnunet.options import Options
 from pipelines.models.weights import load_outliner
 from pipelines.progress import silent
-from pipelines.resample import interpolate
-from pipelines.structures import GLAND
 from pipelines.timing import Timings
 from pipelines.training.metrics import dice
-from pipelines.trial import Trial
-from pipelines.volume import Grid
 
 TARGET_AGREEMENT, TARGET_DICE = 0.995, 0.98
 STEPS = 300

@@ -35,11 +35,11 @@ def prepare(source: Path | None, folder: Path) -> None:
     from dicom_node.series.pixels import Decoder
     from dicom_node.series.stacks import build_stacks
     from dicom_node.series.study import find_studies, read_study
+    from pipelines.geometry.resample import interpolate
+    from pipelines.geometry.volume import Grid, Volume
     from pipelines.progress import silent
-    from pipelines.resample import interpolate
-    from pipelines.volume import Grid, Volume
     from storage.database import Database
-    from storage.schema import Study
+    from storage.tables.core import Study
 
     if source:
         study = read_study(*next(iter(find_studies(source, silent)[0].items())))

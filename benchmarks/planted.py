@@ -13,18 +13,18 @@ from dicom_node.series.stacks import build_stacks
 from dicom_node.series.study import read_study
 from pipelines import nifti
 from pipelines.context import Models, Scan
+from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.gland.model import Gland
-from pipelines.growth.describe import middle
 from pipelines.lesions.examination import Examination, FoundLesion
+from pipelines.lesions.growth.describe import middle
 from pipelines.pcn.phases import LEAST_LIKENESS, sample
 from pipelines.pcn.registration import Motion, Target
 from pipelines.training.cases import Case, Tissue
-from pipelines.training.lesions.trials import MARGIN_MM, host_of, plant_apart, with_gland
+from pipelines.training.lesions.held_out import MARGIN_MM, host_of, plant_apart, with_gland
 from pipelines.training.samples import Sample
+from pipelines.training.simulator.background import Host
 from pipelines.training.simulator.designs import Design
-from pipelines.training.simulator.host import Host
-from pipelines.training.simulator.plant import Planting
-from pipelines.volume import Array, Grid, Mask, Volume
+from pipelines.training.simulator.insertion import Planting
 
 _SHAPES = (
     (Design(15), Design(28, elongation=1.3)),

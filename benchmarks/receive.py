@@ -28,7 +28,7 @@ from benchmarks.comparison import DATA
 from benchmarks.processes import cpu_seconds
 from dicom_node.demo.pacs import free_port
 from dicom_node.series.study import files_under
-from storage.schema import Study
+from storage.tables.core import Study
 from tests.support.peers import Orthanc, storescu, wait_for
 from tests.support.running import Node
 

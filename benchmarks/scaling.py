@@ -35,8 +35,8 @@ from dicom_node.series.convert import write_ct_series
 from dicom_node.series.pixels import Decoder
 from dicom_node.series.stacks import build_stacks
 from dicom_node.series.study import read_study
-from pipelines.volume import Array, Grid, Volume
-from storage.schema import Study, StudyStatus
+from pipelines.geometry.volume import Array, Grid, Volume
+from storage.tables.core import Study, StudyStatus
 from tests.support.peers import storescu
 from tests.support.running import Node
 

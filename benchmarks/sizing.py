@@ -21,13 +21,13 @@ from benchmarks.campaign.processes import Process
 from benchmarks.pipeline import REAL, SLICES, prepare
 from benchmarks.postgres import Postgres
 from benchmarks.processes import memory_gb
+from dicom_node.config.peers import Peer
 from dicom_node.demo import pacs
-from dicom_node.network.peer_settings import Peer
 from dicom_node.series.convert import derived_uid
 from pipelines.progress import silent
 from storage.database import Database
-from storage.schema import Study, StudyStatus
-from storage.worker_tables import SERVE
+from storage.tables.core import Study, StudyStatus
+from storage.tables.workers import SERVE
 
 _TABLES = text(
     "SELECT schemaname, sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables GROUP BY 1"

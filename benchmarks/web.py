@@ -27,21 +27,21 @@ import numpy as np
 import yaml
 from sqlalchemy import insert, select
 
+from dicom_node.accounts import users
+from dicom_node.config.peers import Peer
+from dicom_node.config.settings import Settings, load_settings
 from dicom_node.demo import pacs, phantom
 from dicom_node.demo.study import synthetic_study
-from dicom_node.network.peer_settings import Peer
+from dicom_node.results.assignment import Assignment
+from dicom_node.runtime.database import created_log
 from dicom_node.series.convert import derived_uid, write_ct_series
-from dicom_node.settings import Settings, load_settings
-from dicom_node.the_log import created_log
-from dicom_node.triage.assignment import Assignment
-from dicom_node.web import accounts
+from pipelines.geometry.volume import Array, Grid, Volume
 from pipelines.progress import silent
-from pipelines.volume import Array, Grid, Volume
-from storage.account_tables import Role
-from storage.case_tables import Case
 from storage.database import Database
 from storage.folding import folded_name
-from storage.schema import Base, Delivery, Outcome, ResultObject, Run, Study, now
+from storage.tables.accounts import Role
+from storage.tables.cases import Case
+from storage.tables.core import Base, Delivery, Outcome, ResultObject, Run, Study, now
 
 STUDIES, CORES, REPEATS, TARGET_MS = 100_000, 2, 7, 200
 WAITING, SLICES, SLICE_TARGET_MS = 500, 1000, 50
@@ -225,9 +225,9 @@ def main() -> int:
                 return session.scalar(select(Study.status).filter_by(uid=LONG_STUDY)) == "sent"
 
         fill(database, STUDIES)
-        password = accounts.make_logins(database, {"both": Role.SENIOR})["both"]
+        password = users.make_logins(database, {"both": Role.SENIOR})["both"]
         with database.write() as session:
-            (user,) = accounts.everyone(session)
+            (user,) = users.everyone(session)
             user.roles = [Role.SENIOR, Role.ADMINISTRATOR]
         with (
             running_node(Path(temporary)) as (settings, node_pid),

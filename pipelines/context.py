@@ -6,10 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
+from pipelines.clinical.lesion_history import History
 from pipelines.findings import Findings, ModelId, NotAssessed
+from pipelines.geometry.volume import Margins, Region, Volume
 from pipelines.gland.model import Gland, GlandModel
+from pipelines.gland.phase import Phase, PhaseName, find_phase
 from pipelines.gland.plausibility import objection
-from pipelines.growth.records import History
+from pipelines.gland.quality import ImageQuality
 from pipelines.inference.device import Compute
 from pipelines.inference.plan import OperatingPoint
 from pipelines.inference.segmenter import Segmenter, StructureMaps
@@ -18,12 +21,9 @@ from pipelines.lesions.examination import Examination, examine
 from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, LesionSource
 from pipelines.models.folder import BUNDLED, read_card, segments_images
 from pipelines.models.weights import load_outliner
-from pipelines.phase import Phase, PhaseName, find_phase
-from pipelines.quality import ImageQuality
 from pipelines.subregion.labeller import PartLabeller
 from pipelines.subregion.model import SubregionModel
 from pipelines.timing import Timings
-from pipelines.volume import Margins, Region, Volume
 
 T = TypeVar("T")
 

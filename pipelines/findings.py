@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipelines.concerns import Concerns
-from pipelines.volume import Array, Grid, Mask
+from pipelines.clinical.concerns import Concerns
+from pipelines.geometry.volume import Array, Grid, Mask
 
 PRIVATE_SCHEME = "99PANCREASNODE"
 NOT_ASSESSED = "not assessed"

@@ -10,7 +10,7 @@ from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
 from pipelines.errors import InputError
-from pipelines.volume import Array, Grid, Volume
+from pipelines.geometry.volume import Array, Grid, Volume
 
 SUFFIXES = (".nii", ".nii.gz")
 MOST_VOXELS = 2 * 10**9

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from pipelines.findings import Findings, Segment
-from pipelines.volume import Grid, Mask
+from pipelines.geometry.volume import Grid, Mask
 
 
 @dataclass(frozen=True)

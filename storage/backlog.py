@@ -7,9 +7,9 @@ from sqlalchemy import ColumnElement, and_, or_, select, true
 from sqlalchemy.orm import Session
 
 from storage import runs, workers
-from storage.schema import Event, Run, RunPriority, RunState, now
 from storage.status import refresh_status
-from storage.worker_tables import Worker, WorkerState
+from storage.tables.core import Event, Run, RunPriority, RunState, now
+from storage.tables.workers import Worker, WorkerState
 
 MOST_CRASHES = 3  # of the inference process
 MOST_LOSSES = 6  # of a whole worker, which has many causes other than the study

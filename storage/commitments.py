@@ -7,8 +7,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from storage.outbox import WAITS_SECONDS, give_up, note_failure
-from storage.schema import Delivery, DeliveryState, now
 from storage.status import refresh_status
+from storage.tables.core import Delivery, DeliveryState, now
 
 MOST_OBJECTS = 200  # in one request
 LEAST_REQUESTS = 3  # before silence counts, since the node may have been down and missed a report

@@ -7,8 +7,8 @@ from datetime import timedelta
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from storage.account_tables import Credential, Kind, User
-from storage.schema import now
+from storage.tables.accounts import Credential, Kind, User
+from storage.tables.core import now
 
 
 def _digest(secret: str) -> str:

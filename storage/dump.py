@@ -11,10 +11,15 @@ from pathlib import Path
 from sqlalchemy import Connection, DateTime, MetaData, Table, func, inspect, select
 from sqlalchemy.orm import Session
 
-from storage import account_tables, case_tables, housekeeping_tables, prior_tables  # noqa: F401
 from storage.database import Database
-from storage.schema import Base
-from storage.worker_tables import Worker
+from storage.tables import (
+    accounts,  # noqa: F401
+    cases,  # noqa: F401
+    housekeeping,  # noqa: F401
+    priors,  # noqa: F401
+)
+from storage.tables.core import Base
+from storage.tables.workers import Worker
 
 BATCH = 2000
 

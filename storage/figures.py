@@ -6,9 +6,9 @@ from typing import NamedTuple
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from storage.case_tables import Case, CaseState
-from storage.schema import Delivery, DeliveryState, Run, Study, StudyStatus
 from storage.status import UNFINISHED
+from storage.tables.cases import Case, CaseState
+from storage.tables.core import Delivery, DeliveryState, Run, Study, StudyStatus
 
 
 class Closed(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from storage.schema import Image
+from storage.tables.core import Image
 
 # What stands for "not known" on the images of many patients, as `Identity.plain` spells it.
 _PLACEHOLDER = re.compile(

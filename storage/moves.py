@@ -6,10 +6,10 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from storage import studies
-from storage.prior_tables import review_later
-from storage.schema import Event, Image, Study, StudyStatus
 from storage.spool import Spool
 from storage.status import refresh_status, withdraw
+from storage.tables.core import Event, Image, Study, StudyStatus
+from storage.tables.priors import review_later
 
 
 def follow(

@@ -5,9 +5,9 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, exists
 from sqlalchemy.orm import InstrumentedAttribute
 
-from storage.account_tables import AuditEntry, Credential
-from storage.prior_tables import Fetch, FetchKind
-from storage.schema import Event, Study
+from storage.tables.accounts import AuditEntry, Credential
+from storage.tables.core import Event, Study
+from storage.tables.priors import Fetch, FetchKind
 
 Old = tuple[type[Credential | Fetch | Event | AuditEntry], ColumnElement[bool]]
 

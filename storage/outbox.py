@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 from sqlalchemy import Select, and_, case, func, or_, select, update
 from sqlalchemy.orm import Session
 
-from storage.schema import (
+from storage.status import UNSETTLED, cancel, owed, refresh_status
+from storage.tables.core import (
     VERIFIED,
     Delivery,
     DeliveryState,
@@ -16,7 +17,6 @@ from storage.schema import (
     StudyStatus,
     now,
 )
-from storage.status import UNSETTLED, cancel, owed, refresh_status
 
 # After each failure. With the wait for a connection, a peer that is down is tried every minute.
 WAITS_SECONDS = (1, 2, 4, 8, 16, 32, 45)

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from sqlalchemy import ColumnElement, Select, and_, func, select
 from sqlalchemy.orm import Session
 
-from storage.account_tables import AuditEntry
 from storage.folding import folded_name, words_of
-from storage.schema import Event, Outcome, Run, Study
+from storage.tables.accounts import AuditEntry
+from storage.tables.core import Event, Outcome, Run, Study
 
 Row = dict[str, Any]
 T = TypeVar("T")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
-from storage.prior_tables import review_later
-from storage.schema import (
+from storage.status import UNFINISHED, refresh_status, withdraw
+from storage.tables.core import (
     Decision,
     Event,
     Outcome,
@@ -14,7 +14,7 @@ from storage.schema import (
     RunState,
     now,
 )
-from storage.status import UNFINISHED, refresh_status, withdraw
+from storage.tables.priors import review_later
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from storage.schema import Delivery, DeliveryState, Event, Run, RunState, Study, StudyStatus
+from storage.tables.core import Delivery, DeliveryState, Event, Run, RunState, Study, StudyStatus
 
 UNFINISHED = (RunState.QUEUED, RunState.RUNNING)
 UNSETTLED = (StudyStatus.RECEIVING, StudyStatus.HELD)

@@ -11,8 +11,8 @@ from sqlalchemy.orm import Session
 
 from storage import tombstones
 from storage.identity import Identity, conflicting, identities_in
-from storage.prior_tables import forget_searches, is_partial, retrievals, review_later
-from storage.schema import (
+from storage.status import UNFINISHED, deliveries_of
+from storage.tables.core import (
     Event,
     Image,
     Run,
@@ -24,7 +24,7 @@ from storage.schema import (
     StudyStatus,
     now,
 )
-from storage.status import UNFINISHED, deliveries_of
+from storage.tables.priors import forget_searches, is_partial, retrievals, review_later
 
 _LABELS = ("patient_id", "patient_name", "accession", "study_date", "description")
 _UIDS_IN_A_STATEMENT = 500

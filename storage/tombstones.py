@@ -6,9 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Table, delete, select
 from sqlalchemy.orm import Session
 
-from storage.housekeeping_tables import Tombstone
-from storage.prior_tables import Fetch
-from storage.schema import (
+from storage.tables.core import (
     Base,
     Delivery,
     DeliveryState,
@@ -19,6 +17,8 @@ from storage.schema import (
     Study,
     now,
 )
+from storage.tables.housekeeping import Tombstone
+from storage.tables.priors import Fetch
 
 _OF_A_REPORT = ("pipeline", "kind", "file", "class_uid", "series_uid", "instance_uid")
 

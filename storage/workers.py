@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from storage.schema import Event, Run, RunState, now
-from storage.worker_tables import SERVE, Worker, WorkerState
+from storage.tables.core import Event, Run, RunState, now
+from storage.tables.workers import SERVE, Worker, WorkerState
 
 GONE = (WorkerState.STOPPED, WorkerState.LOST)
 REMEMBERED = timedelta(days=1)  # a container comes back under a new name

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from dicom_node.demo import phantom
 from dicom_node.series.convert import write_ct_series
-from pipelines.volume import Volume
+from pipelines.geometry.volume import Volume
 from tests.support.databases import database_url, postgres, shared_postgres  # noqa: F401
 from tests.support.listening import listening, scp  # noqa: F401
 from tests.support.peers import Orthanc, missing

@@ -10,7 +10,7 @@ import typer
 from markdown_it import MarkdownIt
 
 from dicom_node.cli import app
-from dicom_node.settings import load_settings
+from dicom_node.config.settings import load_settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = {

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from benchmarks.campaign.pacs import Pacs, Stored
 from benchmarks.campaign.site import Site
-from storage.schema import Study, StudyStatus
+from storage.tables.core import Study, StudyStatus
 
 
 def audit(site: Site, poisons: dict[str, bool]) -> Iterator[str]:

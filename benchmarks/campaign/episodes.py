@@ -13,7 +13,7 @@ from benchmarks.campaign.pacs import Mood
 from benchmarks.campaign.processes import Process, is_alive
 from benchmarks.campaign.site import Broken, Site
 from storage.backlog import MOST_LOSSES
-from storage.schema import Delivery, DeliveryState, Run
+from storage.tables.core import Delivery, DeliveryState, Run
 
 WAITS_FOR_ROOM = "waits for room"
 

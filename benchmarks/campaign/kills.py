@@ -14,7 +14,7 @@ from random import Random
 
 from benchmarks.campaign.processes import Process
 from benchmarks.campaign.site import TAKEOVER_SECONDS, Site
-from dicom_node.result import FILE_NAME
+from dicom_node.results.study_result import FILE_NAME
 from storage.backlog import MOST_CRASHES, MOST_LOSSES
 
 

@@ -15,7 +15,7 @@ from pynetdicom.dsutils import encode
 from pynetdicom.transport import ThreadedAssociationServer
 
 from dicom_node.demo.pacs import HOST, free_port
-from dicom_node.network.association import keep_answers, send_without_delay
+from dicom_node.network.scu.association import keep_answers, send_without_delay
 from dicom_node.series.convert import derived_uid
 
 SUCCESS, OUT_OF_RESOURCES = 0x0000, 0xA700

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.processes import family
-from storage.worker_tables import SERVE
+from storage.tables.workers import SERVE
 
 _ANALYSING = re.compile(r"study ([0-9.]+): analysing, attempt (\d+)")
 _ENVIRONMENT = {

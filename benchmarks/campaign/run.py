@@ -16,8 +16,8 @@ from benchmarks.campaign.episodes import WAITS_FOR_ROOM, Episodes, stop_graceful
 from benchmarks.campaign.kills import Killer, Stage
 from benchmarks.campaign.pacs import Mood
 from benchmarks.campaign.site import Broken, Site
-from dicom_node import study_actions
-from storage.schema import Study, StudyStatus
+from dicom_node.admin import study_actions
+from storage.tables.core import Study, StudyStatus
 
 ENDS = (StudyStatus.SENT, StudyStatus.UNDELIVERED, StudyStatus.FAILED)
 

@@ -15,15 +15,15 @@ from benchmarks.campaign.disk import Disk
 from benchmarks.campaign.pacs import Mood, Pacs
 from benchmarks.campaign.processes import Process
 from benchmarks.postgres import Postgres
+from dicom_node.config.settings import load_settings
 from dicom_node.demo import phantom
 from dicom_node.demo.pacs import HOST, free_port
 from dicom_node.series.convert import write_ct_series
-from dicom_node.settings import load_settings
-from pipelines.volume import Volume
+from pipelines.geometry.volume import Volume
 from storage.database import Database
-from storage.schema import Run, RunState
 from storage.spool import Spool
-from storage.worker_tables import SERVE
+from storage.tables.core import Run, RunState
+from storage.tables.workers import SERVE
 
 Value = TypeVar("Value")
 

@@ -12,12 +12,12 @@ from sqlalchemy.orm import Session
 
 from benchmarks.scenarios.site import Image
 from benchmarks.scenarios.stand_ins import Report
+from dicom_node.config.settings import Settings
 from dicom_node.housekeeping import alerts
-from dicom_node.settings import Settings
 from dicom_node.triage.lanes import GLAND
-from storage import schema
-from storage.case_tables import Case
-from storage.schema import Delivery, Study, now
+from storage.tables import core
+from storage.tables.cases import Case
+from storage.tables.core import Delivery, Study, now
 
 FINDINGS = "Only a person takes a finding, or its urgency, off the worklist"
 SIGNATURES = "A signature stays with what was read, and a correction counts"
@@ -95,7 +95,7 @@ class Rules:
         self.debts.pop((peer, name), None)
 
     def check(self, session: Session, settings: Settings) -> None:
-        logged = set(map(tuple, session.execute(select(schema.Image.study_uid, schema.Image.uid))))
+        logged = set(map(tuple, session.execute(select(core.Image.study_uid, core.Image.uid))))
         held = {(uid, image) for uid, study in self.studies.items() for image in study.images}
         self.require(SIGNATURES, logged == held, "an image is in a study that it was moved from")
         for uid, study_date in session.execute(select(Study.uid, Study.study_date)):

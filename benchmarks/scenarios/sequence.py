@@ -14,19 +14,20 @@ from benchmarks.scenarios import stand_ins
 from benchmarks.scenarios.rules import FINDINGS, SIGNATURES, Expected, Rules
 from benchmarks.scenarios.site import PEERS, Image, Site, in_this_process
 from benchmarks.scenarios.stand_ins import SOLID, Clock, Report, name_of
-from dicom_node import study_actions
+from dicom_node.admin import study_actions
+from dicom_node.cases import record
 from dicom_node.housekeeping.retention import Round
-from dicom_node.result import StudyResult
-from dicom_node.service.analyst import Analyst
-from dicom_node.triage import cases, machine
-from dicom_node.triage.assignment import Assignment
+from dicom_node.results.assignment import Assignment
+from dicom_node.results.study_result import StudyResult
+from dicom_node.service.analysis_job import Analyst
+from dicom_node.triage import machine
 from dicom_node.triage.lanes import GLAND
 from dicom_node.triage.verdicts import Diagnosis, Reader, Verdict
 from pipelines.errors import InputError
 from storage import runs
-from storage.case_tables import Case
-from storage.schema import Run, Study, now
 from storage.status import UNFINISHED
+from storage.tables.cases import Case
+from storage.tables.core import Run, Study, now
 
 STUDIES, PATIENTS, DATES = ("1.1", "1.2"), ("P1", "P2", "P3"), ("20250101", "20250202")
 READERS = (Reader("one"), Reader("two"), Reader("three", senior=True))
@@ -266,8 +267,8 @@ class Sequence:
         study, reader = self.rules.studies[uid], self._random.choice(READERS)
         diagnosis = self._random.choice(VERDICTS[: self._random.choice([1, 3])])
         with self._site.database.write() as session:
-            case = cases.case_of(session, uid)
-            role = machine.role_for(cases.progress_of(case), reader)
+            case = record.case_of(session, uid)
+            role = machine.role_for(record.progress_of(case), reader)
             if role is None or study.version is None:
                 return
             labels = [s.label for s in Assignment.model_validate(case.assignment).subjects]
@@ -275,7 +276,7 @@ class Sequence:
             before, study.read = study.read, study.read | {reader.name: study.version}
             try:
                 settings = self._site.settings
-                cases.record(session, settings, uid, case.version, reader, verdicts, "", role)
+                record.record(session, settings, uid, case.version, reader, verdicts, "", role)
             except InputError:
                 study.read = before
                 raise
@@ -290,8 +291,8 @@ class Sequence:
 
     def flag(self, uid: str) -> None:
         with self._site.database.write() as session:
-            version = cases.case_of(session, uid).version
-            cases.flag(session, self._site.settings, uid, version, READERS[0], "In the tail.")
+            version = record.case_of(session, uid).version
+            record.flag(session, self._site.settings, uid, version, READERS[0], "In the tail.")
         self.rules.studies[uid].findings.add(GLAND)
 
     def _deliver(self, peer: str, path: Path) -> None:

@@ -13,14 +13,14 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pynetdicom.dsutils import encode
 from sqlalchemy import event
 
-from dicom_node.network.failures import Unreachable
-from dicom_node.network.parcel import Envelope
-from dicom_node.network.peer_settings import Peer
-from dicom_node.network.store import SUCCESS, Store
-from dicom_node.service import release
-from dicom_node.service.courier import Courier
+from dicom_node.cases import release
+from dicom_node.config.peers import Peer
+from dicom_node.config.settings import Settings
+from dicom_node.delivery.sender import Courier
+from dicom_node.network.errors import Unreachable
+from dicom_node.network.scp.incoming import Envelope
+from dicom_node.network.scp.store import SUCCESS, Store
 from dicom_node.service.intake import Intake
-from dicom_node.settings import Settings
 from storage.database import Database
 from storage.spool import Spool
 

@@ -11,13 +11,19 @@ from typing import Any
 from unittest.mock import patch
 
 from dicom_node.reports import verified
-from dicom_node.result import VERIFIED, PipelineResult, SavedObject, StackDecision, StudyResult
+from dicom_node.results.study_result import (
+    VERIFIED,
+    PipelineResult,
+    SavedObject,
+    StackDecision,
+    StudyResult,
+)
 from dicom_node.series import digests
 from dicom_node.series.files import text
 from dicom_node.series.pixels import Decoder
 from dicom_node.series.study import read_study
 from dicom_node.triage.lanes import assign
-from pipelines.concerns import Concerns, Lesion
+from pipelines.clinical.concerns import Concerns, Lesion
 from storage.spool import HeldFolder
 
 SOLID, CYST = "Solid lesion 1", "Cystic lesion 1"
@@ -120,7 +126,7 @@ def standing_in(clock: Clock, on_signed: Callable[[str, Report], None]) -> Itera
         return [report.save(path, VERIFIED)]
 
     stand_ins: list[tuple[str, Any]] = [
-        ("storage.schema.datetime", clock),
+        ("storage.tables.core.datetime", clock),
         ("storage.spool.HeldFolder.put", put_by_the_clock),
         ("dicom_node.reports.verified.write", sign),
         ("os.fsync", lambda _descriptor: None),  # power cuts are the fault campaign's matter

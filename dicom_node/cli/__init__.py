@@ -25,7 +25,7 @@ from dicom_node.cli import (
     training,
     users,
 )
-from dicom_node.logs import last_words, set_up_logging
+from dicom_node.runtime.logs import last_words, set_up_logging
 from pipelines.errors import InputError
 
 app = typer.Typer(

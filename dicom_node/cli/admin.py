@@ -15,16 +15,16 @@ from pipelines.errors import InputError
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
-    from dicom_node.settings import Settings
-    from storage.schema import Study
+    from dicom_node.config.settings import Settings
+    from storage.tables.core import Study
 
 StudyUid = Annotated[str, typer.Argument(help="The study's UID, as `log` shows it.")]
 
 
 @contextmanager
 def _editing(settings: Settings, study_uid: str) -> Iterator[tuple[Session, Study]]:
-    from dicom_node.the_log import existing_log
-    from storage.schema import Study
+    from dicom_node.runtime.database import existing_log
+    from storage.tables.core import Study
 
     with existing_log(settings) as database:
         if database is None:
@@ -46,7 +46,7 @@ def _say_queued(settings: Settings, done: str) -> None:
 
 def rerun(study_uid: StudyUid, config: Config = None) -> None:
     """Analyse a study again, and send the results as a new version."""
-    from dicom_node import study_actions
+    from dicom_node.admin import study_actions
 
     settings = settings_from(config)
     with _editing(settings, study_uid) as (session, study):
@@ -56,7 +56,7 @@ def rerun(study_uid: StudyUid, config: Config = None) -> None:
 
 def resend(study_uid: StudyUid, config: Config = None) -> None:
     """Send a study's current results again, unchanged."""
-    from dicom_node import study_actions
+    from dicom_node.admin import study_actions
 
     settings = settings_from(config)
     with _editing(settings, study_uid) as (session, study):
@@ -70,7 +70,7 @@ def cancel(
     config: Config = None,
 ) -> None:
     """Decide that a peer does not get what it is still owed of a study."""
-    from dicom_node import study_actions
+    from dicom_node.admin import study_actions
 
     with _editing(settings_from(config), study_uid) as (session, study):
         done = study_actions.cancel_deliveries(session, study, peer, "command")
@@ -85,11 +85,11 @@ def resolve(
     config: Config = None,
 ) -> None:
     """List a held study's patient identities, or keep one and set the other images aside."""
-    from dicom_node import study_actions
+    from dicom_node.admin import study_actions
     from storage.identity import conflicting, identities_in
-    from storage.schema import StudyStatus
     from storage.spool import Spool
     from storage.studies import record_changes
+    from storage.tables.core import StudyStatus
 
     settings = settings_from(config)
     with _editing(settings, study_uid) as (session, study):

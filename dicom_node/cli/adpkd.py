@@ -69,8 +69,8 @@ def train_adpkd(
 ) -> None:
     """The model for pancreatic cysts on T2. The defaults are the paper's best variant."""
     models = models_from(config)
-    from pipelines.adpkd import training_run
-    from pipelines.adpkd.variants import Variant
+    from pipelines.training.adpkd import training_run
+    from pipelines.training.adpkd.variants import Variant
 
     with progress_bars() as progress:
         loaded = training_run.Data.load(data, root)
@@ -96,7 +96,7 @@ def train_region(
 ) -> None:
     """The model that finds the pancreas on T2."""
     models = models_from(config)
-    from pipelines.adpkd import training_run
+    from pipelines.training.adpkd import training_run
 
     with progress_bars() as progress:
         loaded = training_run.Data.load(data, root)
@@ -113,7 +113,7 @@ def evaluate_region(
 ) -> None:
     """How well the pancreas is found on the validation and test scans."""
     models = models_from(config, "gland-mr", model)
-    from pipelines.adpkd import training_run
+    from pipelines.training.adpkd import training_run
 
     hosts = training_run.Data.load(data, root).hosts
     if not hosts or not (figures := training_run.score_region(hosts, models)):
@@ -151,10 +151,10 @@ def evaluate_adpkd(
     """Detection, Dice and agreement on the test cases, through the node's own pipeline."""
     models = models_from(config, "adpkd", model)
     from pipelines import nifti
-    from pipelines.adpkd import evaluate as scoring
-    from pipelines.adpkd import training_run
-    from pipelines.adpkd.trials import Trial
     from pipelines.adpkd.wording import REAL_FIGURES
+    from pipelines.training.adpkd import evaluate as scoring
+    from pipelines.training.adpkd import training_run
+    from pipelines.training.adpkd.held_out import Trial
 
     loaded = training_run.Data.load(data, root)
     if record and every_case:

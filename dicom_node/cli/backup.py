@@ -36,7 +36,7 @@ def backup(
     """Copy the log, results, images and installed models. The node may be running."""
     settings = settings_from(config)
     from dicom_node.housekeeping.backups.taking import back_up
-    from dicom_node.the_log import log_as_it_is
+    from dicom_node.runtime.database import log_as_it_is
     from storage.database import REVISION
 
     with log_as_it_is(settings) as database, progress_bars() as progress:
@@ -81,8 +81,8 @@ def retention(
 
     from dicom_node.housekeeping.retention import Round
     from dicom_node.housekeeping.rounds_file import retention_paused
-    from dicom_node.the_log import readable_log
-    from storage.schema import now
+    from dicom_node.runtime.database import readable_log
+    from storage.tables.core import now
 
     counts: Counter[tuple[str, ...]] = Counter()
     sizes_bytes: Counter[tuple[str, ...]] = Counter()

@@ -19,9 +19,9 @@ from pipelines.errors import InputError
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
-    from dicom_node.settings import Settings
-    from dicom_node.triage.assignment import Subject
-    from dicom_node.triage.views import CaseView
+    from dicom_node.cases.views import CaseView
+    from dicom_node.config.settings import Settings
+    from dicom_node.results.assignment import Subject
 
 cases = typer.Typer(help="List the cases that need reading, and read them.", no_args_is_help=True)
 
@@ -40,7 +40,7 @@ def register(app: typer.Typer) -> None:
 
 @contextmanager
 def _log(settings: Settings, write: bool = False) -> Iterator[Session]:
-    from dicom_node.the_log import existing_log, readable_log
+    from dicom_node.runtime.database import existing_log, readable_log
 
     with existing_log(settings) if write else readable_log(settings) as database:
         if database is None:
@@ -64,10 +64,10 @@ def list_cases(
     config: Config = None,
 ) -> None:
     """The waiting cases: the urgent first, then the oldest."""
-    from dicom_node.triage import views
-    from dicom_node.web.accounts import reader_called
-    from storage.case_tables import CaseState
+    from dicom_node.accounts.users import reader_called
+    from dicom_node.cases import views
     from storage.queries import iso_time
+    from storage.tables.cases import CaseState
 
     states, most = (
         list(CaseState) if everything else views.WAITING,
@@ -94,7 +94,7 @@ def list_cases(
 @cases.command()
 def show(study_uid: StudyUid, config: Config = None) -> None:
     """A case's findings. Its readings are shown once no first or second one is owed."""
-    from dicom_node.triage.views import case_view
+    from dicom_node.cases.views import case_view
     from storage.queries import iso_time
 
     with _log(settings_from(config)) as session:
@@ -195,11 +195,11 @@ def read(
 ) -> None:
     """Record a reading. One that closes the case queues the signed report."""
     import dicom_node.reports.verified  # noqa: F401  (now, and not while other writers wait)
+    from dicom_node.accounts.users import reader_called
+    from dicom_node.cases.record import record
+    from dicom_node.cases.views import case_view
     from dicom_node.cli.typed_verdicts import verdicts_from
-    from dicom_node.triage.cases import record
     from dicom_node.triage.machine import Role
-    from dicom_node.triage.views import case_view
-    from dicom_node.web.accounts import reader_called
 
     if arbitrate and correct:
         raise InputError("choose one of --arbitrate and --correct")
@@ -224,9 +224,9 @@ def flag_case(
     config: Config = None,
 ) -> None:
     """Ask for two readings of a study in which the node found nothing."""
-    from dicom_node.triage.cases import flag
+    from dicom_node.cases.record import flag
+    from dicom_node.cases.views import case_view
     from dicom_node.triage.verdicts import Reader
-    from dicom_node.triage.views import case_view
 
     settings, study_uid = settings_from(config), study_uid.strip()
     with _log(settings, write=True) as session:

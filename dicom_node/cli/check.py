@@ -7,7 +7,7 @@ from dicom_node.cli.options import Config, settings_from
 def check(config: Config = None) -> None:
     """Test the config, database, disk, port, models and device, and try each peer."""
     settings = settings_from(config)
-    from dicom_node.health import run_checks
+    from dicom_node.service.health import run_checks
 
     passed = True
     for name, ok, detail in run_checks(settings):

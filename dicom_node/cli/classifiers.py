@@ -16,7 +16,7 @@ from dicom_node.cli.training import Out, Record, evaluate, train
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
-    from pipelines.pcn.classifiers.scores import Scores
+    from pipelines.training.pcn.scores import Scores
 
 Table = Annotated[
     Path, typer.Argument(help="CSV or xlsx: that of `features`, with diagnosis and grade filled.")
@@ -42,9 +42,9 @@ def train_pcn(
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the folds.")] = 0,
 ) -> None:
     """The four classifiers of cystic lesions, from a table of features and pathology."""
-    from pipelines.pcn.classifiers import train as training
-    from pipelines.pcn.classifiers.cohort import read_cohort
     from pipelines.pcn.classifiers.tasks import PAPER_FEATURES
+    from pipelines.training.pcn import train as training
+    from pipelines.training.pcn.cohort import read_cohort
 
     cohort = read_cohort(table, PAPER_FEATURES if features == "paper" else ())
     _warn(cohort.notes)
@@ -78,10 +78,10 @@ def evaluate_pcn(
     config: Config = None,
 ) -> None:
     """The classifiers against pathology. Passing, with --record, earns single reading."""
-    from dicom_node.model_store import ModelStore
+    from dicom_node.models.store import ModelStore
     from pipelines.models.folder import read_card, write_card
     from pipelines.pcn.classifiers import ROLE, Classifiers
-    from pipelines.pcn.classifiers import evaluate as scoring
+    from pipelines.training.pcn import evaluate as scoring
 
     if record and not patients:
         raise InputError("--record needs --patients real or --patients simulated, for the card")
@@ -109,7 +109,7 @@ def evaluate_pcn(
 
 
 def _show(scores: Sequence[Scores], title: str, out: Path) -> None:
-    from pipelines.pcn.classifiers.plots import save_plots
+    from pipelines.training.pcn.plots import save_plots
 
     if not scores:
         return

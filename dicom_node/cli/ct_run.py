@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from dicom_node.loaded import models_for
-from dicom_node.model_store import ModelStore
-from dicom_node.settings import Settings
+from dicom_node.config.settings import Settings
+from dicom_node.models.cache import models_for
+from dicom_node.models.store import ModelStore
 from pipelines.context import Models
 from pipelines.inference.segmenter import Segmenter
 from pipelines.lesions.sources import SOLID_ROLE

@@ -32,7 +32,7 @@ def import_dataset(
 ) -> None:
     """Make a pseudonymised dataset in nnU-Net's layout, grouped by patient."""
     from dicom_node.datasets.gather import attach_labels, find_stacks
-    from dicom_node.datasets.outlines import Names
+    from dicom_node.datasets.segmentations import Names
     from dicom_node.datasets.write import UNLABELLED, choose, write_dataset
 
     rule, names = settings_from(config).routing.pdac, Names(label or [])

@@ -16,7 +16,7 @@ from dicom_node.cli.display import (
     show_triage,
 )
 from dicom_node.cli.run import find_or_refuse
-from dicom_node.isolation import stop_signals
+from dicom_node.runtime.child_process import stop_signals
 from pipelines.errors import InputError
 
 
@@ -75,7 +75,7 @@ def demo(
 
 def _show(stories: list[dict[str, Any]], refused: dict[Path, str], out: Path) -> None:
     from dicom_node.demo.round_trip import returned_objects
-    from dicom_node.result import DISCLAIMER
+    from dicom_node.results.study_result import DISCLAIMER
 
     for path, why in refused.items():
         say(f"{path} was refused: {why}", "yellow", error=True)

@@ -14,7 +14,7 @@ from rich.text import Text
 from pipelines.progress import Progress
 
 if TYPE_CHECKING:
-    from dicom_node.triage.assignment import Assignment
+    from dicom_node.results.assignment import Assignment
 
 
 def printable(value: object) -> str:

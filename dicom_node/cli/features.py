@@ -9,12 +9,12 @@ import typer
 
 from dicom_node.cli.display import progress_bars, say, show_table
 from dicom_node.cli.options import Config, settings_from
-from dicom_node.startup import heavy_imports
+from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError
 from pipelines.progress import Progress
 
 if TYPE_CHECKING:
-    from dicom_node.cohort import Row, Source
+    from dicom_node.analysis.cohort import Row, Source
 
 
 def register(app: typer.Typer) -> None:
@@ -40,8 +40,8 @@ def features(
     if absent := [path for path in inputs if not path.exists()]:
         raise InputError(f"{absent[0]} does not exist")
     with heavy_imports():
-        from dicom_node import cohort
-        from dicom_node.loaded import load_all
+        from dicom_node.analysis import cohort
+        from dicom_node.models.cache import load_all
 
     settings, encode = cohort.for_cysts_alone(settings), cohort.as_csv
     if kind == ".xlsx":

@@ -12,9 +12,9 @@ from dicom_node.cli.options import Config, settings_from
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
-    from dicom_node.settings import Settings
+    from dicom_node.config.settings import Settings
     from storage.database import Database
-    from storage.prior_tables import Fetch
+    from storage.tables.priors import Fetch
 
 POLL_SECONDS = 0.25
 
@@ -30,10 +30,10 @@ def fetch(
     config: Config = None,
 ) -> None:
     """Pull a study from a PACS, to be analysed and reported as if it had been sent."""
-    from dicom_node.priors.keys import KEYWORDS, unfit_key
-    from dicom_node.the_log import existing_log
-    from storage.prior_tables import Fetch, FetchKind, FetchState
+    from dicom_node.network.scu.query_keys import KEYWORDS, unfit_key
+    from dicom_node.runtime.database import existing_log
     from storage.spool import Spool
+    from storage.tables.priors import Fetch, FetchKind, FetchState
 
     if (accession is None) == (study is None):
         raise InputError("give either --accession or --study")
@@ -73,8 +73,8 @@ def _wait(settings: Settings, database: Database, search_id: int) -> list[Fetch]
     """The search, and the retrievals that it led to, once all have ended."""
     from sqlalchemy import select
 
-    from storage.prior_tables import Fetch
     from storage.spool import Spool
+    from storage.tables.priors import Fetch
 
     ours = select(Fetch).where((Fetch.id == search_id) | (Fetch.search_id == search_id))
     ours = ours.where(Fetch.id >= search_id)  # or every poll would read the whole table

@@ -128,7 +128,7 @@ def calibrate(models: Models, roles: list[str], cases: list[Case], copies: int) 
     from pipelines.models.folder import OUTLINER, Plans, read_plan, rewrite_plan
     from pipelines.training.lesions import calibration
     from pipelines.training.lesions.evaluate import kind_evidence
-    from pipelines.training.lesions.trials import held_out_scans
+    from pipelines.training.lesions.held_out import held_out_scans
 
     def store(role: str, detection: Detection) -> Models:
         plans = read_plan(folder := models.folder(role), Plans).root

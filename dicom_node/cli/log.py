@@ -7,8 +7,8 @@ import typer
 
 from dicom_node.cli.display import say, show_decisions, show_pipeline, show_table
 from dicom_node.cli.options import Config, settings_from
-from dicom_node.spreadsheet import write_csv
-from dicom_node.startup import heavy_imports
+from dicom_node.reports.spreadsheet import write_csv
+from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError
 
 Row = dict[str, Any]
@@ -43,8 +43,8 @@ def log(
     """Show what happened: one row for each study, the newest first."""
     with heavy_imports():
         settings = settings_from(config)
-        from dicom_node.log_search import Search
-        from dicom_node.the_log import readable_log
+        from dicom_node.admin.log_search import Search
+        from dicom_node.runtime.database import readable_log
         from storage import queries
 
     if as_json and as_csv:

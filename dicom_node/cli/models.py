@@ -11,12 +11,12 @@ import typer
 from dicom_node import NAME
 from dicom_node.cli.display import progress_bars, say, show_table
 from dicom_node.cli.options import Config, settings_from
-from dicom_node.startup import heavy_imports
+from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError
 from pipelines.models.roles import ROLES, role_called
 
 if TYPE_CHECKING:
-    from dicom_node.model_store import ModelStore
+    from dicom_node.models.store import ModelStore
 
 models = typer.Typer(help="Install models, try them, and put them to use.", no_args_is_help=True)
 
@@ -27,7 +27,7 @@ RoleName = Annotated[str | None, typer.Option("--role", help=f"One of {', '.join
 
 
 def _store(config: Path | None) -> ModelStore:
-    from dicom_node.model_store import ModelStore
+    from dicom_node.models.store import ModelStore
 
     return ModelStore(settings_from(config).data_dir)
 
@@ -71,8 +71,8 @@ def pull(
     config: Config = None,
 ) -> None:
     """Download and install a published model."""
-    from dicom_node.downloads import Unreachable, fetch, offline_steps
-    from dicom_node.strict import suggest
+    from dicom_node.config.section import suggest
+    from dicom_node.models.download import Unreachable, fetch, offline_steps
     from pipelines.models.published import PUBLISHED
 
     if name not in PUBLISHED:
@@ -127,7 +127,7 @@ def add(
     """Install a model from this machine. It is not used until `models use` says so."""
     store = _store(config)
     with heavy_imports():
-        from pipelines.models import adding
+        from dicom_node.models import adding
         from pipelines.models.nnunet.labels import parse_label_map
         from pipelines.models.nnunet.options import Options
 
@@ -192,7 +192,7 @@ def _say_borrowed(folder: Path, role: str) -> None:
 @models.command()
 def use(name: Name, role: RoleName = None, config: Config = None) -> None:
     """Give a model its role, from the next study on. The name `bundled` takes a role back."""
-    from dicom_node.model_store import DEFAULT
+    from dicom_node.models.store import DEFAULT
     from pipelines.models.folder import is_bundled, peek_card
 
     store = _store(config)
@@ -233,7 +233,7 @@ def check(
     """Run a model on a scan of yours, and write a picture of its outlines."""
     folder = _store(config).folder(name)
     with heavy_imports():
-        from dicom_node.model_check import check_model
+        from dicom_node.analysis.model_check import check_model
 
     out = out or Path(f"check-{name}")
     checked = check_model(folder, scan, series, whole, out, settings_from(config))

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dicom_node.startup import heavy_imports
+from dicom_node.runtime.startup import heavy_imports
 
 if TYPE_CHECKING:
-    from dicom_node.settings import Settings
+    from dicom_node.config.settings import Settings
     from pipelines.context import Models
 
 Config = Annotated[
@@ -20,8 +20,8 @@ Config = Annotated[
 
 
 def settings_from(config: Path | None) -> Settings:
+    from dicom_node.config.settings import load_settings
     from dicom_node.housekeeping.privacy import keep_private
-    from dicom_node.settings import load_settings
 
     settings = load_settings(config)
     keep_private(settings.data_dir)
@@ -30,11 +30,11 @@ def settings_from(config: Path | None) -> Settings:
 
 def models_from(config: Path | None, role: str = "", model: str | None = None) -> Models:
     """Those in use. If a `model` is given, by folder or name, it takes the role."""
-    from dicom_node.model_store import ModelStore
+    from dicom_node.models.store import ModelStore
 
     settings = settings_from(config)
     with heavy_imports():
-        from dicom_node.loaded import models_for
+        from dicom_node.models.cache import models_for
 
     models = models_for(settings)
     if model is None:

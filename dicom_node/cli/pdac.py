@@ -25,7 +25,7 @@ from dicom_node.cli.training import (
     say_saved_and_how_to_install,
     show_figures,
 )
-from dicom_node.startup import heavy_imports
+from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError
 
 
@@ -103,7 +103,7 @@ def evaluate_pdac(
     config: Config = None,
 ) -> None:
     """Overlap, distances and detection on the test cases, by this model alone."""
-    from dicom_node.model_store import ModelStore
+    from dicom_node.models.store import ModelStore
     from pipelines.training.cases import load_cases
 
     settings = settings_from(config)
@@ -113,8 +113,8 @@ def evaluate_pdac(
         if every_case or case.split == "test"
     ]
     with heavy_imports():
-        from dicom_node.loaded import models_for
-        from dicom_node.reports.evaluation import write_evaluation
+        from dicom_node.cli.evaluation_report import write_evaluation
+        from dicom_node.models.cache import models_for
         from pipelines.training.pdac import evaluate as scoring
         from pipelines.training.samples import check_cases, says_where_tumour_is
 

@@ -9,11 +9,11 @@ import typer
 
 from dicom_node.cli.display import progress_bars, say, show_decisions, show_pipeline, show_triage
 from dicom_node.cli.options import Config, settings_from
-from dicom_node.startup import heavy_imports
+from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
-    from dicom_node.settings import Settings
+    from dicom_node.config.settings import Settings
 
 
 def run(
@@ -103,7 +103,7 @@ def _say_unused(files: Iterable[tuple[Path | str, str]]) -> None:
 
 
 def _show_routing(studies: dict[str, list[Path]], settings: Settings) -> None:
-    from dicom_node.decisions import dry_run
+    from dicom_node.analysis.decisions import dry_run
     from dicom_node.series.study import read_study
     from storage.identity import conflicting
 
@@ -132,7 +132,7 @@ def _analyse(
     with progress_bars() as progress:
         progress("analysing", 0, len(studies))
         with heavy_imports():
-            from dicom_node.analysis import analyse
+            from dicom_node.analysis.study_analysis import analyse
         from dicom_node.series.nifti_input import write_labels
         from pipelines.catalogue import TITLES
 

@@ -4,7 +4,7 @@ import typer
 
 from dicom_node.cli.display import say
 from dicom_node.cli.options import Config, settings_from
-from dicom_node.logs import log_as_service
+from dicom_node.runtime.logs import log_as_service
 from pipelines.errors import InputError
 
 
@@ -48,7 +48,7 @@ def worker(
 def migrate(config: Config = None) -> None:
     """Bring the log to this release's format, as `serve` does when it starts."""
     settings = settings_from(config)
-    from dicom_node.the_log import created_log
+    from dicom_node.runtime.database import created_log
 
     with created_log(settings) as database:
         say(f"The log in {settings.log_place} has format {database.revision()}.")

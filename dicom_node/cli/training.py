@@ -12,7 +12,7 @@ import typer
 from dicom_node import NAME
 from dicom_node.cli.display import progress_bars, say, show_table
 from dicom_node.cli.options import Config, settings_from
-from dicom_node.startup import heavy_imports
+from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
@@ -110,11 +110,11 @@ def train_subregion(
     config: Config = None,
 ) -> None:
     """The model that divides the gland into head, body and tail."""
-    from dicom_node.loaded import compute_for
+    from dicom_node.models.cache import compute_for
     from pipelines.models.weights import save_model
     from pipelines.subregion.model import ROLE
-    from pipelines.subregion.train import SIZES, read_samples, train_model
     from pipelines.training.cases import load_cases
+    from pipelines.training.subregion.train import SIZES, read_samples, train_model
     from pipelines.training.work_folder import work_folder
 
     device = compute_for(settings_from(config)).device
@@ -153,7 +153,7 @@ def evaluate_gland(
     config: Config = None,
 ) -> None:
     """Gland Dice on the validation and test cases."""
-    from dicom_node.loaded import compute_for
+    from dicom_node.models.cache import compute_for
     from pipelines.context import Models
     from pipelines.training.cases import load_cases
     from pipelines.training.gland import evaluate as scoring
@@ -181,12 +181,12 @@ def evaluate_subregion(
     config: Config = None,
 ) -> None:
     """Dice of Bayes alone, the U-Net alone and both: in four folds, and on the test cases."""
-    from dicom_node.loaded import compute_for
+    from dicom_node.models.cache import compute_for
     from pipelines.context import Models
-    from pipelines.subregion import evaluate as scoring
     from pipelines.subregion.model import SubregionModel
-    from pipelines.subregion.train import SIZES, read_samples
     from pipelines.training.cases import load_cases
+    from pipelines.training.subregion import evaluate as scoring
+    from pipelines.training.subregion.train import SIZES, read_samples
     from pipelines.training.work_folder import work_folder
 
     models = Models(compute_for(settings_from(config)), {"subregion": model} if model else {})
@@ -224,7 +224,7 @@ def record_evaluation(
     figures: Figures, folder: Path, asked_for: str | Path | None, config: Path | None
 ) -> None:
     """`folder` holds the model that was scored, and `asked_for` is what `--model` said."""
-    from dicom_node.model_store import ModelStore
+    from dicom_node.models.store import ModelStore
 
     written = ModelStore(settings_from(config).data_dir).writable(folder, asked_for)
     record_figures(figures, written)

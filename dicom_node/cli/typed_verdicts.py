@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Any, get_args
 
-from dicom_node.triage.assignment import Subject
+from dicom_node.results.assignment import Subject
 from dicom_node.triage.verdicts import Diagnosis, Grade, Verdict
-from pipelines.concerns import Status
+from pipelines.clinical.concerns import Status
 from pipelines.errors import InputError
 from pipelines.tables import folded
 

@@ -18,8 +18,8 @@ from pipelines.errors import InputError
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
-    from dicom_node.settings import Settings
-    from storage.account_tables import User
+    from dicom_node.config.settings import Settings
+    from storage.tables.accounts import User
 
 users = typer.Typer(help="Manage who may use the web pages and the API.", no_args_is_help=True)
 
@@ -41,12 +41,12 @@ def _changing(
     settings: Settings, action: str, name: str, new: tuple[list[str], str] | None = None
 ) -> Iterator[tuple[Session, User]]:
     """The user, made first from `new` roles and full name if given. The change is audited."""
-    from dicom_node.the_log import created_log
-    from dicom_node.web import accounts
-    from storage.account_tables import AuditEntry
+    from dicom_node.accounts import users
+    from dicom_node.runtime.database import created_log
+    from storage.tables.accounts import AuditEntry
 
     with created_log(settings) as database, database.write() as session:
-        user = accounts.add(session, name, *new) if new else accounts.find(session, name)
+        user = users.add(session, name, *new) if new else users.find(session, name)
         if user is None:
             raise InputError(f"there is no user {name}; see `pancreas-node users list`")
         yield session, user
@@ -58,24 +58,24 @@ def _changing(
 def _give_way_in(
     config: Config, action: str, name: str, stdin: bool, new: tuple[list[str], str] | None = None
 ) -> None:
-    from dicom_node.web import accounts
+    from dicom_node.accounts import users
 
     settings, password_hash = settings_from(config), None
     if stdin:
-        password_hash = accounts.hash_password(
+        password_hash = users.hash_password(
             typer.prompt("Password", hide_input=True, confirmation_prompt=True)
             if sys.stdin.isatty()
             else sys.stdin.readline().rstrip("\r\n")
         )
     with _changing(settings, action, name, new) as (session, user):
         if not new:
-            accounts.note_reset(user, "a command")
+            users.note_reset(user, "a command")
         if password_hash:
-            accounts.set_password(session, user, password_hash)
+            users.set_password(session, user, password_hash)
             line = f"{user.name} signs in at {settings.web.address}"
         else:
-            link = accounts.invite(session, settings.web, user)
-            hours = accounts.INVITATION_HOURS
+            link = users.invite(session, settings.web, user)
+            hours = users.INVITATION_HOURS
             line = f"{user.name} chooses a password, once and within {hours} hours, at {link}"
     say(line)
 
@@ -101,8 +101,8 @@ def reset(name: Name, stdin: FromStdin = False, config: Config = None) -> None:
 @users.command("list")
 def list_users(config: Config = None) -> None:
     """Show each user's roles, state and tokens."""
-    from dicom_node.the_log import readable_log
-    from dicom_node.web import accounts
+    from dicom_node.accounts import users
+    from dicom_node.runtime.database import readable_log
     from storage import credentials
 
     def row(session: Session, user: User) -> tuple[str, ...]:
@@ -114,17 +114,17 @@ def list_users(config: Config = None) -> None:
     with readable_log(settings_from(config)) as database:
         if database:
             with database.read() as session:
-                rows = [row(session, user) for user in accounts.everyone(session)]
+                rows = [row(session, user) for user in users.everyone(session)]
     show_table(["name", "full name", "roles", "state", "tokens"], rows)
 
 
 @users.command("roles")
 def set_roles(name: Name, roles: Roles, config: Config = None) -> None:
     """Replace a user's roles. It holds from their next request."""
-    from dicom_node.web import accounts
+    from dicom_node.accounts import users
 
     with _changing(settings_from(config), "set roles", name) as (_, user):
-        user.roles = accounts.roles_called(roles)
+        user.roles = users.roles_called(roles)
     say(f"{user.name} is {' and '.join(user.roles)}")
 
 
@@ -135,18 +135,18 @@ def set_full_name(
     config: Config = None,
 ) -> None:
     """Set the name that a user's reports are signed with from now on."""
-    from dicom_node.web import accounts
+    from dicom_node.accounts import users
 
     with _changing(settings_from(config), "set full name", name) as (_, user):
-        user.full_name = accounts.fit_to_sign(full_name)
+        user.full_name = users.fit_to_sign(full_name)
     say(f"{user.name} signs as {user.full_name or user.name}")
 
 
 def _set_disabled(config: Config, verb: str, name: str) -> None:
-    from dicom_node.web import accounts
+    from dicom_node.accounts import users
 
     with _changing(settings_from(config), f"{verb} user", name) as (session, user):
-        accounts.set_disabled(session, user, verb == "disable")
+        users.set_disabled(session, user, verb == "disable")
     say(f"{user.name} is {verb}d")
 
 
@@ -170,12 +170,12 @@ def token(
     config: Config = None,
 ) -> None:
     """Print a new token for the API. It has the user's roles, and is not shown again."""
-    from dicom_node.web import accounts
+    from dicom_node.accounts import users
     from storage import credentials
-    from storage.account_tables import Kind
+    from storage.tables.accounts import Kind
 
     with _changing(settings_from(config), "make token", name) as (session, user):
-        accounts.require_enabled(user)
+        users.require_enabled(user)
         secret = credentials.issue(session, Kind.TOKEN, user, timedelta(days=days), label)
     print(secret)
 

@@ -6,16 +6,22 @@ from pathlib import Path
 
 from pydicom.uid import RTStructureSetStorage
 
-from dicom_node.datasets.outlines import SEG_CLASSES, Names, is_own_result, read_nifti, read_seg
-from dicom_node.routing import route
-from dicom_node.rules import Rule
+from dicom_node.analysis.routing import route
+from dicom_node.config.routing import Rule
+from dicom_node.datasets.segmentations import (
+    SEG_CLASSES,
+    Names,
+    is_own_result,
+    read_nifti,
+    read_seg,
+)
 from dicom_node.series.files import BadImage, read_dataset, text
 from dicom_node.series.nifti_input import is_nifti
 from dicom_node.series.stacks import Stack, build_stacks
 from dicom_node.series.study import files_under, find_studies, read_study
 from pipelines.errors import InputError
+from pipelines.geometry.volume import Array
 from pipelines.progress import Progress
-from pipelines.volume import Array
 from storage.identity import Identity, conflicting
 
 _NAMING_TAGS = ("SeriesInstanceUID", "StudyInstanceUID", "AccessionNumber", "PatientID")

@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from dicom_node.datasets.gather import Found
+from dicom_node.reports.spreadsheet import write_csv
 from dicom_node.series.pixels import Decoder, UndecodableFrame
-from dicom_node.spreadsheet import write_csv
 from pipelines import nifti
+from pipelines.clinical.structures import STRUCTURES
 from pipelines.errors import InputError
 from pipelines.progress import Progress
-from pipelines.structures import STRUCTURES
 
 UNLABELLED = "imagesUnlabelled"
 _KEY_TAGS = (

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
-from dicom_node.network.failures import SendError
-from dicom_node.network.peer_settings import Peer
-from dicom_node.network.sender import Sender
+from dicom_node.config.peers import Peer
+from dicom_node.network.errors import SendError
+from dicom_node.network.scu.storage import Sender
 from dicom_node.series.files import BadImage, read_dataset
 from pipelines.progress import Progress
 from storage.spool import is_uid

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.interpolate import make_interp_spline
 
-from pipelines.volume import Array, Grid
+from pipelines.geometry.volume import Array, Grid
 
 Point = tuple[float, float, float]
 Knot = tuple[float, float, float, float]  # x, y, z and radius, in mm

@@ -14,21 +14,21 @@ import yaml
 from PIL import Image
 from sqlalchemy.orm import Session
 
+from dicom_node.accounts.users import make_logins
+from dicom_node.config.peers import Peer
+from dicom_node.config.settings import ENVIRONMENT_PREFIX, load_settings
 from dicom_node.demo import pacs
-from dicom_node.network.failures import SendError
-from dicom_node.network.peer_settings import Peer
-from dicom_node.network.sender import echo
-from dicom_node.settings import ENVIRONMENT_PREFIX, load_settings
-from dicom_node.the_log import created_log
-from dicom_node.triage.assignment import Assignment
-from dicom_node.web.accounts import make_logins
+from dicom_node.network.errors import SendError
+from dicom_node.network.scu.storage import echo
+from dicom_node.results.assignment import Assignment
+from dicom_node.runtime.database import created_log
 from pipelines.errors import InputError
 from pipelines.progress import Progress
 from storage import queries
-from storage.account_tables import Role
-from storage.case_tables import Case
 from storage.database import Database
-from storage.schema import StudyStatus
+from storage.tables.accounts import Role
+from storage.tables.cases import Case
+from storage.tables.core import StudyStatus
 
 PATIENCE_SECONDS = 900
 LOGINS = {

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dicom_node.demo import phantom
 from dicom_node.series.convert import derived_uid, write_ct_series
-from pipelines.volume import Volume
+from pipelines.geometry.volume import Volume
 
 _SHARED: dict[str, object] = {
     "StudyInstanceUID": derived_uid("demo", "study"),

@@ -10,17 +10,17 @@ from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
+from dicom_node.cases.views import WAITING
+from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.disks import disks_of
 from dicom_node.housekeeping.rounds_file import latest_credible
-from dicom_node.settings import Settings
-from dicom_node.triage.views import WAITING
 from storage import outbox, workers
-from storage.case_tables import Case
 from storage.database import Database
-from storage.prior_tables import Fetch, FetchKind, FetchState
-from storage.schema import Base, Run, RunPriority, RunState, Study, StudyStatus, now
 from storage.status import UNFINISHED
-from storage.worker_tables import WorkerState
+from storage.tables.cases import Case
+from storage.tables.core import Base, Run, RunPriority, RunState, Study, StudyStatus, now
+from storage.tables.priors import Fetch, FetchKind, FetchState
+from storage.tables.workers import WorkerState
 
 UNSERVED_AFTER = timedelta(minutes=2)  # longer than a restart
 # A busy site fills 10 GB within the hour, and has a disk to match.

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
+from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.retention import Round, Verdict
 from dicom_node.housekeeping.rounds_file import LOCK, latest_credible, note_round
-from dicom_node.settings import Settings
 from storage.database import Database
-from storage.schema import now
 from storage.spool import Spool
+from storage.tables.core import now
 
 logger = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from dicom_node.settings import Settings
-from dicom_node.triage.views import WAITING
-from storage.case_tables import Case
-from storage.schema import Study, StudyStatus
+from dicom_node.cases.views import WAITING
+from dicom_node.config.settings import Settings
 from storage.spool import Spool
 from storage.status import deliveries_of, undelivered
 from storage.studies import logged_files, own_runs, senders_of
+from storage.tables.cases import Case
+from storage.tables.core import Study, StudyStatus
 
 FINISHED = (
     StudyStatus.SENT,

@@ -19,13 +19,13 @@ from sqlalchemy import Select, delete, select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
+from dicom_node.config.settings import Settings
 from dicom_node.housekeeping import keeping
-from dicom_node.settings import Settings
 from storage import old_entries, tombstones
 from storage.database import Database
-from storage.schema import Event, Run, RunState, Study, now
 from storage.spool import Spool, is_uid
 from storage.status import UNFINISHED
+from storage.tables.core import Event, Run, RunState, Study, now
 
 logger = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from dataclasses import asdict
 from pydantic import TypeAdapter, ValidationError
 
 from dicom_node import NAME
+from dicom_node.config.settings import Settings
 from dicom_node.housekeeping import webhook
 from dicom_node.housekeeping.alerts import KNOWN_WITHOUT_LOG, Kind, counted, worded
-from dicom_node.settings import Settings
 from storage.database import Database
 from storage.queries import iso_time
-from storage.schema import now
+from storage.tables.core import now
 
 logger = logging.getLogger(__name__)
 

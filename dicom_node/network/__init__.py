@@ -1,1 +1,1 @@
-"""C-STORE and C-ECHO, in and out."""
+"""DIMSE and DICOMweb. `scp` answers associations, and `scu` requests them."""

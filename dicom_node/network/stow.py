@@ -16,10 +16,10 @@ import httpx
 from pydicom.uid import generate_uid
 
 from dicom_node import NAME, __version__
-from dicom_node.network.association import CONNECT_SECONDS
-from dicom_node.network.failures import BrokenOff, ClassRefused, SendError, Unreachable
-from dicom_node.network.peer_settings import DicomWeb
-from dicom_node.network.sender import ALREADY_THERE, CLASS_NOT_SUPPORTED, in_words
+from dicom_node.config.peers import DicomWeb
+from dicom_node.network.errors import BrokenOff, ClassRefused, SendError, Unreachable
+from dicom_node.network.scu.association import CONNECT_SECONDS
+from dicom_node.network.scu.storage import ALREADY_THERE, CLASS_NOT_SUPPORTED, in_words
 from dicom_node.network.tls import Tls, explained, loaded
 from dicom_node.series.files import read_dataset, text
 from pipelines.errors import InputError

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dicom_node.strict import Section
+from dicom_node.config.section import Section
 from pipelines.errors import InputError
 
 # For TLS 1.2: forward secrecy and authenticated encryption, as every suite of TLS 1.3 has.

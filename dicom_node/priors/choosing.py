@@ -5,17 +5,17 @@ from itertools import combinations
 
 from sqlalchemy.orm import Session
 
+from dicom_node.config.priors import Priors
+from dicom_node.network.scu.query_retrieve import Listed
 from dicom_node.priors.dates import day_of, is_worth_getting
 from dicom_node.priors.history import MODALITY
-from dicom_node.priors.query import Listed
 from dicom_node.priors.review import tell_once
-from dicom_node.priors.settings import Priors
 from dicom_node.series.files import IMAGE_CLASSES
 from pipelines.errors import InputError
 from storage.identity import identities_in, mismatch
-from storage.prior_tables import is_partial
-from storage.schema import Study
 from storage.spool import Spool
+from storage.tables.core import Study
+from storage.tables.priors import is_partial
 
 MOST_ASKED_FOR = 10
 # These go first, so that a patient's head and chest scans do not use up the number allowed.

@@ -3,9 +3,9 @@
 import re
 from datetime import date
 
-from dicom_node.priors.settings import Priors
-from pipelines.growth.compare import SHORTEST_DAYS
-from pipelines.growth.records import DAYS_IN_A_YEAR
+from dicom_node.config.priors import Priors
+from pipelines.clinical.lesion_history import DAYS_IN_A_YEAR
+from pipelines.lesions.growth.compare import SHORTEST_DAYS
 
 FIRST_YEAR = 1972  # of CT: an earlier date is a placeholder, such as 1 January 1900
 

@@ -8,20 +8,21 @@ from sqlalchemy import delete, select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from dicom_node.network.failures import SendError
-from dicom_node.network.peer_settings import Peer
-from dicom_node.network.store import Listener, Store
-from dicom_node.priors import choosing, filing, query
+from dicom_node.config.peers import Peer
+from dicom_node.config.settings import Settings
+from dicom_node.network.errors import SendError
+from dicom_node.network.scp.store import Listener, Store
+from dicom_node.network.scu import query_retrieve
+from dicom_node.network.scu.query_keys import KEYWORDS
+from dicom_node.priors import choosing, filing
 from dicom_node.priors.history import MODALITY
-from dicom_node.priors.keys import KEYWORDS
 from dicom_node.priors.review import review
 from dicom_node.series.files import IMAGE_CLASSES
-from dicom_node.settings import Settings
 from pipelines.errors import InputError
 from storage.database import Database
-from storage.prior_tables import Fetch, FetchKind, FetchState, Review, review_later
-from storage.schema import Event, Study, now
 from storage.spool import Spool
+from storage.tables.core import Event, Study, now
+from storage.tables.priors import Fetch, FetchKind, FetchState, Review, review_later
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +110,9 @@ class Fetcher:
             self._search(peer, fetch)
 
     def _search(self, peer: Peer, search: Fetch) -> None:
-        listed = query.find_studies(self._settings, peer, KEYWORDS[search.kind], search.wanted)
+        listed = query_retrieve.find_studies(
+            self._settings, peer, KEYWORDS[search.kind], search.wanted
+        )
         with self._database.write() as session:
             if search.for_study_uid is None:
                 uids = [each.uid for each in choosing.asked_for_among(listed)]
@@ -129,7 +132,7 @@ class Fetcher:
     def _retrieve(self, peer: Peer, fetch: Fetch) -> None:
         modalities = {MODALITY} if fetch.for_study_uid else set(IMAGE_CLASSES.values())
         storing = self._store.handlers()
-        series = query.retrieve(self._settings, peer, fetch.wanted, modalities, storing)
+        series = query_retrieve.retrieve(self._settings, peer, fetch.wanted, modalities, storing)
         images = len(self._spool.images(fetch.wanted))
         if series and not images:
             raise SendError(

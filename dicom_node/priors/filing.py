@@ -4,13 +4,13 @@ from datetime import datetime, timedelta
 
 from sqlalchemy.orm import Session
 
+from dicom_node.config.priors import Priors
 from dicom_node.priors.dates import day_of
 from dicom_node.priors.history import MODALITY
-from dicom_node.priors.settings import Priors
 from storage import studies
-from storage.prior_tables import Fetch, FetchState, retrievals
-from storage.schema import Event, Study, now
 from storage.status import UNSETTLED
+from storage.tables.core import Event, Study, now
+from storage.tables.priors import Fetch, FetchState, retrievals
 
 _STAYS = "it came again, and stays a prior; `rerun` would report on it"
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from itertools import combinations, product
 
-from dicom_node.settings import Settings
+from dicom_node.config.settings import Settings
 
 
 class Groups:

@@ -4,20 +4,20 @@ from collections import defaultdict
 
 from sqlalchemy.orm import Session
 
+from dicom_node.cases.record import entry_of, progress_of
+from dicom_node.config.settings import Settings
 from dicom_node.priors.dates import day_of, is_too_old
 from dicom_node.priors.patients import PatientIndex
-from dicom_node.result import VERIFIED
-from dicom_node.settings import Settings
-from dicom_node.triage.assignment import LONG_AXIS
-from dicom_node.triage.cases import entry_of, progress_of
+from dicom_node.results.assignment import LONG_AXIS
+from dicom_node.results.study_result import VERIFIED
 from dicom_node.triage.verdicts import Diagnosis, Verdict
-from pipelines.concerns import Concerns, Lesion
-from pipelines.growth.records import EarlierLesion, History, Prior
-from storage.case_tables import Case, CaseState, Reading
-from storage.prior_tables import is_partial
-from storage.schema import Study, StudyStatus
+from pipelines.clinical.concerns import Concerns, Lesion
+from pipelines.clinical.lesion_history import EarlierLesion, History, Prior
 from storage.spool import Spool
 from storage.status import has_current_results
+from storage.tables.cases import Case, CaseState, Reading
+from storage.tables.core import Study, StudyStatus
+from storage.tables.priors import is_partial
 
 SOUGHT = {"pcn": ("cystic",), "pdac": ("solid", "indeterminate")}  # each pipeline's kinds of lesion
 # What a lesion of each kind may have been called in an earlier study.

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from dicom_node.config.settings import Settings
 from dicom_node.priors.groups import Groups
-from dicom_node.settings import Settings
 from storage.identity import Identity, is_placeholder, mismatch
-from storage.schema import Image, Study
+from storage.tables.core import Image, Study
 
 MOST_STUDIES = 200  # an ID with more is a phantom's, or one that stands for "unknown"
 

@@ -9,19 +9,19 @@ from datetime import timedelta
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from dicom_node.config.settings import Settings
 from dicom_node.priors.dates import is_worth_getting
 from dicom_node.priors.history import MODALITY, Histories, lesions_of, signed_verdict
 from dicom_node.priors.patients import MOST_STUDIES, PatientIndex
-from dicom_node.settings import Settings
 from dicom_node.triage.verdicts import Diagnosis
-from pipelines.concerns import Lesion
-from pipelines.growth.compare import compare
-from pipelines.growth.records import History
+from pipelines.clinical.concerns import Lesion
+from pipelines.clinical.lesion_history import History
+from pipelines.lesions.growth.compare import compare
 from storage import studies
-from storage.case_tables import Case
-from storage.prior_tables import Fetch, FetchKind, FetchState, is_partial
-from storage.schema import Event, RunState, Study, StudyStatus, now
 from storage.spool import Spool
+from storage.tables.cases import Case
+from storage.tables.core import Event, RunState, Study, StudyStatus, now
+from storage.tables.priors import Fetch, FetchKind, FetchState, is_partial
 
 _CHANGING = (StudyStatus.RECEIVING, StudyStatus.QUEUED, StudyStatus.ANALYSING)
 # Each sends a version to the PACS, and asks for another review.

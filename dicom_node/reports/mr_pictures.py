@@ -10,8 +10,8 @@ from skimage.measure import find_contours
 
 from dicom_node.reports.pictures import VIEW_HEIGHT, VIEWS, WIDTH, credit, mark_sides, page_of
 from pipelines.findings import Findings, Segment
+from pipelines.geometry.volume import Array, Mask, Volume
 from pipelines.views import segments_on
-from pipelines.volume import Array, Mask, Volume
 
 PIXEL_MM = 0.28
 MOST_MEASURED = 12  # structures that get pictures of their own; the SEG and the SR hold all

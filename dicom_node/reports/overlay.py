@@ -8,9 +8,9 @@ from PIL import Image, ImageDraw
 
 from dicom_node.reports import pictures
 from dicom_node.reports.pictures import BANNER_HEIGHT, LINE, MARGIN, VIEW_HEIGHT, WIDTH
-from dicom_node.result import DISCLAIMER
-from pipelines.structures import GLAND, structure_called
-from pipelines.volume import Mask, Volume
+from dicom_node.results.study_result import DISCLAIMER
+from pipelines.clinical.structures import GLAND, structure_called
+from pipelines.geometry.volume import Mask, Volume
 
 _LEGEND_COLUMNS = 5
 

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from skimage.measure import find_contours
 
-from dicom_node.result import DISCLAIMER
+from dicom_node.results.study_result import DISCLAIMER
 from pipelines.findings import Findings, NotAssessed, Segment, Structure
-from pipelines.resample import interpolate
-from pipelines.volume import Array, Grid, Mask, Volume
+from pipelines.geometry.resample import interpolate
+from pipelines.geometry.volume import Array, Grid, Mask, Volume
 
 WIDTH, VIEW_HEIGHT, BANNER_HEIGHT, LINE, MARGIN = 800, 560, 62, 24, 16
 FIELD_MM = 280.0

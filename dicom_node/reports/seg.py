@@ -7,9 +7,9 @@ import numpy as np
 from pydicom.sr.codedict import codes
 
 from dicom_node import NAME
-from dicom_node.reports.edition import Edition, coded
+from dicom_node.reports.series_info import Edition, coded
 from dicom_node.reports.source import even_step_mm, reference_to, stand_in
-from dicom_node.result import DISCLAIMER
+from dicom_node.results.study_result import DISCLAIMER
 from dicom_node.series.convert import decimals
 from dicom_node.series.stacks import Stack
 from pipelines.findings import Findings, Segment

@@ -10,9 +10,9 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from dicom_node import NAME
-from dicom_node.reports.edition import Edition, coded
+from dicom_node.reports.series_info import Edition, coded
 from dicom_node.reports.source import stand_in
-from dicom_node.result import DISCLAIMER
+from dicom_node.results.study_result import DISCLAIMER
 from dicom_node.series.convert import derived_uid
 from dicom_node.series.stacks import Stack
 from pipelines.findings import (
@@ -26,7 +26,7 @@ from pipelines.findings import (
     Structure,
     private,
 )
-from pipelines.volume import Grid
+from pipelines.geometry.volume import Grid
 
 PROCEDURES = {
     "CT": Code("25045-6", "LN", "CT unspecified body region"),

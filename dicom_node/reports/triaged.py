@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from dicom_node.triage.assignment import Assignment
-from pipelines.concerns import Answer, Classification, Weight
+from dicom_node.results.assignment import Assignment
+from pipelines.clinical.concerns import Answer, Classification, Weight
 from pipelines.findings import Assessment, Findings, NotAssessed
 
 MOST_WEIGHTS = 3

@@ -15,10 +15,10 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from dicom_node.reports.edition import coded, series_name, series_number
 from dicom_node.reports.rejection import rejection_image
+from dicom_node.reports.series_info import coded, series_name, series_number
 from dicom_node.reports.sr import EVALUATIONS
-from dicom_node.result import VERIFIED, ObjectKind, SavedObject
+from dicom_node.results.study_result import VERIFIED, ObjectKind, SavedObject
 from dicom_node.triage.conclusion import Conclusion, Finding, Outcome
 from dicom_node.triage.verdicts import CYSTIC, Diagnosis
 from dicom_node.triage.wording import corrections_in_words, finding_in_words, outcome_in_words

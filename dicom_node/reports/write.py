@@ -9,19 +9,19 @@ from typing import Literal
 import highdicom as hd
 from pydicom import Dataset
 
+from dicom_node.config.settings import Results
 from dicom_node.reports import mr_pictures, pictures
-from dicom_node.reports.edition import Edition
 from dicom_node.reports.seg import build_seg
+from dicom_node.reports.series_info import Edition
 from dicom_node.reports.source import restore_identity, stand_in
 from dicom_node.reports.sr import build_sr
-from dicom_node.result import DISCLAIMER, SavedObject
+from dicom_node.results.study_result import DISCLAIMER, SavedObject
 from dicom_node.series.files import text
 from dicom_node.series.stacks import Stack
-from dicom_node.settings import Results
 from pipelines.findings import Findings, NotAssessed
+from pipelines.geometry.volume import Volume
 from pipelines.timing import Timings
 from pipelines.views import segments_on
-from pipelines.volume import Volume
 
 
 def write_reports(

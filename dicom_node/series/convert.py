@@ -8,7 +8,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.valuerep import format_number_as_ds
 
 from dicom_node import NAME
-from pipelines.volume import Array, Volume
+from pipelines.geometry.volume import Array, Volume
 
 
 def decimals(numbers: Array | list[float]) -> list[str]:

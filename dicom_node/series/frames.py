@@ -13,7 +13,7 @@ from pydicom.pixels.utils import get_nr_frames
 from pydicom.tag import BaseTag, Tag
 
 from dicom_node.series.files import BadImage, NotASlice, blaming_the_image, text, texts
-from pipelines.volume import Array
+from pipelines.geometry.volume import Array
 
 # What an enhanced image calls the classic attribute.
 _ENHANCED_NAMES = {

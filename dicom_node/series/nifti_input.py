@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pydicom
 
-from dicom_node.result import StudyResult
+from dicom_node.results.study_result import StudyResult
 from dicom_node.series.convert import derived_uid, write_ct_series, write_t2_series
 from dicom_node.series.pixels import seg_frames, segment_of
 from pipelines import nifti
 from pipelines.errors import InputError
-from pipelines.volume import Array, Grid, Volume
+from pipelines.geometry.volume import Array, Grid, Volume
 
 # Slices are at least this much thicker than pixels are wide, before another axis is taken for them.
 THICKER = 1.5

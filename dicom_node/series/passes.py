@@ -8,7 +8,7 @@ from itertools import compress, pairwise
 import numpy as np
 
 from dicom_node.series.frames import Frame
-from pipelines.volume import Array
+from pipelines.geometry.volume import Array
 
 SAME_POSITION_MM = 0.05
 _SPAN_STEP_MM = SAME_POSITION_MM / 10  # so that positions which differ by noise share few spans

@@ -3,7 +3,7 @@
 import re
 
 from dicom_node.series.stacks import Stack
-from pipelines.phase import PhaseName
+from pipelines.gland.phase import PhaseName
 
 _WORDS: dict[PhaseName, str] = {
     "unenhanced": r"\b(unenhanced|non.?con|native?\b|plain|pre.?con|w/?o contrast)",

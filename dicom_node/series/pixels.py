@@ -23,8 +23,8 @@ from dicom_node.series.files import BadImage, blaming_the_image, identity_of, te
 from dicom_node.series.frames import Frame
 from dicom_node.series.layout import Layout
 from dicom_node.series.stacks import Stack
-from dicom_node.series.whole import check_stream
-from pipelines.volume import Array, Volume
+from dicom_node.series.validation import check_stream
+from pipelines.geometry.volume import Array, Volume
 
 CACHE_BYTES, MOST_SPILLED_BYTES = 400 * 2**20, 2 * 2**30
 _IDENTIFYING = (

@@ -10,8 +10,8 @@ from dicom_node.series.digests import attributes_of, private_values_of
 from dicom_node.series.files import BadImage, NotASlice, read_dataset, text
 from dicom_node.series.frames import Frame, frames_of
 from dicom_node.series.pixels import FrameReader, UndecodableFrame, rescaled
-from dicom_node.series.whole import check_whole
-from pipelines.volume import Array
+from dicom_node.series.validation import check_whole
+from pipelines.geometry.volume import Array
 
 LOSSY_NOISE = 20.0  # root mean square, in rescaled units
 _IMAGE_TYPE = int(Tag("ImageType"))

@@ -12,7 +12,7 @@ import numpy as np
 from dicom_node.series.files import IMAGE_CLASSES, text
 from dicom_node.series.frames import Frame
 from dicom_node.series.passes import split_by, split_passes
-from pipelines.volume import Grid
+from pipelines.geometry.volume import Grid
 
 LONGEST_SCAN_MM = 3000
 WIDEST_SCAN_MM = 1200

@@ -18,7 +18,7 @@ from dicom_node.series.files import (
     text,
 )
 from dicom_node.series.frames import Frame, frames_of
-from dicom_node.series.whole import check_whole
+from dicom_node.series.validation import check_whole
 from pipelines.errors import InputError
 from pipelines.progress import Progress
 from storage.identity import Identity

@@ -15,14 +15,14 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
+from dicom_node.config.priors import Priors
 from dicom_node.priors import filing
-from dicom_node.priors.settings import Priors
 from dicom_node.series.files import BadImage
-from dicom_node.series.whole import Description, check_whole
+from dicom_node.series.validation import Description, check_whole
 from storage import moves, studies
 from storage.database import Database
-from storage.schema import Event, Study, StudyStatus, now
 from storage.spool import Spool
+from storage.tables.core import Event, Study, StudyStatus, now
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from datetime import UTC, datetime, timedelta
 from dbos import DBOS, SetEnqueueOptions, SetWorkflowID
 
 from dicom_node import NAME
-from dicom_node.settings import Settings
+from dicom_node.config.settings import Settings
 from pipelines.errors import InputError
 from storage.backlog import Offer
 from storage.database import Database, connect_arguments, sqlite_url

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from sqlalchemy.exc import DatabaseError, OperationalError
 
-from dicom_node.isolation import stop_signals
+from dicom_node.runtime.child_process import stop_signals
 from pipelines.errors import InputError
 from storage.database import SchemaError
 

@@ -8,28 +8,28 @@ from typing import IO, NoReturn
 
 from sqlalchemy.exc import OperationalError
 
+from dicom_node.accounts import users
+from dicom_node.cases import record, release
+from dicom_node.config.settings import Settings
+from dicom_node.delivery.commitment import Commitments
+from dicom_node.delivery.sender import Courier
 from dicom_node.housekeeping.housekeeper import Housekeeper
 from dicom_node.housekeeping.watch import Watch
-from dicom_node.network.receiver import Receiver
+from dicom_node.network.scp.server import Receiver
 from dicom_node.priors.fetcher import Fetcher
-from dicom_node.service import release
-from dicom_node.service.chores import OUTAGE_SECONDS, keep_doing
-from dicom_node.service.commitments import Commitments
-from dicom_node.service.courier import Courier
+from dicom_node.runtime.database import connect
+from dicom_node.runtime.periodic import OUTAGE_SECONDS, keep_doing
+from dicom_node.service.analysis_slot import Station
+from dicom_node.service.heartbeat import Condition, Member
 from dicom_node.service.intake import Intake
 from dicom_node.service.jobs import Jobs, refuse_dbos_environment
 from dicom_node.service.lifetime import Lifetime
-from dicom_node.service.member import Condition, Member
-from dicom_node.service.overseer import Overseer
-from dicom_node.service.station import Station
-from dicom_node.settings import Settings
-from dicom_node.the_log import connect
-from dicom_node.triage import cases
-from dicom_node.web import accounts, listening
+from dicom_node.service.reaper import Overseer
+from dicom_node.web import listening
 from pipelines.errors import InputError
 from storage import backlog, outbox
 from storage.spool import Spool
-from storage.worker_tables import SERVE, WorkerState
+from storage.tables.workers import SERVE, WorkerState
 
 logger = logging.getLogger(__name__)
 
@@ -109,11 +109,11 @@ class _Node:
         settings, spool, database = self._settings, self._spool, self._database
         if not self._member.joined:
             self._member.join()
-        if link := accounts.first_way_in(database, settings.web):
+        if link := users.first_way_in(database, settings.web):
             logger.info("there is no administrator yet; this link makes one, once: %s", link)
         with database.write() as session:
             release.follow_settings(settings, session)
-            cases.raise_urgency(session)
+            record.raise_urgency(session)
         # Corrections in the spool must be logged before any interrupted job resumes.
         self._intake.reconcile()
         self._intake.catch_up()

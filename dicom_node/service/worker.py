@@ -8,14 +8,14 @@ from typing import NoReturn
 
 from sqlalchemy.exc import OperationalError
 
+from dicom_node.config.settings import Settings
+from dicom_node.runtime.database import connect
+from dicom_node.service.analysis_slot import Station
+from dicom_node.service.heartbeat import LOOK_SECONDS, Member
 from dicom_node.service.jobs import Jobs, refuse_dbos_environment
 from dicom_node.service.lifetime import Lifetime
-from dicom_node.service.member import LOOK_SECONDS, Member
-from dicom_node.service.station import Station
-from dicom_node.settings import Settings
-from dicom_node.the_log import connect
 from pipelines.errors import InputError
-from storage.worker_tables import SERVE
+from storage.tables.workers import SERVE
 
 logger = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""Who must read a case, and how it closes."""
+"""The rules for who must read a case and how it closes, with no database."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from math import inf
 
-from dicom_node.triage.assignment import CALIBRE, LONG_AXIS, Subject
+from dicom_node.results.assignment import CALIBRE, LONG_AXIS, Subject
 from dicom_node.triage.lanes import stigmata
 from dicom_node.triage.verdicts import CYSTIC, Diagnosis, Verdict
-from pipelines.concerns import Status
-from pipelines.growth.compare import with_size_as_read
-from pipelines.pcn import kyoto
+from pipelines.clinical import kyoto
+from pipelines.clinical.concerns import Status
+from pipelines.lesions.growth.compare import with_size_as_read
 
 
 class Outcome(StrEnum):

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from statistics import fmean
 
-from dicom_node.triage.assignment import Assignment, Subject
+from dicom_node.results.assignment import Assignment, Subject
 from dicom_node.triage.conclusion import Conclusion, conclude
 from dicom_node.triage.lanes import stigmata
 from dicom_node.triage.verdicts import CYSTIC, Diagnosis, Reader, Verdict, proposal
 from pipelines.errors import InputError
-from storage.case_tables import CaseState
+from storage.tables.cases import CaseState
 
 
 class Role(StrEnum):

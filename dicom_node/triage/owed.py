@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dicom_node.triage.assignment import Assignment, Lane
+from dicom_node.results.assignment import Assignment, Lane
 from dicom_node.triage.conclusion import Outcome, conclude
 from dicom_node.triage.lanes import GLAND, TABLE, unmarked
 from dicom_node.triage.machine import Progress

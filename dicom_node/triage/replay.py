@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from dicom_node.results.assignment import Assignment, Subject
 from dicom_node.triage import machine
-from dicom_node.triage.assignment import Assignment, Subject
 from dicom_node.triage.lanes import by_the_table
 from dicom_node.triage.machine import Entry, Role
 from dicom_node.triage.verdicts import Diagnosis, Reader, Verdict
-from pipelines.concerns import Classification, CystClass
+from pipelines.clinical.concerns import Classification, CystClass
 from pipelines.tables import Row, read_table
-from storage.case_tables import CaseState
+from storage.tables.cases import CaseState
 
 COLUMNS = ("ai_class", "reader_1", "reader_2", "senior")
 CLASSES: dict[CystClass, tuple[str, ...]] = {

@@ -8,8 +8,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from dicom_node.triage.assignment import Subject
-from pipelines.concerns import Status
+from dicom_node.results.assignment import Subject
+from pipelines.clinical.concerns import Status
 from pipelines.errors import InputError
 
 MOST_NAME, MOST_COMMENT, MOST_MEASURED = 64, 4000, 10_000

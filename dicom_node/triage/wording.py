@@ -1,6 +1,6 @@
 """A conclusion in words, the same in the signed report, its picture and the commands."""
 
-from dicom_node.triage.assignment import LONG_AXIS
+from dicom_node.results.assignment import LONG_AXIS
 from dicom_node.triage.conclusion import Conclusion, Finding, Outcome
 from dicom_node.triage.verdicts import Diagnosis
 

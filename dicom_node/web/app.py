@@ -13,12 +13,12 @@ from sqlalchemy.exc import DBAPIError
 from starlette.exceptions import HTTPException
 
 from dicom_node import NAME, __version__
-from dicom_node.settings import Settings
-from dicom_node.the_log import connect
+from dicom_node.config.settings import Settings
+from dicom_node.runtime.database import connect
+from dicom_node.web.auth import API, Guard
 from dicom_node.web.banner import Banner
-from dicom_node.web.gate import Gate
-from dicom_node.web.guard import API, Guard
 from dicom_node.web.metrics import Metrics
+from dicom_node.web.middleware import Gate
 from dicom_node.web.pages import go_to, problem
 from dicom_node.web.routes import (
     account,

@@ -4,11 +4,11 @@ import threading
 import time
 from typing import NamedTuple
 
+from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.alerts import Alert, Kind, counted, worded
-from dicom_node.settings import Settings
-from dicom_node.web.guard import ADMINISTRATORS, READERS
-from storage.account_tables import User
+from dicom_node.web.auth import ADMINISTRATORS, READERS
 from storage.database import Database
+from storage.tables.accounts import User
 
 FRESH_SECONDS = 5.0
 

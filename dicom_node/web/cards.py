@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from dicom_node.model_store import ModelStore
+from dicom_node.models.store import ModelStore
 from pipelines.errors import InputError
 from pipelines.models.folder import BUNDLED, CARD, Card, peek_card
 

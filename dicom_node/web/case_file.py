@@ -6,28 +6,28 @@ from urllib.parse import quote
 from fastapi import HTTPException
 from pydantic import BaseModel, Field
 
-from dicom_node.result import PipelineResult
+from dicom_node.cases.views import case_view
+from dicom_node.config.settings import VIEWER_FIELDS
+from dicom_node.results.assignment import Assignment
+from dicom_node.results.study_result import PipelineResult
 from dicom_node.series import patient
 from dicom_node.series.files import BadImage, read_dataset
-from dicom_node.settings import VIEWER_FIELDS
 from dicom_node.triage import wording
-from dicom_node.triage.assignment import Assignment
 from dicom_node.triage.conclusion import Conclusion
 from dicom_node.triage.lanes import GLAND
 from dicom_node.triage.machine import Role
 from dicom_node.triage.verdicts import Verdict
-from dicom_node.triage.views import case_view
+from dicom_node.web.auth import Visit
 from dicom_node.web.cards import cards_of
 from dicom_node.web.earlier import History, history
-from dicom_node.web.guard import Visit
 from dicom_node.web.overview import Moment
 from dicom_node.web.worklist import CaseRow, reader_of
 from pipelines.models.folder import Card
 from pipelines.pcn.feature_list import PHASES
-from storage.case_tables import Case
-from storage.schema import Run, StudyStatus
 from storage.spool import Spool
 from storage.status import has_current_results
+from storage.tables.cases import Case
+from storage.tables.core import Run, StudyStatus
 
 
 class SeriesRow(BaseModel):

@@ -3,13 +3,13 @@
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
+from dicom_node.config.settings import Settings
 from dicom_node.priors.dates import days_between
 from dicom_node.priors.history import lesions_of
 from dicom_node.priors.patients import alike
-from dicom_node.settings import Settings
-from dicom_node.triage.assignment import LONG_AXIS, Assignment
-from storage.case_tables import Case
-from storage.schema import Study
+from dicom_node.results.assignment import LONG_AXIS, Assignment
+from storage.tables.cases import Case
+from storage.tables.core import Study
 
 MOST_STUDIES = 50
 

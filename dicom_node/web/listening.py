@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 
-from dicom_node.settings import Settings, Web
+from dicom_node.config.settings import Settings, Web
 from pipelines.errors import InputError
 
 logger = logging.getLogger(__name__)

@@ -9,13 +9,13 @@ from fastapi import HTTPException, Response
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from dicom_node.log_search import Search
-from dicom_node.spreadsheet import write_csv
-from dicom_node.web import accounts
-from dicom_node.web.guard import Visit
+from dicom_node.accounts import users
+from dicom_node.admin.log_search import Search
+from dicom_node.reports.spreadsheet import write_csv
+from dicom_node.web.auth import Visit
 from storage import queries
 from storage.queries import Filters, Row
-from storage.schema import Study
+from storage.tables.core import Study
 
 Lister = Callable[[Session, Filters], list[Row]]
 Item = TypeVar("Item")
@@ -33,7 +33,7 @@ class AuditSearch(Paged):
 
     @property
     def lister(self) -> Lister:
-        return partial(queries.audit, user_name=accounts.plain_name(self.user))
+        return partial(queries.audit, user_name=users.plain_name(self.user))
 
 
 class Page(BaseModel, Generic[Item]):

@@ -11,8 +11,8 @@ from sqlalchemy.exc import DBAPIError
 from dicom_node.housekeeping import alerts
 from dicom_node.web.site import Site
 from storage import figures, workers
-from storage.schema import now
-from storage.worker_tables import WorkerState
+from storage.tables.core import now
+from storage.tables.workers import WorkerState
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

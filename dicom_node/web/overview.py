@@ -8,14 +8,14 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, Field
 from sqlalchemy.orm import Session
 
+from dicom_node.config.peers import Peer
+from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.alerts import Alert, disk_counts, log_counts, worded
-from dicom_node.model_store import ModelStore
-from dicom_node.network.peer_settings import Peer
-from dicom_node.settings import Settings
+from dicom_node.models.store import ModelStore
 from pipelines.errors import InputError
 from pipelines.models.folder import peek_card
 from storage import figures, workers
-from storage.schema import DeliveryState
+from storage.tables.core import DeliveryState
 
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment.replace(tzinfo=UTC))]
 

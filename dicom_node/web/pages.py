@@ -11,10 +11,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dicom_node import NAME, __version__
 from dicom_node.web import cookies
-from dicom_node.web.guard import ADMINISTRATORS, API, EVERYONE, READERS
+from dicom_node.web.auth import ADMINISTRATORS, API, EVERYONE, READERS
 from pipelines.catalogue import TITLES
-from storage.account_tables import Role, User
-from storage.schema import now
+from storage.tables.accounts import Role, User
+from storage.tables.core import now
 
 JSON = "application/json"
 # Results keep an assessment's key and not its title, which mostly spells it.

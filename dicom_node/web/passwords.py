@@ -6,13 +6,14 @@ from typing import TypeVar
 from anyio import to_thread
 from fastapi import HTTPException, Request
 
-from dicom_node.web import accounts, cookies
-from dicom_node.web.guard import address_of
+from dicom_node.accounts import users
+from dicom_node.web import cookies
+from dicom_node.web.auth import address_of
 from dicom_node.web.site import Site
 from dicom_node.web.throttle import WINDOW_MINUTES
 from pipelines.errors import InputError
 from storage import credentials
-from storage.account_tables import Kind, User
+from storage.tables.accounts import Kind, User
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ async def slowly(site: Site, function: Callable[..., T], *arguments: object) -> 
 
 def _limits(request: Request, site: Site, name: str) -> tuple[User | None, dict[Hashable, int]]:
     with site.database.read() as session:
-        user = accounts.find(session, name)
+        user = users.find(session, name)
         mark = cookies.read(request, cookies.browser_of(name))
         browser = credentials.find(session, Kind.BROWSER, mark)
     # A browser that this user has signed in from has its own count, which no stranger can use up.
@@ -43,7 +44,7 @@ def _limits(request: Request, site: Site, name: str) -> tuple[User | None, dict[
 
 async def check(request: Request, site: Site, name: str, password: str) -> tuple[User | None, bool]:
     """The user of that name, if any, and whether the password is theirs."""
-    user, limits = await to_thread.run_sync(_limits, request, site, accounts.plain_name(name))
+    user, limits = await to_thread.run_sync(_limits, request, site, users.plain_name(name))
     attempt = site.throttle.admit(limits)
     if attempt is None:
         raise HTTPException(
@@ -52,7 +53,7 @@ async def check(request: Request, site: Site, name: str, password: str) -> tuple
             "or ask an administrator for a new link",
             {"Retry-After": str(WINDOW_MINUTES * 60)},
         )
-    if fits := await slowly(site, accounts.password_fits, user, password):
+    if fits := await slowly(site, users.password_fits, user, password):
         site.throttle.forgive(attempt)
     return user, fits
 
@@ -60,4 +61,4 @@ async def check(request: Request, site: Site, name: str, password: str) -> tuple
 async def hash_new(site: Site, password: str, again: str) -> str:
     if password != again:
         raise InputError("the two passwords differ")
-    return await slowly(site, accounts.hash_password, password)
+    return await slowly(site, users.hash_password, password)

@@ -6,8 +6,8 @@ import socket
 import sys
 import threading
 
-from dicom_node.logs import set_up_logging
-from dicom_node.startup import heavy_imports
+from dicom_node.runtime.logs import set_up_logging
+from dicom_node.runtime.startup import heavy_imports
 
 
 def _end_with_node() -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 from anyio import CapacityLimiter
 from fastapi import Depends, Request
 
-from dicom_node.settings import Settings
+from dicom_node.config.settings import Settings
 from dicom_node.web.throttle import Throttle
 from storage.database import Database
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from dicom_node.result import VERIFIED
-from dicom_node.triage.views import case_view
-from storage.case_tables import Case, CaseState
+from dicom_node.cases.views import case_view
+from dicom_node.results.study_result import VERIFIED
 from storage.queries import Row, iso_time
+from storage.tables.cases import Case, CaseState
 
 RUN_TITLES = {
     "queued": "Waiting for analysis",

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from sqlalchemy.orm import Session
 
-from dicom_node.log_search import midnight
+from dicom_node.admin.log_search import midnight
 from dicom_node.web.plots import Plot
 from storage import figures
 from storage.figures import Closed

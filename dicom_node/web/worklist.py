@@ -4,13 +4,13 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from dicom_node.triage import views
-from dicom_node.triage.assignment import Lane
+from dicom_node.cases import views
+from dicom_node.results.assignment import Lane
 from dicom_node.triage.verdicts import Reader
-from dicom_node.web.guard import SENIORS, Visit
+from dicom_node.web.auth import SENIORS, Visit
 from dicom_node.web.listing import Page
 from dicom_node.web.overview import Moment
-from storage.case_tables import CaseState
+from storage.tables.cases import CaseState
 
 LISTS = {
     "mine": ("Mine to read", views.WAITING),

@@ -10,14 +10,14 @@ import numpy as np
 from scipy import ndimage
 
 from pipelines.adpkd.region import Region
-from pipelines.diameters import Axes, slice_axes
+from pipelines.geometry.diameters import Axes, slice_axes
+from pipelines.geometry.resample import interpolate
+from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.inference.device import Compute
 from pipelines.inference.plan import Plan
 from pipelines.inference.segmenter import Segmenter
 from pipelines.models.folder import Card, read_card
 from pipelines.models.weights import load_outliner
-from pipelines.resample import interpolate
-from pipelines.volume import Array, Grid, Mask, Volume
 
 ROLE = "adpkd"
 SMALLEST_MM = 2.0

@@ -8,7 +8,7 @@ from pipelines.adpkd.describe import describe, parts_at, plane_of
 from pipelines.adpkd.planes import Search, is_confirmed, match
 from pipelines.adpkd.region import RegionModel
 from pipelines.adpkd.wording import notes, verdict
-from pipelines.concerns import Concerns, Lesion
+from pipelines.clinical.concerns import Concerns, Lesion
 from pipelines.context import Models, Scan
 from pipelines.findings import (
     ANATOMICAL_STRUCTURE,
@@ -25,8 +25,8 @@ from pipelines.findings import (
     Structure,
     private,
 )
+from pipelines.geometry.volume import Mask
 from pipelines.views import SegmentInViews
-from pipelines.volume import Mask
 
 MOST_IN_A_PLANE = 2  # with and without fat saturation
 MOST_SCANS = 4

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from pipelines.adpkd.cysts import Sighting, across_axis
 from pipelines.adpkd.region import Region
-from pipelines.volume import Array, Grid
+from pipelines.geometry.volume import Array, Grid
 
 # What is left between two breath-holds once the glands are laid over each other.
 SLACK_MM = 8.0

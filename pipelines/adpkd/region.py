@@ -7,7 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from pipelines.clinical.structures import GLAND
 from pipelines.findings import ModelId, NotAssessed
+from pipelines.geometry.resample import interpolate
+from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.gland.locate import Locator, around
 from pipelines.gland.model import main_pieces
 from pipelines.gland.plausibility import gaps_within, is_cut_off
@@ -15,9 +18,6 @@ from pipelines.inference.device import Compute
 from pipelines.inference.segmenter import Segmenter
 from pipelines.models.folder import LOCATOR, Plans, read_card, read_plan
 from pipelines.models.weights import load_outliner
-from pipelines.resample import interpolate
-from pipelines.structures import GLAND
-from pipelines.volume import Array, Grid, Mask, Volume
 
 ROLE = "gland-mr"
 NEIGHBOURS = (("liver",), ("kidney_right", "kidney_left"), ("spleen",))

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from pipelines.clinical.structures import GLAND
 from pipelines.findings import ModelId
+from pipelines.geometry.volume import Array, Grid, Mask, Region, Volume
 from pipelines.inference.device import Compute
 from pipelines.inference.segmenter import Segmenter
 from pipelines.models.folder import BUNDLED, LOCATOR, Plans, peek_card, read_plan
 from pipelines.models.weights import load_segmenter
-from pipelines.structures import GLAND
 from pipelines.timing import Timings
-from pipelines.volume import Array, Grid, Mask, Region, Volume
 
 CANDIDATES = 3
 SMALLEST_CANDIDATE_ML = 1.0

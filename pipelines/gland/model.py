@@ -9,17 +9,18 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from pipelines import pieces, structures
+from pipelines.clinical import structures
+from pipelines.clinical.structures import VESSELS
 from pipelines.findings import ModelId, NotAssessed
+from pipelines.geometry import components
+from pipelines.geometry.resample import interpolate
+from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.gland.locate import Locator, around
 from pipelines.inference.device import Compute
 from pipelines.inference.segmenter import Segmenter, StructureMaps
 from pipelines.models.folder import BUNDLED, read_card
 from pipelines.models.weights import load_outliner
-from pipelines.resample import interpolate
-from pipelines.structures import VESSELS
 from pipelines.timing import Timings
-from pipelines.volume import Array, Grid, Mask, Volume
 
 ROLE = "gland"
 
@@ -138,8 +139,10 @@ def main_pieces(probability: Array, grid: Grid) -> Array:
     sure = ndimage.maximum(probability, numbered, numbers) > np.float32(0.8) if count else False
     kept = np.isin(numbered, numbers[(size_ml >= SMALLEST_PIECE_ML) & sure])
     large = kept & np.isin(numbered, numbers[size_ml >= LARGE_PIECE_ML])
-    trunk = pieces.join(large, grid.spacing_mm, LARGE_REACH_MM)
-    return np.asarray(pieces.join(trunk | (kept & ~large), grid.spacing_mm, SMALL_REACH_MM) & kept)
+    trunk = components.join(large, grid.spacing_mm, LARGE_REACH_MM)
+    return np.asarray(
+        components.join(trunk | (kept & ~large), grid.spacing_mm, SMALL_REACH_MM) & kept
+    )
 
 
 def _on_grid(outline: _Outline, grid: Grid) -> Mask:
@@ -150,4 +153,4 @@ def _on_grid(outline: _Outline, grid: Grid) -> Mask:
     numbered, _ = ndimage.label(voxels)
     size_ml = np.bincount(numbered.ravel()) * target.voxel_ml.mean()
     voxels &= (size_ml >= SMALLEST_PIECE_ML / 2)[numbered]
-    return Mask(grid, box, pieces.join(voxels, target.spacing_mm))
+    return Mask(grid, box, components.join(voxels, target.spacing_mm))

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
+from pipelines.geometry.volume import Array, Gap, Mask, Volume
 from pipelines.gland.model import Gland
-from pipelines.volume import Array, Gap, Mask, Volume
 
 # Wider than the normal range (19 to 140 ml), since tumours and atrophy are expected.
 VOLUME_ML = (15.0, 300.0)

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import ndimage
 from torch import Tensor
 
+from pipelines.geometry.volume import Array, Box, Volume
 from pipelines.inference.plan import Plan, Window
-from pipelines.volume import Array, Box, Volume
 
 Image = TypeVar("Image", Array, Tensor)
 _LEAST_SPREAD = 1e-8

@@ -17,9 +17,9 @@ from scipy import ndimage
 from torch import Tensor
 
 from pipelines.errors import InputError
+from pipelines.geometry.volume import Array, Box, Grid, Region, Volume
 from pipelines.inference.intensity import content_box, normalised
 from pipelines.inference.plan import Plan, Spline
-from pipelines.volume import Array, Box, Grid, Region, Volume
 
 LONGEST_SIDE = 10_000
 _PERIOD = 32  # half as many samples away, a cubic spline's weight is below float32's precision

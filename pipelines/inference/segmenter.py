@@ -11,18 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pipelines.clinical.structures import AROUND_GLAND
 from pipelines.errors import InputError
+from pipelines.geometry.volume import Array, Box, Grid, Region, Volume
 from pipelines.inference.device import Compute
 from pipelines.inference.mamba import MambaUNet
 from pipelines.inference.outputs import Groups, Outputs
 from pipelines.inference.plan import Plan
 from pipelines.inference.resized import Resized
+from pipelines.inference.sliding_window import Tiler
 from pipelines.inference.smoothed import Smoothed
-from pipelines.inference.tiles import Tiler
 from pipelines.inference.unet import UNet
-from pipelines.structures import AROUND_GLAND
 from pipelines.timing import Timings
-from pipelines.volume import Array, Box, Grid, Region, Volume
 
 MOST_VALUES = 2 * 10**9  # voxels times channels, in and out
 

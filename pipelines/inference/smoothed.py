@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pipelines.geometry.resample import interpolate, resample
+from pipelines.geometry.volume import Array, Box, Grid, Region, Volume
 from pipelines.inference.intensity import through
 from pipelines.inference.plan import Plan, Window
-from pipelines.resample import interpolate, resample
-from pipelines.volume import Array, Box, Grid, Region, Volume
 
 
 class Smoothed:

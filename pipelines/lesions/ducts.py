@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from pipelines.diameters import calibre_mm
+from pipelines.geometry.diameters import calibre_mm
+from pipelines.geometry.volume import Array, Grid, Mask
+from pipelines.gland.course import Course
 from pipelines.lesions.maps import Maps, mask_on
-from pipelines.subregion.course import Course
-from pipelines.volume import Array, Grid, Mask
 
 MIN_DUCT_ML = 0.03
 # Calibres are judged as the report shows them, in whole millimetres.

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipelines import pieces
-from pipelines.diameters import Axes, slice_axes
 from pipelines.findings import ModelId
+from pipelines.geometry import components
+from pipelines.geometry.diameters import Axes, slice_axes
+from pipelines.geometry.volume import Mask
 from pipelines.gland.model import Gland
 from pipelines.inference.plan import Detection
 from pipelines.lesions.candidates import Candidate, find_candidates, likeliest_place
@@ -19,7 +20,6 @@ from pipelines.lesions.ducts import Ducts
 from pipelines.lesions.kinds import LesionKind
 from pipelines.lesions.maps import Maps
 from pipelines.lesions.sources import LesionSource, combined
-from pipelines.volume import Mask
 
 if TYPE_CHECKING:
     from pipelines.context import Scan
@@ -115,4 +115,4 @@ def _with_lesions(gland: Mask, lesions: list[FoundLesion]) -> Mask:
     if not lesions:
         return gland
     whole = Mask.union([gland, *(lesion.mask for lesion in lesions)])
-    return replace(whole, voxels=pieces.join(whole.voxels, gland.grid.spacing_mm))
+    return replace(whole, voxels=components.join(whole.voxels, gland.grid.spacing_mm))

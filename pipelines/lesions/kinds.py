@@ -14,14 +14,14 @@ from scipy.special import expit
 from torch import Tensor, nn
 
 from pipelines.findings import ModelId
+from pipelines.geometry.resample import interpolate, resample
+from pipelines.geometry.volume import Grid, Mask, Volume
 from pipelines.inference.device import Compute
 from pipelines.inference.intensity import through
 from pipelines.inference.plan import Window
 from pipelines.lesions.candidates import log_odds
 from pipelines.models.folder import read_card, read_plan
 from pipelines.models.weights import load_network
-from pipelines.resample import interpolate, resample
-from pipelines.volume import Grid, Mask, Volume
 
 ROLE = "lesion-kind"
 FIELD_OVER_LESION = 1.4

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from pipelines.resample import interpolate, resample
-from pipelines.volume import Array, Grid, Mask, Volume
+from pipelines.geometry.resample import interpolate, resample
+from pipelines.geometry.volume import Array, Grid, Mask, Volume
 
 GLAND_REACH_MM = 5.0
 ALL_AROUND = np.ones((3, 3, 3), bool)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipelines.geometry.resample import interpolate
+from pipelines.geometry.volume import Array, Grid
 from pipelines.inference.plan import Detection
 from pipelines.inference.segmenter import Segmenter, StructureMaps
 from pipelines.models.folder import Card
-from pipelines.resample import interpolate
-from pipelines.volume import Array, Grid
 
 SOLID_ROLE, CYST_ROLE = "pdac", "lesions"
 STRUCTURES = ("tumour", "cyst", "pancreatic_duct", "bile_duct")

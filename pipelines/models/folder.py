@@ -11,11 +11,11 @@ from typing import Any, Literal, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
 
+from pipelines.clinical.structures import VESSELS
 from pipelines.errors import InputError, in_brief
 from pipelines.findings import ModelId
 from pipelines.inference.plan import Plan
 from pipelines.models.roles import ROLES, lacking
-from pipelines.structures import VESSELS
 
 BUNDLED = Path(__file__).parent / "bundled"
 WEIGHTS, PLAN, CARD = "weights.safetensors", "plan.json", "card.yaml"

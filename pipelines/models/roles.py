@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
+from pipelines.clinical.structures import CONTEXT_ORGANS, PARTS, plain
 from pipelines.errors import InputError
-from pipelines.structures import CONTEXT_ORGANS, PARTS, plain
 
 Modality = Literal["CT", "MR"]
 

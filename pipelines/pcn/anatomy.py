@@ -9,13 +9,13 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from pipelines.diameters import calibre_mm
+from pipelines.clinical.structures import PARTS
 from pipelines.findings import Findings, NotAssessed
+from pipelines.geometry.diameters import calibre_mm
+from pipelines.geometry.volume import Array, Mask
 from pipelines.lesions.ducts import Duct
 from pipelines.lesions.examination import FoundLesion
 from pipelines.pcn.phases import sample
-from pipelines.structures import PARTS
-from pipelines.volume import Array, Mask
 
 
 @dataclass(frozen=True, eq=False)

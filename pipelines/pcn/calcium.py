@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from pipelines.diameters import slice_axes
+from pipelines.geometry.diameters import slice_axes
+from pipelines.geometry.volume import Array, Mask
 from pipelines.pcn.patch import Patch
 from pipelines.pcn.phases import Phases, sample
-from pipelines.volume import Array, Mask
 
 CALCIUM_HU = 130.0  # Agatston's
 ABOVE_BLOOD_HU = 50.0

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
-from pipelines import terms
-from pipelines.concerns import Criterion
+from pipelines.clinical import codes, kyoto
+from pipelines.clinical.concerns import Criterion
+from pipelines.clinical.lesion_history import Growth
+from pipelines.clinical.structures import PARTS
 from pipelines.findings import (
     MEAN_ATTENUATION,
     NOT_ASSESSED,
@@ -14,13 +16,10 @@ from pipelines.findings import (
     Segment,
     private,
 )
-from pipelines.growth.describe import growth_measurements, widest_step_mm
-from pipelines.growth.records import Growth
 from pipelines.lesions.examination import FoundLesion
-from pipelines.pcn import kyoto
+from pipelines.lesions.growth.describe import growth_measurements, widest_step_mm
 from pipelines.pcn.features import Cyst
 from pipelines.pdac.describe import PART_SHARE
-from pipelines.structures import PARTS
 
 CYST = Code("367643001", "SCT", "Cyst")
 COLOURS = ((70, 220, 255), (120, 255, 200), (150, 170, 255))
@@ -30,16 +29,16 @@ SHOWN = (
         VOLUME, key="solid_ml", title="Solid part", concept=private("Solid volume"), decimals=2
     ),
     replace(
-        terms.GREATEST,
+        codes.GREATEST,
         key="mural_nodule_mm",
         title="Largest nodule",
         concept=private("Largest mural nodule", "MURAL_NODULE"),
     ),
-    replace(terms.GREATEST, key="wall_mm", title="Wall", concept=private("Wall thickness")),
+    replace(codes.GREATEST, key="wall_mm", title="Wall", concept=private("Wall thickness")),
 )
 CALIBRES = {
     part: replace(
-        terms.CALIBRE,
+        codes.CALIBRE,
         key=f"{part}_calibre_mm",
         title=f"In the {part}",
         concept=private(f"Calibre in the {part}", f"CALIBRE_{part}"),
@@ -77,13 +76,13 @@ def describe(
     optional = (Measurement(quantity, features[quantity.key] or 0) for quantity in SHOWN)
     measurements = (
         Measurement(VOLUME, found.mask.volume_ml),
-        Measurement(terms.LONG_AXIS, long.length_mm, long),
-        Measurement(terms.SHORT_AXIS, short.length_mm, short),
-        Measurement(terms.GREATEST, greatest_mm),
+        Measurement(codes.LONG_AXIS, long.length_mm, long),
+        Measurement(codes.SHORT_AXIS, short.length_mm, short),
+        Measurement(codes.GREATEST, greatest_mm),
         *growth_measurements(growth),
         Measurement(MEAN_ATTENUATION, cyst.core_hu),
         *(measured for measured in optional if measured.value),
-        Measurement(terms.CONFIDENCE, min(100 * found.score, 99)),
+        Measurement(codes.CONFIDENCE, min(100 * found.score, 99)),
     )
     parts = [part for part in PARTS if (features[f"lesion_in_{part}"] or 0) >= PART_SHARE]
     calcified = "found" if features["lesion_calcifications"] else "none found"
@@ -99,7 +98,7 @@ def describe(
     segment = Segment(
         f"Cystic lesion {number}",
         CYST,
-        terms.ABNORMAL_STRUCTURE,
+        codes.ABNORMAL_STRUCTURE,
         measurements,
         found.mask,
         COLOURS[(number - 1) % len(COLOURS)],

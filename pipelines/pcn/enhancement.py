@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipelines.geometry.volume import Array
 from pipelines.pcn.patch import Patch
-from pipelines.volume import Array
 
 RISE_HU = 20.0  # fluid beside bright tissue seems to rise by up to 15
 SLACK_MM = 2.0  # of the registration

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from pipelines.structures import PARTS
+from pipelines.clinical.structures import PARTS
 
 Group = Literal["parenchyma", "duct", "calcification", "tumour"]
 PHASES = ("unenhanced", "arterial", "portal", "delayed")

@@ -8,15 +8,15 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from skimage.morphology import convex_hull_image
 
-from pipelines.diameters import Axes, greatest_diameter_mm, inscribed_mm
+from pipelines.clinical.structures import PARTS
+from pipelines.geometry.diameters import Axes, greatest_diameter_mm, inscribed_mm
+from pipelines.geometry.volume import Array, Mask
 from pipelines.pcn.anatomy import Anatomy
 from pipelines.pcn.calcium import Calcification, Calcium, calcified_ml, points_of
 from pipelines.pcn.feature_list import FEATURES, PHASES
 from pipelines.pcn.interior import Interior, examine
 from pipelines.pcn.patch import Patch
 from pipelines.pcn.phases import Phases, sample
-from pipelines.structures import PARTS
-from pipelines.volume import Array, Mask
 
 Values = dict[str, float | None]
 PATCH_MARGIN_MM = 6.0

@@ -12,12 +12,12 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import ConvexHull
 
-from pipelines.diameters import calibre_mm, inscribed_mm, slice_axes
+from pipelines.clinical.kyoto import Tissue
+from pipelines.geometry.diameters import calibre_mm, inscribed_mm, slice_axes
+from pipelines.geometry.volume import Array, Mask
 from pipelines.pcn import enhancement
-from pipelines.pcn.kyoto import Tissue
 from pipelines.pcn.patch import Patch, noise_hu
 from pipelines.pcn.wall import thick_wall_mm
-from pipelines.volume import Array, Mask
 
 SOLID_HU, WATER_HU, FAT_HU = 35.0, 10.0, -30.0
 RIM_MM = 1.5

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from pipelines.volume import Array, Box, Grid, Mask, Volume
+from pipelines.geometry.volume import Array, Box, Grid, Mask, Volume
 
 SMOOTHING_MM = 1.0
 MOST_VOXELS = 4e6  # beyond it, as in a very large cyst on thin slices, voxels are skipped

@@ -8,10 +8,10 @@ import numpy as np
 
 from pipelines.context import Scan
 from pipelines.findings import OtherScan
+from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.gland.model import Gland
 from pipelines.pcn.feature_list import PHASES
 from pipelines.pcn.registration import Motion, Target
-from pipelines.volume import Array, Grid, Mask, Volume
 
 MOST_OTHER_SCANS = 8  # finding the gland in each takes seconds
 CLASSIFIED_PHASES = PHASES[:3]  # no classifier reads the delayed phase

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from pipelines import catalogue, terms
-from pipelines.concerns import Lesion
+from pipelines import catalogue
+from pipelines.clinical import codes
+from pipelines.clinical.concerns import Lesion
 from pipelines.context import Models, Scan
+from pipelines.describe import examination as shared
 from pipelines.findings import (
     ANATOMICAL_STRUCTURE,
     Findings,
@@ -14,10 +16,9 @@ from pipelines.findings import (
     NotAssessed,
     Structure,
 )
-from pipelines.growth.compare import compare
-from pipelines.growth.describe import sight
-from pipelines.lesions import describe as shared
 from pipelines.lesions.examination import Examination
+from pipelines.lesions.growth.compare import compare
+from pipelines.lesions.growth.describe import sight
 from pipelines.pcn.anatomy import Anatomy
 from pipelines.pcn.calcium import Calcium, find_calcium
 from pipelines.pcn.classifiers import Classifiers
@@ -69,9 +70,9 @@ def _without_cysts(scan: Scan, found: Examination, anatomy: Anatomy) -> Findings
     """What every report holds: the duct, the phase, and the limits of the search."""
     notes, structures = shared.scan_notes(scan, found), []
     if anatomy.main_duct:
-        widest = Measurement(terms.CALIBRE, anatomy.main_duct.calibre_mm)
+        widest = Measurement(codes.CALIBRE, anatomy.main_duct.calibre_mm)
         by_part = (Measurement(CALIBRES[p], mm) for p, mm in anatomy.duct_mm.items() if mm)
-        duct = terms.PANCREATIC_DUCT
+        duct = codes.PANCREATIC_DUCT
         structures.append(Structure(duct.meaning, duct, ANATOMICAL_STRUCTURE, (widest, *by_part)))
     else:
         notes.append(shared.duct_note(found.ducts, "pancreatic_duct"))

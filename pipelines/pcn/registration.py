@@ -9,8 +9,8 @@ import SimpleITK as sitk
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from pipelines.resample import resample
-from pipelines.volume import Array, Grid, Volume
+from pipelines.geometry.resample import resample
+from pipelines.geometry.volume import Array, Grid, Volume
 
 SPACING_MM = (2.5, 2.5, 2.5)
 AROUND_MM = 12.0  # the fat and vessels that move with the gland, but not the spine

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
+from pipelines.geometry.volume import Array
 from pipelines.pcn.patch import Patch
-from pipelines.volume import Array
 
 THICK_MM = 2.0
 # An outline drawn wide takes in a band of gland. So a wall that looks like what lies outside it

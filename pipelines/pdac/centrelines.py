@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from skimage.graph import MCP_Geometric
 
-from pipelines.volume import Array
+from pipelines.geometry.volume import Array
 
 SHORTEST_BRANCH_MM = 8
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
+from pipelines.geometry.volume import Array
 from pipelines.pdac.centrelines import Centreline
-from pipelines.volume import Array
 
 RAYS = 72
 STEP_MM, LONGEST_RAY_MM = 0.25, 20.0

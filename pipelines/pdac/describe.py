@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from pipelines import terms
-from pipelines.diameters import greatest_diameter_mm
+from pipelines.clinical import codes
 from pipelines.findings import (
     MEAN_ATTENUATION,
     NOT_ASSESSED,
@@ -18,11 +17,12 @@ from pipelines.findings import (
     Segment,
     private,
 )
+from pipelines.geometry.diameters import greatest_diameter_mm
+from pipelines.geometry.volume import Mask, Volume
 from pipelines.lesions.examination import FoundLesion
 from pipelines.pdac import staging
 from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA
 from pipelines.pdac.vessels import Contact
-from pipelines.volume import Mask, Volume
 
 PART_SHARE = 0.25  # of a lesion, for a part to be named
 
@@ -59,15 +59,15 @@ def describe(
 ) -> tuple[Segment, list[str]]:
     """With the notes that it needs."""
     mask, axes = lesion.mask, lesion.axes
-    greatest = Measurement(terms.GREATEST, max(greatest_diameter_mm(mask), axes.long.length_mm))
+    greatest = Measurement(codes.GREATEST, max(greatest_diameter_mm(mask), axes.long.length_mm))
     measurements = (
         Measurement(VOLUME, mask.volume_ml),
-        Measurement(terms.LONG_AXIS, axes.long.length_mm, axes.long),
-        Measurement(terms.SHORT_AXIS, axes.short.length_mm, axes.short),
+        Measurement(codes.LONG_AXIS, axes.long.length_mm, axes.long),
+        Measurement(codes.SHORT_AXIS, axes.short.length_mm, axes.short),
         greatest,
         Measurement(MEAN_ATTENUATION, hu),
-        *([] if gland_hu is None else [Measurement(terms.AGAINST_GLAND, hu - gland_hu)]),
-        Measurement(terms.CONFIDENCE, min(100 * lesion.score, 99)),
+        *([] if gland_hu is None else [Measurement(codes.AGAINST_GLAND, hu - gland_hu)]),
+        Measurement(codes.CONFIDENCE, min(100 * lesion.score, 99)),
         *(
             Measurement(CONTACTS[vessel], degrees)
             for vessel, degrees in (contact.by_kind | contact.by_name).items()
@@ -87,8 +87,8 @@ def describe(
     )
     segment = Segment(
         label,
-        terms.MASS,
-        terms.ABNORMAL_STRUCTURE,
+        codes.MASS,
+        codes.ABNORMAL_STRUCTURE,
         measurements,
         mask,
         colour,

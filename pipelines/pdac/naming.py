@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from pipelines import pieces
+from pipelines.geometry import components
+from pipelines.geometry.volume import Array
 from pipelines.pdac.centrelines import Centreline, Tree, trees
-from pipelines.volume import Array
 
 AORTA, COELIAC, HEPATIC, SMA = "aorta", "coeliac", "common hepatic", "SMA"
 PORTAL, SPLENIC_ARTERY, SPLENIC_VEIN = "SMV-portal", "splenic artery", "splenic vein"
@@ -22,7 +22,7 @@ HEPATIC_LENGTH_MM = 40
 def name_arteries(arteries: Array) -> dict[str, Centreline]:
     """The aorta, and from its front the coeliac trunk above and the SMA below."""
     depth = ndimage.distance_transform_edt(arteries)
-    core = pieces.largest(depth > AORTA_RADIUS_MM)
+    core = components.largest(depth > AORTA_RADIUS_MM)
     levels = np.flatnonzero(core.any(axis=(1, 2)))
     if len(levels) < 30:
         return {}

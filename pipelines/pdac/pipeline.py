@@ -5,9 +5,11 @@ from itertools import cycle
 
 import numpy as np
 
-from pipelines import catalogue, terms
-from pipelines.concerns import Lesion
+from pipelines import catalogue
+from pipelines.clinical import codes
+from pipelines.clinical.concerns import Lesion
 from pipelines.context import Models, Scan
+from pipelines.describe import examination as shared
 from pipelines.findings import (
     ANATOMICAL_STRUCTURE,
     Findings,
@@ -17,14 +19,13 @@ from pipelines.findings import (
     Segment,
     Structure,
 )
-from pipelines.growth.compare import compare
-from pipelines.growth.describe import sight
-from pipelines.lesions import describe as shared
+from pipelines.geometry.volume import Mask
 from pipelines.lesions.examination import Examination
+from pipelines.lesions.growth.compare import compare
+from pipelines.lesions.growth.describe import sight
 from pipelines.lesions.kinds import LesionKind
 from pipelines.pdac.describe import describe, mean_hu
 from pipelines.pdac.vessels import Vessels
-from pipelines.volume import Mask
 
 KINDS: tuple[LesionKind, ...] = ("solid", "indeterminate")
 LESION_COLOURS = ((255, 70, 90), (255, 130, 220), (200, 120, 255))
@@ -106,10 +107,10 @@ def _ducts(found: Examination) -> tuple[list[Structure], list[str]]:
             "pancreatic_duct",
             found.ducts.pancreatic,
             "Pancreatic duct",
-            terms.PANCREATIC_DUCT,
+            codes.PANCREATIC_DUCT,
             DUCT_COLOUR,
         ),
-        ("bile_duct", found.ducts.bile, "Bile duct", terms.BILE_DUCT, BILE_DUCT_COLOUR),
+        ("bile_duct", found.ducts.bile, "Bile duct", codes.BILE_DUCT, BILE_DUCT_COLOUR),
     ):
         if duct is None:
             notes.append(shared.duct_note(found.ducts, name))
@@ -118,7 +119,7 @@ def _ducts(found: Examination) -> tuple[list[Structure], list[str]]:
             label,
             code,
             ANATOMICAL_STRUCTURE,
-            (Measurement(terms.CALIBRE, duct.calibre_mm),),
+            (Measurement(codes.CALIBRE, duct.calibre_mm),),
         )
         taken.append(mask := duct.on(found.gland.mask.grid).without(taken))
         is_drawn = mask.voxels.any()

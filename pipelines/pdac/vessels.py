@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import KDTree
 
+from pipelines.geometry.resample import interpolate
+from pipelines.geometry.volume import Array, Box, Grid, Mask
 from pipelines.pdac import naming
 from pipelines.pdac.centrelines import Centreline, trees
 from pipelines.pdac.contact import contact_degrees
 from pipelines.pdac.staging import DECISIVE
-from pipelines.resample import interpolate
-from pipelines.volume import Array, Box, Grid, Mask
 
 NEIGHBOURHOOD_MM = 25
 LOST_WITHIN_MM = 8.0

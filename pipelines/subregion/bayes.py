@@ -9,9 +9,9 @@ from pydantic import BaseModel
 from scipy.special import softmax
 from scipy.stats import norm
 
-from pipelines.subregion.course import Course
+from pipelines.geometry.volume import Array
+from pipelines.gland.course import Course
 from pipelines.subregion.parts import NAMES
-from pipelines.volume import Array
 
 # The map is multiplied with the U-Net's, so a zero here could never be overruled.
 FLOOR = 1e-3

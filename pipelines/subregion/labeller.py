@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from pipelines.clinical.structures import PARTS
 from pipelines.findings import ModelId
+from pipelines.geometry.resample import interpolate
+from pipelines.geometry.volume import Array, Mask
 from pipelines.inference.device import Compute
 from pipelines.inference.segmenter import Segmenter, StructureMaps
 from pipelines.models.folder import read_card
 from pipelines.models.weights import load_outliner
-from pipelines.resample import interpolate
-from pipelines.structures import PARTS
 from pipelines.subregion.model import ROLE
 from pipelines.subregion.parts import HEAD, tidy
-from pipelines.volume import Array, Mask
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import ndimage
 from scipy.stats import trim_mean
 
-from pipelines import pieces
-from pipelines.resample import interpolate
-from pipelines.volume import Array, Grid, Mask
+from pipelines.geometry import components
+from pipelines.geometry.resample import interpolate
+from pipelines.geometry.volume import Array, Grid, Mask
 
 SPACING_MM = (2.0, 1.0, 1.0)
 # Where the vein lies in front of the aorta, the two edges would leave no body between them.
@@ -94,12 +94,12 @@ def _vein_edge(vein: Array) -> float | None:
     lowest = min(start for start, _, _ in long_runs)
     number = min(run[1:] for run in long_runs if run[0] <= lowest + 8)[1]
     sections = [section for section in runs == number if section.any()][:20]
-    return float(trim_mean([_left_edge(pieces.largest(section)) for section in sections], 0.25))
+    return float(trim_mean([_left_edge(components.largest(section)) for section in sections], 0.25))
 
 
 def _aorta_edge(artery: Array) -> float | None:
     edges = []
-    for section in pieces.largest(_trunk(artery, 5.0)):
+    for section in components.largest(_trunk(artery, 5.0)):
         if section.any():
             edges.append(_left_edge(section))
     return float(trim_mean(edges, 0.25)) if len(edges) >= 3 else None

@@ -13,14 +13,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipelines.findings import ModelId
+from pipelines.geometry.resample import interpolate, resample
+from pipelines.geometry.volume import Array, Mask, Volume
+from pipelines.gland.course import Course
 from pipelines.models.folder import read_card, read_plan
 from pipelines.models.weights import load_network
-from pipelines.resample import interpolate, resample
 from pipelines.subregion.bayes import Bayes
-from pipelines.subregion.course import Course
 from pipelines.subregion.landmarks import Landmarks
 from pipelines.subregion.parts import HEAD, tidy
-from pipelines.volume import Array, Mask, Volume
 
 ROLE = "subregion"
 WINDOW_HU = (-56.0, 180.0)

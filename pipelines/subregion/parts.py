@@ -4,9 +4,9 @@ import numpy as np
 from scipy import ndimage
 from skimage.graph import MCP
 
-from pipelines import pieces
+from pipelines.geometry import components
+from pipelines.geometry.volume import Array, Mask
 from pipelines.subregion.landmarks import Landmarks
-from pipelines.volume import Array, Mask
 
 HEAD, BODY, TAIL = 1, 2, 3
 NAMES = {HEAD: "head", BODY: "body", TAIL: "tail"}
@@ -19,8 +19,8 @@ def _around(mask: Array) -> Array:
 def tidy(labels: Array) -> Array:
     """Relabel a gland in one piece so that each part is one piece and head never touches tail."""
     gland = labels > 0
-    head = pieces.largest(labels == HEAD)
-    tail = pieces.largest((labels == TAIL) & ~_around(head))
+    head = components.largest(labels == HEAD)
+    tail = components.largest((labels == TAIL) & ~_around(head))
     body = gland & ~head & ~tail
     numbered, count = ndimage.label(body)
     if count > 1:
@@ -30,13 +30,13 @@ def tidy(labels: Array) -> Array:
         tail |= np.isin(numbered, list(at_tail - links))
         # Pieces that went to different ends may touch at a corner.
         body = _connect(gland & ~head & ~(tail & ~_around(head)), gland)
-        head, tail = pieces.largest(head & ~body), pieces.largest(tail & ~body)
+        head, tail = components.largest(head & ~body), components.largest(tail & ~body)
     return np.select([head, tail, gland], [HEAD, TAIL, BODY]).astype(np.uint8)
 
 
 def _connect(body: Array, gland: Array) -> Array:
     """Join the strands of a body that runs round a vessel, by paths within the gland."""
-    _, outer = pieces.surfaces(body)
+    _, outer = components.surfaces(body)
     if len(outer) > 1:
         main, *others = sorted(outer.values(), key=len, reverse=True)
         paths = MCP(np.where(gland, np.where(body, 1e-3, 1.0), -1.0), fully_connected=False)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from pipelines.context import Models, Scan
+from pipelines.describe.examination import coverage_drawback
 from pipelines.findings import (
     ANATOMICAL_STRUCTURE,
     LENGTH,
@@ -20,15 +21,14 @@ from pipelines.findings import (
     Segment,
     Structure,
 )
+from pipelines.geometry.volume import Array, Mask, Volume
+from pipelines.gland.course import Course
 from pipelines.gland.locate import MARGINS_MM
 from pipelines.gland.plausibility import cautions
-from pipelines.lesions.describe import coverage_drawback
-from pipelines.subregion.course import Course
 from pipelines.subregion.labeller import PartLabeller
 from pipelines.subregion.landmarks import NARROWEST_BODY_MM, Landmarks, find_landmarks
 from pipelines.subregion.model import intensities
 from pipelines.subregion.parts import BODY, HEAD, NAMES, TAIL
-from pipelines.volume import Array, Mask, Volume
 
 PARTS = {
     HEAD: (Code("64163001", "SCT", "Head of pancreas"), (255, 159, 28)),

@@ -15,10 +15,10 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pipelines import nifti
+from pipelines.clinical.structures import CONTEXT_ORGANS, structure_called
 from pipelines.errors import InputError, in_brief
+from pipelines.geometry.volume import Array, Grid
 from pipelines.models.folder import Phase
-from pipelines.structures import CONTEXT_ORGANS, structure_called
-from pipelines.volume import Array, Grid
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from pipelines.volume import Array, Grid, Mask
+from pipelines.geometry.volume import Array, Grid, Mask
 
 Interval = tuple[float, float]
 

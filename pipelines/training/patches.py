@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
-from pipelines.volume import Array, Grid
+from pipelines.geometry.volume import Array, Grid
 
 Shape = tuple[int, int, int]
 # Draws how a patch lies in the scan, as a matrix, and how strongly it is bent.

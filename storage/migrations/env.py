@@ -2,8 +2,8 @@
 
 from alembic import context
 
-from storage import account_tables, case_tables, housekeeping_tables, prior_tables, worker_tables  # noqa: F401
-from storage.schema import Base
+from storage.tables import accounts, cases, housekeeping, priors, workers  # noqa: F401
+from storage.tables.core import Base
 
 context.configure(
     connection=context.config.attributes["connection"],

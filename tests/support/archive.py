@@ -5,12 +5,12 @@ from datetime import UTC, timedelta
 
 import yaml
 
+from dicom_node.config.settings import load_settings
 from dicom_node.housekeeping.retention import Round
-from dicom_node.settings import load_settings
-from storage.case_tables import Case
 from storage.database import Database
-from storage.schema import Delivery, Image, Outcome, ResultObject, Run, Series, Study, now
 from storage.spool import Spool
+from storage.tables.cases import Case
+from storage.tables.core import Delivery, Image, Outcome, ResultObject, Run, Series, Study, now
 
 PACS = {"name": "pacs", "ae_title": "PACS", "host": "127.0.0.1", "port": 1}
 NAME, PATIENT_ID, ACCESSION = "Zyxwv^Quirinus", "ID-77431", "ACC-90210"

@@ -6,13 +6,13 @@ from unittest.mock import patch
 
 import numpy as np
 
-from dicom_node.rules import Routing, T2Rule
+from dicom_node.config.routing import Routing, T2Rule
 from dicom_node.series.convert import decimals
-from pipelines import terms
-from pipelines.concerns import Concerns, Lesion
+from pipelines.clinical import codes
+from pipelines.clinical.concerns import Concerns, Lesion
 from pipelines.findings import Findings, Measurement, ModelId, OtherScan
+from pipelines.geometry.volume import Grid, Mask
 from pipelines.views import SegmentInViews
-from pipelines.volume import Grid, Mask
 from tests.support import cases
 from tests.support.images import image
 
@@ -69,12 +69,12 @@ def outlining(kind, second_on_other=False):
 
     def assess(scan, others):
         grids = [scan.volume.grid, *(o.volume.grid for o in (others if second_on_other else ()))]
-        size = (Measurement(terms.LONG_AXIS, 2 * RADIUS_MM),)
+        size = (Measurement(codes.LONG_AXIS, 2 * RADIUS_MM),)
         segments = [
             SegmentInViews(
                 label,
-                terms.MASS,
-                terms.ABNORMAL_STRUCTURE,
+                codes.MASS,
+                codes.ABNORMAL_STRUCTURE,
                 size,
                 ball(label, on[0]),
                 (70, 220, 255),

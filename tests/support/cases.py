@@ -10,24 +10,24 @@ import pydicom
 import pytest
 import yaml
 
-from dicom_node.network.parcel import Envelope
-from dicom_node.network.store import Store
-from dicom_node.service.analyst import Analyst
+from dicom_node.cases import record, views
+from dicom_node.cases.release import serve_new
+from dicom_node.config.settings import load_settings
+from dicom_node.network.scp.incoming import Envelope
+from dicom_node.network.scp.store import Store
+from dicom_node.service.analysis_job import Analyst
 from dicom_node.service.intake import Intake
-from dicom_node.service.release import serve_new
-from dicom_node.settings import load_settings
-from dicom_node.triage import cases, views
 from dicom_node.triage.machine import Role
 from dicom_node.triage.verdicts import Reader, Verdict
-from pipelines import catalogue, terms
-from pipelines.concerns import Answer, Classification, Concerns, Lesion, Weight
+from pipelines import catalogue
+from pipelines.clinical import codes, kyoto
+from pipelines.clinical.concerns import Answer, Classification, Concerns, Lesion, Weight
 from pipelines.findings import Findings, Measurement, ModelId, Segment, Structure
-from pipelines.pcn import kyoto
-from pipelines.volume import Mask
+from pipelines.geometry.volume import Mask
 from storage import runs, studies
 from storage.database import Database
-from storage.schema import Study
 from storage.spool import Spool
+from storage.tables.core import Study
 from tests.support.callers import encoded
 from tests.support.images import series
 
@@ -75,15 +75,15 @@ def findings(grid, lesions=(), long_axis_mm=15, duct_mm=None, bile_mm=None, **mo
         return Mask(grid, box, np.ones((2, 5, 4), bool))
 
     size, kind = (
-        (Measurement(terms.LONG_AXIS, long_axis_mm),),
-        (terms.MASS, terms.ABNORMAL_STRUCTURE),
+        (Measurement(codes.LONG_AXIS, long_axis_mm),),
+        (codes.MASS, codes.ABNORMAL_STRUCTURE),
     )
     structures = [
         Segment(i.label, *kind, size, mask(n), (255, 0, 0)) for n, i in enumerate(lesions)
     ]
-    structures.append(Structure(DUCT, *kind, (Measurement(terms.CALIBRE, duct_mm or 2),)))
+    structures.append(Structure(DUCT, *kind, (Measurement(codes.CALIBRE, duct_mm or 2),)))
     if bile_mm:
-        structures.append(Structure("Bile duct", *kind, (Measurement(terms.CALIBRE, bile_mm),)))
+        structures.append(Structure("Bile duct", *kind, (Measurement(codes.CALIBRE, bile_mm),)))
     concerns = Concerns(lesions=lesions, dilated_duct="It is dilated." if duct_mm else "", **more)
     return Findings(tuple(structures), (), (ModelId("finder", "1"),), "Made up.", mask(0), concerns)
 
@@ -192,7 +192,7 @@ class Site:
         verdicts = {k: verdict(v) if isinstance(v, str) else v for k, v in verdicts.items()}
         with self.database.write() as session:
             version = version or view.listed.version
-            return cases.record(
+            return record.record(
                 session, self.settings, self.uid, version, reader, verdicts, comment, role
             ).state
 

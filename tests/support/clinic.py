@@ -7,21 +7,21 @@ from unittest.mock import patch
 import numpy as np
 from sqlalchemy import select
 
+from dicom_node.cases import record
+from dicom_node.config.settings import Settings
 from dicom_node.priors.fetcher import Fetcher
-from dicom_node.service.analyst import Analyst
+from dicom_node.service.analysis_job import Analyst
 from dicom_node.service.intake import Intake
-from dicom_node.settings import Settings
-from dicom_node.triage import cases
 from dicom_node.triage.machine import Role
-from pipelines.concerns import Concerns
-from pipelines.growth.compare import compare
-from pipelines.growth.records import Sighting
+from pipelines.clinical.concerns import Concerns
+from pipelines.clinical.lesion_history import Sighting
+from pipelines.lesions.growth.compare import compare
 from storage import runs
-from storage.case_tables import Case
 from storage.database import Database
-from storage.prior_tables import Fetch, Review
-from storage.schema import Event, Run, Study, now
 from storage.spool import Spool
+from storage.tables.cases import Case
+from storage.tables.core import Event, Run, Study, now
+from storage.tables.priors import Fetch, Review
 from tests.support import cases as made_up
 from tests.support.images import COLUMNS, ROWS, series
 from tests.support.peers import wait_for
@@ -138,5 +138,5 @@ class Clinic:
         with self.database.write() as session:
             version = session.get_one(Case, uid).version
             verdicts = {label: made_up.verdict(words, measurements=corrections)}
-            cases.record(session, self.settings, uid, version, reader, verdicts, "", role)
+            record.record(session, self.settings, uid, version, reader, verdicts, "", role)
         return self.settle()

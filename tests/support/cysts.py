@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from pipelines.diameters import calibre_mm
 from pipelines.findings import ANATOMICAL_STRUCTURE, PANCREAS, Findings, Segment
+from pipelines.geometry.diameters import calibre_mm
+from pipelines.geometry.volume import Grid, Mask, Volume
 from pipelines.lesions.ducts import Duct
 from pipelines.lesions.examination import FoundLesion
 from pipelines.pcn.anatomy import Anatomy
@@ -14,7 +15,6 @@ from pipelines.pcn.calcium import find_calcium
 from pipelines.pcn.feature_list import PHASES
 from pipelines.pcn.features import measure_cysts
 from pipelines.pcn.phases import Phases
-from pipelines.volume import Grid, Mask, Volume
 
 # HU in the unenhanced, arterial, portal and delayed phase.
 FAT, FLUID, CLOT, CALCIUM = (-95,) * 4, (10,) * 4, (65,) * 4, (600,) * 4

@@ -11,10 +11,10 @@ from pydicom import Dataset
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 from sqlalchemy import select, update
 
-from dicom_node.network.admission import COMMITMENT
-from dicom_node.network.commitment import WELL_KNOWN_INSTANCE
-from dicom_node.service.courier import Courier
-from storage.schema import Delivery, now
+from dicom_node.delivery.sender import Courier
+from dicom_node.network.negotiation import COMMITMENT
+from dicom_node.network.scu.commitment import WELL_KNOWN_INSTANCE
+from storage.tables.core import Delivery, now
 
 
 def peer(port=1, **more):

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 import pytest
 from pynetdicom import AE, evt
 
+from dicom_node.config.settings import Settings
 from dicom_node.demo.pacs import free_port
-from dicom_node.network.association import keep_answers
-from dicom_node.network.receiver import Receiver
-from dicom_node.settings import Settings
+from dicom_node.network.scp.server import Receiver
+from dicom_node.network.scu.association import keep_answers
 from storage.spool import Spool
 
 PEERS = [

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from pipelines.geometry.volume import Grid
 from pipelines.lesions import examination
 from pipelines.lesions.kinds import KindModel
 from pipelines.lesions.maps import Maps
-from pipelines.volume import Grid
 
 
 def points_of(grid):

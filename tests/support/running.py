@@ -7,8 +7,8 @@ from pathlib import Path
 import yaml
 from sqlalchemy.exc import DBAPIError
 
+from dicom_node.config.settings import load_settings
 from dicom_node.demo.pacs import free_port
-from dicom_node.settings import load_settings
 from storage import queries
 from storage.database import Database
 from tests.support.peers import wait_for

@@ -6,7 +6,7 @@ import os
 import pytest
 import torch
 
-from pipelines.inference.tiles import Tiler
+from pipelines.inference.sliding_window import Tiler
 from pipelines.models.folder import BUNDLED, Plans, read_plan
 
 

@@ -6,13 +6,14 @@ from unittest.mock import patch
 
 import httpx
 
+from dicom_node.accounts import users
+from dicom_node.config.settings import Settings
 from dicom_node.demo.pacs import free_port
-from dicom_node.settings import Settings
-from dicom_node.web import accounts, listening
+from dicom_node.web import listening
 from dicom_node.web.app import server_for
 from storage import credentials, queries
-from storage.account_tables import Kind, Role
-from storage.schema import Decision, Delivery, Outcome, ResultObject, Run, Series, Study, now
+from storage.tables.accounts import Kind, Role
+from storage.tables.core import Decision, Delivery, Outcome, ResultObject, Run, Series, Study, now
 from tests.support import cases
 
 PASSWORD = "pale blue ostrich"
@@ -65,13 +66,13 @@ class Site:
 
     def add_user(self, name, *roles, password_hash=None):
         with self.database.write() as session:
-            user = accounts.add(session, name, roles)
+            user = users.add(session, name, roles)
             user.password_hash = password_hash
         return user
 
     def issue(self, kind, name, lasts=timedelta(hours=1)):
         with self.database.write() as session:
-            return credentials.issue(session, kind, accounts.find(session, name), lasts)
+            return credentials.issue(session, kind, users.find(session, name), lasts)
 
     def cookie(self, name):
         """A session, without the cost of a password."""

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy import ndimage
 
-from pipelines.adpkd.contrast import Sequence
-from pipelines.adpkd.fluid import Slab
-from pipelines.adpkd.hosts import Hosts
+from pipelines.geometry.resample import interpolate
+from pipelines.geometry.volume import Grid, Volume
 from pipelines.models.folder import BUNDLED
-from pipelines.resample import interpolate
+from pipelines.training.adpkd.backgrounds import Hosts
+from pipelines.training.adpkd.contrast import Sequence
+from pipelines.training.adpkd.fluid import Slab
 from pipelines.training.cases import Tissue
-from pipelines.volume import Grid, Volume
 
 
 def held_out_host(data):

@@ -10,21 +10,21 @@ from sqlalchemy import select, update
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
+from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.backups import layout
 from dicom_node.housekeeping.backups.layout import FILES, FOLDERS, LOG, Entry, Manifest
 from dicom_node.housekeeping.disks import disks_of
 from dicom_node.housekeeping.privacy import RESTORING
 from dicom_node.housekeeping.rounds_file import note_round
-from dicom_node.settings import Settings
-from dicom_node.the_log import connect
+from dicom_node.runtime.database import connect
 from pipelines.errors import InputError
 from pipelines.progress import Progress
 from storage import dump
 from storage.database import Database, migrate
 from storage.queries import iso_time
-from storage.schema import Event, Image, Run, RunState, Study, now
 from storage.spool import Spool, sync
 from storage.status import UNFINISHED, refresh_status
+from storage.tables.core import Event, Image, Run, RunState, Study, now
 
 
 def check(backup: Path, progress: Progress) -> Manifest:

@@ -12,19 +12,19 @@ from pathlib import Path
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from dicom_node.config.settings import Settings
 from dicom_node.housekeeping import keeping
 from dicom_node.housekeeping.backups import layout
 from dicom_node.housekeeping.backups.layout import CONTENTS, FILES, LOG, MANIFEST, Entry, Manifest
 from dicom_node.housekeeping.disks import disks_of
 from dicom_node.housekeeping.rounds_file import retention_paused
-from dicom_node.model_store import ModelStore
-from dicom_node.settings import Settings
+from dicom_node.models.store import ModelStore
 from pipelines.errors import InputError
 from pipelines.progress import Progress
 from storage import dump
 from storage.database import REVISION, Database, revision_of
-from storage.schema import ResultObject, Run, RunState, Study, now
 from storage.spool import Spool, sync
+from storage.tables.core import ResultObject, Run, RunState, Study, now
 
 _KEPT_RESULTS = select(Run.study_uid, Run.id, Run.attempt).where(
     Run.state == RunState.PUBLISHED, Run.files_removed.is_(None)

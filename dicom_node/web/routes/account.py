@@ -5,15 +5,16 @@ from typing import Annotated
 from anyio import to_thread
 from fastapi import APIRouter, Form, Response
 
-from dicom_node.triage.views import signed_after_a_reset
-from dicom_node.web import accounts, cookies, passwords
-from dicom_node.web.guard import EVERYONE, Visit, allow
+from dicom_node.accounts import users
+from dicom_node.cases.views import signed_after_a_reset
+from dicom_node.web import cookies, passwords
+from dicom_node.web.auth import EVERYONE, Visit, allow
 from dicom_node.web.pages import go_to, links_for, page
 from dicom_node.web.routes.login import start_session
 from dicom_node.web.worklist import reader_of
 from pipelines.errors import InputError
 from storage import credentials
-from storage.account_tables import User
+from storage.tables.accounts import User
 
 router = APIRouter(include_in_schema=False)
 Typed = Annotated[str, Form()]
@@ -47,7 +48,7 @@ async def change_password(
             user = session.get_one(User, visit.user.id)
             if user.password_hash != visit.user.password_hash or user.disabled:
                 raise InputError("the account was changed just now; sign in again")
-            accounts.set_password(session, user, password_hash)
+            users.set_password(session, user, password_hash)
             return start_session(request, site, session, user, "/account?changed=1")
 
     try:

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from dicom_node import study_actions
+from dicom_node.admin import study_actions
 from dicom_node.web import listing
-from dicom_node.web.guard import ADMINISTRATORS, EVERYONE, Visit, allow
+from dicom_node.web.auth import ADMINISTRATORS, EVERYONE, Visit, allow
 from dicom_node.web.listing import Page, study_called
 from dicom_node.web.overview import Moment, Overview, overview
 from dicom_node.web.plots import Plot
@@ -15,9 +15,9 @@ from dicom_node.web.routes.console import Days
 from dicom_node.web.routes.studies import Asked, AskedOfAudit
 from dicom_node.web.trends import trends
 from storage import queries
-from storage.account_tables import Role
 from storage.queries import Row
-from storage.schema import StudyStatus
+from storage.tables.accounts import Role
+from storage.tables.core import StudyStatus
 
 router = APIRouter(prefix="/api/v1", tags=["console"])
 

@@ -4,7 +4,7 @@ from typing import Annotated, get_args
 
 from fastapi import APIRouter, Response
 
-from dicom_node.triage.assignment import Lane, Subject
+from dicom_node.results.assignment import Lane, Subject
 from dicom_node.triage.verdicts import (
     MOST_COMMENT,
     MUCINOUS,
@@ -14,8 +14,8 @@ from dicom_node.triage.verdicts import (
     choices,
     proposal,
 )
+from dicom_node.web.auth import READERS, SENIORS, Visit, allow
 from dicom_node.web.case_file import case_file
-from dicom_node.web.guard import READERS, SENIORS, Visit, allow
 from dicom_node.web.pages import page
 from dicom_node.web.routes.cases_api import AskedOfCases
 from dicom_node.web.worklist import LISTS, CaseSearch, find_cases, reader_of

@@ -6,14 +6,14 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from dicom_node.triage import cases
+from dicom_node.cases import record
 from dicom_node.triage.machine import Role
 from dicom_node.triage.verdicts import Verdict
+from dicom_node.web.auth import READERS, Visit, allow
 from dicom_node.web.case_file import CaseFile, case_file
-from dicom_node.web.guard import READERS, Visit, allow
 from dicom_node.web.listing import Page, study_called
 from dicom_node.web.worklist import CaseRow, CaseSearch, find_cases, reader_of
-from storage.case_tables import Case, CaseState
+from storage.tables.cases import Case, CaseState
 
 router = APIRouter(prefix="/api/v1/cases", tags=["reading"])
 AskedOfCases = Annotated[CaseSearch, Query()]
@@ -63,7 +63,7 @@ def record_reading(
     """A reading, arbitration or correction. One that closes the case queues the signed report."""
     import_module("dicom_node.reports.verified")  # now, and not while other writers wait
     with visit.database.write() as session:
-        case = cases.record(
+        case = record.record(
             session,
             visit.settings,
             study_called(session, study_uid).uid,
@@ -83,5 +83,5 @@ def flag_case(
     """Ask for two readings of a routine study. Every reader sees the comment."""
     with visit.database.write() as session:
         uid, reader = study_called(session, study_uid).uid, reader_of(visit)
-        case = cases.flag(session, visit.settings, uid, said.version, reader, said.comment)
+        case = record.flag(session, visit.settings, uid, said.version, reader, said.comment)
     return _recorded(visit, case)

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, HTTPException, Query, Response
 
-from dicom_node.network.calling import try_peer
-from dicom_node.network.failures import SendError
-from dicom_node.web.guard import ADMINISTRATORS, Visit, allow
+from dicom_node.network.connectivity import try_peer
+from dicom_node.network.errors import SendError
+from dicom_node.web.auth import ADMINISTRATORS, Visit, allow
 from dicom_node.web.overview import overview
 from dicom_node.web.pages import page
 from dicom_node.web.trends import MOST_DAYS, trends

@@ -7,13 +7,13 @@ import numpy as np
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import JSONResponse
 
-from dicom_node.web.guard import READERS, Visit, allow
+from dicom_node.web.auth import READERS, Visit, allow
 from dicom_node.web.listing import study_called
 from dicom_node.web.viewer.opened import GONE, Opened, open_study
 from dicom_node.web.viewer.planes import towards
 from dicom_node.web.viewer.slices import Levels, Slices
 from pipelines.errors import InputError
-from pipelines.volume import Grid
+from pipelines.geometry.volume import Grid
 from storage.spool import Spool
 
 router = APIRouter(prefix="/cases/{study_uid}/series/{series_uid}", include_in_schema=False)

@@ -9,14 +9,15 @@ from fastapi import APIRouter, Form, Request, Response
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from dicom_node.web import accounts, cookies, passwords
-from dicom_node.web.guard import address_of
+from dicom_node.accounts import users
+from dicom_node.web import cookies, passwords
+from dicom_node.web.auth import address_of
 from dicom_node.web.pages import go_to, page
 from dicom_node.web.site import Site, TheSite
 from pipelines.errors import InputError
 from storage import credentials
-from storage.account_tables import AuditEntry, Kind, User
-from storage.schema import now
+from storage.tables.accounts import AuditEntry, Kind, User
+from storage.tables.core import now
 
 router = APIRouter(include_in_schema=False)
 
@@ -53,7 +54,7 @@ def _form(request: Request, site: Site, form: SignIn, status: int, error: str = 
     if not form.code:
         return page(request, "login.html", status, form=form, error=error)
     with site.database.read() as session:
-        invited = accounts.invited(session, form.code)
+        invited = users.invited(session, form.code)
     return page(request, "welcome.html", status, form=form, error=error, invited=invited)
 
 
@@ -87,7 +88,7 @@ def _admit(request: Request, site: Site, form: SignIn, user: User | None, fits: 
 async def _accept(request: Request, site: Site, form: SignIn) -> Response:
     def accept(password_hash: str) -> Response:
         with site.database.write() as session:
-            user = accounts.accept(session, form.code, form.name, password_hash)
+            user = users.accept(session, form.code, form.name, password_hash)
             address = address_of(request)
             session.add(AuditEntry(user_name=user.name, address=address, action="use link"))
             return start_session(request, site, session, user)

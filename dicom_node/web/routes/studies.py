@@ -5,15 +5,15 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Response
 
-from dicom_node import study_actions
+from dicom_node.admin import study_actions
 from dicom_node.web import listing
-from dicom_node.web.guard import ADMINISTRATORS, Visit, allow
+from dicom_node.web.auth import ADMINISTRATORS, Visit, allow
 from dicom_node.web.listing import AuditSearch, Lister, Paged, study_called
 from dicom_node.web.pages import go_to, page
 from dicom_node.web.timeline import timeline
 from pipelines.errors import InputError
 from storage import queries
-from storage.schema import StudyStatus
+from storage.tables.core import StudyStatus
 
 router = APIRouter(include_in_schema=False)
 Asked = Annotated[Paged, Query()]

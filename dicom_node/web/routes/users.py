@@ -7,11 +7,11 @@ from typing import Annotated
 from fastapi import APIRouter, Form, HTTPException, Path, Response
 from sqlalchemy.orm import Session
 
-from dicom_node.web import accounts
-from dicom_node.web.guard import ADMINISTRATORS, Visit, allow
+from dicom_node.accounts import users
+from dicom_node.web.auth import ADMINISTRATORS, Visit, allow
 from dicom_node.web.pages import go_to, page
 from pipelines.errors import InputError
-from storage.account_tables import Role, User
+from storage.tables.accounts import Role, User
 
 router = APIRouter(include_in_schema=False, prefix="/users")
 Roles = Annotated[list[str], Form(default_factory=list)]
@@ -20,9 +20,9 @@ UserId = Annotated[int, Path(ge=1, lt=2**31)]
 
 def _list(visit: Visit, invited: str = "", link: str = "") -> Response:
     with visit.database.read() as session:
-        users = accounts.everyone(session)
-    values = {"invited": invited, "link": link, "hours": accounts.INVITATION_HOURS}
-    return page(visit.request, "users.html", users=users, roles=list(Role), **values)
+        everyone = users.everyone(session)
+    values = {"invited": invited, "link": link, "hours": users.INVITATION_HOURS}
+    return page(visit.request, "users.html", users=everyone, roles=list(Role), **values)
 
 
 @contextmanager
@@ -50,8 +50,8 @@ def add(
     full_name: Annotated[str, Form()] = "",
 ) -> Response:
     with visit.database.write() as session:
-        user = accounts.add(session, name, roles, full_name)
-        link = accounts.invite(session, visit.settings.web, user)
+        user = users.add(session, name, roles, full_name)
+        link = users.invite(session, visit.settings.web, user)
     visit.note(detail=f"{user.name}: {', '.join(user.roles)}")
     return _list(visit, user.name, link)
 
@@ -61,7 +61,7 @@ def set_roles(
     visit: Annotated[Visit, allow(ADMINISTRATORS, "set roles")], user_id: UserId, roles: Roles
 ) -> Response:
     with _changing(visit, user_id) as (_, user):
-        user.roles = accounts.roles_called(roles)
+        user.roles = users.roles_called(roles)
     return go_to("/users")
 
 
@@ -70,8 +70,8 @@ def reset(
     visit: Annotated[Visit, allow(ADMINISTRATORS, "reset password")], user_id: UserId
 ) -> Response:
     with _changing(visit, user_id) as (session, user):
-        accounts.note_reset(user, visit.user.name)
-        link = accounts.invite(session, visit.settings.web, user)
+        users.note_reset(user, visit.user.name)
+        link = users.invite(session, visit.settings.web, user)
     return _list(visit, user.name, link)
 
 
@@ -80,7 +80,7 @@ def disable(
     visit: Annotated[Visit, allow(ADMINISTRATORS, "disable user")], user_id: UserId
 ) -> Response:
     with _changing(visit, user_id) as (session, user):
-        accounts.set_disabled(session, user, True)
+        users.set_disabled(session, user, True)
     return go_to("/users")
 
 
@@ -89,5 +89,5 @@ def enable(
     visit: Annotated[Visit, allow(ADMINISTRATORS, "enable user")], user_id: UserId
 ) -> Response:
     with _changing(visit, user_id) as (session, user):
-        accounts.set_disabled(session, user, False)
+        users.set_disabled(session, user, False)
     return go_to("/users")

@@ -14,13 +14,13 @@ from sqlalchemy import select
 from dicom_node.series.files import BadImage, read_dataset
 from dicom_node.series.frames import frames_of
 from dicom_node.series.stacks import build_stacks
-from dicom_node.web.viewer.outlines import Outline, read_outlines, source_series
+from dicom_node.web.viewer.segments import Outline, read_outlines, source_series
 from dicom_node.web.viewer.slices import Slices
 from pipelines.errors import InputError
 from storage.database import Database
 from storage.identity import conflicting, identities_in
-from storage.schema import Image, ResultObject, Run, Study
 from storage.spool import Spool
+from storage.tables.core import Image, ResultObject, Run, Study
 
 T = TypeVar("T")
 MOST_STUDIES = 8

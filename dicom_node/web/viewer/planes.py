@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipelines.volume import Array, Grid
+from pipelines.geometry.volume import Array, Grid
 
 # The radiological convention, in patient space: to the right, down, and on to the next slice.
 AXES = {

@@ -18,7 +18,7 @@ from dicom_node.series.pixels import FrameReader
 from dicom_node.series.stacks import Stack
 from dicom_node.web.viewer.planes import AXES, REFORMATS, Turn, reformat_grid
 from pipelines.errors import InputError
-from pipelines.volume import Array, Grid
+from pipelines.geometry.volume import Array, Grid
 
 BLANK = 0xFFFF  # the level of a pixel for which there is no image
 MOST_COPIES = 8

@@ -6,8 +6,8 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
+from pipelines.clinical.structures import GLAND, STRUCTURES, VESSELS, plain, structure_called
 from pipelines.errors import InputError
-from pipelines.structures import GLAND, STRUCTURES, VESSELS, plain, structure_called
 
 LabelMap = Mapping[str, Sequence[int | str]]  # by structure; values, or the dataset's names
 _Values = Annotated[list[int], BeforeValidator(lambda n: n if isinstance(n, list) else [n])]

@@ -5,8 +5,8 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from pipelines.geometry.volume import Array
 from pipelines.pcn.classifiers.fitted import Key, Positive, Share, Stored
-from pipelines.volume import Array
 
 
 class Sign(Stored):

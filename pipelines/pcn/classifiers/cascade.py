@@ -11,14 +11,14 @@ import numpy as np
 from pydantic import Field, ValidationError
 from scipy.special import expit, logit
 
-from pipelines.concerns import Answer, Classification, CystClass, Diagnosis, Weight
+from pipelines.clinical.concerns import Answer, Classification, CystClass, Diagnosis, Weight
 from pipelines.errors import InputError, in_brief
 from pipelines.findings import ModelId
+from pipelines.geometry.volume import Array
 from pipelines.models.folder import CLASSIFIERS, Card, content_version, read_card, write_card
 from pipelines.pcn.classifiers.bayes import Bayes
 from pipelines.pcn.classifiers.fitted import Logistic, Stored, Trees
 from pipelines.pcn.classifiers.tasks import INPUTS, IPMN, MALIGNANT, MUCINOUS, SPN, Task
-from pipelines.volume import Array
 
 if TYPE_CHECKING:
     from pipelines.inference.device import Compute

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from pipelines.geometry.volume import Array
 from pipelines.pcn.classifiers.tasks import INPUTS
-from pipelines.volume import Array
 
 if TYPE_CHECKING:
     from xgboost import Booster

@@ -6,12 +6,12 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
+from pipelines.geometry.volume import Array
 from pipelines.training.cases import GLAND, Tissue
 from pipelines.training.ct.partial_labels import LESIONS
 from pipelines.training.ct.scans import UNENHANCED_HU, TrainingPatch, TrainingScan
 from pipelines.training.patches import noise, stretch
 from pipelines.training.simulator.designs import duct_radius_mm
-from pipelines.volume import Array
 
 FAT_HU = -95.0
 NARROW_WINDOW_HU = (-56.0, 180.0)  # in which many public scans were exported

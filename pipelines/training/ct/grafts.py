@@ -11,8 +11,9 @@ from scipy import ndimage
 from torch import Tensor
 
 from pipelines import nifti
-from pipelines.diameters import slice_axes
-from pipelines.pieces import largest
+from pipelines.geometry.components import largest
+from pipelines.geometry.diameters import slice_axes
+from pipelines.geometry.volume import Array, Grid, Mask
 from pipelines.training.cases import Tissue
 from pipelines.training.ct.partial_labels import LESIONS
 from pipelines.training.ct.scans import TrainingScan, sample_linearly, signed_distance_mm
@@ -20,7 +21,6 @@ from pipelines.training.patches import along_patient_axes
 from pipelines.training.samples import Sample
 from pipelines.training.simulator.designs import Design
 from pipelines.training.simulator.render import FINE_MM, render
-from pipelines.volume import Array, Grid, Mask
 
 PAD_MM = 5.0
 SMALLEST_VOXELS = 20

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pipelines.clinical.structures import CONTEXT_ORGANS
+from pipelines.geometry.volume import Array
 from pipelines.inference.plan import Plan
-from pipelines.structures import CONTEXT_ORGANS
 from pipelines.training.cases import GLAND, PARTS, TISSUE_OF, Tissue
-from pipelines.volume import Array
 
 # The first four are the gland model's.
 CLASSES = (

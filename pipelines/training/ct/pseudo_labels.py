@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
+from pipelines.clinical.structures import CONTEXT_ORGANS
+from pipelines.geometry.resample import interpolate
+from pipelines.geometry.volume import Array, Mask
 from pipelines.gland.model import Gland
 from pipelines.inference.segmenter import Segmenter
-from pipelines.resample import interpolate
-from pipelines.structures import CONTEXT_ORGANS
 from pipelines.training.cases import GLAND, TISSUE_OF, Tissue
 from pipelines.training.ct.partial_labels import LESIONS, bits
 from pipelines.training.samples import Sample
-from pipelines.volume import Array, Mask
 
 LIMITS = 0.05, 0.7  # between these probabilities, the choice stays open
 # A network fills whatever is left open around a duct, and a voxel more doubles a thin one.

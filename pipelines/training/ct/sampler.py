@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pipelines.errors import InputError
+from pipelines.geometry.volume import Array
 from pipelines.training.cases import Tissue
 from pipelines.training.ct import augmentation, insertion
 from pipelines.training.ct.grafts import Graft, normal_graft, real_grafts, simulated_graft
@@ -19,7 +20,6 @@ from pipelines.training.patches import Pose, Shape, gentle_pose
 from pipelines.training.samples import Sample
 from pipelines.training.simulator import designs
 from pipelines.training.simulator.designs import Design
-from pipelines.volume import Array
 
 T = TypeVar("T")
 

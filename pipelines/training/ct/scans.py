@@ -12,13 +12,13 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from pipelines.resample import antialias
+from pipelines.geometry.resample import antialias
+from pipelines.geometry.volume import Array
 from pipelines.training.cases import GLAND, Tissue
 from pipelines.training.ct.partial_labels import ANYTHING, LESIONS
 from pipelines.training.patches import Pose, Shape, along_patient_axes, noise, stretch
 from pipelines.training.samples import Sample
-from pipelines.training.simulator.host import Host
-from pipelines.volume import Array
+from pipelines.training.simulator.background import Host
 
 UNENHANCED_HU = 38.0
 FAT_SHEET_MM = 4.0

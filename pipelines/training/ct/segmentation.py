@@ -11,6 +11,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from pipelines.errors import InputError
+from pipelines.geometry.volume import Array
 from pipelines.inference.device import Compute, place
 from pipelines.inference.intensity import through
 from pipelines.inference.mamba import MambaUNet
@@ -22,10 +23,9 @@ from pipelines.training.ct.partial_labels import LESIONS, ORGANS, Groups, Partia
 from pipelines.training.ct.reading import TrainingContext
 from pipelines.training.ct.sampler import Chances, PatchSampler
 from pipelines.training.loop import Schedule, fit, is_finished
+from pipelines.training.losses import Supervised
 from pipelines.training.patches import Pose, Shape, gentle_pose
 from pipelines.training.samples import Sample
-from pipelines.training.supervision import Supervised
-from pipelines.volume import Array
 
 MIXUP = 0.2
 DICE_WEIGHTS = {

@@ -15,7 +15,9 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
 from pipelines.context import Models
-from pipelines.diameters import slice_axes
+from pipelines.geometry.diameters import slice_axes
+from pipelines.geometry.resample import interpolate
+from pipelines.geometry.volume import Array, Mask, Volume
 from pipelines.gland.model import Gland
 from pipelines.inference.plan import Detection, Evidence, OperatingPoint
 from pipelines.inference.segmenter import StructureMaps
@@ -26,11 +28,9 @@ from pipelines.lesions.kinds import KindPlan
 from pipelines.lesions.maps import Maps
 from pipelines.lesions.sources import SOLID_ROLE, combined
 from pipelines.models.folder import Figures
-from pipelines.resample import interpolate
 from pipelines.training.lesions.evaluate import FOUND_OVER_DICE, KindEvidence
-from pipelines.training.lesions.trials import HeldOutScan, Origin, Reference
+from pipelines.training.lesions.held_out import HeldOutScan, Origin, Reference
 from pipelines.training.metrics import dice
-from pipelines.volume import Array, Mask, Volume
 
 WEIGHTS, LEVELS = (1.0, 2.0, 0.5), (0.5, 0.4, 0.3, 0.2)  # of equals, the first is taken
 WORTHWHILE_DICE = 0.02  # unequal weights must gain this much, as they let one model decide alone

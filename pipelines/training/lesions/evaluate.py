@@ -11,21 +11,21 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from pipelines.context import Models
-from pipelines.diameters import slice_axes
-from pipelines.lesions.describe import shared_concerns
+from pipelines.describe.examination import shared_concerns
+from pipelines.geometry.components import largest
+from pipelines.geometry.diameters import slice_axes
+from pipelines.geometry.resample import interpolate
+from pipelines.geometry.volume import Mask, Volume
 from pipelines.lesions.examination import Examination, FoundLesion
 from pipelines.lesions.kinds import LesionKind
 from pipelines.lesions.sources import combined
 from pipelines.models.folder import Figures
-from pipelines.pieces import largest
 from pipelines.progress import Progress
-from pipelines.resample import interpolate
 from pipelines.training import metrics
 from pipelines.training.cases import Case, Tissue
 from pipelines.training.ct.partial_labels import LESIONS
-from pipelines.training.lesions.trials import HeldOutScan, Origin, Reference, held_out_scans
+from pipelines.training.lesions.held_out import HeldOutScan, Origin, Reference, held_out_scans
 from pipelines.training.samples import Sample
-from pipelines.volume import Mask, Volume
 
 FOUND_OVER_DICE = 0.2
 SIMULATED_FROM_MM = 10

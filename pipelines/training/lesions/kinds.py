@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipelines.errors import InputError
+from pipelines.geometry.components import largest
+from pipelines.geometry.volume import Grid, Mask, Volume
 from pipelines.inference.device import place
 from pipelines.lesions.kinds import KindPlan
-from pipelines.pieces import largest
 from pipelines.training.cases import Tissue
 from pipelines.training.ct.augmentation import change_scanner
 from pipelines.training.ct.grafts import SMALLEST_VOXELS
@@ -24,7 +25,6 @@ from pipelines.training.ct.scans import UNENHANCED_HU
 from pipelines.training.loop import Schedule, fit
 from pipelines.training.patches import noise, stretch
 from pipelines.training.samples import Sample
-from pipelines.volume import Grid, Mask, Volume
 
 # Of each kind, so that neither a graft's seam nor a slab's few slices say anything.
 GRAFTED_FRACTION = 0.5

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pipelines.geometry.volume import Array
 from pipelines.inference.segmenter import Segmenter
 from pipelines.models.folder import Figures
 from pipelines.training.ct.segmentation import labels_on
 from pipelines.training.metrics import dice, wilcoxon_p
 from pipelines.training.pdac.method import Method, main_tumour, together
 from pipelines.training.samples import Sample
-from pipelines.volume import Array
 
 
 def cross_validation(method: Method) -> Figures:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipelines.context import Models, Scan
+from pipelines.describe.examination import for_report
 from pipelines.findings import NotAssessed
-from pipelines.lesions.describe import for_report
+from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.models.folder import Figures
 from pipelines.training import metrics
 from pipelines.training.cases import Case, Tissue
 from pipelines.training.metrics import Interval
-from pipelines.volume import Array, Grid, Mask, Volume
 
 MEASURES = {
     "dice": "Dice",

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from pipelines import pieces
 from pipelines.errors import InputError
+from pipelines.geometry import components
+from pipelines.geometry.volume import Array
 from pipelines.inference.segmenter import Segmenter
 from pipelines.training.cases import TISSUE_OF, Tissue
 from pipelines.training.ct.partial_labels import CLASSES, possible_tissues
@@ -17,14 +18,13 @@ from pipelines.training.ct.segmentation import labels_on, train_cascade
 from pipelines.training.metrics import dice
 from pipelines.training.pdac.professor import MATRICES, Professor, lesson, train_professor
 from pipelines.training.samples import Sample
-from pipelines.volume import Array
 
 TUMOUR = CLASSES.index("tumour")
 
 
 def main_tumour(labels: Array) -> Array:
     """A patient has one cancer; smaller pieces are mostly false."""
-    return pieces.largest(labels == TUMOUR)
+    return components.largest(labels == TUMOUR)
 
 
 def together(segmenters: list[Segmenter]) -> Segmenter:

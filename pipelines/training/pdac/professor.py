@@ -9,13 +9,14 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from pipelines.geometry.volume import Array, Grid, Mask, Region, Volume
 from pipelines.inference.device import Compute, place
 from pipelines.inference.intensity import through
 from pipelines.inference.outputs import Outputs
 from pipelines.inference.plan import Plan
 from pipelines.inference.segmenter import Prediction
+from pipelines.inference.sliding_window import Tiler
 from pipelines.inference.smoothed import Smoothed
-from pipelines.inference.tiles import Tiler
 from pipelines.inference.unet import UNet
 from pipelines.timing import Timings
 from pipelines.training.cases import Tissue
@@ -24,9 +25,8 @@ from pipelines.training.ct.reading import TrainingContext
 from pipelines.training.ct.sampler import PatchSampler
 from pipelines.training.ct.segmentation import Stage
 from pipelines.training.loop import fit
+from pipelines.training.losses import IGNORED, Supervised, dice_and_cross_entropy
 from pipelines.training.samples import Sample
-from pipelines.training.supervision import IGNORED, Supervised, dice_and_cross_entropy
-from pipelines.volume import Array, Grid, Mask, Region, Volume
 
 MARGIN_MM = 20.0  # around the teacher's outline, in training and in use
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from pipelines.volume import Array
+from pipelines.geometry.volume import Array
 
 Range = tuple[float, float]
 WIDEST_DUCT_MM = 13.0

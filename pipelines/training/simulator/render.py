@@ -9,8 +9,8 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
+from pipelines.geometry.volume import Array
 from pipelines.training.simulator.designs import Design
-from pipelines.volume import Array
 
 FINE_MM = 1.1
 

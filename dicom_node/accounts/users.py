@@ -1,0 +1,173 @@
+"""The rules for users and passwords, which the pages and `pancreas-node users` share."""
+
+import re
+import secrets
+import unicodedata
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from functools import cache
+
+from argon2 import PasswordHasher
+from argon2.exceptions import VerificationError
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dicom_node.config.settings import Web
+from dicom_node.triage.verdicts import Reader
+from pipelines.errors import InputError
+from storage import credentials
+from storage.database import Database
+from storage.tables.accounts import AuditEntry, Kind, Role, User
+from storage.tables.core import now
+
+SHORTEST_PASSWORD, LONGEST_PASSWORD = 12, 256
+INVITATION_HOURS = 24
+_NAME = re.compile(r"\w[\w.@'-]{0,63}")
+# RFC 9106's second choice, but in one lane: a sign-in must not take every core from receiving.
+_HASHER = PasswordHasher(parallelism=1)
+
+
+def _normal(text: str) -> str:
+    """Keyboards differ in how they compose an accent."""
+    return unicodedata.normalize("NFKC", text)
+
+
+def plain_name(name: str) -> str:
+    return _normal(name).strip().lower()
+
+
+def hash_password(password: str) -> str:
+    """Slow on purpose, so call it before a transaction."""
+    if not SHORTEST_PASSWORD <= len(password) <= LONGEST_PASSWORD:
+        raise InputError(f"a password has {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters")
+    if len(set(password)) < 5:
+        raise InputError("a password has at least 5 different characters")
+    return _HASHER.hash(_normal(password))
+
+
+@cache
+def _nobodys_hash() -> str:
+    return _HASHER.hash(secrets.token_urlsafe())
+
+
+def password_fits(user: User | None, password: str) -> bool:
+    """It takes as long for a name that nobody has."""
+    known = user.password_hash if user and not user.disabled else None
+    try:
+        return _HASHER.verify(known or _nobodys_hash(), _normal(password))
+    except VerificationError:
+        return False
+
+
+def everyone(session: Session) -> list[User]:
+    return list(session.scalars(select(User).order_by(User.disabled, User.name)))
+
+
+def find(session: Session, name: str) -> User | None:
+    if not _NAME.fullmatch(name := plain_name(name)):
+        return None
+    return session.scalar(select(User).filter_by(name=name))
+
+
+def roles_called(names: Iterable[str]) -> list[str]:
+    given = {word for name in names for word in name.lower().replace(",", " ").split()}
+    if not given or not given <= set(Role):
+        raise InputError(f"choose one or more of the roles {', '.join(Role)}")
+    return [role.value for role in Role if role in given]
+
+
+def fit_to_sign(full_name: str) -> str:
+    return Reader(full_name).name if full_name.strip() else ""
+
+
+def reader_called(session: Session, name: str, senior: bool = False) -> Reader:
+    """A user's full name stands for that user, or they could read a case once under each."""
+    typed, users = Reader(name, senior), everyone(session)
+    named = [user for user in users if Reader(user.name).key == typed.key]
+    named = named or [u for u in users if u.full_name and Reader(u.full_name).key == typed.key]
+    if len(named) > 1:
+        raise InputError(f"several users are called {typed.name}; give the user name")
+    return Reader(named[0].name, senior) if named else typed
+
+
+def add(session: Session, name: str, roles: Iterable[str], full_name: str = "") -> User:
+    if not _NAME.fullmatch(name := plain_name(name)):
+        raise InputError("a user name has up to 64 letters, digits and . @ ' - _, and no space")
+    key = Reader(name).key  # two users who were one reader would see each other's verdicts
+    if twin := next((user for user in everyone(session) if Reader(user.name).key == key), None):
+        raise InputError(f"there is a user {twin.name} already")
+    user = User(name=name, full_name=fit_to_sign(full_name), roles=roles_called(roles))
+    session.add(user)
+    session.flush()
+    if Role.ADMINISTRATOR in user.roles:
+        credentials.end_all(session, None)  # the first link must not outlive this account
+    return user
+
+
+def require_enabled(user: User) -> None:
+    if user.disabled:
+        raise InputError(f"{user.name} is disabled; enable the account first")
+
+
+def set_password(session: Session, user: User, password_hash: str | None) -> None:
+    """Whoever knew the old one is out: every session, token and link ends."""
+    require_enabled(user)
+    user.password_hash = password_hash
+    credentials.end_all(session, user)
+
+
+def note_reset(user: User, by: str) -> None:
+    """Nothing undoes this, since whoever holds the new password could be the one to do it."""
+    user.reset_by, user.reset_at = by, now()
+
+
+def set_disabled(session: Session, user: User, disabled: bool) -> None:
+    user.disabled = disabled
+    if disabled:
+        credentials.end_all(session, user)
+
+
+def invite(session: Session, web: Web, user: User | None) -> str:
+    """A link at which the user chooses a password. The old password ends now."""
+    if user is None:
+        credentials.end_all(session, None)
+    else:
+        set_password(session, user, None)
+    code = credentials.issue(session, Kind.INVITATION, user, timedelta(hours=INVITATION_HOURS))
+    return f"{web.address}/login?code={code}"
+
+
+def _has_administrator(session: Session) -> bool:
+    return any(Role.ADMINISTRATOR in user.roles for user in everyone(session))
+
+
+def first_way_in(database: Database, web: Web) -> str | None:
+    """A new link that makes the first administrator, for as long as there is none."""
+    with database.write() as session:
+        return None if _has_administrator(session) else invite(session, web, None)
+
+
+def invited(session: Session, code: str) -> User | None:
+    """Whose link this is; None for the first administrator's."""
+    invitation = credentials.find(session, Kind.INVITATION, code)
+    if invitation is None or (invitation.user is None and _has_administrator(session)):
+        raise InputError("this link was used or has expired; ask an administrator for a new one")
+    return invitation.user
+
+
+def accept(session: Session, code: str, name: str, password_hash: str) -> User:
+    user = invited(session, code) or add(session, name, [Role.ADMINISTRATOR])
+    credentials.end(session, code)
+    set_password(session, user, password_hash)
+    return user
+
+
+def make_logins(database: Database, roles: Mapping[str, Role]) -> dict[str, str]:
+    """New users by name, each with a random password, which is returned. For the demo."""
+    passwords = {name: "-".join(secrets.token_hex(2) for _ in range(4)) for name in roles}
+    hashes = {name: _HASHER.hash(password) for name, password in passwords.items()}
+    with database.write() as session:
+        for name, role in roles.items():
+            add(session, name, [role]).password_hash = hashes[name]
+            session.add(AuditEntry(user_name="(demo)", address="", action="add user", detail=name))
+    return passwords

@@ -1,0 +1,1 @@
+"""What an administrator can search for and do, in the console and the commands alike."""

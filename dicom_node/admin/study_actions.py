@@ -1,0 +1,69 @@
+"""What an administrator can ask for one study. Each returns the line that it put in the log."""
+
+from sqlalchemy.orm import Session
+
+from dicom_node.cases.release import review
+from dicom_node.config.settings import Settings
+from dicom_node.delivery.recipients import recipients
+from pipelines.errors import InputError
+from storage import outbox
+from storage.status import UNSETTLED, cancel, has_current_results, owed, refresh_status
+from storage.studies import complete
+from storage.tables.core import DeliveryState, Event, Study
+from storage.tables.priors import is_partial
+
+
+def record(session: Session, study: Study, message: str) -> str:
+    session.add(Event(study_uid=study.uid, is_error=False, message=message))
+    return message
+
+
+def rerun(session: Session, study: Study, by: str) -> str:
+    if study.moved_to:
+        raise InputError(f"{study.reason}; rerun that one")
+    if study.status in UNSETTLED:
+        raise InputError(
+            f"the study is {study.status}, so it cannot be analysed yet. {study.reason}".strip()
+        )
+    if study.images_removed:
+        raise InputError(
+            "retention has removed the study's images; send it again from the PACS, then rerun it"
+        )
+    if is_partial(session, study):
+        raise InputError(
+            "only part of this prior was fetched; use `pancreas-node fetch --study` instead"
+        )
+    complete(session, study, forced=True)
+    return record(session, study, f"queued for a rerun by {by}")
+
+
+def resend(settings: Settings, session: Session, study: Study, by: str) -> str:
+    if not has_current_results(study):
+        raise InputError(f"the study is {study.status}, and has no current results")
+    if study.published[-1].files_removed:
+        raise InputError(
+            "retention has removed this study's result files, so nothing can be sent again; "
+            "send the study again if need be, and rerun it"
+        )
+    peers = recipients(settings, session, study.uid)
+    if not peers:
+        raise InputError(f"no peer gets the results of studies from {study.sender}")
+    if not outbox.resend(study, peers):
+        raise InputError(f"the study is {study.status}, and has no objects to send")
+    review(settings, session, study)
+    queued = sorted({d.peer for d in owed(study) if d.state == DeliveryState.PENDING})
+    if not queued:
+        why = study.reason or "the peers' settings hold back every object"
+        raise InputError(f"nothing may be sent now: {why}")
+    return record(session, study, f"queued for sending to {', '.join(queued)} by {by}")
+
+
+def cancel_deliveries(session: Session, study: Study, peer: str, by: str) -> str:
+    """The decision that ends what a peer is owed, and the alert about it."""
+    deliveries = [delivery for delivery in owed(study) if delivery.peer == peer]
+    if not deliveries:
+        raise InputError(f"nothing of this study is owed to a peer called {peer[:80]}")
+    for delivery in deliveries:
+        cancel(delivery)
+    refresh_status(study)
+    return record(session, study, f"{len(deliveries)} object(s) for {peer} cancelled by {by}")

@@ -1,0 +1,93 @@
+"""A cohort's cysts as one table, to which a site adds its pathology."""
+
+import logging
+from collections.abc import Sequence
+from io import BytesIO, StringIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from openpyxl import Workbook
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+from dicom_node.analysis.study_analysis import analyse
+from dicom_node.config.settings import Settings
+from dicom_node.reports.spreadsheet import write_csv
+from dicom_node.series import nifti_input
+from dicom_node.series.files import read_dataset, text
+from pipelines.errors import InputError, in_brief
+from pipelines.pcn.feature_list import FEATURES
+
+logger = logging.getLogger(__name__)
+
+COLUMNS = ("patient", "study_uid", "lesion", "age", "sex", *FEATURES, "diagnosis", "grade")
+Row = list[str | float | None]
+Source = Path | tuple[str, list[Path]]  # a NIfTI file, or a study's UID and its files
+
+
+def for_cysts_alone(settings: Settings) -> Settings:
+    """Whether or not the node itself is set to look for them."""
+    rules = {
+        name: rule.model_copy(update={"enabled": name == "pcn"}) for name, rule in settings.routing
+    }
+    return settings.model_copy(update={"routing": settings.routing.model_copy(update=rules)})
+
+
+def rows_of(source: Source, settings: Settings) -> tuple[list[Row], list[str]]:
+    """A row for each cyst, and what the user should know. Without rows, that is the reason."""
+    try:
+        with TemporaryDirectory() as scratch:
+            if isinstance(source, Path):
+                (source,) = nifti_input.as_study(source, Path(scratch)).items()
+            return _analysed(*source, Path(scratch, "results"), settings)
+    except (InputError, OSError) as error:
+        return [], [f"failed: {in_brief(error)}"]
+    except Exception as error:  # one study must not cost the others
+        logger.exception("a study of the cohort failed")
+        return [], [f"failed: {type(error).__name__}: {in_brief(error)}"]
+
+
+def _analysed(
+    study_uid: str, files: list[Path], out: Path, settings: Settings
+) -> tuple[list[Row], list[str]]:
+    result = analyse(study_uid, files, out, settings)
+    entry = result.pipelines["pcn"]
+    if entry.status != "assessed":
+        return [], [f"{entry.status.replace('_', ' ')}: {entry.reason}"]
+    if not (cysts := [lesion for lesion in entry.concerns.lesions if lesion.kind == "cystic"]):
+        return [], [entry.summary]
+    usable = next(path for path in files if str(path) not in result.unusable_images)
+    patient = text(read_dataset(usable, header_only=True), "PatientID")
+    rows: list[Row] = [
+        [
+            *(patient, study_uid, lesion.label, lesion.features["age_years"]),
+            {1.0: "F", 0.0: "M", None: None}[lesion.features["sex_female"]],
+            *(lesion.features[key] for key in FEATURES),
+            *(None, None),
+        ]
+        for lesion in cysts
+    ]
+    remarks = [*entry.concerns.doubts, *["it has no PatientID"] * (not patient)]
+    if missing := entry.concerns.missing_phases:
+        remarks.append(f"missing phases: {', '.join(missing)}")
+    return rows, remarks
+
+
+def as_csv(rows: Sequence[Row]) -> bytes:
+    write_csv(table := StringIO(), COLUMNS, rows)
+    return table.getvalue().encode("utf-8-sig")  # by which a spreadsheet knows the encoding
+
+
+def as_xlsx(rows: Sequence[Row]) -> bytes:
+    book = Workbook()
+    sheet = book.worksheets[0]
+    sheet.freeze_panes = "D2"
+    for number, row in enumerate([COLUMNS, *rows], 1):
+        for column, value in enumerate(row, 1):
+            if isinstance(value, str):
+                cell = sheet.cell(number, column, ILLEGAL_CHARACTERS_RE.sub(" ", value))
+                # Never a formula, and an ID keeps its zeros when the cell is edited.
+                cell.data_type, cell.number_format = "s", "@"
+            else:
+                sheet.cell(number, column, value)
+    book.save(saved := BytesIO())
+    return saved.getvalue()

@@ -1,0 +1,175 @@
+"""Offering a study's stacks to one pipeline, until it has an answer."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from dicom_node.analysis.decisions import decide
+from dicom_node.analysis.routing import is_marked_adpkd, route, tagged_doubt
+from dicom_node.config.routing import Routing, Rule
+from dicom_node.results.study_result import StackDecision
+from dicom_node.series import patient
+from dicom_node.series.files import text
+from dicom_node.series.phase_tags import tagged_phase
+from dicom_node.series.pixels import Decoder, UndecodableFrame
+from dicom_node.series.stacks import Stack, build_stacks
+from dicom_node.series.study import Study
+from pipelines import catalogue
+from pipelines.clinical.lesion_history import History
+from pipelines.context import Models, Patient, Scan
+from pipelines.errors import InputError
+from pipelines.findings import Drawback, Findings, NotAssessed
+from pipelines.geometry.volume import Grid
+from pipelines.timing import Timings
+from storage.identity import conflicting
+
+_UNDECODABLE = NotAssessed("too many of its images cannot be decoded")
+
+
+@dataclass(frozen=True)
+class Answer:
+    outcome: Findings | NotAssessed
+    fingerprint: str  # of what it rests on
+    stack: Stack | None = None  # what a report refers to; None if no image is usable
+    also_used: list[Stack] = field(default_factory=list)
+    decisions: list[StackDecision] = field(default_factory=list)
+
+
+@dataclass
+class Work:
+    """What the pipelines share while one study is analysed."""
+
+    study: Study
+    models: Models
+    routing: Routing
+    timings: Timings
+    history: History = field(default_factory=History)
+    decoder: Decoder = field(default_factory=Decoder)
+    opened: dict[Stack, tuple[Stack, str]] = field(default_factory=dict)
+    scans: dict[str, Scan] = field(default_factory=dict)
+
+    @cached_property
+    def stacks(self) -> list[Stack]:
+        return build_stacks(self.study.frames)
+
+    def open(self, stack: Stack) -> tuple[Stack, str]:
+        """The stack without the frames that cannot be decoded, and its fingerprint."""
+        if stack in self.opened:
+            return self.opened[stack]
+        with self.timings.stage("decode"):
+            good, prints = [], []
+            for frame in stack.frames:
+                try:
+                    prints.append(self.decoder.fingerprint(frame))
+                    good.append(frame)
+                except UndecodableFrame as error:
+                    self.study.unusable[frame.path] = str(error)
+        fingerprint = hashlib.sha256("".join(prints).encode()).hexdigest()
+        return self.opened.setdefault(stack, (replace(stack, frames=good), fingerprint))
+
+    def scan(self, rule: Rule, candidate: Stack) -> Scan | None:
+        """None if what can be decoded of it no longer meets the rule."""
+        stack, fingerprint = self.open(candidate)
+        if not stack.frames or route(rule, [stack]).skipped:
+            return None
+        if fingerprint not in self.scans:
+            header, marked = stack.first.header, is_marked_adpkd(self.routing, stack)
+            who = Patient(patient.age_years(header), patient.sex(header), marked, self.history)
+            volume, doubt = self.decoder.volume(stack), tagged_doubt(stack)
+            self.scans[fingerprint] = Scan(
+                volume, self.models, self.timings, tagged_phase(stack), who, doubt
+            )
+        return self.scans[fingerprint]
+
+    def others(
+        self, rule: Rule, candidates: list[Stack], first: Scan, given: dict[Grid, Stack]
+    ) -> Iterator[Scan]:
+        """Each scan but `first`, once. `given` learns the stack of each."""
+        for candidate in candidates:
+            scan = self.scan(rule, candidate)
+            if scan and scan is not first and scan.volume.grid not in given:
+                given[scan.volume.grid] = candidate
+                yield scan
+
+    def in_order(
+        self, pipeline: str, rule: Rule, candidates: list[Stack], drawbacks: dict[Stack, Drawback]
+    ) -> Iterator[Stack]:
+        """By the rule, but those in which the pipeline sees a drawback come last."""
+        for candidate in candidates:
+            scan = self.scan(rule, candidate)
+            if drawback := scan and catalogue.drawback(pipeline, scan):
+                drawbacks[candidate] = drawback
+            else:
+                yield candidate
+        yield from sorted(drawbacks, key=lambda stack: drawbacks[stack].rank)
+
+
+def ask(work: Work, name: str, rule: Rule, has_reported: bool) -> Answer:
+    """`has_reported`: an earlier version holds a report of this pipeline."""
+    study = work.study
+    if conflicting(list(study.identities)):
+        raise InputError("the study's images carry conflicting patient identities")
+    if not study.frames:
+        reason = f"no image is usable: {next(iter(study.unusable.values()), 'there are none')}"
+        if study.has_damage or has_reported:
+            raise InputError(reason)
+        return Answer(NotAssessed(reason), reason)
+    with work.timings.stage("read"):
+        routed = route(rule, work.stacks)
+
+    # Tags do not say where the pancreas is, so each candidate is looked at until one shows it.
+    declined: dict[Stack, NotAssessed] = {}
+    drawbacks: dict[Stack, Drawback] = {}
+    chosen = None
+    given: dict[Grid, Stack] = {}
+    for candidate in work.in_order(name, rule, routed.candidates, drawbacks):
+        (stack, fingerprint), scan = work.open(candidate), work.scan(rule, candidate)
+        given.clear()
+        outcome: Findings | NotAssessed = _UNDECODABLE
+        if scan:
+            others = work.others(rule, routed.candidates, scan, given)
+            outcome = catalogue.assess(name, scan, others)
+        if isinstance(outcome, Findings):
+            chosen, outcome = (
+                candidate,
+                replace(outcome, notes=(*_stack_notes(stack), *outcome.notes)),
+            )
+            break
+        declined[candidate] = outcome
+    else:
+        outcome = _summed_up(declined, routed.skipped)
+        stack = next(iter([*declined, *routed.skipped]))
+        fingerprint = repr((outcome.reason, sorted({who.plain() for who in study.identities})))
+    passed_over = {s: f"another stack suits better: {d.reason}" for s, d in drawbacks.items()}
+    passed_over |= {s: f"not assessed: {o.reason}" for s, o in declined.items()}
+    looked_at = outcome.other_scans if isinstance(outcome, Findings) else ()
+    passed_over |= {given[other.grid]: other.reason for other in looked_at if not other.used}
+    also_used = {given[other.grid]: other.reason for other in looked_at if other.used}
+    fingerprint += "".join(work.open(candidate)[1] for candidate in also_used)
+    if isinstance(outcome, Findings):
+        fingerprint += "".join(
+            each.growth.source for each in outcome.concerns.lesions if each.growth
+        )
+    decisions = decide(name, rule, routed, chosen, passed_over, also_used)
+    further = [work.open(candidate)[0] for candidate in also_used]
+    return Answer(outcome, fingerprint, stack, further, decisions)
+
+
+def _summed_up(declined: dict[Stack, NotAssessed], skipped: dict[Stack, str]) -> NotAssessed:
+    if not declined:
+        reasons = list(dict.fromkeys(skipped.values()))
+        return NotAssessed(f"no series suits this pipeline: {'; '.join(reasons[:3])}")
+    reasons = list(dict.fromkeys(outcome.reason for outcome in declined.values()))
+    return NotAssessed("; ".join(reasons), max((o.models for o in declined.values()), key=len))
+
+
+def _stack_notes(stack: Stack) -> list[str]:
+    notes = []
+    if missing := stack.grid.missing_slices:
+        notes.append(f"The series is incomplete: about {missing} slice(s) are missing.")
+    if stack.modality == "CT" and not stack.first.tags.get("RescaleIntercept"):
+        notes.append("The images have no RescaleIntercept; their values were taken as HU.")
+    if text(stack.first.header, "LossyImageCompression") == "01":
+        notes.append("The images were compressed with loss.")
+    return notes

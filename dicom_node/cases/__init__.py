@@ -1,0 +1,1 @@
+"""Cases in the database: recording readings, signing, and what a reader may see."""

@@ -1,0 +1,252 @@
+"""Changing a case. Each function is one step within `Database.write`, where writers take turns."""
+
+import hashlib
+from collections.abc import Mapping
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dicom_node.cases.signing import FILES_REMOVED, sign
+from dicom_node.config.settings import Settings
+from dicom_node.delivery import release_policy
+from dicom_node.results.assignment import Assignment, Lane
+from dicom_node.triage import machine, owed
+from dicom_node.triage.conclusion import Outcome
+from dicom_node.triage.lanes import GLAND, unmarked
+from dicom_node.triage.machine import Entry, Progress, Refused, Role
+from dicom_node.triage.verdicts import Reader, Verdict, checked, checked_comment, proposal
+from pipelines.errors import InputError
+from storage.tables.accounts import User
+from storage.tables.cases import Case, CaseState, Reading
+from storage.tables.core import Event, Run, Study, StudyStatus, now
+from storage.tables.priors import review_later
+
+
+def case_of(session: Session, study_uid: str) -> Case:
+    if case := session.get(Case, study_uid):
+        return case
+    raise InputError(f"the log has no results of a study {study_uid[:80]}")
+
+
+def entry_of(reading: Reading) -> Entry:
+    verdicts = {label: Verdict.model_validate(v) for label, v in reading.verdicts.items()}
+    return Entry(
+        Reader(reading.reader, reading.senior), Role(reading.role), verdicts, reading.comment
+    )
+
+
+def progress_of(case: Case) -> Progress:
+    entries = map(entry_of, case.current_readings)
+    return machine.progress(Assignment.model_validate(case.assignment), list(entries))
+
+
+def follow(session: Session, settings: Settings, run: Run, assignment: Assignment) -> None:
+    """Bring the study's case in line with the version that `run` has just published."""
+    assert run.version is not None
+    case = session.get(Case, run.study_uid)
+    findings_hash, moved = _findings_hash(assignment), _moved_here(session, run.study_uid)
+    if case and case.findings_hash == findings_hash and not moved and _is_of_the_same(case, run):
+        assignment = _refreshed(case, assignment)
+    else:
+        earlier = [*([case] if case else []), *moved]
+        case = case or Case(study_uid=run.study_uid)
+        assignment = _started_again(session, case, earlier, assignment, run.version)
+        case.since_version, case.findings_hash = run.version, findings_hash
+    case.version, case.assignment = run.version, assignment.model_dump(mode="json")
+    # A case that stays closed is signed again, or the PACS's newest report would be unverified.
+    _settle(session, settings, case)
+    for old in moved:
+        _retire(session, settings, old)
+
+
+def _moved_here(session: Session, study_uid: str) -> list[Case]:
+    theirs = select(Case).join(Study).where(Study.moved_to == study_uid, Case.lane != Lane.MOVED)
+    return list(session.scalars(theirs))
+
+
+def _is_of_the_same(case: Case, run: Run) -> bool:
+    """Whether the new version is of the patient and the images that its readers were shown."""
+    shown = [r for r in run.study.published[:-1] if (r.version or 0) >= case.since_version]
+    if not shown or any(earlier.misidentified for earlier in shown):
+        return False
+    if shown[-1].images_hash:
+        return shown[-1].images_hash == run.images_hash
+    return shown[-1].source_hash == run.source_hash
+
+
+def _refreshed(case: Case, new: Assignment) -> Assignment:
+    """For the same findings. What was read or added stays, and what nobody signs is the newest."""
+    old = Assignment.model_validate(case.assignment)
+    is_the_nodes_own = not (case.readings or GLAND in [subject.label for subject in old.subjects])
+    if case.state == CaseState.ROUTINE or (is_the_nodes_own and old.readers == new.readers):
+        return new.model_copy(update={"urgent": new.urgent or old.urgent})
+    growths = {subject.label: subject.growth for subject in new.subjects}
+    subjects = [s.model_copy(update={"growth": growths.get(s.label)}) for s in old.subjects]
+    return old.model_copy(update={"subjects": subjects, "score": new.score})
+
+
+def _started_again(
+    session: Session, case: Case, earlier: list[Case], new: Assignment, version: int
+) -> Assignment:
+    """The node's assignment, with all that the `earlier` cases are still owed."""
+    live = [c for c in earlier if c.state != CaseState.ROUTINE and c.outcome != Outcome.NO_LESION]
+    flags = [(c.flagged_by, c.flag_comment) for c in live if c.flagged_by]
+    case.flagged_by, case.flag_comment = next(iter(flags), (None, None))
+    assignment = owed.with_what_is_owed(
+        new,
+        [(Assignment.model_validate(c.assignment), progress_of(c)) for c in live],
+        is_flagged=bool(flags),
+        was_read=any(c.readings for c in earlier),
+    )
+    if case.state == CaseState.CLOSED and assignment.readers:
+        why = f"version {version} has another patient, other images or other findings"
+        _log(session, case, f"the case is reopened: {why}")
+    waiting = (c.opened for c in earlier if c.state in (CaseState.OPEN, CaseState.ARBITRATION))
+    case.opened = min(waiting, default=now())
+    return assignment
+
+
+def _retire(session: Session, settings: Settings, case: Case) -> None:
+    """Another study's case has taken over. The readings stay, and count no more."""
+    reason = f"its images and its case are now those of study {case.study.moved_to}"
+    case.assignment = Assignment(lane=Lane.MOVED, reason=reason).model_dump(mode="json")
+    case.since_version, case.findings_hash = case.version + 1, ""
+    case.flagged_by = case.flag_comment = None
+    _settle(session, settings, case)
+
+
+def raise_urgency(session: Session) -> None:
+    """At the start, since a case in the log may have been read under another rule."""
+    waiting = select(Case).where(Case.state.in_((CaseState.OPEN, CaseState.ARBITRATION)))
+    for case in session.scalars(waiting.where(~Case.urgent, Case.readings_used > 0)):
+        case.urgent = owed.is_urgent(Assignment.model_validate(case.assignment), progress_of(case))
+
+
+def record(
+    session: Session,
+    settings: Settings,
+    study_uid: str,
+    version: int,
+    reader: Reader,
+    verdicts: Mapping[str, Verdict],
+    comment: str = "",
+    role: Role = Role.READING,
+) -> Case:
+    """Add a reading of the results' `version`. If it closes the case, the signed report is queued.
+
+    `role` is what the reader meant to do, so that a blind reading that comes a moment too late is
+    refused and never taken for an arbitration.
+    """
+    case = _as_read(session, study_uid, version)
+    assignment = Assignment.model_validate(case.assignment)
+    progress = progress_of(case)
+    if objection := machine.objection(progress, reader, role):
+        raise Refused(objection)
+    verdicts, comment = checked(assignment.subjects, verdicts), checked_comment(comment)
+    # Else a correction that is sent twice would put two signed reports in the PACS.
+    own = (entry for entry in progress.standing if entry.reader.key == reader.key)
+    if any((entry.verdicts, entry.comment) == (verdicts, comment) for entry in own):
+        raise Refused("this is recorded already, so there is nothing to correct")
+    user = session.scalar(select(User).filter_by(name=reader.name))
+    reset = user if user and user.was_reset_recently else None
+    case.readings.append(
+        Reading(
+            number=len(case.readings) + 1,
+            version=version,
+            at=now(),
+            reader=reader.name,
+            reader_key=reader.key,
+            senior=reader.senior,
+            role=role,
+            verdicts={label: v.model_dump(mode="json") for label, v in verdicts.items()},
+            comment=comment,
+            reset_by=reset.reset_by if reset else None,
+            reset_at=reset.reset_at if reset else None,
+        )
+    )
+    _settle(session, settings, case)
+    return case
+
+
+def flag(
+    session: Session, settings: Settings, study_uid: str, version: int, reader: Reader, comment: str
+) -> Case:
+    """Ask for two readings of a routine study. A flag is no verdict, and every reader sees it."""
+    case = _as_read(session, study_uid, version)
+    if case.state != CaseState.ROUTINE:
+        raise Refused(f"only a routine study can be flagged, and this case is {case.state}")
+    if not (comment := checked_comment(comment)):
+        raise InputError("a flag needs a comment that says where to look")
+    if not any(result.kind == "sr" for result in case.study.published[-1].objects):
+        raise Refused("the node reported nothing on this study, so there is no report to dispute")
+    if case.study.published[-1].files_removed:
+        raise Refused(FILES_REMOVED)
+    routine = Assignment.model_validate(case.assignment)
+    flagged = unmarked(Lane.FLAGGED, routine.not_assessed)
+    case.assignment = flagged.model_dump(mode="json") | {"score": routine.score}
+    case.flagged_by, case.flag_comment, case.opened = reader.name, comment, now()
+    _log(session, case, f"flagged for reading by {reader.name}")
+    _settle(session, settings, case)
+    return case
+
+
+def _as_read(session: Session, study_uid: str, version: int) -> Case:
+    case = case_of(session, study_uid)
+    if case.study.status == StudyStatus.HELD:
+        raise Refused("the study has images of several patients; an administrator must resolve it")
+    if moved_to := case.study.moved_to:
+        raise Refused(f"the images have moved to study {moved_to}; read that once it is analysed")
+    if case.study.published[-1].misidentified:
+        raise Refused("the patient has been corrected; read the case once it is analysed again")
+    if not 1 <= version <= case.version:
+        raise InputError(f"the results have no version {version}; the newest is {case.version}")
+    if version < case.since_version:
+        raise Refused(f"the findings have changed since version {version}; read {case.version}")
+    return case
+
+
+def _findings_hash(assignment: Assignment) -> str:
+    """Of what a reader signs. Probabilities, the score and the models' names may change beneath it.
+
+    Stored cases hold it, so a field that they lack may enter it only where it is set.
+    """
+    findings = [
+        (
+            (s.label, s.kind, s.series_uid, str(proposal(s))),
+            sorted(s.measurements.items()),
+            [(criterion.key, criterion.status) for criterion in s.criteria],
+            s.growth.source if s.criteria and s.growth and s.growth.prior_size_mm else None,
+            *([s.obstruction] if s.obstruction else []),
+        )
+        for s in assignment.subjects
+    ]
+    return hashlib.sha256(repr((assignment.readers, findings)).encode()).hexdigest()
+
+
+def _settle(session: Session, settings: Settings, case: Case) -> None:
+    """Derive the case's columns from its assignment and readings, and sign it if it is closed."""
+    assignment, progress = Assignment.model_validate(case.assignment), progress_of(case)
+    conclusion, worst = progress.conclusion, next(iter(assignment.subjects), None)
+    case.state, case.lane = progress.state, assignment.lane
+    case.urgent = assignment.urgent or owed.is_urgent(assignment, progress)
+    case.readings_needed, case.readings_used = assignment.readers, len(progress.standing)
+    case.readings_saved = machine.readings_saved(assignment) if conclusion else 0
+    case.ai_class = proposal(worst).lesion_class if worst else None
+    case.ai_model = (worst.model or None) if worst else None
+    case.closed = case.outcome = case.final_class = case.ai_agreed = None
+    if conclusion and worst:
+        final = conclusion.findings[0].verdict
+        case.closed, case.outcome = case.current_readings[-1].at, conclusion.outcome
+        case.final_class = final.lesion_class
+        case.ai_agreed = case.ai_class == case.final_class or machine.confirms(final, worst)
+    session.add(case)
+    if conclusion:
+        sign(session, settings, case, assignment, progress)
+        _log(session, case, f"the case is closed on version {case.version}: {case.outcome}")
+    study = session.get_one(Study, case.study_uid)
+    release_policy.apply(settings, study, case.state, conclusion)
+    review_later(session, study.patient_id)
+
+
+def _log(session: Session, case: Case, message: str) -> None:
+    session.add(Event(study_uid=case.study_uid, is_error=False, message=message))

@@ -1,0 +1,91 @@
+"""Saving and queuing the report of a closed case.
+
+This happens inside the transaction that closes the case. The files are on disk before it commits,
+and a try that was cut off leaves only files that the next one writes over.
+"""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dicom_node.config.settings import Settings
+from dicom_node.delivery.recipients import addressed
+from dicom_node.results.assignment import Assignment
+from dicom_node.results.study_result import VERIFIED, SavedObject
+from dicom_node.triage.lanes import SEEKERS
+from dicom_node.triage.machine import Progress
+from dicom_node.triage.verdicts import Reader
+from pipelines.errors import InputError
+from storage.spool import Spool
+from storage.tables.accounts import User
+from storage.tables.cases import Case, Reading
+
+FILES_REMOVED = (
+    "retention has removed this study's result files, so no report could be signed; "
+    "send the study again if need be, and rerun it"
+)
+
+
+def _signed_as(session: Session, reading: Reading) -> tuple[str, list[str]]:
+    """The name to sign with, and whatever should make one ask who is behind it."""
+    full_names = {name: full for name, full in session.execute(select(User.name, User.full_name))}
+    name, remarks = full_names.pop(reading.reader, "") or reading.reader, []
+    # A reading is kept under the user name, which alone is unique.
+    others = filter(None, (*full_names, *full_names.values()))
+    if any(Reader(other).key == Reader(name).key for other in others):
+        remarks.append(f"{name} signed as the user {reading.reader}; another user has that name.")
+    if reading.reset_at:
+        remarks.append(
+            f"{name} signed after {reading.reset_by} had reset the password of that account, "
+            f"on {reading.reset_at:%Y-%m-%d}."
+        )
+    return name, remarks
+
+
+def sign(
+    session: Session, settings: Settings, case: Case, assignment: Assignment, progress: Progress
+) -> None:
+    from dicom_node.reports import verified  # slow to import, and few readings close a case
+
+    assert progress.conclusion is not None
+    run, spool = case.study.published[-1], Spool(settings.data_dir)
+    if run.files_removed:
+        raise InputError(FILES_REMOVED)
+    folder = spool.result_folder(run.study_uid, run.id, run.attempt)
+    own = [o for o in run.objects if o.kind == "sr" and o.pipeline != VERIFIED]
+    read = [o for o in own if o.pipeline in {subject.pipeline for subject in assignment.subjects}]
+    sources = read or [o for o in own if o.pipeline in SEEKERS] or own
+    if not sources or not all((folder / source.file).is_file() for source in sources):
+        raise InputError(
+            "the report that was read is not in the data_dir, so the case cannot be signed and "
+            "nothing was recorded; `pancreas-node rerun` the study first"
+        )
+    signed = [
+        o
+        for r in case.study.published
+        for o in r.objects
+        if (o.pipeline, o.kind) == (VERIFIED, "sr")
+    ]
+    standing = {reading.reader_key: reading for reading in case.current_readings}
+    signatures = []
+    for reading in (standing[entry.reader.key] for entry in progress.signed_by):
+        name, remarks = _signed_as(session, reading)
+        signatures.append(verified.Signature(name, reading.at, reading.comment, remarks))
+    saved = verified.write(
+        verified.SignOff(
+            conclusion=progress.conclusion,
+            not_assessed=assignment.not_assessed,
+            signatures=signatures,
+            arbitrated=progress.arbiter is not None,
+            organisation=settings.triage.organisation,
+            version=case.version,
+            number=len(signed) + 1,
+            predecessors=[
+                SavedObject.model_validate(o, from_attributes=True) for o in (*sources, *signed)
+            ],
+        ),
+        [folder / source.file for source in sources],
+        folder,
+    )
+    spool.seal(folder)
+    run.objects += addressed(settings, session, case.study_uid, saved)
+    session.flush()

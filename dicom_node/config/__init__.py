@@ -1,0 +1,1 @@
+"""Every section of the settings, validated once at the start."""

@@ -1,0 +1,116 @@
+"""One entry of `peers` in the configuration."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from dicom_node.config.addresses import AETitle, Host, Port, is_loopback
+from dicom_node.config.routing import Texts
+from dicom_node.config.section import Section, suggest
+
+KINDS = {  # of result objects, with the SOP class of each
+    "seg": "1.2.840.10008.5.1.4.1.1.66.4",
+    "sr": "1.2.840.10008.5.1.4.1.1.88.33",
+    "key_image": "1.2.840.10008.5.1.4.1.1.7",
+}
+
+
+def _kinds(given: Any) -> Any:
+    """As a list, or as words between commas; `SEG` and `key images` will do."""
+    words = given.split(",") if isinstance(given, str) else given
+    if not isinstance(words, list | tuple) or not words:
+        raise ValueError(f"name some of {', '.join(KINDS)}, or set send_results: false")
+    kinds = ["_".join(str(w).lower().replace("-", " ").split()).removesuffix("s") for w in words]
+    for word, kind in zip(words, kinds, strict=True):
+        if kind not in KINDS:
+            raise ValueError(f"'{word}' is no kind of object; {suggest(kind, list(KINDS))}")
+    return kinds
+
+
+def _service_url(url: str) -> str:
+    """No message quotes it, since it might hold a password."""
+    url = url.strip().rstrip("/")
+    if any(sign in url for sign in "@?#"):
+        raise ValueError(
+            "it may hold no credentials or query; use username and password_file, or token_file"
+        )
+    try:
+        parts = urlsplit(url)
+        host = (parts.hostname or "").encode("idna").decode()
+        usable = host and parts.port != 0 and url.isprintable() and " " not in url
+    except ValueError:
+        usable = False
+    if not usable or parts.scheme not in ("http", "https"):
+        raise ValueError("write it as https://NAME/PATH or https://NAME:PORT/PATH")
+    if parts.scheme == "http" and not is_loopback(host):
+        raise ValueError("beyond loopback it starts with https://, since results are patient data")
+    return url.removesuffix("/studies")
+
+
+class DicomWeb(Section):
+    url: Annotated[str, AfterValidator(_service_url)]
+    username: str | None = Field(default=None, pattern="^[^:]+$")
+    password_file: Path | None = None
+    token_file: Path | None = None
+    trusted: Path | None = None
+    certificate: Path | None = None
+    private_key: Path | None = None
+
+    @model_validator(mode="after")
+    def _in_pairs(self) -> Self:
+        for one, other in (("username", "password_file"), ("certificate", "private_key")):
+            if (getattr(self, one) is None) != (getattr(self, other) is None):
+                raise ValueError(f"{one} and {other} are needed together")
+        if self.username and self.token_file:
+            raise ValueError("give username and password_file, or token_file, but not both")
+        return self
+
+
+class Peer(Section):
+    name: str = Field(min_length=1)
+    # Both are empty for a peer that is reached by DICOMweb alone.
+    ae_title: AETitle = ""
+    host: Host = Field(default="", min_length=1)
+    port: Port | None = None
+    tls: bool = False
+    dicomweb: DicomWeb | None = None
+    timeout_seconds: float = Field(default=120, gt=0, le=3600)
+    retrieve: Literal["move", "get"] | None = None
+    keeps_images: bool | None = None
+    send_results: bool = True
+    results_to: Texts = []
+    objects: Annotated[tuple[str, ...], BeforeValidator(_kinds)] = tuple(KINDS)
+    wait_for_reading: bool = False
+    send_routine: bool = False
+    commitment: bool = False
+    commitment_hours: float = Field(default=24, gt=0, le=24 * 30)
+
+    @model_validator(mode="after")
+    def _can_be_reached(self) -> Self:
+        uses_dimse = self.ae_title or self.host or self.port or self.results_to or self.retrieve
+        lacking = [key for key in ("ae_title", "host") if not getattr(self, key)]
+        if lacking and (uses_dimse or not self.dicomweb):
+            raise ValueError(f"peer {self.name} needs {' and '.join(lacking)}")
+        if self.tls and lacking:
+            raise ValueError(f"peer {self.name} has no use for tls: its dicomweb.url decides")
+        for key in ("commitment", "retrieve"):
+            if getattr(self, key) and self.port is None:
+                raise ValueError(f"peer {self.name} has {key} set, which needs its DICOM port")
+        if self.wait_for_reading and "sr" not in self.objects:
+            raise ValueError(
+                f"peer {self.name} waits for reading, so it needs sr among its objects: "
+                "what the readers correct is only in their signed report"
+            )
+        return self
+
+    @property
+    def is_archive(self) -> bool:
+        """One that only sends may be a scanner, which soon deletes its own copy."""
+        stores = self.takes_results or self.retrieve is not None
+        return stores if self.keeps_images is None else self.keeps_images
+
+    @property
+    def takes_results(self) -> bool:
+        return self.send_results and (self.port is not None or self.dicomweb is not None)

@@ -1,0 +1,1 @@
+"""Sending results: who gets them, when they are released, and storage commitment."""

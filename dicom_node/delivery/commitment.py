@@ -1,0 +1,128 @@
+"""Asking peers to commit the results that they were sent, and taking their reports."""
+
+import logging
+import threading
+import time
+from datetime import timedelta
+from functools import partial
+
+from pydicom import Dataset
+from pydicom.uid import generate_uid
+from sqlalchemy.exc import OperationalError
+
+from dicom_node.config.peers import Peer
+from dicom_node.config.settings import Settings
+from dicom_node.network.errors import ClassRefused, SendError, Unreachable
+from dicom_node.network.scu.commitment import Report, asking
+from dicom_node.runtime.periodic import RETRY_SECONDS
+from storage import commitments, outbox
+from storage.database import Database
+from storage.tables.core import DeliveryState
+
+logger = logging.getLogger(__name__)
+
+SUCCESS, PROCESSING_FAILURE, INVALID_ARGUMENT, NOT_AUTHORISED = 0x0000, 0x0110, 0x0115, 0x0124
+
+
+class Commitments:
+    """All state is in the log. Each peer is asked in a thread of its own."""
+
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._settings, self._database = settings, database
+        self._asking: dict[str, threading.Thread] = {}
+        self._settled: dict[str, threading.Event] = {}  # by the UID of each request under way
+
+    def step(self) -> None:
+        with self._database.read() as session:
+            names = outbox.peers_with_due(session, DeliveryState.AWAITING_COMMITMENT)
+        for name in names:
+            if name not in self._asking or not self._asking[name].is_alive():
+                self._asking[name] = threading.Thread(
+                    target=self._ask_or_log, args=[name], name=f"commitment {name}", daemon=True
+                )
+                self._asking[name].start()
+
+    def _ask_or_log(self, peer_name: str) -> None:
+        try:
+            self.ask_due(peer_name)
+        except Exception as error:
+            if not isinstance(error, OperationalError):  # the main loop tells of that
+                logger.exception("asking %s for commitment failed", peer_name)
+            time.sleep(RETRY_SECONDS)
+
+    def ask_due(self, peer_name: str) -> None:
+        """One request, for what has waited longest."""
+        peer = next((p for p in self._settings.peers if p.name == peer_name), None)
+        try:
+            if peer is None:
+                raise Unreachable(f"the configuration no longer has a peer {peer_name}")
+            with self._database.write() as session:
+                if not peer.commitment:
+                    commitments.waive(session, peer_name)
+                    return
+                commitments.give_up_on_silence(session, peer_name, _patience(peer))
+                if not commitments.due(session, peer_name):
+                    return
+            self._request(peer)
+        except (Unreachable, ClassRefused) as error:
+            logger.warning("commitment waits for %s: %s", peer_name, error)
+            patience = timedelta(days=self._settings.results.retry_days)
+            with self._database.write() as session:
+                if isinstance(error, ClassRefused):
+                    commitments.mark_not_offered(session, peer_name, str(error))
+                else:
+                    commitments.mark_unreachable(session, peer_name, str(error), patience)
+
+    def _request(self, peer: Peer) -> None:
+        uid = generate_uid(prefix=None)
+        settled = self._settled[uid] = threading.Event()
+        node, on_report = self._settings.node, partial(self.on_report, peer.ae_title)
+        with_peer = asking(node.ae_title, self._settings.tls, peer, on_report, settled)
+        try:
+            with with_peer as ask:
+                with self._database.write() as session:
+                    asked = commitments.begin(session, peer.name, uid, _patience(peer))
+                    objects = [(d.object.class_uid, d.object.instance_uid) for d in asked]
+                ask(uid, objects)
+        except (Unreachable, ClassRefused):
+            raise
+        except SendError as error:
+            logger.warning("commitment waits for %s: %s", peer.name, error)
+            with self._database.write() as session:
+                commitments.mark_declined(session, peer.name, uid, error.in_full)
+        finally:
+            del self._settled[uid]
+
+    def on_report(self, ae_title: str, information: Dataset) -> int:
+        """An N-EVENT-REPORT from an admitted caller. Returns the status to answer with."""
+        peer = next((p for p in self._settings.peers if ae_title and p.ae_title == ae_title), None)
+        if peer is None:
+            return NOT_AUTHORISED
+        report = Report.of(information)
+        if not report.transaction_uid:
+            return INVALID_ARGUMENT
+        try:
+            with self._database.write() as session:
+                waited = commitments.settle(
+                    session,
+                    peer.name,
+                    report.transaction_uid,
+                    report.committed,
+                    report.refused,
+                    _patience(peer),
+                )
+        except OperationalError:
+            return PROCESSING_FAILURE  # it is asked again once the database is back
+        if waited:
+            counts = len(report.committed), len(report.refused)
+            logger.info("%s committed %d object(s), and refused %d", peer.name, *counts)
+            if settled := self._settled.get(report.transaction_uid):
+                settled.set()
+        else:
+            # Success all the same: it may be a repeat, which a failure would only bring again.
+            logger.info("%s reported on a commitment that nothing waits for", peer.name)
+        return SUCCESS
+
+
+def _patience(peer: Peer) -> timedelta:
+    return timedelta(hours=peer.commitment_hours)

@@ -1,0 +1,100 @@
+"""Which of a study's objects may go to a peer, given how far its case has come."""
+
+from typing import NamedTuple
+
+from dicom_node.config.peers import Peer
+from dicom_node.config.settings import Settings
+from dicom_node.triage.conclusion import Conclusion, Finding, Outcome
+from dicom_node.triage.machine import confirms
+from dicom_node.triage.verdicts import CYSTIC
+from storage import outbox
+from storage.status import deliveries_of, owed, refresh_status
+from storage.tables.cases import CaseState
+from storage.tables.core import DeliveryState, ResultObject, Study
+
+_FINAL = (DeliveryState.SENT, DeliveryState.AWAITING_COMMITMENT, DeliveryState.CANCELLED)
+_NEVER_SENT = (DeliveryState.CANCELLED, DeliveryState.WITHHELD)
+
+
+class Clearance(NamedTuple):
+    state: DeliveryState
+    note: str = ""
+
+
+GO, WAIT = Clearance(DeliveryState.PENDING), Clearance(DeliveryState.AWAITING_READING)
+
+
+def apply(settings: Settings, study: Study, state: str, conclusion: Conclusion | None) -> None:
+    """Bring the current version's unsent objects, and all that is owed, in line with the case."""
+    peers = {peer.name: peer for peer in settings.peers}
+    for delivery in dict.fromkeys([*owed(study), *deliveries_of(study.published[-1])]):
+        if delivery.state in _FINAL or delivery.object.run.misidentified:
+            continue
+        if peer := peers.get(delivery.peer):
+            cleared = _clearance(settings, peer, delivery.object, state, conclusion)
+        elif delivery.state == DeliveryState.AWAITING_READING:
+            cleared = GO  # to fail where it is seen, and not wait for a peer that is gone
+        else:
+            continue
+        if cleared == GO:
+            if delivery.state in outbox.HELD_BACK:
+                outbox.queue(delivery)
+        elif delivery.sent and cleared != WAIT:  # it cannot be taken back
+            delivery.state, delivery.error = DeliveryState.SENT, ""
+        else:
+            delivery.state, delivery.note, delivery.error = *cleared, ""
+    refresh_status(study)
+
+
+def _clearance(
+    settings: Settings, peer: Peer, result: ResultObject, state: str, conclusion: Conclusion | None
+) -> Clearance:
+    if result.kind not in peer.objects:
+        return _withheld(f"it takes only {' and '.join(peer.objects)}")
+    if not peer.wait_for_reading or result.is_signed:
+        return GO
+    if state == CaseState.ROUTINE:
+        if peer.send_routine or _lacks_the_last_word(peer, result):
+            return GO
+        return _withheld("the case is routine, so nobody signs it")
+    if conclusion is None:
+        return WAIT
+    if rejected := {finding.proposed.pipeline for finding in conclusion.rejected}:
+        confirmed = {finding.proposed.pipeline for finding in conclusion.findings} - rejected
+        is_cited = result.kind == "seg" and result.pipeline in confirmed
+        return GO if is_cited else _withheld("the readers rejected a finding")
+    # Every report and picture states the whole study's triage. The signed report cites outlines.
+    if result.kind == "seg" or all(_stands(settings, f) for f in conclusion.findings):
+        return GO
+    return _withheld("the readers corrected what the node reported")
+
+
+def _withheld(why: str) -> Clearance:
+    return Clearance(DeliveryState.WITHHELD, why)
+
+
+def _stands(settings: Settings, finding: Finding) -> bool:
+    """Whether the unverified report says nothing that the readers changed."""
+    subject, verdict = finding.proposed, finding.verdict
+    if subject.kind == "unmarked":
+        return finding.outcome == Outcome.NO_LESION
+    if verdict.measurements or verdict.criteria:
+        return False
+    classed = subject.classification
+    if classed and not (classed.validated or settings.triage.trust_unvalidated):
+        return verdict.diagnosis in CYSTIC  # the report names no class
+    return confirms(verdict, subject)
+
+
+def _lacks_the_last_word(peer: Peer, result: ResultObject) -> bool:
+    """It holds earlier results, and no signed report that follows them has come or is coming."""
+    earlier = [
+        delivery
+        for run in result.run.study.published[:-1]
+        for delivery in deliveries_of(run)
+        if delivery.peer == peer.name
+        and (delivery.sent or (delivery.object.is_signed and delivery.object.kind == "sr"))
+    ]
+    if not any(delivery.sent for delivery in earlier):
+        return False
+    return not earlier[-1].object.is_signed or earlier[-1].state in _NEVER_SENT

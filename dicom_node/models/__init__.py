@@ -1,0 +1,1 @@
+"""The installed models: adding, downloading, choosing and caching them."""

@@ -1,0 +1,46 @@
+"""The models that are in use, kept in memory from one study to the next."""
+
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from dicom_node.config.settings import Settings
+from dicom_node.models.store import ModelStore
+from pipelines import catalogue
+from pipelines.context import Models
+from pipelines.inference.device import Compute, choose_device
+from pipelines.inference.plan import OperatingPoint
+from pipelines.models.folder import CARD
+
+
+def compute_for(settings: Settings) -> Compute:
+    return Compute(choose_device(settings.analysis.device), settings.analysis.half_precision)
+
+
+def models_for(settings: Settings) -> Models:
+    """Asked for each study, so that `models use` needs no restart."""
+    in_use = ModelStore(settings.data_dir).in_use()
+    # A name may have passed to another model since the last study.
+    cards = tuple((f / CARD).read_bytes() if (f / CARD).is_file() else b"" for f in in_use.values())
+    seeks_lesions = bool({"pdac", "pcn"} & set(settings.routing.enabled()))
+    choices = compute_for(settings), settings.analysis.operating_point, seeks_lesions
+    return _kept(*choices, tuple(in_use.items()), cards)
+
+
+@lru_cache(maxsize=1)
+def _kept(
+    compute: Compute,
+    operating_point: OperatingPoint,
+    seeks_lesions: bool,
+    folders: tuple[tuple[str, Path], ...],
+    cards: tuple[bytes, ...],
+) -> Models:
+    models = Models(compute, dict(folders), operating_point)
+    return models if seeks_lesions else replace(models, lesion_roles=())
+
+
+def load_all(settings: Settings) -> str:
+    """Those of the enabled pipelines. Returns their names."""
+    models = models_for(settings)
+    ids = (i for name in settings.routing.enabled() for i in catalogue.load_models(name, models))
+    return ", ".join(map(str, dict.fromkeys(ids)))

@@ -1,0 +1,55 @@
+"""Trying a peer by each way that the node uses to reach it."""
+
+from contextlib import suppress
+
+from pydicom.uid import UID
+
+from dicom_node.config.peers import KINDS, Peer
+from dicom_node.config.settings import Settings
+from dicom_node.network import stow
+from dicom_node.network.errors import ClassRefused
+from dicom_node.network.negotiation import COMMITMENT
+from dicom_node.network.scu.association import UNCOMPRESSED, associated
+from dicom_node.network.scu.storage import echo
+
+MOST_SECONDS = 15  # someone is waiting for the answer
+
+
+def try_peer(settings: Settings, peer: Peer) -> str:
+    """What worked, in words, or `SendError`. Nothing is stored."""
+    peer = peer.model_copy(update={"timeout_seconds": min(peer.timeout_seconds, MOST_SECONDS)})
+    worked = []
+    if peer.port:
+        echo(settings.node.ae_title, peer, settings.tls)
+        worked.append(
+            f"{peer.ae_title} at {peer.host}:{peer.port} answers C-ECHO{' over TLS' * peer.tls}"
+        )
+    is_destination = peer.name in settings.destinations({p.ae_title for p in settings.peers})
+    kinds = peer.objects if is_destination and not peer.dicomweb else ()
+    if kinds or peer.commitment:
+        _negotiate(settings, peer, kinds)
+    if peer.commitment:
+        worked.append("it offers storage commitment")
+    if peer.dicomweb:
+        worked.append(stow.probe(peer.dicomweb, peer.timeout_seconds))
+    return "; ".join(worked) or "only sends, so it was not called"
+
+
+def _negotiate(settings: Settings, peer: Peer, kinds: tuple[str, ...]) -> None:
+    """Many archives answer C-ECHO, yet take no segmentation until they are set up for it."""
+    classes = [KINDS[kind] for kind in kinds] + [COMMITMENT] * peer.commitment
+    contexts, taken = [(uid, UNCOMPRESSED) for uid in classes], set()
+    with (
+        suppress(ClassRefused),
+        associated(settings.node.ae_title, settings.tls, peer, contexts) as association,
+    ):
+        taken = {context.abstract_syntax for context in association.accepted_contexts}
+    if refused := [
+        f"{kind} ({UID(KINDS[kind]).name})" for kind in kinds if KINDS[kind] not in taken
+    ]:
+        raise ClassRefused(
+            f"{peer.ae_title} does not take {' or '.join(refused)}; allow that there, or leave it "
+            "out of objects"
+        )
+    if peer.commitment and COMMITMENT not in taken:
+        raise ClassRefused(f"{peer.ae_title} does not offer storage commitment")

@@ -1,0 +1,1 @@
+"""The services that the node provides: Verification and Storage."""

@@ -1,0 +1,177 @@
+"""The query/retrieve SCU: C-FIND, then C-MOVE or C-GET, in the Study Root model."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from pydicom import Dataset, uid
+from pynetdicom import _config, evt
+from pynetdicom.association import Association
+from pynetdicom.status import (
+    QR_FIND_SERVICE_CLASS_STATUS,
+    QR_MOVE_SERVICE_CLASS_STATUS,
+    code_to_category,
+)
+
+from dicom_node.config.peers import Peer
+from dicom_node.config.settings import Settings
+from dicom_node.network.errors import BrokenOff, ClassRefused, SendError
+from dicom_node.network.scu.association import UNCOMPRESSED, associated
+from dicom_node.network.scu.query_keys import unfit_key
+from dicom_node.series.files import (
+    IMAGE_CLASSES,
+    LOSSLESS_SYNTAXES,
+    LOSSY_SYNTAXES,
+    identity_of,
+    text,
+    texts,
+)
+from pipelines.errors import InputError
+from storage.identity import Identity
+from storage.spool import is_uid
+
+FIND = uid.UID("1.2.840.10008.5.1.4.1.2.2.1")
+RETRIEVE = {
+    "move": uid.UID("1.2.840.10008.5.1.4.1.2.2.2"),
+    "get": uid.UID("1.2.840.10008.5.1.4.1.2.2.3"),
+}
+STUDY_KEYS = (
+    "StudyInstanceUID",
+    "AccessionNumber",
+    "PatientID",
+    "IssuerOfPatientID",
+    "PatientName",
+    "PatientBirthDate",
+    "StudyDate",
+    "StudyDescription",
+    "ModalitiesInStudy",
+)
+SERIES_KEYS = ("SeriesInstanceUID", "Modality", "NumberOfSeriesRelatedInstances")
+# A CT series may hold a dose screen or raw data, and a C-GET would fail on what we did not offer.
+STORED_CLASSES = (*IMAGE_CLASSES, uid.SecondaryCaptureImageStorage, uid.RawDataStorage)
+# All that a C-MOVE may bring: many archives cannot convert what they hold.
+STORED_SYNTAXES = (*LOSSLESS_SYNTAXES, *LOSSY_SYNTAXES)
+MOST_ANSWERS = 2000
+RETRIEVAL_SECONDS = 600  # between two answers: an archive may have to wake a disk or a tape
+
+# They would put patients' names in the process's output.
+_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
+
+
+class Listed(NamedTuple):
+    """A study, as a PACS describes it."""
+
+    uid: str
+    identity: Identity
+    study_date: str
+    description: str
+    modalities: list[str]  # empty if it does not say
+
+    def may_hold(self, modalities: Collection[str]) -> bool:
+        return not self.modalities or any(each in modalities for each in self.modalities)
+
+
+def find_studies(settings: Settings, peer: Peer, keyword: str, value: str) -> list[Listed]:
+    """Those with exactly this value, however loosely the peer matches."""
+    if reason := unfit_key(keyword, value):
+        raise InputError(reason)
+    with associated(settings.node.ae_title, settings.tls, peer, [(FIND, UNCOMPRESSED)]) as line:
+        answers = _find(line, peer, "STUDY", STUDY_KEYS, {keyword: value})
+    listed = {
+        study_uid: Listed(
+            study_uid,
+            identity_of(answer),
+            text(answer, "StudyDate"),
+            text(answer, "StudyDescription"),
+            texts(answer.get("ModalitiesInStudy")),
+        )
+        for answer in answers
+        if text(answer, keyword) == value and is_uid(study_uid := text(answer, "StudyInstanceUID"))
+    }
+    return list(listed.values())
+
+
+def retrieve(
+    settings: Settings,
+    peer: Peer,
+    study_uid: str,
+    modalities: Collection[str],
+    storing: Iterable[evt.EventHandlerType],
+) -> int:
+    """All series of these modalities, or an error. Returns their number. `storing` is for C-GET."""
+    assert peer.retrieve and is_uid(study_uid)
+    model, is_get = RETRIEVE[peer.retrieve], peer.retrieve == "get"
+    stored = STORED_CLASSES * is_get
+    contexts: list[tuple[str, list[uid.UID]]] = [(FIND, UNCOMPRESSED), (model, UNCOMPRESSED)]
+    contexts += [(kind, [syntax]) for kind in stored for syntax in STORED_SYNTAXES]
+    ae_title, seconds = settings.node.ae_title, max(RETRIEVAL_SECONDS, peer.timeout_seconds)
+    handlers = storing if is_get else ()
+    with associated(ae_title, settings.tls, peer, contexts, handlers, stored, seconds) as line:
+        listed = _find(line, peer, "SERIES", SERIES_KEYS, {"StudyInstanceUID": study_uid})
+        if not listed:
+            raise SendError(f"{peer.name} lists no series of the study")
+        wanted = [series for series in listed if text(series, "Modality") in modalities]
+        for series in wanted:
+            if not is_uid(series_uid := text(series, "SeriesInstanceUID")):
+                raise InputError(f"{peer.name} lists a series without a valid UID")
+            _check_offered(line, peer, model)
+            keys = _identifier("SERIES", StudyInstanceUID=study_uid, SeriesInstanceUID=series_uid)
+            *_, (status, _) = (
+                line.send_c_get(keys, model) if is_get else line.send_c_move(keys, ae_title, model)
+            )
+            _check_whole(peer, status, text(series, "NumberOfSeriesRelatedInstances"))
+    return len(wanted)
+
+
+def _identifier(level: str, **keys: str) -> Dataset:
+    identifier = Dataset()
+    if not "".join(keys.values()).isascii():
+        identifier.SpecificCharacterSet = "ISO_IR 192"
+    identifier.QueryRetrieveLevel = level
+    for keyword, value in keys.items():
+        setattr(identifier, keyword, value)
+    return identifier
+
+
+def _check_offered(line: Association, peer: Peer, model: uid.UID) -> None:
+    if not line.is_established:
+        raise BrokenOff(f"{peer.name} broke off")
+    if all(context.abstract_syntax != model for context in line.accepted_contexts):
+        raise ClassRefused(f"{peer.name} does not offer {model.name}")
+
+
+def _find(
+    line: Association, peer: Peer, level: str, keywords: Iterable[str], matching: dict[str, str]
+) -> list[Dataset]:
+    _check_offered(line, peer, FIND)
+    identifier, answers = _identifier(level, **dict.fromkeys(keywords, "") | matching), []
+    for status, answer in line.send_c_find(identifier, FIND):
+        if "Status" not in status or code_to_category(status.Status) != "Pending":
+            _check_success(peer, "C-FIND", status, QR_FIND_SERVICE_CLASS_STATUS)
+        elif answer is None:
+            raise SendError(f"{peer.name} gave an answer to C-FIND that cannot be read")
+        else:
+            answers.append(answer)
+        if len(answers) > MOST_ANSWERS:
+            raise InputError(f"{peer.name} gives over {MOST_ANSWERS} answers to one query")
+    return answers
+
+
+def _check_success(
+    peer: Peer, request: str, status: Dataset, meanings: dict[int, tuple[str, str]]
+) -> None:
+    if "Status" not in status:
+        raise BrokenOff(f"{peer.name} broke off the {request}, or did not answer in time")
+    if status.Status:
+        meaning = meanings.get(status.Status, ("", "unknown status"))[1]
+        message = f"{peer.name} answered the {request} with 0x{status.Status:04X} ({meaning})"
+        raise SendError(message, text(status, "ErrorComment"))
+
+
+def _check_whole(peer: Peer, status: Dataset, listed: str) -> None:
+    _check_success(peer, f"C-{peer.retrieve}".upper(), status, QR_MOVE_SERVICE_CLASS_STATUS)
+    done, warned, failed = (
+        status.get(f"NumberOf{kind}Suboperations") for kind in ("Completed", "Warning", "Failed")
+    )
+    is_short = done is not None and listed.isdecimal() and done + (warned or 0) < int(listed)
+    if failed or is_short:
+        raise SendError(f"{peer.name} sent only part of a series")

@@ -1,0 +1,76 @@
+"""What an analysis hands back. Saved as `result.json`."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from dicom_node import NAME, __version__
+from dicom_node.results.assignment import Assignment, Term
+from pipelines.clinical.concerns import Concerns
+from storage.tables import core
+
+ObjectKind = Literal["seg", "sr", "key_image"]
+FILE_NAME = "result.json"
+VERIFIED = core.VERIFIED
+DISCLAIMER = "Unverified AI output. For research use only, not for diagnosis."
+
+
+class StackDecision(BaseModel):
+    pipeline: str
+    series_uid: str
+    stack: str
+    chosen: bool
+    reason: str
+
+
+class PipelineResult(BaseModel):
+    status: Literal["assessed", "not_assessed", "failed"]
+    reason: str | None = None
+    series_uid: str | None = None
+    models: list[str] = []
+    summary: str = ""
+    measurements: dict[str, dict[str, float]] = {}
+    terms: dict[str, Term] = {}  # for each key of a measurement
+    assessments: dict[str, dict[str, str]] = {}
+    notes: list[str] = []
+    concerns: Concerns = Concerns()
+
+    @property
+    def is_assessed(self) -> bool:
+        return self.status == "assessed"
+
+
+class SavedObject(BaseModel):
+    pipeline: str
+    kind: ObjectKind
+    file: str
+    class_uid: str
+    series_uid: str
+    instance_uid: str
+
+    @classmethod
+    def of(cls, dataset: Any, pipeline: str, kind: ObjectKind, file: str) -> "SavedObject":
+        return cls(
+            pipeline=pipeline,
+            kind=kind,
+            file=file,
+            class_uid=dataset.SOPClassUID,
+            series_uid=dataset.SeriesInstanceUID,
+            instance_uid=dataset.SOPInstanceUID,
+        )
+
+
+class StudyResult(BaseModel):
+    software: str = f"{NAME} {__version__}"
+    disclaimer: str = DISCLAIMER
+    study_uid: str
+    version: int = 1
+    source_hash: str = ""
+    header_hash: str = ""
+    images_hash: str = ""
+    pipelines: dict[str, PipelineResult] = {}
+    triage: Assignment = Assignment()
+    decisions: list[StackDecision] = []
+    unusable_images: dict[str, str] = {}
+    objects: list[SavedObject] = []
+    timings: dict[str, float] = {}

@@ -1,0 +1,152 @@
+"""Carrying out one queued run: analyse in the inference process, save, then publish."""
+
+import errno
+import logging
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlalchemy.exc import OperationalError
+
+from dicom_node.cases import record
+from dicom_node.config.settings import Settings
+from dicom_node.delivery.recipients import addressed
+from dicom_node.priors.history import history_of
+from dicom_node.results.study_result import SavedObject, StudyResult
+from dicom_node.runtime.child_process import Crashed, Isolated
+from pipelines.clinical.lesion_history import History
+from pipelines.errors import InputError
+from storage import runs, studies, tombstones
+from storage.backlog import MOST_CRASHES
+from storage.database import Database
+from storage.spool import Spool
+from storage.tables.core import Decision, Event, Outcome, Run, Study
+
+logger = logging.getLogger(__name__)
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class _Known(NamedTuple):
+    """What the log adds to a study's images."""
+
+    earlier: list[SavedObject]
+    history: History | None
+    is_prior: bool
+
+
+def _analyse(
+    held: runs.Claim, files: list[Path], out: Path, settings: Settings, known: _Known
+) -> StudyResult:
+    """Runs in the inference process, which alone imports torch."""
+    from dicom_node.analysis.study_analysis import analyse
+
+    return analyse(held.study_uid, files, out, settings, held.version, *known)
+
+
+class Analyst:
+    def __init__(
+        self, settings: Settings, spool: Spool, database: Database, process: Isolated
+    ) -> None:
+        self._settings, self._spool, self._database = settings, spool, database
+        self._process = process
+
+    def attempt(self, held: runs.Claim) -> None:
+        """Ends the run, unless the inference process crashes or the database or disk raises."""
+        for abandoned in range(1, held.attempt):
+            shutil.rmtree(
+                self._spool.result_folder(held.study_uid, held.run_id, abandoned),
+                ignore_errors=True,
+            )
+        out = self._spool.result_folder(held.study_uid, held.run_id, held.attempt)
+        has_files = False
+        try:
+            timeout = self._settings.analysis.timeout_seconds
+            files, known = self._files(held), self._known(held)
+            result = self._process.call(timeout, _analyse, held, files, out, self._settings, known)
+            self._spool.seal(out)
+            has_files = self._publish(held, result) and not known.is_prior
+        except Crashed as error:
+            logger.error("study %s: %s", held.study_uid, error)
+            with self._database.write() as session:
+                runs.count_crash(session, held, str(error), MOST_CRASHES)
+        except OperationalError:
+            raise  # the commit may have gone through, so the files stay
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in _NO_ROOM:
+                logger.error("the disk is full; study %s waits for room", held.study_uid)
+                shutil.rmtree(out, ignore_errors=True)
+                raise
+            logger.error("study %s failed; `pancreas-node log` has the cause", held.study_uid)
+            with self._database.write() as session:
+                runs.fail(session, held, str(error))
+        if not has_files:
+            shutil.rmtree(out, ignore_errors=True)
+
+    def _known(self, held: runs.Claim) -> _Known:
+        with self._database.read() as session:
+            study = session.get_one(Study, held.study_uid)
+            earlier = [
+                SavedObject.model_validate(saved, from_attributes=True)
+                for run in study.published
+                for saved in run.objects
+            ]
+            history = None if study.is_prior else history_of(self._settings, session, study)
+            return _Known(earlier, history, study.is_prior)
+
+    def _files(self, held: runs.Claim) -> list[Path]:
+        """What is left of a study that was cleared from the spool must not replace its results.
+
+        A rerun may do without the series that they do not rest on.
+        """
+        with self._database.read() as session:
+            study = session.get_one(Study, held.study_uid)
+            needed = set(studies.logged_files(session, study.uid))
+            lacking = tombstones.lacking(session, study.uid)
+            if held.forced:
+                needed = studies.images_reported_on(session, study)
+                # Which images a purged study was signed on is no longer known.
+                if not any(result.is_signed for run in study.published for result in run.objects):
+                    lacking = 0
+        present = set(self._spool.images(held.study_uid))
+        missing = len(needed - present) or lacking
+        if missing or not present:
+            raise InputError(
+                f"{missing or 'its'} images are no longer in the spool; resend the study"
+            )
+        return [self._spool.image_path(held.study_uid, uid) for uid in sorted(present)]
+
+    def _publish(self, held: runs.Claim, result: StudyResult) -> bool:
+        outcomes = [
+            Outcome(
+                pipeline=name,
+                status=entry.status,
+                reason=entry.reason or "",
+                details=entry.model_dump(mode="json"),
+            )
+            for name, entry in result.pipelines.items()
+        ]
+        with self._database.write() as session:
+            published = runs.publish(
+                session,
+                held,
+                result.source_hash,
+                result.timings,
+                [Decision(**decision.model_dump()) for decision in result.decisions],
+                outcomes,
+                addressed(self._settings, session, held.study_uid, result.objects),
+                result.header_hash,
+                result.images_hash,
+            )
+            run = session.get_one(Run, held.run_id)
+            if published and not run.study.is_prior:
+                record.follow(session, self._settings, run, result.triage)
+            for path, why in result.unusable_images.items():
+                unused = f"image {Path(path).stem} was not used"
+                logger.warning("study %s: %s", held.study_uid, unused)
+                session.add(
+                    Event(study_uid=run.study_uid, is_error=True, message=f"{unused}: {why}")
+                )
+        summary = "; ".join(f"{o.pipeline} {o.status}" for o in outcomes)
+        logger.info("study %s: %s", held.study_uid, summary if published else "no new results")
+        return published

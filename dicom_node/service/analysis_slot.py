@@ -1,0 +1,158 @@
+"""A process's one slot for analysis. It takes a study only while its models are loaded."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from functools import cache
+
+from sqlalchemy.exc import OperationalError
+
+from dicom_node.config.settings import Settings
+from dicom_node.runtime.child_process import Isolated
+from dicom_node.runtime.periodic import OUTAGE_SECONDS, keep_doing
+from dicom_node.runtime.startup import heavy_imports
+from dicom_node.service.analysis_job import Analyst
+from dicom_node.service.heartbeat import Condition, Member
+from storage import backlog, runs
+from storage.database import Database
+from storage.spool import Spool
+from storage.tables.workers import WorkerState
+
+logger = logging.getLogger(__name__)
+
+LOADING_SECONDS = 600
+CHECK_SECONDS, LONGEST_PAUSE_SECONDS = 2.0, 60.0
+
+
+# These two run in the inference process, which alone imports torch.
+@cache
+def _import_analysis() -> None:
+    with heavy_imports():
+        import dicom_node.analysis.study_analysis  # noqa: F401
+
+
+def _load_models(settings: Settings) -> str:
+    """Quick when they are loaded already."""
+    _import_analysis()
+    import torch
+
+    from dicom_node.models.cache import compute_for, load_all
+
+    compute = compute_for(settings)
+    torch.ones(1, device=compute.device).item()  # a GPU that has faulted fails every later call
+    return f"{compute}: {load_all(settings)}"
+
+
+class Station:
+    def __init__(
+        self, settings: Settings, database: Database, member: Member, stop: threading.Event
+    ) -> None:
+        self._settings, self._database, self._member, self._stop = settings, database, member, stop
+        self._calm = timedelta(seconds=settings.analysis.takeover_seconds)
+        self._process = Isolated("inference")
+        self._analyst = Analyst(settings, Spool(settings.data_dir), database, self._process)
+        self._turn, self._working = threading.Lock(), threading.Lock()
+        self._state, self._problem, self._models = WorkerState.STARTING, "", ""
+        self._under_way: tuple[int, int] | None = None
+        self._setbacks = 0  # in a row, for want of the disk or the database
+
+    def condition(self) -> Condition:
+        return Condition(self._state, self._problem, self._process.deaths)
+
+    def keep_ready(self) -> None:
+        def check() -> None:
+            with self._turn:
+                self._become_fit()
+
+        keep_doing("loading the models", check, self._stop, CHECK_SECONDS)
+
+    def _become_fit(self) -> None:
+        """Returns when a study can be analysed, or the process is stopping."""
+        failures = 0
+        while not self._stop.is_set():
+            if problem := self._member.objection():
+                pause = CHECK_SECONDS
+            elif problem := self._trouble_with_models():
+                pause, failures = _pause(failures), failures + 1
+            else:
+                self._state, self._problem = WorkerState.READY, ""
+                return
+            if problem != self._problem and not self._stop.is_set():
+                logger.error("no study is taken here: %s", problem)
+                self._state, self._problem, self._models = WorkerState.UNFIT, problem, ""
+            self._stop.wait(pause)
+
+    def _trouble_with_models(self) -> str:
+        try:
+            models = self._process.call(LOADING_SECONDS, _load_models, self._settings)
+        except Exception as error:
+            self._process.close()  # only a new process can use a GPU again after a fault
+            return f"the models cannot be loaded: {error}"
+        if models != self._models:
+            logger.info("models ready on %s", models)
+        self._models = models
+        return ""
+
+    def analyse(self, run_id: int, attempt: int) -> None:
+        """One job. While this waits, the slot is full and the queue gives it no other."""
+        with self._turn:
+            self._become_fit()
+            with self._working:
+                if not self._stop.is_set():
+                    self._attempt(run_id, attempt)
+            if self._setbacks:
+                self._stop.wait(_pause(self._setbacks))
+        if self._stop.is_set():
+            threading.Event().wait()
+
+    def _attempt(self, run_id: int, attempt: int) -> None:
+        self._under_way = run_id, attempt + 1
+        setbacks, self._setbacks = self._setbacks, 0
+        try:
+            with self._database.write() as session:
+                held = backlog.take(session, run_id, attempt, self._member.name, self._calm)
+            if held:
+                self._carry_out(held)
+        except (OperationalError, OSError) as error:
+            cause = error.orig if isinstance(error, OperationalError) else error.strerror
+            logger.warning("run %d will be tried again: %s", run_id, cause)
+            self._setbacks = setbacks + 1
+        except Exception:
+            logger.exception("run %d cannot be started", run_id)
+            self._setbacks = setbacks + 1
+        while not self._hand_back() and not self._stop.wait(OUTAGE_SECONDS):
+            pass
+
+    def _carry_out(self, held: runs.Claim) -> None:
+        logger.info("study %s: analysing, attempt %d", held.study_uid, held.attempt)
+        try:
+            self._analyst.attempt(held)
+        except (OperationalError, OSError):
+            raise
+        except Exception as error:  # or the study would come round again for ever
+            logger.exception("study %s failed", held.study_uid)
+            with self._database.write() as session:
+                runs.fail(session, held, f"{type(error).__name__}: {error}")
+
+    def _hand_back(self) -> bool:
+        """False if the database is down."""
+        with suppress(OperationalError):
+            if under_way := self._under_way:
+                with self._database.write() as session:
+                    backlog.hand_back(session, *under_way, self._member.name)
+            self._under_way = None
+        return self._under_way is None
+
+    def finish(self, seconds_left: Callable[[], float]) -> None:
+        """Let the study under way end, or else give it back. That does not count against it."""
+        finished = self._working.acquire(timeout=seconds_left())
+        if self._hand_back() or finished:
+            self._process.close()
+        if not finished:
+            self._working.acquire(timeout=1)  # it clears away what it had written
+
+
+def _pause(failures: int) -> float:
+    return min(2.0 ** min(failures, 8), LONGEST_PAUSE_SECONDS)

@@ -1,0 +1,228 @@
+"""A process's place on the roll: its name, its heartbeat, and its agreement with `serve`."""
+
+import hashlib
+import json
+import logging
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from sqlalchemy import update
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
+
+from dicom_node import __version__
+from dicom_node.config.settings import Settings
+from dicom_node.service.lifetime import Lifetime
+from pipelines.errors import InputError
+from pipelines.models.folder import BUNDLED, CARD
+from storage import backlog, workers
+from storage.database import REVISION, Database, SchemaError
+from storage.name_lock import NameLock
+from storage.tables.core import Event
+from storage.tables.workers import SERVE, Worker, WorkerState
+
+logger = logging.getLogger(__name__)
+
+LOOK_SECONDS = 0.5
+BEATS_PER_TAKEOVER = 6
+# How a peer is reached is no concern of a worker, which need not hold its secrets.
+_PEER_ROUTE = {"host", "port", "tls", "dicomweb", "timeout_seconds"}
+
+
+@dataclass(frozen=True)
+class Condition:
+    state: WorkerState
+    problem: str = ""
+    deaths: int = 0  # of its inference process
+
+
+def mark_of(data_dir: Path, token: str) -> Path:
+    """A worker makes this file, and `serve` looks for it: so they have the same folder."""
+    return data_dir / "workers" / token
+
+
+def setup_of(settings: Settings) -> dict[str, str]:
+    """All that shapes a result and where it goes. Installed models are in the shared data_dir."""
+    parts = {
+        "release": __version__,
+        "bundled models": [card.read_text() for card in sorted(BUNDLED.glob(f"*/{CARD}"))],
+        "peers": [peer.model_dump(mode="json", exclude=_PEER_ROUTE) for peer in settings.peers],
+        **settings.model_dump(mode="json", include={"routing", "results", "triage", "priors"}),
+    }
+    return {
+        name: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:16]
+        for name, part in parts.items()
+    }
+
+
+class Member:
+    def __init__(self, settings: Settings, database: Database, name: str) -> None:
+        self.name, self.token = name, uuid.uuid4().hex
+        self.joined = self.admitted = self._cut_off = False
+        self._settings, self._database = settings, database
+        self._lease = timedelta(seconds=settings.analysis.takeover_seconds)
+        self._lock, self._turn = NameLock(database, name), threading.Lock()
+        self._setup = setup_of(settings)
+        self._differing: list[str] = []
+        self._deaths = 0
+        self._mark = mark_of(settings.data_dir, self.token)
+
+    def join(self) -> bool:
+        """False if a worker must wait, since `serve` has never run on this database."""
+        if self.name != SERVE and not self._serve_has_run():
+            return False
+        is_free = self._lock.hold()
+        if self.name == SERVE:
+            if not is_free and self._database.revision() != REVISION:
+                raise InputError("another `serve` is running on this database; stop it first")
+            self._database.upgrade()
+            self._mark.parent.mkdir(mode=0o700, exist_ok=True)
+        else:
+            self._make_mark()
+        with self._database.write() as session:
+            before = session.get(Worker, self.name)
+            if before and before.token != self.token:
+                self._succeed(session, before, is_free)
+            moment = workers.clock(session)
+            session.merge(
+                Worker(
+                    name=self.name,
+                    token=self.token,
+                    host=socket.gethostname(),
+                    state=WorkerState.STARTING,
+                    problem="",
+                    setup=self._setup,
+                    admitted=None,
+                    seen=moment,
+                    expires=moment + self._lease,
+                )
+            )
+        self.joined = True
+        return True
+
+    def _serve_has_run(self) -> bool:
+        if self._database.revision() is None:
+            return False
+        self._check_revision()
+        with self._database.read() as session:
+            return session.get(Worker, SERVE) is not None
+
+    def _check_revision(self) -> None:
+        if (revision := self._database.revision()) != REVISION:
+            raise SchemaError(
+                f"the log has format {revision} and this release uses {REVISION}; "
+                "run the same release on every host, and start `serve` first"
+            )
+
+    def _make_mark(self) -> None:
+        try:
+            self._mark.touch()
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            raise self._not_shared(error.strerror) from error
+
+    def _not_shared(self, cause: str | None) -> InputError:
+        return InputError(
+            f"the data_dir {self._settings.data_dir} is not the one that `serve` uses ({cause}); "
+            "mount the same folder here, and run as the same user id"
+        )
+
+    def _succeed(self, session: Session, before: Worker, is_free: bool) -> None:
+        if not is_free and workers.state_at(before, workers.clock(session)) not in workers.GONE:
+            advice = (
+                "add hosts with `pancreas-node worker`"
+                if self.name == SERVE
+                else "give this one another --name"
+            )
+            raise InputError(
+                f"{workers.title(self.name)} is already running on this database, "
+                f"on host {before.host}; {advice}"
+            )
+        workers.strike_off(session, before)
+        backlog.take_back_orphans(session)
+        mark_of(self._settings.data_dir, before.token).unlink(missing_ok=True)
+
+    def objection(self) -> str:
+        """Why this process should take no study just now, if it should not."""
+        if self._differing:
+            return f"it differs from `serve` in {', '.join(self._differing)}; make them the same"
+        if self.name != SERVE and not self._mark.exists():
+            return f"the shared data_dir is no longer at {self._settings.data_dir}"
+        return ""
+
+    def beat(self, condition: Condition) -> None:
+        with self._turn:
+            if not self.joined:
+                return
+            self._lock.hold()
+            self._check_revision()
+            self.objection()  # if the data_dir hangs, so does the heartbeat, and others take over
+            with self._database.read() as session:
+                me, serve = session.get(Worker, self.name), session.get(Worker, SERVE)
+                moment = workers.clock(session)
+            if me is None or me.token != self.token:
+                raise InputError(f"another process has become {workers.title(self.name)} meanwhile")
+            if me.admitted is False:
+                raise self._not_shared("`serve` finds no file of this worker's there")
+            theirs = serve.setup if serve else self._setup
+            self._differing = [key for key, ours in self._setup.items() if theirs.get(key) != ours]
+            self.admitted = bool(me.admitted)
+            known = Condition(WorkerState(me.state), me.problem, self._deaths)
+            if condition != known or moment - me.seen >= self._lease / BEATS_PER_TAKEOVER:
+                self._record(condition, known)
+
+    def _record(self, condition: Condition, known: Condition) -> None:
+        with self._database.write(in_turn=False) as session:
+            moment = workers.clock(session)
+            mine = update(Worker).filter_by(name=self.name, token=self.token)
+            mine = mine.values(state=condition.state, problem=condition.problem)
+            if condition.deaths != known.deaths:
+                mine = mine.values(last_death=moment)
+            session.execute(mine.values(seen=moment, expires=moment + self._lease))
+            if condition.problem not in ("", known.problem):
+                message = f"{workers.title(self.name)} takes no studies: {condition.problem}"
+                session.add(Event(is_error=True, message=message))
+        self._deaths = condition.deaths
+
+    def keep_beating(self, condition: Callable[[], Condition], lifetime: Lifetime) -> None:
+        """In a thread, until the process ends."""
+
+        def repeat() -> None:
+            with lifetime.ending_on_error():
+                while not lifetime.stop.is_set():
+                    self._try_to_beat(condition())
+                    lifetime.stop.wait(LOOK_SECONDS)
+                # Said at once, so that even a kill from now on is not held against a study.
+                while True:
+                    self._try_to_beat(Condition(WorkerState.STOPPING, deaths=self._deaths))
+                    time.sleep(LOOK_SECONDS)
+
+        threading.Thread(target=repeat, name="heartbeat", daemon=True).start()
+
+    def _try_to_beat(self, condition: Condition) -> None:
+        try:
+            self.beat(condition)
+        except OperationalError as error:
+            if not self._cut_off:
+                logger.error("the database is down: %s", error.orig)
+            self._cut_off = True
+        else:
+            if self._cut_off:
+                logger.info("the database is back")
+            self._cut_off = False
+
+    def leave(self) -> None:
+        with self._turn:
+            joined, self.joined = self.joined, False
+            try:
+                if joined:
+                    self._record(Condition(WorkerState.STOPPED), Condition(WorkerState.STOPPED))
+            finally:
+                self._lock.release()
+                if self._mark.parent.is_dir():
+                    self._mark.unlink(missing_ok=True)

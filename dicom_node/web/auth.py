@@ -1,0 +1,157 @@
+"""Who may use a route. The same dependency checks the form token and writes the audit trail.
+
+    def show(study_uid: str, visit: Annotated[Visit, allow(READERS, "view case")]) -> Response:
+
+The application refuses to start with a route that has no guard and is not listed as public.
+"""
+
+import hmac
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from sqlalchemy import update
+
+from dicom_node.config.settings import Settings
+from dicom_node.web import cookies
+from dicom_node.web.site import Site, TheSite
+from storage import credentials
+from storage.database import Database
+from storage.tables.accounts import AuditEntry, Credential, Kind, Role, User
+from storage.tables.core import now
+
+ADMINISTRATORS = frozenset({Role.ADMINISTRATOR})
+SENIORS = frozenset({Role.SENIOR})
+READERS = frozenset({Role.RADIOLOGIST, Role.SENIOR})
+EVERYONE = frozenset(Role)
+
+API = "/api/"
+SAFE_METHODS = ("GET", "HEAD")
+LONGEST_DETAIL = 1000
+_BEARER = HTTPBearer(auto_error=False, description="From `pancreas-node users token`.")
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A request that was let in, and is in the audit trail."""
+
+    request: Request
+    site: Site
+    user: User
+    entry_id: int | None
+
+    @property
+    def settings(self) -> Settings:
+        return self.site.settings
+
+    @property
+    def database(self) -> Database:
+        return self.site.database
+
+    def has(self, roles: Collection[Role]) -> bool:
+        return any(role in self.user.roles for role in roles)
+
+    def note(self, **columns: str) -> None:
+        """Set the audit entry's `detail` or `study_uid`. Not within a write transaction."""
+        if self.entry_id is not None:
+            with self.database.write() as session:
+                session.execute(update(AuditEntry).filter_by(id=self.entry_id).values(columns))
+
+
+def address_of(request: Request) -> str:
+    """The server takes it from `X-Forwarded-For` only if a declared proxy sent that."""
+    return request.client.host if request.client else ""
+
+
+async def _sent_csrf_token(request: Request) -> str:
+    if request.method in SAFE_METHODS:
+        return ""
+    return request.headers.get("x-csrf-token") or str((await request.form()).get("csrf", ""))
+
+
+@dataclass(frozen=True)
+class Guard:
+    roles: frozenset[Role]
+    action: str
+    repeats: bool
+    unattended: bool
+
+    def __call__(
+        self,
+        request: Request,
+        site: TheSite,
+        bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
+        csrf_token: Annotated[str, Depends(_sent_csrf_token)],
+    ) -> Iterator[Visit]:
+        token = bearer.credentials if bearer and request.scope["path"].startswith(API) else None
+        user = request.state.user = self._user(request, site, token)
+        refusal = None
+        if not self.roles.intersection(user.roles):
+            refusal = f"this needs the role {' or '.join(sorted(self.roles))}"
+        elif token is None and request.method not in SAFE_METHODS:
+            expected = cookies.csrf_token(request)
+            if not hmac.compare_digest(csrf_token.encode(), expected.encode()):
+                refusal = "the form is out of date; load the page again"
+        if refusal:
+            self._record(request, site, user, "refused")
+            raise HTTPException(403, refusal)
+        entry_id = None
+        # Another study is another view, and so is another search.
+        viewed = request.path_params.get("study_uid") or request.scope["query_string"]
+        same = (user.id, address_of(request), self.action, viewed)
+        due = site.audited.admit({same: 1} if self.repeats or self.unattended else {})
+        try:
+            if due:  # before the route runs: what cannot be recorded is not shown or done
+                entry_id = self._record(request, site, user, "done")
+            yield Visit(request, site, user, entry_id)
+        except Exception as error:
+            if due:
+                site.audited.forgive(due)
+            forbidden = isinstance(error, HTTPException) and error.status_code == 403
+            Visit(request, site, user, entry_id).note(outcome="refused" if forbidden else "failed")
+            raise
+
+    def _user(self, request: Request, site: Site, token: str | None) -> User:
+        with site.database.read() as session:
+            if token is None:
+                secret = cookies.read(request, cookies.SESSION)
+                found = credentials.find(session, Kind.SESSION, secret)
+            else:
+                found = credentials.find(session, Kind.TOKEN, token)
+        idle = now() - found.last_used if found else timedelta()
+        timed_out = token is None and idle > timedelta(minutes=site.settings.web.idle_minutes)
+        if found is None or found.user is None or timed_out:
+            raise HTTPException(401, "sign in, or send a token", {"WWW-Authenticate": "Bearer"})
+        if idle > timedelta(seconds=30) and not self.unattended:
+            with site.database.write() as session:
+                session.execute(update(Credential).filter_by(id=found.id).values(last_used=now()))
+        return found.user
+
+    def _record(self, request: Request, site: Site, user: User, outcome: str) -> int:
+        asked = [*request.path_params.items(), *request.query_params.multi_items()]
+        detail = ", ".join(f"{k}: {v}" for k, v in asked if v != "" and k != "study_uid")
+        entry = AuditEntry(
+            user_name=user.name,
+            address=address_of(request),
+            action=self.action,
+            outcome=outcome,
+            study_uid=request.path_params.get("study_uid"),
+            detail=detail[:LONGEST_DETAIL],
+        )
+        with site.database.write() as session:
+            session.add(entry)
+        return entry.id
+
+
+def allow(
+    roles: frozenset[Role], action: str, *, repeats: bool = False, unattended: bool = False
+) -> Any:
+    """`action` names it in the audit trail, beside the path's `study_uid` and the query.
+
+    `repeats` is for such as slices: one entry a minute for each user and study. `unattended` is
+    for a page's own refreshing, which is audited likewise, by query, and keeps no session alive.
+    """
+    return Depends(Guard(roles, action, repeats, unattended), scope="function")

@@ -1,0 +1,123 @@
+"""The outlines that went to the PACS, read back from their SEG and cut along any view."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pydicom
+from highdicom.color import CIELabColor
+from scipy import ndimage
+from skimage.measure import find_contours
+
+from dicom_node.series.pixels import segment_of
+from dicom_node.web.viewer.slices import Slices
+from pipelines.geometry.volume import Array, Grid, Mask
+
+_PIXEL_DATA_HEADER_BYTES = 12  # in explicit VR, as the node writes its SEGs
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    label: str
+    pipeline: str
+    colour: str
+    stack: Slices  # that it was drawn on
+    mask: Mask
+
+    @cached_property
+    def centre(self) -> Array:
+        """The deepest point of its largest section, which lies within it whatever its shape."""
+        index = int(self.mask.voxels.sum(axis=(1, 2)).argmax())
+        depth = ndimage.distance_transform_edt(np.pad(self.mask.voxels[index], 1))[1:-1, 1:-1]
+        local = np.array([index, *np.unravel_index(depth.argmax(), depth.shape)])
+        return self.mask.grid.points(local + [axis.start for axis in self.mask.box])
+
+    def contours(self, view: Grid, index: int) -> list[Array]:
+        """Closed lines of (column, row), along the edges of the voxels."""
+        own = self._box_grid
+        low, high = own.bounds[0] - max(own.spacing_mm), own.bounds[1] + max(own.spacing_mm)
+        corners = np.array(list(itertools.product(*zip(low, high, strict=True))))
+        steps = np.stack([view.row_step, view.column_step, view.normal])
+        local = (corners - view.origins[index]) @ np.linalg.inv(steps)
+        start = np.maximum(np.floor(local.min(axis=0)[:2]), 0)
+        stop = np.minimum(np.ceil(local.max(axis=0)[:2]) + 1, view.shape[1:])
+        if local[:, 2].min() > 0 or local[:, 2].max() < 0 or (start >= stop).any():
+            return []
+        pixels = np.indices((stop - start).astype(int)).transpose(1, 2, 0) + start
+        indices = own.indices(view.origins[index] + pixels @ steps[:2]).transpose(2, 0, 1)
+        voxels = self.mask.voxels.view(np.uint8)
+        share = ndimage.map_coordinates(voxels, indices, np.float32, 1, "grid-constant")
+        return [(line + start - 1)[:, ::-1] for line in find_contours(np.pad(share, 1), 0.5)]
+
+    @cached_property
+    def _box_grid(self) -> Grid:
+        return self.mask.grid.crop(self.mask.box)
+
+
+def source_series(seg_path: Path) -> str:
+    seg = pydicom.dcmread(seg_path, True, True, specific_tags=["ReferencedSeriesSequence"])
+    return str(seg.ReferencedSeriesSequence[0].SeriesInstanceUID)
+
+
+def read_outlines(seg_path: Path, pipeline: str, stacks: list[Slices]) -> list[Outline]:
+    """Frame by frame: unpacked at once, the SEG of a long series would take a gigabyte."""
+    places = {
+        (source.path.stem, source.frame): (stack, index)
+        for stack in stacks
+        for index, source in enumerate(stack.sources)
+    }
+    pieces: dict[tuple[Slices, int], list[tuple[Array, Array]]] = defaultdict(list)
+    with seg_path.open("rb") as file:
+        seg = pydicom.dcmread(file, stop_before_pixels=True)
+        for number, stored in _filled_frames(file, int(seg.NumberOfFrames), seg.Rows, seg.Columns):
+            groups = seg.PerFrameFunctionalGroupsSequence[number]
+            image = groups.DerivationImageSequence[0].SourceImageSequence[0]
+            key = image.ReferencedSOPInstanceUID, int(image.get("ReferencedFrameNumber", 1)) - 1
+            if key in places:
+                stack, index = places[key]
+                section = stack.turn.pixels(stored)
+                if section.shape == stack.grid.shape[1:]:  # unless the image was corrected since
+                    (box,) = ndimage.find_objects(section)
+                    corner = np.array([index, box[0].start, box[1].start])
+                    pieces[stack, segment_of(seg, groups)].append((corner, section[box].copy()))
+    outlines = []
+    for (stack, number), sections in pieces.items():
+        segment = seg.SegmentSequence[number - 1]
+        rgb = CIELabColor.from_dicom_value(segment.RecommendedDisplayCIELabValue).to_rgb(clip=True)
+        colour = "#" + bytes(rgb).hex()
+        mask = _mask(stack.grid, sections)
+        outlines.append(Outline(str(segment.SegmentLabel), pipeline, colour, stack, mask))
+    return outlines
+
+
+def _filled_frames(
+    file: BinaryIO, count: int, rows: int, columns: int
+) -> Iterator[tuple[int, Array]]:
+    """The file stands at its pixel data. A frame of single bits may begin within a byte."""
+    first, size = file.tell() + _PIXEL_DATA_HEADER_BYTES, rows * columns
+    for number in range(count):
+        byte, bit = divmod(number * size, 8)
+        file.seek(first + byte)
+        packed = np.frombuffer(file.read((bit + size + 7) // 8), np.uint8)
+        if packed.any():
+            frame = np.unpackbits(packed, bitorder="little")[bit : bit + size]
+            if frame.any():
+                yield number, frame.reshape(rows, columns)
+
+
+def _mask(grid: Grid, sections: list[tuple[Array, Array]]) -> Mask:
+    # With an empty slice on each side, whose place tells how far the outermost one reaches.
+    start = np.maximum(np.min([corner for corner, _ in sections], axis=0) - (1, 0, 0), 0)
+    ends = [corner + (2, *section.shape) for corner, section in sections]
+    stop = np.minimum(np.max(ends, axis=0), grid.shape)
+    voxels = np.zeros(stop - start, bool)
+    for corner, section in sections:
+        index, row, column = corner - start
+        voxels[index, row : row + len(section), column : column + section.shape[1]] = section
+    slices, rows, columns = (slice(int(a), int(b)) for a, b in zip(start, stop, strict=True))
+    return Mask(grid, (slices, rows, columns), voxels)

@@ -1,0 +1,124 @@
+"""What the reports on solid and on cystic lesions both say of one examination."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from pipelines.clinical.concerns import Concerns
+from pipelines.clinical.kyoto import DILATED_DUCT_MM
+from pipelines.findings import (
+    ANATOMICAL_STRUCTURE,
+    NOT_ASSESSED,
+    PANCREAS,
+    Assessment,
+    Drawback,
+    NotAssessed,
+    Structure,
+)
+from pipelines.gland.model import Gland
+from pipelines.gland.plausibility import cautions, reaches_edge
+from pipelines.lesions.ducts import WIDE_BILE_DUCT_MM, Ducts
+from pipelines.lesions.examination import Examination
+from pipelines.lesions.kinds import LesionKind
+
+if TYPE_CHECKING:
+    from pipelines.context import Scan
+
+# After those that the models were validated on. The PDAC paper prefers the late arterial phase.
+PHASE_ORDER = ("portal", "arterial", "undetermined", "delayed", "unenhanced")
+
+
+def coverage_drawback(scan: Scan) -> Drawback | None:
+    """Why another stack of the study may show the gland better."""
+    if not isinstance(scan.gland, Gland):
+        return None
+    if scan.doubt:
+        return Drawback(20, scan.doubt)
+    return Drawback(10, "the gland reaches its edge") if reaches_edge(scan.gland.mask) else None
+
+
+def drawback(scan: Scan) -> Drawback | None:
+    """For lesions. The whole gland outweighs the phase."""
+    if not isinstance(scan.gland, Gland):
+        return None
+    phase, wanted = scan.phase, scan.models.validated_phases or PHASE_ORDER[:1]
+    rank = 0 if phase.name in wanted else 1 + PHASE_ORDER.index(phase.name)
+    if worse := coverage_drawback(scan):
+        return Drawback(worse.rank + rank, worse.reason)
+    return Drawback(rank, f"its phase is {phase}") if rank else None
+
+
+def for_report(scan: Scan, *kinds: LesionKind) -> Examination | NotAssessed:
+    """An implausible gland never hides a finding, but nothing may be called absent from it."""
+    if not isinstance(found := scan.examination, Examination):
+        return found
+    if scan.phase.name == "unenhanced":
+        reason = f"the CT is {scan.phase}, and lesions are sought only after contrast"
+        return NotAssessed(reason, found.models)
+    if scan.doubt and not found.of_kind(*kinds) and not duct_statements(found.ducts):
+        return NotAssessed(scan.doubt, found.models)
+    return found
+
+
+def whole_gland(scan: Scan, found: Examination, kind: Literal["solid", "cystic"]) -> Structure:
+    answer = NOT_ASSESSED if scan.doubt else "none found"
+    answer = "indeterminate" if found.of_kind("indeterminate") else answer
+    answer = "found" if found.of_kind(kind) else answer
+    assessments = (
+        Assessment(f"{kind}_lesion", f"{kind.capitalize()} lesion", answer),
+        Assessment("phase", "Phase", scan.phase.name),
+    )
+    return Structure("Pancreas", PANCREAS, ANATOMICAL_STRUCTURE, (), assessments=assessments)
+
+
+def scan_notes(scan: Scan, found: Examination) -> list[str]:
+    """On its coverage and its phase."""
+    doubt, phase = scan.doubt, f"The phase is {scan.phase}."
+    if not found.phases:
+        phase += " The models' cards name no phase that they were all validated on."
+    elif scan.phase.name not in found.phases:
+        phase += f" The models were validated only on the {' and '.join(found.phases)} phase."
+    coverage = [f"A lesion may have been missed: {doubt}."] if doubt else []
+    return [*(coverage or cautions(found.gland)), phase]
+
+
+def _obstruction(ducts: Ducts) -> str:
+    signs = []
+    if ducts.has_double_duct_sign:
+        calibres = f"pancreatic duct {ducts.pancreatic_mm} mm, bile duct {ducts.bile_mm} mm"
+        signs.append(f"Double-duct sign: {calibres}.")
+    if ducts.is_cut_off:
+        signs.append(
+            f"Abrupt cut-off of the pancreatic duct, with {ducts.pancreatic_mm} mm upstream."
+        )
+    return " ".join(signs)
+
+
+def _dilation(ducts: Ducts) -> str:
+    if ducts.is_obstructed or ducts.pancreatic_mm < DILATED_DUCT_MM:
+        return _obstruction(ducts)
+    return f"The pancreatic duct is dilated, to {ducts.pancreatic_mm} mm."
+
+
+def duct_statements(ducts: Ducts) -> list[str]:
+    """For a report's conclusion."""
+    statements = [_dilation(ducts)]
+    if ducts.bile_mm >= WIDE_BILE_DUCT_MM and not ducts.has_double_duct_sign:
+        statements.append(f"The bile duct is dilated, to {ducts.bile_mm} mm.")
+    return list(filter(None, statements))
+
+
+def duct_note(ducts: Ducts, structure: str) -> str:
+    """Of a duct that was not outlined."""
+    name = structure.replace("_", " ")
+    if structure in ducts.unsought:
+        return f"The {name} was not assessed: no model in use outlines it."
+    return f"No {name} was outlined, so its calibre is not measured."
+
+
+def shared_concerns(scan: Scan, found: Examination) -> Concerns:
+    return Concerns(
+        dilated_duct=_dilation(found.ducts),
+        obstruction=_obstruction(found.ducts),
+        doubts=[scan.doubt] if scan.doubt else [],
+    )

@@ -1,0 +1,1 @@
+"""Volumes and masks in patient space: resampling, connected components and diameters."""

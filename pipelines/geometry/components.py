@@ -1,0 +1,58 @@
+"""Connected pieces of masks. Voxels connect through their faces."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from pipelines.geometry.volume import Array
+
+
+def largest(mask: Array) -> Array:
+    pieces, count = ndimage.label(mask)
+    if count < 2:
+        return mask.copy()
+    return np.asarray(pieces == np.bincount(pieces.ravel())[1:].argmax() + 1)
+
+
+def surfaces(mask: Array) -> tuple[Array, dict[int, Array]]:
+    """The numbered pieces of a mask, and the indices of each one's outer voxels."""
+    pieces, _ = ndimage.label(mask)
+    outer = np.argwhere(mask & ~ndimage.binary_erosion(mask))
+    owner = pieces[tuple(outer.T)]
+    return pieces, {int(number): outer[owner == number] for number in np.unique(owner)}
+
+
+def join(mask: Array, spacing_mm: Sequence[float], reach_mm: float = np.inf) -> Array:
+    """One piece: the largest, and all within reach of it or of each other, linked by threads."""
+    pieces, outer = surfaces(mask)
+    if len(outer) < 2:
+        return mask.copy()
+    newest = int(np.bincount(pieces.ravel())[1:].argmax() + 1)
+    joined = pieces == newest
+    nearest: dict[int, tuple[float, Array, Array]] = {}
+    while True:
+        surface = outer.pop(newest)
+        tree = KDTree(surface * spacing_mm)
+        for number, voxels in outer.items():
+            distances, partners = tree.query(voxels * spacing_mm)
+            best = distances.argmin()
+            if number not in nearest or distances[best] < nearest[number][0]:
+                nearest[number] = (distances[best], voxels[best], surface[partners[best]])
+        if not nearest:
+            return np.asarray(joined)
+        newest = min(nearest, key=lambda number: nearest[number][0])
+        distance, start, end = nearest.pop(newest)
+        if distance > reach_mm:
+            return np.asarray(joined)
+        joined |= pieces == newest
+        joined[tuple(_thread(start, end).T)] = True
+
+
+def _thread(start: Array, end: Array) -> Array:
+    """The voxels of a straight line that steps along one axis at a time."""
+    counts = np.abs(end - start)
+    axes = np.repeat(np.arange(3), counts)
+    order = np.argsort(np.concatenate([(np.arange(n) + 0.5) / n for n in counts]), kind="stable")
+    return np.asarray(start + np.cumsum(np.diag(np.sign(end - start))[axes[order]], axis=0))

@@ -1,0 +1,62 @@
+"""Moving images and probabilities between grids."""
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch.nn import functional
+
+from pipelines.geometry.volume import Array, Grid, Volume
+
+
+def interpolate(channels: Array, source: Grid, target: Grid) -> Array:
+    """Sample (channels, *source.shape) linearly on `target`, repeating the border."""
+    values = torch.from_numpy(np.ascontiguousarray(channels, dtype=np.float32))[None]
+    result = np.empty((len(channels), *target.shape), np.float32)
+    scale = 2 / (np.array(source.shape) - 1)
+    for index in range(target.shape[0]):
+        where = (source.indices(target.slice_points(index)) * scale - 1)[..., ::-1]
+        grid = torch.from_numpy(where.astype(np.float32))[None, None]
+        sampled = functional.grid_sample(values, grid, padding_mode="border", align_corners=True)
+        result[:, index] = sampled[0, :, 0].numpy()
+    return result
+
+
+def antialias(array: Array, source: Grid, spacing_mm: tuple[float, float, float]) -> Array:
+    """Blur away the detail that a grid of this spacing cannot hold."""
+    axes = np.stack([source.normal, source.row_step, source.column_step])
+    axes = axes / np.linalg.norm(axes, axis=1, keepdims=True)
+    wanted_mm = np.linalg.norm(axes * spacing_mm[::-1], axis=1)
+    sigma = np.maximum(wanted_mm / source.spacing_mm - 1, 0) / 2
+    return np.asarray(ndimage.gaussian_filter(array, sigma, mode="nearest", truncate=3))
+
+
+def resample(volume: Volume, target: Grid, window: tuple[float, float]) -> Array:
+    """The image on an axial grid, clipped to `window`. Reads only the slices it needs."""
+    box = volume.grid.box_around(*target.bounds, pad=2)
+    source = volume.grid.crop(box)
+    # Slices are shrunk as they are read, so a whole scan is never held at full size.
+    factors = [min(target.spacing_mm) / 2 / spacing for spacing in source.spacing_mm[1:]]
+    rows, columns = (
+        max(round(count / factor), 2) if factor > 1.3 else count
+        for count, factor in zip(source.shape[1:], factors, strict=True)
+    )
+    # Very thin slices are averaged in runs: blurring them costs the square of their number.
+    run = max(int(min(target.spacing_mm) / 4 / source.spacing_mm[0]), 1)
+    runs = np.array_split(np.arange(box[0].start, box[0].stop), max(source.shape[0] // run, 2))
+    array = np.empty((len(runs), rows, columns), np.float32)
+    for row, indices in enumerate(runs):
+        pixels = np.zeros(source.shape[1:], np.float32)
+        for index in indices.tolist():
+            pixels += np.clip(volume.read_slice(index)[box[1:]].astype(np.float32), *window)
+        pixels /= len(indices)
+        shrunk = functional.interpolate(
+            torch.from_numpy(pixels)[None, None], (rows, columns), mode="bilinear", antialias=True
+        )
+        array[row] = shrunk[0, 0].numpy()
+    row_step = source.row_step * source.rows / rows
+    column_step = source.column_step * source.columns / columns
+    shift = (row_step - source.row_step + column_step - source.column_step) / 2
+    origins = np.stack([source.origins[indices - box[0].start].mean(axis=0) for indices in runs])
+    source = Grid(origins + shift, row_step, column_step, rows, columns)
+    smooth = antialias(array, source, target.spacing_mm)
+    return np.asarray(interpolate(smooth[None], source, target)[0])

@@ -1,0 +1,106 @@
+"""Scans without cysts, which teach where the pancreas is and take the simulated cysts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import yaml
+from pydantic import ValidationError
+from skimage.draw import polygon2mask
+
+from pipelines.errors import InputError, in_brief
+from pipelines.findings import NotAssessed
+from pipelines.geometry.volume import Array, Grid, Volume
+from pipelines.gland.model import GlandModel
+from pipelines.progress import Progress
+from pipelines.timing import Timings
+from pipelines.training.cases import (
+    Case,
+    Recipe,
+    ScanEntry,
+    Tissue,
+    cases_of,
+)
+
+
+class T2Entry(ScanEntry):
+    # The pancreas, where the label file lacks it: by slice, polygons of "row,column row,column".
+    outline: dict[int, list[str]] = {}
+
+
+class HostList(Recipe):
+    """`datasets` and `scans` are CT, to be given T2's contrast."""
+
+    t2: list[T2Entry] = []
+
+
+@dataclass(frozen=True)
+class Host:
+    case: Case
+    is_ct: bool
+    image: Array  # Hounsfield units, or multiples of the gland's median
+    tissue: Array  # the whole gland is parenchyma, but for its duct
+    grid: Grid
+
+
+@dataclass(frozen=True)
+class Hosts:
+    t2: list[Case]
+    ct: list[Case]
+    outlines: list[dict[int, list[str]]]  # of each of `t2`
+
+    @staticmethod
+    def listed_in(path: Path, root: Path) -> Hosts:
+        try:
+            listed = HostList.model_validate(yaml.safe_load(path.read_bytes()))
+        except (OSError, yaml.YAMLError, ValidationError) as error:
+            raise InputError(f"{path} is not a list of scans: {in_brief(error)}") from error
+        if not listed.t2:
+            raise InputError(f"{path} lists no scans under t2")
+        t2 = cases_of(Recipe(scans=[*listed.t2]), root, path)
+        return Hosts(t2, cases_of(listed, root, path), [entry.outline for entry in listed.t2])
+
+    def read_t2(self, split: str) -> list[Host]:
+        pairs = zip(self.t2, self.outlines, strict=True)
+        return [_t2_host(case, outline) for case, outline in pairs if case.split == split]
+
+    def read_ct(self, labeller: GlandModel, progress: Progress) -> list[Host]:
+        """Those for training. `labeller` outlines the gland in any that has no labels."""
+        cases = [case for case in self.ct if case.split == "train" and case.image]
+        hosts = []
+        for done, case in enumerate(cases, 1):
+            hosts.append(_ct_host(case, labeller))
+            progress("reading", done, len(cases))
+        return hosts
+
+
+def _t2_host(case: Case, outline: dict[int, list[str]]) -> Host:
+    image, tissue, grid = case.read()
+    assert image is not None
+    tissue = np.zeros(grid.shape, np.uint8) if tissue is None else tissue
+    for index, polygons in outline.items():
+        for polygon in polygons:
+            try:
+                corners = np.array([corner.split(",") for corner in polygon.split()], float)
+                inside = polygon2mask(grid.shape[1:], corners) & (tissue[index] == Tissue.OTHER)
+            except (ValueError, IndexError) as error:
+                raise InputError(f"{case.name}: bad outline in slice {index}: {error}") from error
+            tissue[index][inside] = Tissue.PARENCHYMA
+    if not (gland := image[tissue == Tissue.PARENCHYMA]).any():
+        raise InputError(f"{case.name} has no pancreas, in its labels or as an outline")
+    return Host(case, False, (image / np.median(gland)).astype(np.float32), tissue, grid)
+
+
+def _ct_host(case: Case, labeller: GlandModel) -> Host:
+    hu, tissue, grid = case.read()
+    assert hu is not None
+    if tissue is None:
+        gland = labeller.find(Volume.of(hu, grid), Timings())
+        if isinstance(gland, NotAssessed):
+            raise InputError(f"{case.name} has no labels, and {gland.reason}")
+        tissue = gland.mask.whole() * np.uint8(Tissue.PARENCHYMA)
+        case = replace(case, tissues={})
+    tissue[np.isin(tissue, (Tissue.LESION, Tissue.CYST))] = Tissue.PARENCHYMA
+    return Host(case, True, hu.astype(np.float32), tissue, grid)

@@ -1,0 +1,161 @@
+"""Training the network that finds the pancreas, liver, kidneys and spleen on T2."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional
+
+from pipelines.geometry.resample import antialias
+from pipelines.geometry.volume import Array
+from pipelines.inference.device import place
+from pipelines.inference.plan import Plan, Resizing, Spline, UNetShape
+from pipelines.inference.unet import UNet
+from pipelines.progress import Progress
+from pipelines.training.adpkd.backgrounds import Host
+from pipelines.training.adpkd.contrast import Sequence
+from pipelines.training.adpkd.fluid import Slab
+from pipelines.training.adpkd.insertion import Planter, draw_diameter_mm
+from pipelines.training.cases import GLAND, Tissue
+from pipelines.training.loop import Schedule, fit
+from pipelines.training.losses import IGNORED, Supervised, dice_and_cross_entropy
+from pipelines.training.patches import along_patient_axes, gentle_pose, noise, stretch
+
+STEPS = 4500
+SPACING_MM = (4.0, 2.5, 2.5)
+_LINEAR = Spline(order=1, thick_ratio=None)
+PLAN = Plan(
+    classes=("other", "pancreas", "liver", "kidney", "spleen"),
+    structures={
+        "pancreas": (1,),
+        "liver": (2,),
+        "kidney_right": (3,),
+        "kidney_left": (3,),
+        "spleen": (4,),
+    },
+    spacing_mm=SPACING_MM,
+    intensity="z-score",
+    resizing=Resizing(axes="SPL", image=_LINEAR, labels=_LINEAR, logits=_LINEAR),
+    tile=(48, 96, 128),
+    tile_overlap=0.1,
+    network=UNetShape.plain((16, 32, 64, 96), (1, 2, 2, 2)),
+)
+_CLASS_OF = np.zeros(len(Tissue), np.int64)
+_CLASS_OF[list(GLAND)], _CLASS_OF[Tissue.UNKNOWN] = 1, IGNORED
+_CLASS_OF[[Tissue.LIVER, Tissue.KIDNEY_RIGHT, Tissue.KIDNEY_LEFT, Tissue.SPLEEN]] = 2, 3, 3, 4
+_DICE_WEIGHTS = (0.0, 1.0, 0.15, 0.15, 0.1)
+# Several shapes, so that the network cannot rely on where a tile ends.
+_BATCHES = ((4, (24, 40, 48)), (3, (24, 48, 56)), (4, (24, 32, 56)))
+_SHARES = {"t2": 0.5, "whole ct": 0.25, "cropped ct": 0.25}
+_WHOLE_WIDTH_MM = 230
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A host in (z, y, x) order."""
+
+    host: Host
+    layers: Tensor  # the image, then the tissues
+    spacing_mm: Array
+    in_gland: Array
+
+    @staticmethod
+    def of(host: Host) -> "_Source":
+        smooth = antialias(host.image, host.grid, (2.5, 2.0, 2.0))
+        (image, tissue), spacing_mm = along_patient_axes([smooth, host.tissue], host.grid)
+        layers = torch.from_numpy(np.stack([image, tissue], dtype=np.float32))
+        return _Source(host, layers, spacing_mm, np.argwhere(tissue == Tissue.PARENCHYMA)[::5])
+
+    @property
+    def kind(self) -> str:
+        is_whole = self.layers.shape[3] * self.spacing_mm[2] > _WHOLE_WIDTH_MM
+        return "t2" if not self.host.is_ct else "whole ct" if is_whole else "cropped ct"
+
+    def warped(self, shape: tuple[int, ...], rng: Generator) -> tuple[Array, Array, Array]:
+        """The image, its tissues, and what lies outside the scan."""
+        extent_mm = (np.array(self.layers.shape[1:]) - 1) * self.spacing_mm
+        half_mm = (np.array(shape) - 1) * SPACING_MM / 2
+        centre = rng.uniform((0, 0.25, 0.2), (1, 0.75, 0.8)) * extent_mm
+        if len(self.in_gland) and rng.random() < 0.75:
+            centre = (
+                rng.choice(self.in_gland) * self.spacing_mm + rng.uniform(-0.6, 0.6, 3) * half_mm
+            )
+        inset = np.minimum(half_mm, extent_mm / 2) * rng.uniform(0.7, 1.0, 3)
+        centre = centre.clip(inset, extent_mm - inset)
+        axes = [np.linspace(-half, half, 5) for half in half_mm]
+        points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1) @ gentle_pose(rng)[0] + centre
+        points += noise(points.shape, rng).numpy() * rng.uniform(0, 4.5)
+        coarse = torch.from_numpy(points / extent_mm * 2 - 1).float().flip(-1)
+        where = stretch(coarse.movedim(-1, 0), shape).movedim(0, -1)[None]
+        image, tissue = (
+            functional.grid_sample(layer[None, None], where, mode, "reflection", True)[0, 0].numpy()
+            for layer, mode in zip(self.layers, ("bilinear", "nearest"), strict=True)
+        )
+        return image, tissue.astype(np.uint8), (where[0].abs().amax(dim=-1) > 1.02).numpy()
+
+
+def _patch(source: _Source, shape: tuple[int, ...], rng: Generator) -> tuple[Array, Array]:
+    image, tissue, outside = source.warped(shape, rng)
+    spacing_mm, is_ct = np.array(SPACING_MM), source.host.is_ct
+    saturated = rng.random() < (0.3 if is_ct else 0.8)
+    sequence = Sequence.random(rng, saturated, None if is_ct else float(source.layers[0].max()))
+    if is_ct:
+        image = sequence.from_ct(image, tissue, spacing_mm, rng)
+    else:
+        image = image ** rng.uniform(0.75, 1.3)
+        image *= 1 + (tissue == Tissue.PARENCHYMA) * np.float32(rng.normal(0, 0.06))
+        image = image if saturated else sequence.with_bright_fat(image, tissue, rng)
+    planter = Planter(image, tissue, Slab.random(shape, spacing_mm, rng), sequence.fluid, rng)
+    if rng.random() < 0.4:
+        planter.organ_cysts(int(rng.integers(3, 30)))
+    for _ in range(rng.integers(1, 4) if rng.random() < 0.45 else 0):
+        planter.pancreatic_cyst(draw_diameter_mm(rng, large_share=0.5))
+    if is_ct or rng.random() < 0.15:
+        image = _in_thick_slices(image, int(not is_ct or rng.random() < 0.6), rng)
+    image = sequence.scanned(image, spacing_mm, rng)
+    if rng.random() < 0.4:
+        image[outside] = 0  # as a tile is padded
+    return image, np.where(outside, IGNORED, _CLASS_OF[tissue])
+
+
+def _in_thick_slices(image: Array, axis: int, rng: Generator) -> Array:
+    lines = torch.from_numpy(image).movedim(axis, -1)
+    count = round(image.shape[axis] * SPACING_MM[axis] / rng.uniform(4.5, 9.5))
+    thick = functional.interpolate(lines, count, mode="area")
+    return functional.interpolate(thick, lines.shape[-1], mode="linear").movedim(-1, axis).numpy()
+
+
+def _stands_for(host: Host) -> Tensor:
+    """Where the organs are not labelled, "other" may be any of them."""
+    table = torch.eye(len(PLAN.classes))
+    table[0, 2:] = float(Tissue.LIVER not in host.case.tissues.values())
+    return table
+
+
+def train_region(
+    hosts: list[Host], steps: int, work: Path, device: torch.device, seed: int, progress: Progress
+) -> UNet:
+    sources = [_Source.of(host) for host in hosts]
+    kinds = [source.kind for source in sources]
+    odds = np.array([_SHARES[kind] / kinds.count(kind) for kind in kinds])
+    torch.manual_seed(seed)
+    supervised = place(Supervised(UNet.of(PLAN), deep=False), device)
+    weights = torch.tensor(_DICE_WEIGHTS, device=device)
+
+    def batch_loss(rng: Generator) -> Tensor:
+        count, shape = _BATCHES[rng.integers(len(_BATCHES))]
+        chosen = [sources[n] for n in rng.choice(len(sources), count, p=odds / odds.sum())]
+        images, targets = (
+            torch.from_numpy(np.stack(column)).to(device)
+            for column in zip(*(_patch(source, shape, rng) for source in chosen), strict=True)
+        )
+        hidden = torch.stack([_stands_for(source.host) for source in chosen]).to(device)
+        loss = partial(dice_and_cross_entropy, dice_weights=weights, stands_for=hidden)
+        return supervised.loss(images[:, None], targets, loss)
+
+    fit(supervised, batch_loss, Schedule(steps, 4e-3, seed=seed), work / "region.pt", progress)
+    return supervised.network

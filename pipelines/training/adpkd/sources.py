@@ -1,0 +1,203 @@
+"""Training patches for the cyst network: from labelled scans, or with cysts planted in them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from scipy import ndimage
+from torch.nn import functional
+
+from pipelines.adpkd.cysts import as_axial
+from pipelines.adpkd.region import Region, RegionModel
+from pipelines.geometry.volume import Array, Mask, Volume
+from pipelines.inference.intensity import content_box
+from pipelines.training.adpkd.backgrounds import Host
+from pipelines.training.adpkd.contrast import Sequence
+from pipelines.training.adpkd.fluid import Slab
+from pipelines.training.adpkd.insertion import Planter, draw_diameter_mm
+from pipelines.training.cases import Case, Tissue
+from pipelines.training.losses import IGNORED
+from pipelines.training.patches import along_patient_axes, noise
+
+MARGIN_MM = 60.0  # kept around the gland
+POSITIVE_SHARE = 63 / 146  # of the paper's training patients
+# A planted cyst that adds less than this share of the gland's brightness is like the gland's own
+# mottling. It is taught as background, or up to the second figure not at all.
+FAINT_CONTRAST = (0.2, 0.3)
+FULL_WEIGHT_VOXELS = 25  # a larger cyst counts as if it had only the geometric mean with this
+
+
+@dataclass(frozen=True)
+class Slices:
+    """A scan around its pancreas, in the plane that it was acquired in."""
+
+    image: Array
+    labels: Array
+    spacing_mm: Array
+    centres: Array  # indices for patches to lie around
+
+    def cut(
+        self, centre: Array, shape: tuple[int, ...], pixel_mm: float, rng: Generator
+    ) -> tuple[Array, Array]:
+        """Turned, scaled and mirrored within the slices, which stay whole."""
+        wild = rng.random() < 0.5
+        angle = rng.uniform(-np.pi, np.pi) if wild else rng.normal(0, 0.2)
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        scale = np.exp(rng.normal(0, 0.1) + rng.normal(0, 0.07, 2)) * (
+            1,
+            rng.choice([1, 1 - 2 * wild]),
+        )
+        offsets = np.indices(shape[1:]).transpose(1, 2, 0) - rng.uniform(0.25, 0.75, 2) * shape[1:]
+        at = offsets * pixel_mm * scale @ turn / self.spacing_mm[1:] + centre[1:]
+        where = torch.from_numpy(at / (np.array(self.image.shape[1:]) - 1) * 2 - 1).float().flip(-1)
+        order = np.arange(shape[0]) - int(rng.uniform(0.25, 0.75) * shape[0])
+        order = (centre[0] + order * rng.choice([1, -1])) % (2 * len(self.image))
+        order = np.minimum(order, 2 * len(self.image) - 1 - order)
+        image, labels = (
+            functional.grid_sample(
+                torch.from_numpy(layer[order]).float()[None], where[None], mode, "reflection", True
+            )[0].numpy()
+            for layer, mode in ((self.image, "bicubic"), (self.labels, "nearest"))
+        )
+        return image, labels
+
+
+def _around(image: Array, labels: Array, spacing_mm: Array, wanted: Array) -> Slices:
+    centres = np.argwhere(wanted)
+    margin = (MARGIN_MM / spacing_mm).astype(int)
+    start = (centres.min(axis=0) - margin).clip(0)
+    box = tuple(map(slice, start, centres.max(axis=0) + margin + 1))
+    return Slices(image[box].astype(np.float16), labels[box].copy(), spacing_mm, centres - start)
+
+
+def _weights(numbered: Array) -> Array:
+    """For each number, the weight of that cyst's voxels in the loss."""
+    weights = np.sqrt(FULL_WEIGHT_VOXELS / np.bincount(numbered.ravel()).clip(FULL_WEIGHT_VOXELS))
+    weights[0] = 0
+    return np.asarray(weights, np.float32)
+
+
+@dataclass(frozen=True)
+class LabelledSource:
+    slices: Slices  # z-scored, with the loss's target as its labels
+    in_cysts: Array
+
+    @staticmethod
+    def of(case: Case, finder: RegionModel) -> LabelledSource:
+        image, tissue, grid = case.read()
+        assert image is not None and tissue is not None
+        volume = Volume.of(image, grid)
+        cysts, region = tissue == Tissue.CYST, finder.find(volume)
+        wanted = region.gland.whole() if isinstance(region, Region) else np.ones(grid.shape, bool)
+        content = volume.read(content_box(volume))
+        image = (image - content.mean()) / max(content.std(), 1e-8)
+        numbered, _ = ndimage.label(cysts)
+        target = np.where(tissue == Tissue.UNKNOWN, IGNORED, _weights(numbered)[numbered])
+        layers = [image, target.astype(np.float16), wanted | cysts]
+        (image, target, wanted), spacing_mm = along_patient_axes(layers, as_axial(grid))
+        wanted[:, 1::3] &= target[:, 1::3] > 0  # fewer centres to keep
+        slices = _around(image, target, spacing_mm, wanted)
+        return LabelledSource(slices, np.argwhere(slices.labels > 0))
+
+    @property
+    def is_positive(self) -> bool:
+        return bool(len(self.in_cysts))
+
+    def patch(
+        self, shape: tuple[int, ...], pixel_mm: float, on_cyst: bool, positive: bool, rng: Generator
+    ) -> tuple[Array, Array]:
+        centres = self.in_cysts if on_cyst else self.slices.centres
+        image, target = self.slices.cut(rng.choice(centres), shape, pixel_mm, rng)
+        image = image * rng.lognormal(0, 0.15) + rng.normal(0, 0.15)
+        image += noise(shape, rng).numpy() * rng.uniform(-0.1, 0.1)
+        return image.astype(np.float32), target
+
+
+@dataclass(frozen=True)
+class PlantedSource:
+    slices: Slices  # with tissues as its labels
+    sequence: Sequence | None  # None: a real, fat-saturated scan
+
+    is_positive = True
+
+    @staticmethod
+    def of(host: Host, rng: Generator) -> PlantedSource:
+        layers = [host.image, host.tissue]
+        if not host.is_ct:
+            (image, tissue), spacing_mm = along_patient_axes(layers, as_axial(host.grid))
+            return PlantedSource(
+                _around(image, tissue, spacing_mm, tissue == Tissue.PARENCHYMA), None
+            )
+        low, high = Mask.of(host.tissue == Tissue.PARENCHYMA, host.grid).bounds
+        box = host.grid.box_around(low - 20, high + 20)
+        grid = host.grid.crop(box)
+        (hu, tissue), spacing_mm = along_patient_axes([layer[box] for layer in layers], grid)
+        sequence = Sequence.random(rng, fat_saturated=rng.random() < 0.2)
+        image = sequence.from_ct(hu, tissue, spacing_mm, rng)
+        if rng.random() < 0.6:  # coronal
+            image, tissue = (layer.swapaxes(0, 1)[:, ::-1] for layer in (image, tissue))
+            spacing_mm = spacing_mm[[1, 0, 2]]
+        count = max(round(rng.uniform(3.5, 9) / spacing_mm[0]), 1)
+        image = ndimage.uniform_filter1d(image, count, axis=0)[count // 2 :: count]
+        image = ndimage.gaussian_filter(image, rng.uniform(0.5, 1.0) / spacing_mm[1:], axes=(1, 2))
+        tissue, spacing_mm = tissue[count // 2 :: count], spacing_mm * (count, 1, 1)
+        return PlantedSource(
+            _around(image, tissue, spacing_mm, tissue == Tissue.PARENCHYMA), sequence
+        )
+
+    def patch(
+        self, shape: tuple[int, ...], pixel_mm: float, on_cyst: bool, positive: bool, rng: Generator
+    ) -> tuple[Array, Array]:
+        """`positive`: it must come from a scan with cysts, though it need not show one."""
+        image, labels = self.slices.cut(rng.choice(self.slices.centres), shape, pixel_mm, rng)
+        tissue, step_mm = labels.astype(np.uint8), self.slices.spacing_mm[0]
+        if (sequence := self.sequence) is None:
+            # A stronger contrast makes the real ducts and vessels harder decoys.
+            gamma, saturated = rng.uniform(0.8, 1.35), rng.random() < 0.88
+            image, step_mm = image.clip(0) ** gamma, step_mm * min(rng.uniform(0.6, 1.5), 1.1)
+            sequence = Sequence.random(rng, saturated, self._brightest**gamma)
+            image = image if saturated else sequence.with_bright_fat(image, tissue, rng)
+        spacing_mm = np.array([step_mm, pixel_mm, pixel_mm])
+        planter = Planter(image, tissue, Slab.random(shape, spacing_mm, rng), sequence.fluid, rng)
+        _plant_decoys(planter, rng)
+        has_cysts = on_cyst or positive or rng.random() < POSITIVE_SHARE
+        for _ in range(has_cysts * (on_cyst + rng.poisson(min(0.4 * shape[0], 2.5)))):
+            planter.pancreatic_cyst(draw_diameter_mm(rng, large_share=0.1))
+        target = _target(planter, rng)
+        if rng.random() < 0.3:
+            image = ndimage.gaussian_filter(image, rng.uniform(0.4, 0.8), axes=(1, 2))
+        return sequence.scanned(image, spacing_mm, rng), target
+
+    @cached_property
+    def _brightest(self) -> float:
+        return float(self.slices.image.max())
+
+
+def _target(planter: Planter, rng: Generator) -> Array:
+    weights = _weights(planter.cysts)
+    weights[1:][np.less(planter.contrasts, FAINT_CONTRAST[1])] = IGNORED
+    weights[1:][np.less(planter.contrasts, FAINT_CONTRAST[0])] = 0
+    target = np.asarray(weights[planter.cysts])
+    # Large decoys count as little as large cysts, or the network would learn to pass over both.
+    for box, share in planter.decoys:
+        inside = (share > 0.3) & (planter.cysts[box] == 0)
+        if rng.random() ** 2 * inside.sum() > FULL_WEIGHT_VOXELS:
+            target[box][inside] = IGNORED
+    return target
+
+
+def _plant_decoys(planter: Planter, rng: Generator) -> None:
+    if rng.random() < 0.4:
+        planter.organ_cysts(int(rng.integers(1, 10)))
+    if rng.random() < 0.5:
+        planter.duct()
+    for _ in range(rng.poisson(0.6)):
+        planter.streak()
+    if rng.random() < 0.35:
+        planter.bile_duct(slope=0.15 if rng.random() < 0.75 else 1.0)
+    if rng.random() < 0.4:
+        planter.bowel_fluid(4)

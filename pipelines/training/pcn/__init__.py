@@ -1,0 +1,1 @@
+"""Fitting and scoring the four cyst classifiers on a table."""

@@ -1,0 +1,1 @@
+"""The tables of the log. A change here needs a migration in `storage/migrations`."""

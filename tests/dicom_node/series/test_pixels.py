@@ -1,0 +1,178 @@
+import numpy as np
+import pytest
+from pydicom import Dataset, uid
+
+from dicom_node.series.files import BadImage
+from dicom_node.series.pixels import Decoder
+from dicom_node.series.resend import is_correction
+from dicom_node.series.study import read_study
+from dicom_node.series.validation import check_whole
+from tests.support.images import enhanced, garbled, image, save
+from tests.support.peers import call
+
+SIGNED = np.random.default_rng(0).integers(-2000, 2000, (48, 40)).astype(np.int16)
+DCMTK = {
+    "implicit": ("dcmconv", "+ti"),
+    "big endian": ("dcmconv", "+tb"),
+    "RLE": ("dcmcrle",),
+    "JPEG lossless SV1": ("dcmcjpeg", "+e1"),
+    "JPEG lossless": ("dcmcjpeg", "+el"),
+    "JPEG-LS": ("dcmcjpls", "+el"),
+}
+
+
+def values(path):
+    study = read_study("1.2.3", [path])
+    assert not study.unusable
+    return Decoder().values(study.frames[0])
+
+
+def encoded(dataset, name, folder):
+    if name == "JPEG 2000":
+        dataset.compress(uid.JPEG2000Lossless, generate_instance_uid=False)
+        return save([dataset], folder)[0]
+    (plain,) = save([dataset], folder)
+    call(*DCMTK[name], plain, folder / "encoded.dcm")
+    return folder / "encoded.dcm"
+
+
+@pytest.mark.parametrize("bits", [16, 13])
+@pytest.mark.parametrize("name", [*DCMTK, "JPEG 2000"])
+def test_negative_values_survive_every_syntax(tmp_path, name, bits):
+    dataset = image(0, pixels=SIGNED, BitsStored=bits, HighBit=bits - 1)
+    assert (values(encoded(dataset, name, tmp_path)) == SIGNED).all()
+
+
+@pytest.mark.parametrize("name", [*DCMTK, "JPEG 2000"])
+def test_a_truncated_file_is_noticed_in_every_syntax(tmp_path, name):
+    path = encoded(image(0, pixels=SIGNED), name, tmp_path)
+    path.write_bytes(path.read_bytes()[:-900])
+    with pytest.raises(BadImage, match="truncated"):
+        check_whole(path)
+
+
+def test_frames_past_the_cache_are_decoded_once_all_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr("dicom_node.series.pixels.CACHE_BYTES", SIGNED.nbytes)
+    paths = [encoded(image(z, pixels=SIGNED + z), "RLE", tmp_path / str(z)) for z in range(3)]
+    frames, decoder = read_study("1.2.3", paths).frames, Decoder()
+    for frame in frames:
+        decoder.values(frame)
+        frame.path.unlink()
+    assert [(decoder.values(frame) - SIGNED).mean() for frame in frames] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("options", [(), ("-ot",), ("+fs", 1), ("+fs", 1, "-ot")], ids=str)
+def test_each_compressed_frame_is_found_however_it_is_cut_up(tmp_path, options):
+    (path,) = save([enhanced([image(z, pixels=SIGNED + z) for z in range(3)])], tmp_path)
+    call("dcmcjpeg", *options, path, path)
+    frames, decoder = read_study("1.2.3", [path]).frames, Decoder()
+    assert [(decoder.values(frame) - SIGNED).mean() for frame in frames[::-1]] == [2, 1, 0]
+
+
+def test_large_unsigned_values_are_rescaled_without_overflow(tmp_path):
+    pixels = np.array([[0, 1024], [40000, 65535]], np.uint16)
+    (path,) = save([image(0, pixels=pixels, RescaleIntercept=-1024, RescaleSlope=2)], tmp_path)
+    assert values(path).tolist() == [[-1024, 1024], [78976, 130046]]
+
+
+def test_an_absent_rescale_is_the_identity(tmp_path):
+    (path,) = save([image(0, pixels=SIGNED, RescaleIntercept=None, RescaleSlope=None)], tmp_path)
+    assert (values(path) == SIGNED).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "corrects"),
+    [
+        ({"StationName": "coerced by the archive"}, False),
+        ({"PatientName": "TEST^ONE^^^"}, False),
+        ({"RetrieveAETitle": "ARCHIVE"}, False),
+        ({"SliceThickness": "2.00"}, False),
+        ({"StudyID": ""}, False),
+        ({"PatientID": "P2"}, True),
+        ({"StudyDate": "20240102"}, True),
+        ({"StudyDescription": "Pancreas"}, True),
+        ({"SeriesDescription": "Venous"}, True),
+        ({"PatientAge": "045Y"}, True),
+        ({"ContrastBolusAgent": "Iohexol"}, True),
+        ({"RescaleType": "US"}, True),
+        ({"ConvolutionKernel": "B70f"}, True),
+        ({"ImageType": ["DERIVED", "SECONDARY"]}, True),
+        ({"KVP": 80}, True),
+        ({"ReconstructionDiameter": 180}, True),
+        ({"ProtocolName": "read by a routing rule"}, True),
+        ({"PatientName": "Test^Two"}, True),
+        ({"AccessionNumber": "A1"}, True),
+        ({"RescaleIntercept": -1024}, True),
+        ({"ImagePositionPatient": [0, 0, 9]}, True),
+        ({"pixels": SIGNED[::-1].copy()}, True),
+    ],
+    ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
+)
+def test_any_change_is_a_correction_unless_archives_make_it_as_they_store(
+    tmp_path, change, corrects
+):
+    same = {"pixels": SIGNED, "SOPInstanceUID": "1.2.9"}
+    (stored,) = save([image(0, **same)], tmp_path)
+    assert (
+        is_correction(stored, encoded(image(0, **same | change), "JPEG 2000", tmp_path)) == corrects
+    )
+
+
+@pytest.mark.parametrize(
+    ("kev", "private", "corrects"),
+    [(70, "a", False), (70, None, False), (40, "a", True), (70, "b", True)],
+)
+def test_sequences_and_private_values_are_compared_across_encodings(
+    tmp_path, kev, private, corrects
+):
+    def made(kev, private):
+        dataset, item = image(0, SOPInstanceUID="1.9"), Dataset()
+        item.MonoenergeticEnergyEquivalent = kev
+        dataset.MultienergyCTCharacteristicsSequence = [item]
+        dataset.add_new("PixelPaddingValue", "SS", -2000)
+        if private:
+            dataset.private_block(0x0019, "VENDOR", create=True).add_new(1, "LO", private)
+        return dataset
+
+    resent = made(kev, private)
+    resent.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    assert is_correction(*save([made(70, "a"), resent], tmp_path)) == corrects
+
+
+def test_a_good_image_heals_a_garbled_one_but_not_the_reverse(tmp_path):
+    good, bad = save(
+        [image(0, SOPInstanceUID="1.9"), garbled(image(0, SOPInstanceUID="1.9"))], tmp_path
+    )
+    assert is_correction(bad, good)
+    with pytest.raises(BadImage, match="cannot be decoded"):
+        is_correction(good, bad)
+
+
+@pytest.mark.parametrize(
+    "lossless, either",
+    [(uid.JPEG2000Lossless, uid.JPEG2000), (uid.JPEGLSLossless, uid.JPEGLSNearLossless)],
+)
+def test_a_small_correction_is_kept_in_a_syntax_that_only_allows_loss(tmp_path, lossless, either):
+    old, new = (
+        image(0, pixels=(SIGNED + shift).astype(np.uint16), SOPInstanceUID="1.9")
+        for shift in (2000, 2001)
+    )
+    new.compress(lossless, generate_instance_uid=False)
+    new.file_meta.TransferSyntaxUID = either
+    assert is_correction(*save([old, new], tmp_path))
+
+
+def test_a_poorer_copy_never_replaces_a_good_image(tmp_path):
+    good, lossy, other = (
+        image(0, pixels=(p + 2000).astype(np.uint16), SOPInstanceUID="1.9")
+        for p in (SIGNED, SIGNED, SIGNED[::-1])
+    )
+    for dataset in (lossy, other):
+        dataset.compress(uid.JPEGLSNearLossless, jls_error=3, generate_instance_uid=False)
+        dataset.LossyImageCompression, dataset.ImageType[0] = "01", "DERIVED"
+    placeless = image(0, SOPInstanceUID="1.9", ImagePositionPatient=None)
+    good, lossy, other, placeless = save([good, lossy, other, placeless], tmp_path)
+    assert [is_correction(good, lossy), is_correction(good, other)] == [False, True]
+    assert is_correction(placeless, good)
+    with pytest.raises(BadImage, match="no ImagePositionPatient"):
+        is_correction(good, placeless)

@@ -1,0 +1,313 @@
+"""Cysts on T2: matching planes, the bundled models, and the results."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pydicom
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from typer.testing import CliRunner
+
+from dicom_node.analysis.study_analysis import analyse
+from dicom_node.cli import app
+from dicom_node.config.settings import Settings
+from dicom_node.series.convert import write_t2_series
+from dicom_node.series.pixels import Decoder
+from dicom_node.series.stacks import build_stacks
+from dicom_node.series.study import read_study
+from pipelines import catalogue, nifti
+from pipelines.adpkd import wording
+from pipelines.adpkd.cysts import Sighting, as_axial
+from pipelines.adpkd.pipeline import region_model
+from pipelines.adpkd.planes import Search, is_confirmed, match
+from pipelines.adpkd.region import Region
+from pipelines.context import Models, Scan
+from pipelines.errors import InputError
+from pipelines.findings import NotAssessed
+from pipelines.geometry.volume import Grid, Mask, Volume
+from pipelines.gland.locate import Locator
+from pipelines.models.folder import BUNDLED, peek_card
+from pipelines.training.adpkd.evaluate import reported, score, share
+from pipelines.training.adpkd.held_out import planted
+from pipelines.training.cases import Tissue
+from pipelines.training.metrics import dice
+from tests.support.images import edited, save, series
+from tests.support.peers import dciodvfy_errors
+from tests.support.reading import dcmqi_points, seg_points, sr_text
+from tests.support.t2 import as_coronal, deep_in_gland, held_out_host, rendered, with_cysts
+
+AXIAL = Grid.regular((14, 50, 80), np.array([-70, -45, -45]), np.diag([1.9, 1.8, 7])[::-1])
+CORONAL = Grid.regular(
+    (12, 52, 76), np.array([-72, -44, 50]), np.array([(0, 8, 0), (0, 0, -2), (2, 0, 0)])
+)
+BREATH_MM = np.array([1, -3, 14])
+
+
+def search(grid, cysts, breath_mm=(0, 0, 0)):
+    """An oblique gland, and a sighting in the slice nearest to each (point, diameter)."""
+    points = np.stack([grid.slice_points(k) for k in range(grid.shape[0])]) - breath_mm
+    x, y, z = np.moveaxis(points, -1, 0)
+    gland = Mask.of((x / 60) ** 2 + (y / 14) ** 2 + ((z - x / 5) / 14) ** 2 < 1, grid)
+    sightings = []
+    for point, diameter_mm in cysts:
+        apart_mm = np.linalg.norm(points - point, axis=-1)
+        index = apart_mm.min(axis=(1, 2)).argmin()
+        voxels = np.zeros(grid.shape, bool)
+        voxels[index] = apart_mm[index] ** 2 <= apart_mm.min() ** 2 + diameter_mm**2 / 4
+        sightings.append(Sighting(Mask.of(voxels, grid), 1.0))
+    return Search(Region(gland, gland.voxels, ~gland.voxels), sightings)
+
+
+@settings(max_examples=20)
+@given(st.floats(-22, 22), st.floats(-8, 8), st.permutations(range(3)))
+def test_each_cyst_is_matched_with_itself_whatever_the_breath(up_mm, back_mm, order):
+    cysts = [((-30, 2, -6), 5), ((-18, -3, -2), 5), ((35, 0, 7), 9)]
+    axial = search(AXIAL, cysts)
+    coronal = search(CORONAL, [cysts[n] for n in order], (0, back_mm, up_mm))
+    matched = match([axial, coronal])
+    assert matched == [[axial.sightings[n], coronal.sightings[order.index(n)]] for n in range(3)]
+    assert all(map(is_confirmed, matched))
+
+
+@pytest.mark.parametrize("other", [((0, 0, 0), 5), ((-30, 0, -6), 22)])
+def test_a_sighting_elsewhere_or_of_another_size_is_another_cyst(other):
+    matched = match([search(AXIAL, [((-30, 0, -6), 5)]), search(CORONAL, [other], BREATH_MM)])
+    assert [is_confirmed(cyst) for cyst in matched] == [False, False]
+
+
+def test_two_axial_series_count_a_cyst_once_and_do_not_confirm_it():
+    cysts = [((10, 0, 2), 6)]
+    (cyst,) = match([search(AXIAL, cysts), search(AXIAL, cysts, BREATH_MM)])
+    assert len(cyst) == 2 and not is_confirmed(cyst)
+
+
+def test_a_coronal_scan_is_shown_to_the_network_as_a_viewer_shows_it():
+    turned = as_axial(CORONAL)
+    assert np.allclose([turned.row_step, turned.column_step], [(0, 2, 0), (2, 0, 0)])
+    assert np.allclose(turned.normal, (0, 0, 1))
+
+
+@pytest.mark.parametrize("count", [0, 2])
+@pytest.mark.parametrize("has_adpkd", [False, True])
+def test_pkd2_is_named_only_for_cysts_in_a_patient_marked_as_adpkd(count, has_adpkd):
+    notes = wording.notes(count, 0, ["axial"], None, has_adpkd, peek_card(BUNDLED / "adpkd"))
+    assert ("PKD2" in " ".join(notes)) == (has_adpkd and count > 0)
+
+
+def test_a_sensitivity_is_quoted_only_from_real_cysts():
+    card = peek_card(BUNDLED / "adpkd")
+    assert card.data == "simulated" and wording.SENSITIVITY in card.held_out["planted cysts, test"]
+    assert "%" not in " ".join(wording.notes(0, 0, ["axial"], None, False, card))
+    card.held_out[wording.REAL_FIGURES] = {wording.SENSITIVITY: share([])}
+    assert "misses is not known" in " ".join(wording.notes(0, 0, ["axial"], None, False, card))
+    card.held_out[wording.REAL_FIGURES] = {wording.SENSITIVITY: "24 %"}
+    assert "was 24 %" in " ".join(wording.notes(0, 0, ["axial"], None, False, card))
+
+
+@pytest.fixture(scope="module")
+def models():
+    return Models()
+
+
+@pytest.fixture(scope="module")
+def host(data):
+    return held_out_host(data)
+
+
+def test_an_untouched_scan_has_no_cyst_and_the_report_excludes_nothing(host, models):
+    outcome = catalogue.assess("adpkd", Scan(Volume.of(host.image, host.grid), models))
+    assert not outcome.concerns.lesions
+    assert "excludes nothing" in outcome.summary
+    assert "Solid masses were not assessed" in outcome.summary
+
+
+def test_cysts_are_found_among_decoys_however_the_scan_is_stored(host, models):
+    trial = planted(host, [6, 7, 25], np.random.default_rng(3))
+    scored = score(trial, masks := reported(trial.volume, models))
+    assert (scored.found, scored.false_alarms, scored.in_neighbours) == ([True] * 3, 0, 0)
+
+    grid, image = host.grid, trial.volume.read((slice(None),) * 3)
+    origins = grid.origins[::-1] + (grid.columns - 1) * grid.column_step
+    other = Grid(origins, -grid.column_step, grid.row_step, grid.columns, grid.rows)
+    again = reported(Volume.of(1000 * image[::-1, :, ::-1].swapaxes(1, 2), other), models)
+    for one, same in zip(masks, again, strict=True):
+        assert np.allclose(one.bounds, same.bounds, atol=1.3)
+
+
+def test_cysts_are_found_where_fluid_is_far_brighter_than_in_the_clipped_training_scans(
+    host, models
+):
+    trial = planted(host, [5, 6, 8, 14], np.random.default_rng(0), fluid=8, may_clip=False)
+    assert trial.volume.read((slice(None),) * 3).max() > 7
+    scored = score(trial, reported(trial.volume, models))
+    assert (scored.found, scored.false_alarms) == ([True] * 4, 0)
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, ["run", *arguments], catch_exceptions=False)
+
+
+def test_run_takes_a_coronal_t2_as_nifti_with_its_slices_along_the_second_axis(host, tmp_path):
+    cyst = deep_in_gland(host, 0.15)
+    volume = as_coronal(host, [(cyst, 12)], np.zeros(3))
+    image, own = volume.read((slice(None),) * 3).swapaxes(0, 1), volume.grid
+    steps = np.stack([own.row_step, own.origins[1] - own.origins[0], own.column_step])
+    nifti.write_array(image, Grid.regular(image.shape, own.origins[0], steps), tmp_path / "t2.nii")
+    assert run("t2.nii", "--t2", "--out", "out").exit_code == 0
+    (folder,) = (tmp_path / "out").iterdir()
+    entry = json.loads((folder / "result.json").read_text())["pipelines"]["adpkd"]
+    assert entry["assessments"]["Cystic lesion 1"]["seen_in"] == "coronal"
+    labels, grid = nifti.read_array(folder / "adpkd-labels.nii.gz")
+    assert labels.shape == image.shape
+    assert np.linalg.norm(grid.points(np.argwhere(labels == 1)).mean(axis=0) - cyst) < 4
+
+
+@pytest.mark.parametrize(
+    ("lowest", "arguments", "message"),
+    [
+        (0, ["scan.nii"], "if it is T2 MRI, add --t2"),
+        (-1000, ["scan.nii", "--t2"], "many values below zero"),
+        (0, ["dicom", "--t2"], "--t2 is for a NIfTI file"),
+    ],
+)
+def test_run_takes_neither_t2_for_ct_nor_ct_for_t2(tmp_path, lowest, arguments, message):
+    values = np.random.default_rng(0).integers(lowest, 900, AXIAL.shape, np.int16)
+    nifti.write_array(values, AXIAL, tmp_path / "scan.nii")
+    (tmp_path / "dicom").mkdir()
+    with pytest.raises(InputError, match=message):
+        run(*arguments, "--out", "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("modality", "takes_mr", "reporting"),
+    [
+        ("CT", True, ["subregion", "pdac", "pcn"]),
+        ("MR", True, ["adpkd"]),
+        ("MR", False, ["subregion"]),
+    ],
+)
+def test_not_assessed_comes_from_the_pipelines_of_the_studys_modality_or_else_once(
+    tmp_path, modality, takes_mr, reporting
+):
+    kind = getattr(pydicom.uid, f"{modality}ImageStorage")
+    files = save(series(range(3), SOPClassUID=kind, Modality=modality), tmp_path / "study")
+    chosen = Settings(results={"send_not_assessed": True}, routing={"adpkd": {"enabled": takes_mr}})
+    result = analyse("1.2.3", files, tmp_path / "out", chosen)
+    assert [saved.pipeline for saved in result.objects if saved.kind == "sr"] == reporting
+    assert {saved.pipeline for saved in result.objects} == set(reporting)
+
+
+def test_a_region_model_with_a_locator_as_published_ones_have_finds_the_gland(host, models):
+    own = region_model(models)
+    found = replace(own, locator=Locator(own.id, own.outliner)).find(
+        Volume.of(host.image, host.grid)
+    )
+    assert dice(found.gland.whole(), host.tissue == Tissue.PARENCHYMA) > 0.7
+
+
+def test_nothing_is_called_absent_from_a_gland_that_is_cut_off(host, models):
+    box = (slice(0, 15), slice(0, 256), slice(0, 256))
+    outcome = catalogue.assess(
+        "adpkd", Scan(Volume.of(host.image[box], host.grid.crop(box)), models)
+    )
+    assert isinstance(outcome, NotAssessed) and "cut off" in outcome.reason
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("part", ["head", "pelvis"])
+def test_a_head_or_a_pelvis_is_not_assessed(data, models, part, seed):
+    if part == "head":
+        (stack,) = build_stacks(read_study("", (data / "dicom/head-ct-tilted").iterdir()).frames)
+        hu, grid = Decoder().volume(stack).read((slice(None),) * 3)[:, ::3, ::3], stack.grid
+        grid = Grid(grid.origins, 3 * grid.row_step, 3 * grid.column_step, *hu.shape[1:])
+    else:
+        hu, grid = nifti.read_array(data / "abdomen-ct" / "kits_00000_delayed.nii.gz")
+        box = (slice(0, 55), slice(0, grid.rows), slice(0, grid.columns))
+        hu, grid = hu[box], grid.crop(box)
+    outcome = catalogue.assess("adpkd", Scan(rendered(hu, grid, seed), models))
+    assert isinstance(outcome, NotAssessed) and "no pancreas" in outcome.reason
+
+
+def test_two_planes_give_two_segs_and_one_report_that_counts_each_cyst_once(host, tmp_path):
+    both, axial_only, coronal_only = (deep_in_gland(host, way) for way in (0.15, 0.55, 0.8))
+    volumes = {
+        "Ax T2": with_cysts(host.image, host.grid, [(both, 12), (axial_only, 6)], host.image.max()),
+        "Cor T2": as_coronal(host, [(both, 12), (coronal_only, 9)], BREATH_MM),
+    }
+    files, sources = [], []
+    for number, (name, volume) in enumerate(volumes.items(), 1):
+        paths = write_t2_series(volume, tmp_path / name, name, "P", name)
+        tags = {"StudyInstanceUID": "1.2", "StudyDescription": "MR ADPKD", "SeriesNumber": number}
+        files += edited(paths, tmp_path / "study", **tags)
+        sources.append(pydicom.dcmread(files[-1]).SeriesInstanceUID)
+    result = analyse("1.2", files, out := tmp_path / "out", Settings(data_dir=tmp_path / "data"))
+
+    entry = result.pipelines["adpkd"]
+    assert entry.measurements["Pancreas"] == {"cyst_count": 3, "confirmed_count": 1}
+    labels = [f"Cystic lesion {n}" for n in (1, 2, 3)]
+    assert [tuple(entry.assessments[label].values()) for label in labels] == [
+        ("head", "confirmed", "axial and coronal"),
+        ("tail", "unconfirmed", "coronal"),
+        ("body", "unconfirmed", "axial"),
+    ]
+    diameters = [entry.measurements[label]["long_axis_mm"] for label in labels]
+    assert diameters == pytest.approx([12, 9, 6], abs=1.6)
+    assert (result.triage.readers, len(result.triage.subjects)) == (1, 3)
+
+    paths = [out / saved.file for saved in result.objects]
+    assert [error for path in paths[:4] for error in dciodvfy_errors(path)] == []
+    *segs, report = (pydicom.dcmread(path) for path in paths[:3])
+    assert [seg.ReferencedSeriesSequence[0].SeriesInstanceUID for seg in segs] == sources
+    assert len({seg.SeriesNumber for seg in (*segs, report)}) == 3
+    wanted = [
+        {labels[0]: both, labels[2]: axial_only},
+        {labels[0]: both + BREATH_MM, labels[1]: coronal_only + BREATH_MM},
+    ]
+    for seg, places in zip(segs, wanted, strict=True):
+        points = seg_points(seg)
+        assert list(points) == [*places, "Pancreas region"]
+        assert all(np.linalg.norm(points[k].mean(axis=0) - at) < 4 for k, at in places.items())
+    assert segs[0].SegmentSequence[0].TrackingUID == segs[1].SegmentSequence[0].TrackingUID
+    referred = [
+        item.ReferencedSOPSequence[0].ReferencedSOPInstanceUID
+        for element in report.iterall()
+        if element.keyword == "ContentSequence"
+        for item in element.value
+        if item.get("ValueType") == "IMAGE"
+        and "ReferencedSegmentNumber" in item.ReferencedSOPSequence[0]
+    ]
+    assert referred == [segs[n].SOPInstanceUID for n in (0, 1, 0, 0)]
+    assert "5.9 times" in sr_text(report)
+
+
+def test_a_real_coronal_t2_goes_from_orthanc_and_back_and_the_t1_is_declined(
+    data, orthanc, node, tmp_path
+):
+    t2 = sorted((data / "dicom" / "t2-coronal").iterdir())
+    first = pydicom.dcmread(t2[0])
+    same = {k: first[k].value for k in ("StudyInstanceUID", "PatientID", "PatientName")}
+    t1 = edited((data / "dicom" / "t1-axial").iterdir(), tmp_path / "t1", **same)
+    node.start()
+    orthanc.upload([*t2, *t1])
+    orthanc.forward()
+    story = node.reaches("sent", images=54)
+    assert "MRContrast one of T2 (it is T1)" in json.dumps(story, default=str)
+
+    results = orthanc.results()
+    assert [dataset.Modality for dataset in results[:3]] == ["SEG", "SR", "OT"]
+    paths = save(results, tmp_path / "back")
+    assert [error for path in paths for error in dciodvfy_errors(path)] == []
+    assert "PKD2" not in sr_text(results[1])
+    assert results[0].FrameOfReferenceUID == first.FrameOfReferenceUID
+    points = dcmqi_points(paths[0], tmp_path / "dcmqi")["Pancreas region"]
+
+    # Places in the head, body and tail, model-labelled from pictures of the slices.
+    (stack,) = build_stacks(read_study("", t2).frames)
+    indices = stack.grid.indices(points)
+    assert np.abs(indices - indices.round()).max() < 0.01
+    outlined = set(map(tuple, indices.round().astype(int).tolist()))
+    assert {(13, 138, 112), (12, 115, 152), (15, 114, 170)} <= outlined
+    assert 25 < len(points) * stack.grid.voxel_ml[0] < 150
