@@ -1,5 +1,7 @@
 """What the pipelines share: loaded models, and what is known about one scan."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,13 +18,12 @@ from pipelines.gland.quality import ImageQuality
 from pipelines.inference.device import Compute
 from pipelines.inference.plan import OperatingPoint
 from pipelines.inference.segmenter import Segmenter, StructureMaps
-from pipelines.lesions import kinds
-from pipelines.lesions.examination import Examination, examine
+from pipelines.lesions import examination, kinds
+from pipelines.lesions.ducts import Ducts
+from pipelines.lesions.examination import Examination
 from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, LesionSource
-from pipelines.models.folder import BUNDLED, read_card, segments_images
+from pipelines.models.folder import BUNDLED, read_card
 from pipelines.models.weights import load_outliner
-from pipelines.subregion.labeller import PartLabeller
-from pipelines.subregion.model import SubregionModel
 from pipelines.timing import Timings
 
 T = TypeVar("T")
@@ -41,7 +42,7 @@ class Models:
     def folder(self, role: str) -> Path:
         return self.folders.get(role, BUNDLED / role)
 
-    def using(self, role: str, folder: Path) -> "Models":
+    def using(self, role: str, folder: Path) -> Models:
         return replace(self, folders={**self.folders, role: folder})
 
     def load(self, role: str, loader: Callable[[Path, Compute], T]) -> T:
@@ -52,10 +53,6 @@ class Models:
     @property
     def gland(self) -> GlandModel:
         return self.load("gland", GlandModel.load)
-
-    @property
-    def subregion(self) -> SubregionModel | PartLabeller:
-        return self.load("subregion", _load_divider)
 
     @property
     def lesion_kind(self) -> kinds.KindModel:
@@ -91,12 +88,6 @@ class Models:
         return tuple(phase for phase in named if all(phase in card.phases for card in cards))
 
 
-def _load_divider(folder: Path, compute: Compute) -> SubregionModel | PartLabeller:
-    if segments_images(folder):
-        return PartLabeller.load(folder, compute)
-    return SubregionModel.load(folder)
-
-
 class Patient(NamedTuple):
     age_years: float | None = None
     sex: Literal["F", "M"] | None = None
@@ -119,7 +110,7 @@ class Scan:
     _quality: ImageQuality | None = field(default=None, init=False)
     _maps: dict[str, StructureMaps] = field(default_factory=dict, init=False)  # by model version
 
-    def once(self, work: Callable[["Scan"], T]) -> T:
+    def once(self, work: Callable[[Scan], T]) -> T:
         """For what several steps or pipelines need of this scan."""
         if work not in self._shared:
             self._shared[work] = work(self)
@@ -170,3 +161,17 @@ class Scan:
         assert isinstance(gland, Gland), "the vessels are found with the gland"
         with self.timings.stage("phase"):
             return find_phase(self.volume, gland, self.tagged_phase)
+
+
+def examine(scan: Scan, gland: Gland) -> Examination:
+    models = scan.models
+    if scan.phase.name == "unenhanced" or not models.lesion_roles:
+        return Examination(gland, models.gland.ids)
+    with scan.timings.stage("lesions"):
+        maps = examination.read_maps(scan.volume, scan.segment, gland.mask, models.lesion_sources)
+        ducts = Ducts.of(maps)
+        lesions, score = examination.decide(
+            maps, ducts, models.lesion_sources, models.lesion_kind, models.operating_point
+        )
+        whole = replace(gland, mask=examination.with_lesions(gland.mask, lesions))
+    return Examination(whole, models.lesion_ids, lesions, ducts, score, models.validated_phases)

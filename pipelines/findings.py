@@ -1,76 +1,13 @@
 """What every pipeline returns. The report writers know these types and no pipeline."""
 
-import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import numpy as np
-
+from pipelines.clinical.codes import Code, Quantity
 from pipelines.clinical.concerns import Concerns
-from pipelines.geometry.volume import Array, Grid, Mask
+from pipelines.geometry.volume import Grid, Line, Mask
 
-PRIVATE_SCHEME = "99PANCREASNODE"
 NOT_ASSESSED = "not assessed"
-
-
-class Code(NamedTuple):
-    value: str
-    scheme: str
-    meaning: str
-
-
-def private(meaning: str, value: str = "") -> Code:
-    """A code of our own, for what no public scheme is known to have."""
-    return Code(re.sub(r"\W+", "_", value or meaning).upper()[:16], PRIVATE_SCHEME, meaning)
-
-
-@dataclass(frozen=True)
-class Quantity:
-    key: str
-    title: str
-    concept: Code
-    unit: Code
-    symbol: str
-    decimals: int
-    derivation: Code | None = None
-
-
-ANATOMICAL_STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
-PANCREAS = Code("15776009", "SCT", "Pancreas")
-
-VOLUME = Quantity(
-    "volume_ml", "Volume", Code("118565006", "SCT", "Volume"), Code("cm3", "UCUM", "cm3"), "ml", 1
-)
-LENGTH = Quantity(
-    "length_mm", "Length", Code("410668003", "SCT", "Length"), Code("mm", "UCUM", "mm"), "mm", 0
-)
-MEAN_ATTENUATION = Quantity(
-    "attenuation_hu",
-    "Mean",
-    Code("112031", "DCM", "Attenuation Coefficient"),
-    Code("[hnsf'U]", "UCUM", "Hounsfield unit"),
-    "HU",
-    0,
-    derivation=Code("373098007", "SCT", "Mean"),
-)
-
-
-@dataclass(frozen=True)
-class Line:
-    """A line within one slice."""
-
-    grid: Grid
-    slice_index: int
-    ends: Array  # two fractional (row, column)
-
-    @property
-    def points(self) -> Array:
-        steps = np.stack([self.grid.row_step, self.grid.column_step])
-        return np.asarray(self.grid.origins[self.slice_index] + self.ends @ steps)
-
-    @property
-    def length_mm(self) -> float:
-        return float(np.linalg.norm(np.diff(self.points, axis=0)))
 
 
 @dataclass(frozen=True)
@@ -165,3 +102,22 @@ class NotAssessed:
     def statement(self) -> str:
         """As every report words it."""
         return f"Not assessed: {self.reason}. This excludes no disease."
+
+
+@dataclass(frozen=True)
+class SegmentInViews(Segment):
+    """Segmented on several scans, and counted once. It is measured on `mask`."""
+
+    elsewhere: tuple[Mask, ...] = ()
+
+
+def segments_on(grid: Grid, findings: Findings, is_main: bool) -> list[Segment]:
+    """Each with its outline on this grid as its mask. Plain segments are the main scan's."""
+    segments: list[Segment] = []
+    for segment in findings.segments:
+        if isinstance(segment, SegmentInViews):
+            masks = (segment.mask, *segment.elsewhere)
+            segments += [replace(segment, mask=mask) for mask in masks if mask.grid is grid]
+        elif is_main:
+            segments.append(segment)
+    return segments

@@ -5,11 +5,6 @@ from collections.abc import Collection
 from itertools import combinations
 from typing import NamedTuple
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
-
-from storage.tables.core import Image
-
 # What stands for "not known" on the images of many patients, as `Identity.plain` spells it.
 _PLACEHOLDER = re.compile(
     r"( ?(anon(ym(ous|i[sz]ed|e)?)?|unknown|unbekannt|inconnu|none|no ?name|no ?id|patient|n/a))*"
@@ -80,12 +75,3 @@ def _may_be_one_name(one: str, other: str) -> bool:
     return ours[:2] == theirs[:2] and all(
         a == b or a == b[0] or b == a[0] for a, b in zip(ours[2:], theirs[2:], strict=False)
     )
-
-
-def identities_in(session: Session, study_uid: str) -> dict[Identity, list[str]]:
-    """Each identity with the UIDs of its images, in a fixed order."""
-    columns = (Image.patient_id, Image.issuer, Image.patient_name, Image.birth_date)
-    found: dict[Identity, list[str]] = {}
-    for uid, *fields in session.execute(select(Image.uid, *columns).filter_by(study_uid=study_uid)):
-        found.setdefault(Identity(*fields), []).append(uid)
-    return dict(sorted(found.items()))

@@ -10,7 +10,7 @@ from sqlalchemy import delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from storage import tombstones
-from storage.identity import Identity, conflicting, identities_in
+from storage.identity import Identity, conflicting
 from storage.status import UNFINISHED, deliveries_of
 from storage.tables.core import (
     Event,
@@ -264,3 +264,12 @@ def images_reported_on(session: Session, study: Study) -> set[str]:
 def past_recipients(study: Study) -> set[str]:
     """The peers that earlier versions were for. They must hear of a correction, whoever sent it."""
     return {delivery.peer for run in study.published for delivery in deliveries_of(run)}
+
+
+def identities_in(session: Session, study_uid: str) -> dict[Identity, list[str]]:
+    """Each identity with the UIDs of its images, in a fixed order."""
+    columns = (Image.patient_id, Image.issuer, Image.patient_name, Image.birth_date)
+    found: dict[Identity, list[str]] = {}
+    for uid, *fields in session.execute(select(Image.uid, *columns).filter_by(study_uid=study_uid)):
+        found.setdefault(Identity(*fields), []).append(uid)
+    return dict(sorted(found.items()))

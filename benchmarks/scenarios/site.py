@@ -14,6 +14,7 @@ from pynetdicom.dsutils import encode
 from sqlalchemy import event
 
 from dicom_node.cases import release
+from dicom_node.cases.release import review
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
 from dicom_node.delivery.sender import Courier
@@ -73,7 +74,7 @@ class Site:
         self.spool.prepare()
         self.database = Database(self.settings.log_url)
         event.listen(self.database.engine, "connect", _without_syncing)
-        self.courier = _Courier(self.settings, self.spool, self.database)
+        self.courier = _Courier(self.settings, self.spool, self.database, review)
         self.courier.deliver, self.courier.down = deliver, set()
         self.restart()
 

@@ -86,9 +86,9 @@ def resolve(
 ) -> None:
     """List a held study's patient identities, or keep one and set the other images aside."""
     from dicom_node.admin import study_actions
-    from storage.identity import conflicting, identities_in
+    from storage.identity import conflicting
     from storage.spool import Spool
-    from storage.studies import record_changes
+    from storage.studies import identities_in, record_changes
     from storage.tables.core import StudyStatus
 
     settings = settings_from(config)

@@ -81,9 +81,9 @@ def train_gland(
         from torch import nn
 
         from pipelines.models.folder import Plans
-        from pipelines.models.weights import save_model
         from pipelines.training.ct.presets import GLAND_PRESETS
         from pipelines.training.gland.train import train_networks
+        from pipelines.training.saving import save_model
 
         stages = {name: stage.lasting(steps) for name, stage in GLAND_PRESETS[size].items()}
         trained = train_networks(samples := run.samples("train"), stages, run.context, run.start)
@@ -111,9 +111,9 @@ def train_subregion(
 ) -> None:
     """The model that divides the gland into head, body and tail."""
     from dicom_node.models.cache import compute_for
-    from pipelines.models.weights import save_model
     from pipelines.subregion.model import ROLE
     from pipelines.training.cases import load_cases
+    from pipelines.training.saving import save_model
     from pipelines.training.subregion.train import SIZES, read_samples, train_model
     from pipelines.training.work_folder import work_folder
 
@@ -190,7 +190,9 @@ def evaluate_subregion(
     from pipelines.training.work_folder import work_folder
 
     models = Models(compute_for(settings_from(config)), {"subregion": model} if model else {})
-    if not isinstance(models.subregion, SubregionModel):
+    from pipelines.subregion.pipeline import subregion_model
+
+    if not isinstance(subregion_model(models), SubregionModel):
         raise InputError("only a model from `train subregion` can be scored in folds")
     cases = load_cases(data, root)[1]
     chosen = replace(SIZES[size], steps=steps or SIZES[size].steps)
@@ -199,7 +201,7 @@ def evaluate_subregion(
         samples = read_samples(cases, progress)
         figures = scoring.evaluate(
             samples,
-            models.subregion,
+            subregion_model(models),
             models.gland,
             chosen,
             work,

@@ -27,8 +27,8 @@ from dicom_node.config.peers import Peer
 from dicom_node.config.priors import Priors
 from dicom_node.config.routing import Routing, Texts
 from dicom_node.config.section import Section, suggest
+from dicom_node.config.tls import Tls
 from dicom_node.config.triage import Triage
-from dicom_node.network.tls import Tls
 from pipelines.errors import InputError
 
 Value = TypeVar("Value")

@@ -8,7 +8,8 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from dicom_node.cases.release import review
+from sqlalchemy.orm import Session
+
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
 from dicom_node.network import stow
@@ -18,7 +19,7 @@ from dicom_node.network.scu.storage import Sender
 from storage import outbox
 from storage.database import Database
 from storage.spool import Spool
-from storage.tables.core import Delivery
+from storage.tables.core import Delivery, Study
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +27,15 @@ Store = Callable[[Path], None]
 
 
 class Courier:
-    def __init__(self, settings: Settings, spool: Spool, database: Database) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        spool: Spool,
+        database: Database,
+        review: Callable[[Settings, Session, Study], None],
+    ) -> None:
+        """`review` applies the release policy to a study, just before its objects are sent."""
+        self._review = review
         self._settings, self._spool, self._database = settings, spool, database
         self._patience = timedelta(days=settings.results.retry_days)
         self._stopping = threading.Event()
@@ -62,7 +71,7 @@ class Courier:
             batch = outbox.next_batch(session, peer.name)
             if not batch:
                 return False
-            review(self._settings, session, batch[0].object.run.study)
+            self._review(self._settings, session, batch[0].object.run.study)
             files = {delivery.id: self._file(delivery) for delivery in batch}
             classes = dict.fromkeys(delivery.object.class_uid for delivery in batch)
         with self._way_to(peer, classes) as store:

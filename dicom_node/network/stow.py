@@ -17,10 +17,11 @@ from pydicom.uid import generate_uid
 
 from dicom_node import NAME, __version__
 from dicom_node.config.peers import DicomWeb
+from dicom_node.config.tls import Tls
 from dicom_node.network.errors import BrokenOff, ClassRefused, SendError, Unreachable
 from dicom_node.network.scu.association import CONNECT_SECONDS
 from dicom_node.network.scu.storage import ALREADY_THERE, CLASS_NOT_SUPPORTED, in_words
-from dicom_node.network.tls import Tls, explained, loaded
+from dicom_node.network.tls import explained, loaded
 from dicom_node.series.files import read_dataset, text
 from pipelines.errors import InputError
 

@@ -3,19 +3,12 @@
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-from dicom_node.config.section import Section
+from dicom_node.config.tls import Tls
 from pipelines.errors import InputError
 
 # For TLS 1.2: forward secrecy and authenticated encryption, as every suite of TLS 1.3 has.
 CIPHERS = "ECDHE+AESGCM:ECDHE+CHACHA20"
-
-
-class Tls(Section):
-    certificate: Path | None = None
-    private_key: Path | None = None
-    trusted: Path | None = None
 
 
 def server_context(tls: Tls) -> ssl.SSLContext:

@@ -12,8 +12,9 @@ from dicom_node.priors.history import MODALITY
 from dicom_node.priors.review import tell_once
 from dicom_node.series.files import IMAGE_CLASSES
 from pipelines.errors import InputError
-from storage.identity import identities_in, mismatch
+from storage.identity import mismatch
 from storage.spool import Spool
+from storage.studies import identities_in
 from storage.tables.core import Study
 from storage.tables.priors import is_partial
 

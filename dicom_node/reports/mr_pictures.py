@@ -9,9 +9,8 @@ from scipy import ndimage
 from skimage.measure import find_contours
 
 from dicom_node.reports.pictures import VIEW_HEIGHT, VIEWS, WIDTH, credit, mark_sides, page_of
-from pipelines.findings import Findings, Segment
+from pipelines.findings import Findings, Segment, segments_on
 from pipelines.geometry.volume import Array, Mask, Volume
-from pipelines.views import segments_on
 
 PIXEL_MM = 0.28
 MOST_MEASURED = 12  # structures that get pictures of their own; the SEG and the SR hold all

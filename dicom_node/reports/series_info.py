@@ -11,7 +11,8 @@ from pydicom.uid import ExplicitVRLittleEndian
 from dicom_node import NAME, __version__
 from dicom_node.results.study_result import DISCLAIMER, SavedObject
 from pipelines.catalogue import TITLES
-from pipelines.findings import Code, ModelId
+from pipelines.clinical.codes import Code
+from pipelines.findings import ModelId
 
 _KINDS = {"seg": "outlines", "sr": "report", "key_image": "key images"}
 

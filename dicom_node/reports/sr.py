@@ -15,18 +15,9 @@ from dicom_node.reports.source import stand_in
 from dicom_node.results.study_result import DISCLAIMER
 from dicom_node.series.convert import derived_uid
 from dicom_node.series.stacks import Stack
-from pipelines.findings import (
-    PANCREAS,
-    PRIVATE_SCHEME,
-    Findings,
-    Line,
-    Measurement,
-    NotAssessed,
-    Segment,
-    Structure,
-    private,
-)
-from pipelines.geometry.volume import Grid
+from pipelines.clinical.codes import PANCREAS, PRIVATE_SCHEME, private
+from pipelines.findings import Findings, Measurement, NotAssessed, Segment, Structure
+from pipelines.geometry.volume import Grid, Line
 
 PROCEDURES = {
     "CT": Code("25045-6", "LN", "CT unspecified body region"),

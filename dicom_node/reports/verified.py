@@ -22,7 +22,7 @@ from dicom_node.results.study_result import VERIFIED, ObjectKind, SavedObject
 from dicom_node.triage.conclusion import Conclusion, Finding, Outcome
 from dicom_node.triage.verdicts import CYSTIC, Diagnosis
 from dicom_node.triage.wording import corrections_in_words, finding_in_words, outcome_in_words
-from pipelines.findings import PANCREAS, private
+from pipelines.clinical.codes import PANCREAS, private
 
 PLACE = 9  # among the series numbers, after every pipeline
 NOTICE = "Read and signed. The node that proposed it is for research use, not a medical device."

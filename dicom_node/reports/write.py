@@ -18,10 +18,9 @@ from dicom_node.reports.sr import build_sr
 from dicom_node.results.study_result import DISCLAIMER, SavedObject
 from dicom_node.series.files import text
 from dicom_node.series.stacks import Stack
-from pipelines.findings import Findings, NotAssessed
+from pipelines.findings import Findings, NotAssessed, segments_on
 from pipelines.geometry.volume import Volume
 from pipelines.timing import Timings
-from pipelines.views import segments_on
 
 
 def write_reports(

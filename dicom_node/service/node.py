@@ -10,6 +10,7 @@ from sqlalchemy.exc import OperationalError
 
 from dicom_node.accounts import users
 from dicom_node.cases import record, release
+from dicom_node.cases.release import review
 from dicom_node.config.settings import Settings
 from dicom_node.delivery.commitment import Commitments
 from dicom_node.delivery.sender import Courier
@@ -56,7 +57,7 @@ class _Node:
         quiet_seconds, serve_new = settings.node.quiet_seconds, partial(release.serve_new, settings)
         self._intake = Intake(spool, database, quiet_seconds, settings.priors, serve_new)
         self._commitments = Commitments(settings, database)
-        self._courier = Courier(settings, spool, database)
+        self._courier = Courier(settings, spool, database, review)
         self._station = None
         if settings.analysis.on_serve:
             self._station = Station(settings, database, self._member, self._stop)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from dicom_node.results.assignment import BILE_CALIBRE, CALIBRE, Assignment, Kind, Lane, Subject
 from dicom_node.results.study_result import PipelineResult
+from pipelines.clinical.codes import private
 from pipelines.clinical.concerns import Lesion
 from pipelines.clinical.kyoto import FAST_GROWTH_MM_PER_YEAR, HIGH_RISK_DUCT_MM
 from pipelines.clinical.lesion_history import MARGIN_KEY, RATE_KEY
-from pipelines.findings import private
 
 DUCT, BILE_DUCT, GLAND = "Pancreatic duct", "Bile duct", "Pancreas"
 

@@ -8,15 +8,14 @@ import numpy as np
 from pipelines.adpkd.cysts import Sighting, across_axis
 from pipelines.adpkd.planes import is_confirmed
 from pipelines.adpkd.region import Region
-from pipelines.clinical.codes import ABNORMAL_STRUCTURE, LONG_AXIS, SHORT_AXIS
-from pipelines.findings import NOT_ASSESSED, VOLUME, Assessment, Code, Measurement
+from pipelines.clinical.codes import ABNORMAL_STRUCTURE, LONG_AXIS, SHORT_AXIS, VOLUME, Code
+from pipelines.findings import NOT_ASSESSED, Assessment, Measurement, SegmentInViews
 from pipelines.geometry.volume import Array, Grid
 from pipelines.gland.course import Course
 from pipelines.models.folder import BUNDLED, read_plan
 from pipelines.subregion.bayes import Bayes
 from pipelines.subregion.model import SubregionPlan
 from pipelines.subregion.parts import HEAD, NAMES
-from pipelines.views import SegmentInViews
 
 CYST = Code("367643001", "SCT", "Cyst")
 COLOURS = ((70, 220, 255), (120, 255, 170), (255, 130, 220), (255, 170, 70))

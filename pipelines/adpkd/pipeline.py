@@ -8,25 +8,21 @@ from pipelines.adpkd.describe import describe, parts_at, plane_of
 from pipelines.adpkd.planes import Search, is_confirmed, match
 from pipelines.adpkd.region import RegionModel
 from pipelines.adpkd.wording import notes, verdict
+from pipelines.clinical.codes import ANATOMICAL_STRUCTURE, PANCREAS, Code, Quantity, private
 from pipelines.clinical.concerns import Concerns, Lesion
 from pipelines.context import Models, Scan
 from pipelines.findings import (
-    ANATOMICAL_STRUCTURE,
     NOT_ASSESSED,
-    PANCREAS,
     Assessment,
-    Code,
     Findings,
     Measurement,
     ModelId,
     NotAssessed,
     OtherScan,
-    Quantity,
+    SegmentInViews,
     Structure,
-    private,
 )
 from pipelines.geometry.volume import Mask
-from pipelines.views import SegmentInViews
 
 MOST_IN_A_PLANE = 2  # with and without fat saturation
 MOST_SCANS = 4

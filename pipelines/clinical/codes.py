@@ -1,6 +1,51 @@
-"""The coded terms for lesions and ducts. What no public scheme confirms is in our private one."""
+"""Coded terms and quantities. What no public scheme confirms is in our private one."""
 
-from pipelines.findings import Code, Quantity, private
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+PRIVATE_SCHEME = "99PANCREASNODE"
+
+
+class Code(NamedTuple):
+    value: str
+    scheme: str
+    meaning: str
+
+
+def private(meaning: str, value: str = "") -> Code:
+    """A code of our own, for what no public scheme is known to have."""
+    return Code(re.sub(r"\W+", "_", value or meaning).upper()[:16], PRIVATE_SCHEME, meaning)
+
+
+@dataclass(frozen=True)
+class Quantity:
+    key: str
+    title: str
+    concept: Code
+    unit: Code
+    symbol: str
+    decimals: int
+    derivation: Code | None = None
+
+
+ANATOMICAL_STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
+PANCREAS = Code("15776009", "SCT", "Pancreas")
+VOLUME = Quantity(
+    "volume_ml", "Volume", Code("118565006", "SCT", "Volume"), Code("cm3", "UCUM", "cm3"), "ml", 1
+)
+LENGTH = Quantity(
+    "length_mm", "Length", Code("410668003", "SCT", "Length"), Code("mm", "UCUM", "mm"), "mm", 0
+)
+MEAN_ATTENUATION = Quantity(
+    "attenuation_hu",
+    "Mean",
+    Code("112031", "DCM", "Attenuation Coefficient"),
+    Code("[hnsf'U]", "UCUM", "Hounsfield unit"),
+    "HU",
+    0,
+    derivation=Code("373098007", "SCT", "Mean"),
+)
 
 ABNORMAL_STRUCTURE = Code("49755003", "SCT", "Morphologically Abnormal Structure")
 MASS = Code("4147007", "SCT", "Mass")

@@ -4,17 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
+from pipelines.clinical.codes import ANATOMICAL_STRUCTURE, PANCREAS
 from pipelines.clinical.concerns import Concerns
 from pipelines.clinical.kyoto import DILATED_DUCT_MM
-from pipelines.findings import (
-    ANATOMICAL_STRUCTURE,
-    NOT_ASSESSED,
-    PANCREAS,
-    Assessment,
-    Drawback,
-    NotAssessed,
-    Structure,
-)
+from pipelines.findings import NOT_ASSESSED, Assessment, Drawback, NotAssessed, Structure
 from pipelines.gland.model import Gland
 from pipelines.gland.plausibility import cautions, reaches_edge
 from pipelines.lesions.ducts import WIDE_BILE_DUCT_MM, Ducts

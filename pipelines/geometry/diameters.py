@@ -8,9 +8,8 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.distance import cdist
 from skimage.measure import find_contours
 
-from pipelines.findings import Line
 from pipelines.geometry.resample import interpolate
-from pipelines.geometry.volume import Array, Grid, Mask
+from pipelines.geometry.volume import Array, Grid, Line, Mask
 
 FINE_MM = 0.6
 

@@ -250,3 +250,21 @@ class Mask:
         array = np.zeros(self.grid.shape, bool)
         array[self.box] = self.voxels
         return array
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line within one slice."""
+
+    grid: Grid
+    slice_index: int
+    ends: Array  # two fractional (row, column)
+
+    @property
+    def points(self) -> Array:
+        steps = np.stack([self.grid.row_step, self.grid.column_step])
+        return np.asarray(self.grid.origins[self.slice_index] + self.ends @ steps)
+
+    @property
+    def length_mm(self) -> float:
+        return float(np.linalg.norm(np.diff(self.points, axis=0)))

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pipelines.findings import ModelId
 from pipelines.geometry import components
 from pipelines.geometry.diameters import Axes, slice_axes
-from pipelines.geometry.volume import Mask
+from pipelines.geometry.volume import Margins, Mask, Region, Volume
 from pipelines.gland.model import Gland
-from pipelines.inference.plan import Detection
+from pipelines.inference.plan import Detection, OperatingPoint
+from pipelines.inference.segmenter import Segmenter, StructureMaps
 from pipelines.lesions.candidates import Candidate, find_candidates, likeliest_place
 from pipelines.lesions.ducts import Ducts
-from pipelines.lesions.kinds import LesionKind
+from pipelines.lesions.kinds import KindModel, LesionKind
 from pipelines.lesions.maps import Maps
 from pipelines.lesions.sources import LesionSource, combined
 
-if TYPE_CHECKING:
-    from pipelines.context import Scan
+# A model's probabilities in at least a region, from `Scan.segment`.
+Segmenting = Callable[[ModelId, Segmenter, Region, Margins], StructureMaps]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,31 +51,21 @@ class Examination:
         return [lesion for lesion in self.lesions if lesion.kind in kinds]
 
 
-def examine(scan: Scan, gland: Gland) -> Examination:
-    models = scan.models
-    if scan.phase.name == "unenhanced" or not models.lesion_roles:
-        return Examination(gland, models.gland.ids)
-    with scan.timings.stage("lesions"):
-        maps = read_maps(scan, gland.mask, models.lesion_sources)
-        ducts = Ducts.of(maps)
-        lesions, score = decide(scan, maps, ducts)
-        whole = replace(gland, mask=_with_lesions(gland.mask, lesions))
-    return Examination(whole, models.lesion_ids, lesions, ducts, score, models.validated_phases)
-
-
-def read_maps(scan: Scan, gland: Mask, sources: Sequence[LesionSource]) -> Maps:
+def read_maps(
+    volume: Volume, segment: Segmenting, gland: Mask, sources: Sequence[LesionSource]
+) -> Maps:
     """The region grows while a lesion runs out of it, as the gland's outline may miss one."""
     low, high = gland.bounds
     for _ in range(3):
         each = [
-            scan.segment(source.card.id, source.segmenter, (low, high), (margin_mm, margin_mm))
+            segment(source.card.id, source.segmenter, (low, high), (margin_mm, margin_mm))
             for source in sources
             for margin_mm in [source.detection.margin_mm]
         ]
         means = combined(each, [source.detection.weight for source in sources])
         if not sources[0].detection.score:  # no mean was fitted, so the other must not veto it
             means["tumour"] = each[0].of("tumour")
-        maps = Maps(means, each[0].grid, gland, scan.volume)
+        maps = Maps(means, each[0].grid, gland, volume)
         if not (marked := maps.components(maps.lesion > 0.5, 1)):
             break
         its_low, its_high = Mask.of(np.any(marked, axis=0), maps.grid).bounds
@@ -85,33 +75,39 @@ def read_maps(scan: Scan, gland: Mask, sources: Sequence[LesionSource]) -> Maps:
     return maps
 
 
-def decide(scan: Scan, maps: Maps, ducts: Ducts) -> tuple[list[FoundLesion], float]:
+def decide(
+    maps: Maps,
+    ducts: Ducts,
+    sources: Sequence[LesionSource],
+    kinds: KindModel,
+    point: OperatingPoint,
+) -> tuple[list[FoundLesion], float]:
     """First whether each candidate is a lesion, then its kind. Also returns the case score."""
-    models, first, last = scan.models, *(scan.models.lesion_sources[n].detection for n in (0, -1))
+    first, last = sources[0].detection, sources[-1].detection
 
-    def judge(candidate: Candidate) -> Detection:
+    def detection(candidate: Candidate) -> Detection:
         """Without a score that was fitted for both models, each keeps its own threshold."""
         return last if candidate.leans_cystic and not first.score else first
 
     def score(candidate: Candidate) -> float:
-        return candidate.score(judge(candidate), ducts.is_obstructed)
+        return candidate.score(detection(candidate), ducts.is_obstructed)
 
     lesions: list[FoundLesion] = []
     not_cystic = [likeliest_place(maps)]
     for candidate in sorted(find_candidates(maps, first.outline_at), key=score, reverse=True):
         kind: LesionKind = "cystic" if candidate.leans_cystic else "solid"
-        if score(candidate) >= judge(candidate).threshold(models.operating_point):
+        if score(candidate) >= detection(candidate).threshold(point):
             mask = candidate.outline(maps, (last if kind == "cystic" else first).outline_at)
             # Neighbours may share voxels of the scan; the likelier keeps them.
             if (mask := mask.without(lesion.mask for lesion in lesions)).voxels.any():
-                kind = models.lesion_kind.decide(scan.volume, mask, candidate.cystic)
+                kind = kinds.decide(maps.volume, mask, candidate.cystic)
                 lesions.append(FoundLesion(kind, mask, score(candidate), maps.may_cut(mask)))
         not_cystic += [] if kind == "cystic" else [candidate]
     lesions.sort(key=lambda lesion: -lesion.mask.volume_ml)
     return lesions, max(map(score, not_cystic))
 
 
-def _with_lesions(gland: Mask, lesions: list[FoundLesion]) -> Mask:
+def with_lesions(gland: Mask, lesions: list[FoundLesion]) -> Mask:
     if not lesions:
         return gland
     whole = Mask.union([gland, *(lesion.mask for lesion in lesions)])

@@ -1,13 +1,10 @@
-"""Saving and loading a model's networks."""
+"""Loading a model's networks."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import nn
 
 from pipelines.errors import InputError, in_brief
 from pipelines.inference.device import CPU, Compute, Network, place
@@ -18,39 +15,9 @@ from pipelines.inference.unet import UNet
 from pipelines.models.folder import (
     OUTLINER,
     WEIGHTS,
-    Card,
     Plans,
-    content_version,
     read_plan,
-    write_card,
-    write_plan,
 )
-from pipelines.training.cases import Recipe
-
-
-def save_model(
-    folder: Path, role: str, network: nn.Module, plan: BaseModel, recipe: Recipe, training: str
-) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    tensors = {
-        # Half precision halves the file; the norms' running variances can exceed its range.
-        name: (tensor.half() if tensor.ndim > 1 else tensor).cpu().contiguous()
-        for name, tensor in network.state_dict().items()
-    }
-    (folder / WEIGHTS).write_bytes(save(tensors))
-    write_plan(folder, plan)
-    card = Card(
-        name=recipe.name,
-        role=role,
-        version=content_version(folder),
-        licence=recipe.licence,
-        data=recipe.data,
-        training=training,
-        phases=recipe.phases,
-        sources=recipe.sources,
-        limits=recipe.limits,
-    )
-    write_card(folder, card)
 
 
 def prefix(*path: str) -> str:

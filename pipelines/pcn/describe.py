@@ -3,19 +3,11 @@
 from dataclasses import replace
 
 from pipelines.clinical import codes, kyoto
+from pipelines.clinical.codes import MEAN_ATTENUATION, VOLUME, Code, private
 from pipelines.clinical.concerns import Criterion
 from pipelines.clinical.lesion_history import Growth
 from pipelines.clinical.structures import PARTS
-from pipelines.findings import (
-    MEAN_ATTENUATION,
-    NOT_ASSESSED,
-    VOLUME,
-    Assessment,
-    Code,
-    Measurement,
-    Segment,
-    private,
-)
+from pipelines.findings import NOT_ASSESSED, Assessment, Measurement, Segment
 from pipelines.lesions.examination import FoundLesion
 from pipelines.lesions.growth.describe import growth_measurements, widest_step_mm
 from pipelines.pcn.features import Cyst

@@ -5,17 +5,11 @@ from dataclasses import replace
 
 from pipelines import catalogue
 from pipelines.clinical import codes
+from pipelines.clinical.codes import ANATOMICAL_STRUCTURE
 from pipelines.clinical.concerns import Lesion
 from pipelines.context import Models, Scan
 from pipelines.describe import examination as shared
-from pipelines.findings import (
-    ANATOMICAL_STRUCTURE,
-    Findings,
-    Measurement,
-    ModelId,
-    NotAssessed,
-    Structure,
-)
+from pipelines.findings import Findings, Measurement, ModelId, NotAssessed, Structure
 from pipelines.lesions.examination import Examination
 from pipelines.lesions.growth.compare import compare
 from pipelines.lesions.growth.describe import sight
@@ -26,6 +20,7 @@ from pipelines.pcn.describe import CALIBRES, conclusion, describe, guideline_not
 from pipelines.pcn.features import measure_cysts
 from pipelines.pcn.phases import CLASSIFIED_PHASES, Phases, gather
 from pipelines.pdac.pipeline import describe_lesions
+from pipelines.subregion.pipeline import subregion_model
 
 ROOM_FOR_A_NODULE_MM = 15  # from this size, a cyst that cannot be seen into adds a reader
 NOT_EXCLUDED = "This does not exclude a cyst, a lesion of the duct, or cancer."
@@ -34,7 +29,7 @@ drawback = shared.drawback
 
 
 def load_models(models: Models) -> tuple[ModelId, ...]:
-    return *models.lesion_ids, models.subregion.id, _classifiers(models).id
+    return *models.lesion_ids, subregion_model(models).id, _classifiers(models).id
 
 
 def _classifiers(models: Models) -> Classifiers:

@@ -4,19 +4,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from pipelines.clinical import codes
-from pipelines.findings import (
-    MEAN_ATTENUATION,
-    NOT_ASSESSED,
-    VOLUME,
-    Assessment,
-    Code,
-    Findings,
-    Measurement,
-    NotAssessed,
-    Quantity,
-    Segment,
-    private,
-)
+from pipelines.clinical.codes import MEAN_ATTENUATION, VOLUME, Code, Quantity, private
+from pipelines.findings import NOT_ASSESSED, Assessment, Findings, Measurement, NotAssessed, Segment
 from pipelines.geometry.diameters import greatest_diameter_mm
 from pipelines.geometry.volume import Mask, Volume
 from pipelines.lesions.examination import FoundLesion

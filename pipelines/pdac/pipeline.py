@@ -7,18 +7,11 @@ import numpy as np
 
 from pipelines import catalogue
 from pipelines.clinical import codes
+from pipelines.clinical.codes import ANATOMICAL_STRUCTURE
 from pipelines.clinical.concerns import Lesion
 from pipelines.context import Models, Scan
 from pipelines.describe import examination as shared
-from pipelines.findings import (
-    ANATOMICAL_STRUCTURE,
-    Findings,
-    Measurement,
-    ModelId,
-    NotAssessed,
-    Segment,
-    Structure,
-)
+from pipelines.findings import Findings, Measurement, ModelId, NotAssessed, Segment, Structure
 from pipelines.geometry.volume import Mask
 from pipelines.lesions.examination import Examination
 from pipelines.lesions.growth.compare import compare
@@ -26,6 +19,7 @@ from pipelines.lesions.growth.describe import sight
 from pipelines.lesions.kinds import LesionKind
 from pipelines.pdac.describe import describe, mean_hu
 from pipelines.pdac.vessels import Vessels
+from pipelines.subregion.pipeline import subregion_model
 
 KINDS: tuple[LesionKind, ...] = ("solid", "indeterminate")
 LESION_COLOURS = ((255, 70, 90), (255, 130, 220), (200, 120, 255))
@@ -38,7 +32,7 @@ drawback = shared.drawback
 
 
 def load_models(models: Models) -> tuple[ModelId, ...]:
-    return *models.lesion_ids, models.subregion.id
+    return *models.lesion_ids, subregion_model(models).id
 
 
 def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:

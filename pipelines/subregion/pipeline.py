@@ -1,33 +1,31 @@
 """Head, body and tail of the pancreas on CT, each with its volume, length and attenuation."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from pipelines.context import Models, Scan
-from pipelines.describe.examination import coverage_drawback
-from pipelines.findings import (
+from pipelines.clinical.codes import (
     ANATOMICAL_STRUCTURE,
     LENGTH,
     MEAN_ATTENUATION,
     PANCREAS,
     VOLUME,
     Code,
-    Findings,
-    Measurement,
-    ModelId,
-    NotAssessed,
-    Segment,
-    Structure,
 )
+from pipelines.context import Models, Scan
+from pipelines.describe.examination import coverage_drawback
+from pipelines.findings import Findings, Measurement, ModelId, NotAssessed, Segment, Structure
 from pipelines.geometry.volume import Array, Mask, Volume
 from pipelines.gland.course import Course
 from pipelines.gland.locate import MARGINS_MM
 from pipelines.gland.plausibility import cautions
+from pipelines.inference.device import Compute
+from pipelines.models.folder import segments_images
 from pipelines.subregion.labeller import PartLabeller
 from pipelines.subregion.landmarks import NARROWEST_BODY_MM, Landmarks, find_landmarks
-from pipelines.subregion.model import intensities
+from pipelines.subregion.model import SubregionModel, intensities
 from pipelines.subregion.parts import BODY, HEAD, NAMES, TAIL
 
 PARTS = {
@@ -42,14 +40,23 @@ SMALLEST_PART_ML = 0.2
 drawback = coverage_drawback
 
 
+def subregion_model(models: Models) -> SubregionModel | PartLabeller:
+    def load(folder: Path, compute: Compute) -> SubregionModel | PartLabeller:
+        if segments_images(folder):
+            return PartLabeller.load(folder, compute)
+        return SubregionModel.load(folder)
+
+    return models.load("subregion", load)
+
+
 def load_models(models: Models) -> tuple[ModelId, ...]:
-    return *models.gland.ids, models.subregion.id, *models.lesion_ids
+    return *models.gland.ids, subregion_model(models).id, *models.lesion_ids
 
 
 def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
     if isinstance(found := scan.examination, NotAssessed):
         return found
-    gland, model = found.gland, scan.models.subregion
+    gland, model = found.gland, subregion_model(scan.models)
     models = tuple(dict.fromkeys((*scan.models.gland.ids, model.id, *found.models)))
     with scan.timings.stage("subregions"):
         course = Course.of(gland.mask)

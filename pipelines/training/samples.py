@@ -12,7 +12,7 @@ from pipelines.errors import InputError
 from pipelines.geometry.volume import Array, Box, Grid, Mask, Volume
 from pipelines.progress import Progress
 from pipelines.training.cases import GLAND, PARTS, Case, Tissue
-from pipelines.training.ct.partial_labels import LESIONS, bits, possible_tissues
+from pipelines.training.partial_labels import LESIONS, bits, possible_tissues
 
 FLUID_HU = 20.0
 

@@ -13,6 +13,7 @@ from pipelines.geometry.volume import Mask, Volume
 from pipelines.models.folder import BUNDLED
 from pipelines.progress import silent
 from pipelines.subregion.parts import NAMES
+from pipelines.subregion.pipeline import subregion_model
 from pipelines.training.cases import Tissue, load_cases
 from pipelines.training.gland.evaluate import evaluate
 from pipelines.training.lesions.evaluate import score_cases
@@ -62,7 +63,9 @@ def test_subregion_dice(cases, models):
     scores = []
     for sample in read_samples([c for c in cases.values() if c.group == "pdac-crops"], silent):
         landmarks = found_landmarks(sample, models.gland)
-        labels = models.subregion.divide(sample.gland, sample.course, sample.image, landmarks)
+        labels = subregion_model(models).divide(
+            sample.gland, sample.course, sample.image, landmarks
+        )
         assert ((labels > 0) == sample.gland.voxels).all()
         assert_anatomical(labels)
         scores += [dice(labels == part, sample.labels == part) for part in NAMES]

@@ -10,9 +10,8 @@ from dicom_node.config.routing import Routing, T2Rule
 from dicom_node.series.convert import decimals
 from pipelines.clinical import codes
 from pipelines.clinical.concerns import Concerns, Lesion
-from pipelines.findings import Findings, Measurement, ModelId, OtherScan
+from pipelines.findings import Findings, Measurement, ModelId, OtherScan, SegmentInViews
 from pipelines.geometry.volume import Grid, Mask
-from pipelines.views import SegmentInViews
 from tests.support import cases
 from tests.support.images import image
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from pipelines.findings import ANATOMICAL_STRUCTURE, PANCREAS, Findings, Segment
+from pipelines.clinical.codes import ANATOMICAL_STRUCTURE, PANCREAS
+from pipelines.findings import Findings, Segment
 from pipelines.geometry.diameters import calibre_mm
 from pipelines.geometry.volume import Grid, Mask, Volume
 from pipelines.lesions.ducts import Duct

@@ -15,12 +15,10 @@ def points_of(grid):
 def draw(monkeypatch, probabilities, densenet=None):
     """`probabilities(points, gland)` gives them by structure. The DenseNet agrees, unless told."""
 
-    def read_maps(scan, gland, sources):
+    def read_maps(volume, segment, gland, sources):
         grid = Grid.covering(gland.bounds[0] - 20, gland.bounds[1] + 20, (1.5, 1, 1))
         drawn = probabilities(points_of(grid), gland)
-        return Maps(
-            {name: np.float32(each) for name, each in drawn.items()}, grid, gland, scan.volume
-        )
+        return Maps({name: np.float32(each) for name, each in drawn.items()}, grid, gland, volume)
 
     def decide(self, volume, lesion, by_outliners):
         return self.plan.kind(by_outliners if densenet is None else densenet, by_outliners)

@@ -12,8 +12,9 @@ from pynetdicom import AE, build_context, build_role, evt
 from pynetdicom.association import Association
 
 from dicom_node.config.peers import Peer
+from dicom_node.config.tls import Tls
 from dicom_node.network.errors import ClassRefused, Unreachable
-from dicom_node.network.tls import Tls, client_context, explained, note_errors
+from dicom_node.network.tls import client_context, explained, note_errors
 from pipelines.errors import InputError
 
 UNCOMPRESSED = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]

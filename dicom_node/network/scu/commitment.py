@@ -12,11 +12,11 @@ from pynetdicom import evt
 from pynetdicom.association import Association
 
 from dicom_node.config.peers import Peer
+from dicom_node.config.tls import Tls
 from dicom_node.network.errors import ClassRefused, SendError
 from dicom_node.network.negotiation import COMMITMENT
 from dicom_node.network.scu.association import UNCOMPRESSED, associated
 from dicom_node.network.scu.storage import in_words
-from dicom_node.network.tls import Tls
 from dicom_node.series.files import text
 
 WELL_KNOWN_INSTANCE = UID("1.2.840.10008.1.20.1.1")

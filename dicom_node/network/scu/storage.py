@@ -9,10 +9,10 @@ from pynetdicom.association import Association
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
 from dicom_node.config.peers import Peer
+from dicom_node.config.tls import Tls
 from dicom_node.network.errors import BrokenOff, ClassRefused, SendError
 from dicom_node.network.negotiation import VERIFICATION
 from dicom_node.network.scu.association import UNCOMPRESSED, Contexts, associated
-from dicom_node.network.tls import Tls
 from dicom_node.series.files import read_dataset, text
 
 ALREADY_THERE = 0x0111  # a UID of ours always stands for the same bytes

@@ -18,8 +18,9 @@ from dicom_node.web.viewer.segments import Outline, read_outlines, source_series
 from dicom_node.web.viewer.slices import Slices
 from pipelines.errors import InputError
 from storage.database import Database
-from storage.identity import conflicting, identities_in
+from storage.identity import conflicting
 from storage.spool import Spool
+from storage.studies import identities_in
 from storage.tables.core import Image, ResultObject, Run, Study
 
 T = TypeVar("T")

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from pipelines.clinical.codes import Code, Quantity, private
 from pipelines.clinical.lesion_history import MARGIN_KEY, RATE_KEY, Growth, Sighting
-from pipelines.findings import Code, Measurement, Quantity, private
+from pipelines.findings import Measurement
 from pipelines.geometry.volume import Array, Mask
 from pipelines.lesions.examination import Examination, FoundLesion
 

@@ -19,7 +19,6 @@ from pipelines.errors import InputError
 from pipelines.geometry.volume import Volume
 from pipelines.inference.plan import Detection, Plan
 from pipelines.models.folder import OUTLINER, Figures, Plans
-from pipelines.models.weights import save_model
 from pipelines.progress import Progress
 from pipelines.training.adpkd import evaluate
 from pipelines.training.adpkd.backgrounds import Hosts
@@ -30,6 +29,7 @@ from pipelines.training.adpkd.train import Source, train_network
 from pipelines.training.adpkd.variants import VARIANTS, Variant, setup
 from pipelines.training.cases import Case, Recipe, Tissue, load_cases
 from pipelines.training.metrics import dice
+from pipelines.training.saving import save_model
 from pipelines.training.work_folder import work_folder
 
 SCANS_EACH = 30  # made of each validation or test host

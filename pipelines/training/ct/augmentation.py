@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from pipelines.geometry.volume import Array
 from pipelines.training.cases import GLAND, Tissue
-from pipelines.training.ct.partial_labels import LESIONS
 from pipelines.training.ct.scans import UNENHANCED_HU, TrainingPatch, TrainingScan
+from pipelines.training.partial_labels import LESIONS
 from pipelines.training.patches import noise, stretch
 from pipelines.training.simulator.designs import duct_radius_mm
 

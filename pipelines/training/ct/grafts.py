@@ -15,8 +15,8 @@ from pipelines.geometry.components import largest
 from pipelines.geometry.diameters import slice_axes
 from pipelines.geometry.volume import Array, Grid, Mask
 from pipelines.training.cases import Tissue
-from pipelines.training.ct.partial_labels import LESIONS
 from pipelines.training.ct.scans import TrainingScan, sample_linearly, signed_distance_mm
+from pipelines.training.partial_labels import LESIONS
 from pipelines.training.patches import along_patient_axes
 from pipelines.training.samples import Sample
 from pipelines.training.simulator.designs import Design

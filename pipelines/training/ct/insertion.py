@@ -9,8 +9,8 @@ from torch import Tensor
 from pipelines.geometry.volume import Array
 from pipelines.training.cases import GLAND, Tissue
 from pipelines.training.ct.grafts import Graft
-from pipelines.training.ct.partial_labels import ANYTHING, LESIONS
 from pipelines.training.ct.scans import UNENHANCED_HU, TrainingPatch, TrainingScan, sample_linearly
+from pipelines.training.partial_labels import ANYTHING, LESIONS
 
 MAX_BLOCKED = 0.2  # of a graft, by what it cannot grow into
 PUSH_REACH = 1.7  # in radii: tissue makes room for a graft up to here

@@ -9,10 +9,10 @@ from scipy.spatial.transform import Rotation
 from pipelines.clinical.structures import CONTEXT_ORGANS
 from pipelines.geometry.volume import Array
 from pipelines.inference.plan import Detection, Mamba, Plan, Triple, UNetShape, Window
-from pipelines.training.ct.partial_labels import CLASSES
 from pipelines.training.ct.sampler import Chances
 from pipelines.training.ct.segmentation import Stage
 from pipelines.training.loop import Schedule
+from pipelines.training.partial_labels import CLASSES
 from pipelines.training.patches import Shape
 
 Spacing = tuple[float, float, float]

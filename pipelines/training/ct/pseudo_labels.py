@@ -11,7 +11,7 @@ from pipelines.geometry.volume import Array, Mask
 from pipelines.gland.model import Gland
 from pipelines.inference.segmenter import Segmenter
 from pipelines.training.cases import GLAND, TISSUE_OF, Tissue
-from pipelines.training.ct.partial_labels import LESIONS, bits
+from pipelines.training.partial_labels import LESIONS, bits
 from pipelines.training.samples import Sample
 
 LIMITS = 0.05, 0.7  # between these probabilities, the choice stays open

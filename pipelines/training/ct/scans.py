@@ -15,7 +15,7 @@ from torch.nn import functional
 from pipelines.geometry.resample import antialias
 from pipelines.geometry.volume import Array
 from pipelines.training.cases import GLAND, Tissue
-from pipelines.training.ct.partial_labels import ANYTHING, LESIONS
+from pipelines.training.partial_labels import ANYTHING, LESIONS
 from pipelines.training.patches import Pose, Shape, along_patient_axes, noise, stretch
 from pipelines.training.samples import Sample
 from pipelines.training.simulator.background import Host

@@ -19,11 +19,11 @@ from pipelines.inference.plan import Plan, Window
 from pipelines.inference.segmenter import Segmenter
 from pipelines.inference.unet import UNet
 from pipelines.training.cases import GLAND, TISSUE_OF, Tissue
-from pipelines.training.ct.partial_labels import LESIONS, ORGANS, Groups, PartialLabelLoss
 from pipelines.training.ct.reading import TrainingContext
 from pipelines.training.ct.sampler import Chances, PatchSampler
 from pipelines.training.loop import Schedule, fit, is_finished
 from pipelines.training.losses import Supervised
+from pipelines.training.partial_labels import LESIONS, ORGANS, Groups, PartialLabelLoss
 from pipelines.training.patches import Pose, Shape, gentle_pose
 from pipelines.training.samples import Sample
 

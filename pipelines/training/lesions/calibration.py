@@ -76,7 +76,7 @@ def read(scans: Iterable[HeldOutScan], models: Models) -> list[Predictions]:
     for held_out in scans:
         if not isinstance(gland := held_out.scan.gland, Gland) or held_out.case.has_tumour:
             continue
-        maps = read_maps(held_out.scan, gland.mask, sources)
+        maps = read_maps(held_out.scan.volume, held_out.scan.segment, gland.mask, sources)
         each = [
             held_out.scan.segment(source.card.id, source.segmenter, gland.mask.bounds, (0, 0))
             for source in sources

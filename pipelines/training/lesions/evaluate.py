@@ -23,8 +23,8 @@ from pipelines.models.folder import Figures
 from pipelines.progress import Progress
 from pipelines.training import metrics
 from pipelines.training.cases import Case, Tissue
-from pipelines.training.ct.partial_labels import LESIONS
 from pipelines.training.lesions.held_out import HeldOutScan, Origin, Reference, held_out_scans
+from pipelines.training.partial_labels import LESIONS
 from pipelines.training.samples import Sample
 
 FOUND_OVER_DICE = 0.2

@@ -17,12 +17,12 @@ from pipelines.lesions.kinds import KindPlan
 from pipelines.training.cases import Tissue
 from pipelines.training.ct.augmentation import change_scanner
 from pipelines.training.ct.grafts import SMALLEST_VOXELS
-from pipelines.training.ct.partial_labels import LESIONS
 from pipelines.training.ct.presets import MAMBA_WINDOW
 from pipelines.training.ct.reading import TrainingContext
 from pipelines.training.ct.sampler import Chances, PatchSampler
 from pipelines.training.ct.scans import UNENHANCED_HU
 from pipelines.training.loop import Schedule, fit
+from pipelines.training.partial_labels import LESIONS
 from pipelines.training.patches import noise, stretch
 from pipelines.training.samples import Sample
 

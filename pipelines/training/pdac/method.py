@@ -11,11 +11,11 @@ from pipelines.geometry import components
 from pipelines.geometry.volume import Array
 from pipelines.inference.segmenter import Segmenter
 from pipelines.training.cases import TISSUE_OF, Tissue
-from pipelines.training.ct.partial_labels import CLASSES, possible_tissues
 from pipelines.training.ct.presets import PdacPreset
 from pipelines.training.ct.reading import TrainingContext
 from pipelines.training.ct.segmentation import labels_on, train_cascade
 from pipelines.training.metrics import dice
+from pipelines.training.partial_labels import CLASSES, possible_tissues
 from pipelines.training.pdac.professor import MATRICES, Professor, lesson, train_professor
 from pipelines.training.samples import Sample
 

@@ -9,12 +9,12 @@ from pipelines.errors import InputError
 from pipelines.inference.segmenter import Segmenter
 from pipelines.lesions.sources import SOLID_ROLE
 from pipelines.models.folder import OUTLINER, Figures, Plans, read_card, write_card
-from pipelines.models.weights import save_model
 from pipelines.training.cases import Recipe
 from pipelines.training.ct.provenance import described
 from pipelines.training.pdac import comparison
 from pipelines.training.pdac.method import Method
 from pipelines.training.samples import Sample
+from pipelines.training.saving import save_model
 
 logger = logging.getLogger(__name__)
 

@@ -20,6 +20,7 @@ from dicom_node.accounts import users
 from dicom_node.admin import study_actions
 from dicom_node.analysis import study_analysis
 from dicom_node.cases import views
+from dicom_node.cases.release import review
 from dicom_node.cli import app
 from dicom_node.delivery.sender import Courier
 from dicom_node.triage.machine import Refused, Role
@@ -115,7 +116,7 @@ def test_a_failed_pipeline_is_not_reported_as_no_lesion(site):
 
 
 def test_a_lesion_whose_report_cannot_be_written_is_still_read(site, monkeypatch):
-    write = study.write_reports
+    write = study_analysis.write_reports
 
     def failing(outcome, stack, volume, edition, *more):
         saved = write(outcome, stack, volume, edition, *more)
@@ -155,7 +156,7 @@ def test_a_disputed_case_reaches_orthanc_signed_corrected_and_partly_rejected(tm
     decision, senior = {SOLID: "no lesion", CYST: corrected}, Reader("山田^花子", senior=True)
     assert site.read(senior, decision, Role.ARBITRATION, comment="Größer.\nEUS?") == "closed"
 
-    Courier(site.settings, site.spool, site.database).send_due("pacs")
+    Courier(site.settings, site.spool, site.database, review).send_due("pacs")
     assert site.study(lambda study: study.status) == "sent"
     *_, report, picture = orthanc.results()
     assert len(orthanc.ask("/patients")) == len(orthanc.ask("/studies")) == 1

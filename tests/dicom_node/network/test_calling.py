@@ -10,6 +10,7 @@ import pytest
 from pydicom import Dataset
 from pynetdicom.sop_class import Verification
 
+from dicom_node.cases.release import review
 from dicom_node.config.peers import KINDS
 from dicom_node.config.settings import Settings
 from dicom_node.delivery.sender import Courier
@@ -172,7 +173,7 @@ def test_a_study_that_makes_the_peer_abort_holds_up_no_other(tmp_path, caplog):
         good = Site(folder, [peer(archive.port)], {"StudyInstanceUID": "1.2.4"}).analyse()
         bad_uids = [o.SOPInstanceUID for o in bad.objects().values()]
         good_uids = [o.SOPInstanceUID for o in good.objects().values()]
-        courier = Courier(bad.settings, bad.spool, bad.database)
+        courier = Courier(bad.settings, bad.spool, bad.database, review)
 
         def abort_over_the_bad(event):
             if archive.stored[-1] == good_uids[-1]:
@@ -211,7 +212,7 @@ def test_a_hanging_peer_holds_up_no_other_and_a_dead_one_is_given_up(tmp_path, d
             peer(other.port, name="vna", ae_title="VNA"),
         ]
         site, go_on = Site(tmp_path, peers, database_url=database_url).analyse(), threading.Event()
-        courier = Courier(site.settings, site.spool, site.database)
+        courier = Courier(site.settings, site.spool, site.database, review)
         hanging.on_store = lambda _: 0 if go_on.wait() else 1
         stuck = threading.Thread(target=courier.send_due, args=["pacs"], daemon=True)
         stuck.start()

@@ -20,7 +20,7 @@ from dicom_node.network.scp import connection, limiter, server, store
 from dicom_node.network.scu import association, commitment, query_keys, query_retrieve, storage
 from dicom_node.reports import source
 from dicom_node.series.files import IMAGE_CLASSES
-from pipelines.findings import PRIVATE_SCHEME
+from pipelines.clinical.codes import PRIVATE_SCHEME
 from storage.commitments import MOST_OBJECTS
 from tests.support.cases import ANN, BOB, Site, cyst
 from tests.support.destinations import Archive, peer, stow_answer, web_service
@@ -152,11 +152,11 @@ def test_the_statuses_are_those_given_and_heeded(tmp_path):
 def test_the_http_statuses_are_those_heeded(tmp_path):
     dataset = image(0)
     file, found = save([dataset], tmp_path)[0], {"stored": [], "down": []}
-    with web_service() as web:
+    with web_service() as service:
         for code in (200, 201, 202, 203, *range(400, 432), *range(500, 512)):
-            server.answer = code, stow_answer([dataset.SOPInstanceUID])
+            service.answer = code, stow_answer([dataset.SOPInstanceUID])
             try:
-                stow.store(DicomWeb(url=web.url), file, 30)
+                stow.store(DicomWeb(url=service.url), file, 30)
                 found["stored"].append(str(code))
             except SendError as error:
                 found["down"] += [str(code)] * isinstance(error, Unreachable)

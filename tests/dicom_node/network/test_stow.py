@@ -8,10 +8,11 @@ import yaml
 
 from dicom_node.config.peers import DicomWeb
 from dicom_node.config.settings import load_settings
+from dicom_node.config.tls import Tls
 from dicom_node.network import stow
 from dicom_node.network.connectivity import try_peer
 from dicom_node.network.errors import BrokenOff, ClassRefused, SendError, Unreachable
-from dicom_node.network.tls import Tls, server_context
+from dicom_node.network.tls import server_context
 from pipelines.errors import InputError
 from tests.support.cases import Site, cyst
 from tests.support.certificates import Authority

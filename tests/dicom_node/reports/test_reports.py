@@ -12,16 +12,8 @@ from dicom_node.reports.write import write_reports
 from dicom_node.results.study_result import DISCLAIMER
 from dicom_node.series.convert import decimals
 from dicom_node.series.pixels import Decoder
-from pipelines.findings import (
-    ANATOMICAL_STRUCTURE,
-    PANCREAS,
-    VOLUME,
-    Findings,
-    Measurement,
-    ModelId,
-    NotAssessed,
-    Segment,
-)
+from pipelines.clinical.codes import ANATOMICAL_STRUCTURE, PANCREAS, VOLUME
+from pipelines.findings import Findings, Measurement, ModelId, NotAssessed, Segment
 from pipelines.geometry.volume import Mask
 from pipelines.timing import Timings
 from tests.support.images import enhanced, image, series, stacks_of

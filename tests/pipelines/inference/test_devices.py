@@ -13,8 +13,8 @@ from pipelines.errors import InputError
 from pipelines.inference.device import choose_device
 from pipelines.models.folder import BUNDLED, OUTLINER, Plans, read_plan
 from pipelines.training.cases import GLAND
-from pipelines.training.ct.partial_labels import LESIONS, PartialLabelLoss
 from pipelines.training.losses import dice_and_cross_entropy
+from pipelines.training.partial_labels import LESIONS, PartialLabelLoss
 
 V100, RTX_4090, H100, FUTURE = (7, 0), (8, 9), (9, 0), (13, 0)
 BUILD = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"]

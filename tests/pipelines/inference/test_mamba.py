@@ -12,10 +12,10 @@ from pipelines.inference.mamba import (
     SelectiveScan,
     linear_scan,
 )
-from pipelines.training.ct.partial_labels import CLASSES
 from pipelines.training.ct.presets import MAMBA_PRESETS
 from pipelines.training.ct.segmentation import mixed
 from pipelines.training.lesions.kinds import KIND_PRESETS
+from pipelines.training.partial_labels import CLASSES
 
 
 @pytest.fixture(autouse=True)

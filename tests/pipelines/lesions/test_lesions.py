@@ -155,8 +155,9 @@ def test_a_solid_lesion_model_is_averaged_only_if_that_was_fitted(score, tumour)
         card = SimpleNamespace(id=None)
         return SimpleNamespace(card=card, segmenter=seen, detection=Detection(**detection))
 
-    scan = SimpleNamespace(volume=VOLUME, segment=lambda _, seen, *__: seen)
-    found = read_maps(scan, maps().gland, [source(0.9, score=score), source(0)])
+    found = read_maps(
+        VOLUME, lambda _, seen, *__: seen, maps().gland, [source(0.9, score=score), source(0)]
+    )
     assert found["tumour"].max() == pytest.approx(tumour)
 
 

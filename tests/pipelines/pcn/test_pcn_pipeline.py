@@ -20,9 +20,10 @@ from dicom_node.series.pixels import Decoder
 from dicom_node.series.stacks import build_stacks
 from dicom_node.series.study import read_study
 from pipelines import context, nifti
+from pipelines.clinical.codes import private
 from pipelines.context import Models, Scan
 from pipelines.errors import InputError
-from pipelines.findings import NotAssessed, private
+from pipelines.findings import NotAssessed
 from pipelines.geometry.diameters import calibre_mm
 from pipelines.geometry.volume import Grid, Mask, Volume
 from pipelines.lesions.ducts import Duct, Ducts

@@ -16,13 +16,13 @@ from pipelines.inference.device import CPU
 from pipelines.models.folder import BUNDLED, read_card
 from pipelines.training.cases import GLAND, Tissue, load_cases
 from pipelines.training.ct.grafts import Graft, real_grafts
-from pipelines.training.ct.partial_labels import CLASSES, LESIONS, bits, possible_tissues
 from pipelines.training.ct.presets import GLAND_PRESETS, MAMBA_PRESETS
 from pipelines.training.ct.reading import Labellers
 from pipelines.training.ct.sampler import Chances, PatchSampler
 from pipelines.training.ct.segmentation import loss_for
 from pipelines.training.lesions import calibration
 from pipelines.training.lesions.evaluate import KindEvidence
+from pipelines.training.partial_labels import CLASSES, LESIONS, bits, possible_tissues
 from pipelines.training.samples import Sample
 from tests.dicom_node.cli.test_commands import invoke
 

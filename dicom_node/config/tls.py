@@ -1,0 +1,11 @@
+"""The `tls` section of the configuration."""
+
+from pathlib import Path
+
+from dicom_node.config.section import Section
+
+
+class Tls(Section):
+    certificate: Path | None = None
+    private_key: Path | None = None
+    trusted: Path | None = None
