@@ -17,7 +17,7 @@ from math import dist
 import numpy as np
 
 from benchmarks.comparison import DATA
-from benchmarks.planted import Visit, one_patients_visits, planted_in
+from benchmarks.planted import AuthenticatedRequest, one_patients_visits, planted_in
 from dicom_node.cli.display import say, show_table
 from pipelines import catalogue
 from pipelines.clinical.kyoto import judge_growth
@@ -29,7 +29,7 @@ from pipelines.lesions.growth import compare
 from pipelines.models.folder import BUNDLED
 from pipelines.training.cases import load_cases
 
-LEAST_COVERED = 0.9
+MIN_COVERED = 0.9
 MAX_SCANS = 9
 SEEDS = {"The plantings from which the margins were set": 0, "Other plantings": 1}
 WITHIN_MM_PER_YEAR = 1.5
@@ -54,7 +54,9 @@ def across_patients(models: Models, split: str, seed: int) -> float:
     return float(np.mean(np.less_equal(differences, compare.MARGIN_MM)))
 
 
-def _sighted(visit: Visit, models: Models, mm: float, point: Array, seed: int) -> list[Sighting]:
+def _sighted(
+    visit: AuthenticatedRequest, models: Models, mm: float, point: Array, seed: int
+) -> list[Sighting]:
     volume = visit.with_cyst(mm, point, seed)
     outcome = volume and catalogue.assess("pcn", Scan(volume, models))
     lesions = outcome.concerns.lesions if isinstance(outcome, Findings) else []
@@ -107,8 +109,8 @@ def main() -> int:
     for title, seed in SEEDS.items():
         say(f"{title}:")
         shares.append(across_patients(models, arguments.cases, seed))
-        say(f"{shares[-1]:.0%} of the differences are within it (target {LEAST_COVERED:.0%}).")
-    return int(min(shares) < LEAST_COVERED)
+        say(f"{shares[-1]:.0%} of the differences are within it (target {MIN_COVERED:.0%}).")
+    return int(min(shares) < MIN_COVERED)
 
 
 if __name__ == "__main__":

@@ -71,22 +71,22 @@ def prepare(source: Path | None, work: Path) -> tuple[str, bool]:
 def node(work: Path, out: Path, whole: bool, half: bool) -> None:
     """What `models check` does, without its picture."""
     with heavy_imports():
-        from dicom_node.models.raw_prediction import Trial
+        from dicom_node.models.raw_prediction import RawPredictor
         from pipelines import nifti
         from pipelines.inference.device import CPU, Compute
-        from pipelines.models.folder import OUTLINER
-        from pipelines.models.weights import load_outliner
+        from pipelines.models.folder import SEGMENTER
+        from pipelines.models.weights import load_main_segmenter
         from pipelines.timing import Timings
 
     compute, timings = Compute(CPU, half), Timings()
-    trial = Trial(work / "fine", compute, whole)
-    coarse = None if whole else load_outliner(work / "coarse", compute)
+    trial = RawPredictor(work / "fine", compute, whole)
+    coarse = None if whole else load_main_segmenter(work / "coarse", compute)
     out.mkdir()
     start = time.perf_counter()
     volume = nifti.read_volume(work / "scan_0000.nii.gz")
     if coarse:
         coarse.predict(volume, None, [coarse.plan.labels_of("pancreas")], timings).probabilities()
-    labels = trial.run(volume, timings)[OUTLINER].values
+    labels = trial.run(volume, timings)[SEGMENTER].values
     nifti.write_array(labels, volume.grid, out / "scan.nii.gz")
     seconds = {"total": time.perf_counter() - start, "network": timings["network"]}
     (out / "seconds.json").write_text(json.dumps(seconds))

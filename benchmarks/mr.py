@@ -29,10 +29,12 @@ def prepare(folder: Path) -> None:
     from pipelines.geometry.resample import interpolate
     from pipelines.geometry.volume import Grid, Volume
     from pipelines.models.folder import BUNDLED
-    from pipelines.training.adpkd.backgrounds import Hosts
+    from pipelines.training.adpkd.backgrounds import T2Backgrounds
     from pipelines.training.adpkd.held_out import planted
 
-    host = Hosts.listed_in(BUNDLED / "gland-mr" / "hosts.yaml", DATA).read_t2("validation")[-1]
+    host = T2Backgrounds.listed_in(BUNDLED / "gland-mr" / "hosts.yaml", DATA).read_t2("validation")[
+        -1
+    ]
     grid, paths = host.grid, []
     fine = Grid(grid.origins, grid.row_step / 2, grid.column_step / 2, 512, 512)
     trial = planted(host, CYSTS_MM, np.random.default_rng(0), fluid=FLUID, may_clip=False)

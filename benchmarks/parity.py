@@ -15,15 +15,15 @@ import numpy as np
 
 from benchmarks.comparison import DATA, nnunet
 from dicom_node.models.adding import add
-from dicom_node.models.raw_prediction import Trial
+from dicom_node.models.raw_prediction import RawPredictor
 from pipelines import nifti
 from pipelines.clinical.structures import GLAND
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Grid
 from pipelines.inference.device import CPU, Compute
-from pipelines.models.folder import OUTLINER
+from pipelines.models.folder import SEGMENTER
 from pipelines.models.nnunet.options import Options
-from pipelines.models.weights import load_outliner
+from pipelines.models.weights import load_main_segmenter
 from pipelines.progress import silent
 from pipelines.timing import Timings
 from pipelines.training.metrics import dice
@@ -81,10 +81,10 @@ def measure(case: str, crops: Path, work: Path, steps: int = STEPS) -> dict[str,
     add(trained, case, "gland", "", options, work / "model", silent)
     results = {}
     for compute in {str(c): c for c in (Compute(CPU, False), Compute(CPU))}.values():
-        trial, scores = Trial(work / "model", compute, whole=True), []
-        outliner = load_outliner(work / "model", compute)
+        trial, scores = RawPredictor(work / "model", compute, whole=True), []
+        outliner = load_main_segmenter(work / "model", compute)
         for scan in scans:
-            ours = trial.run(nifti.read_volume(scan), Timings())[OUTLINER].values
+            ours = trial.run(nifti.read_volume(scan), Timings())[SEGMENTER].values
             theirs = nifti.read_array(work / "masks" / scan.name.replace("_0000", ""))[0]
             truth = nifti.read_array(scan.with_name(scan.name.replace("0000", "truth")))[0]
             same = ours == theirs

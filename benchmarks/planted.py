@@ -17,14 +17,14 @@ from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.gland.model import Gland
 from pipelines.lesions.examination import Examination, FoundLesion
 from pipelines.lesions.growth.describe import middle
-from pipelines.pcn.phases import LEAST_LIKENESS, sample
+from pipelines.pcn.phases import MIN_LIKENESS, sample
 from pipelines.pcn.registration import Motion, Target
-from pipelines.training.cases import Case, Tissue
+from pipelines.training.cases import Tissue, TrainingCase
 from pipelines.training.lesions.held_out import MARGIN_MM, host_of, plant_apart, with_gland
 from pipelines.training.samples import Sample
-from pipelines.training.simulator.background import Host
+from pipelines.training.simulator.background import BackgroundScan
 from pipelines.training.simulator.designs import Design
-from pipelines.training.simulator.insertion import Planting
+from pipelines.training.simulator.insertion import Insertion
 
 _SHAPES = (
     (Design(15), Design(28, elongation=1.3)),
@@ -42,14 +42,14 @@ class Planted(NamedTuple):
     cyst: FoundLesion | None  # None: it was not found
 
 
-def planted_in(case: Case, models: Models, seed: int) -> Iterator[Planted]:
+def planted_in(case: TrainingCase, models: Models, seed: int) -> Iterator[Planted]:
     """Two at a time, at random places. Half of the copies get slices twice as thick, if thin."""
     whole = Sample.of(case)
     scene = with_gland(whole, Scan(whole.volume, models)).around_gland(MARGIN_MM)
     host = host_of(scene)
     own = zlib.crc32(case.name.encode())
     for number, pair in enumerate(_SHAPES):
-        planting = Planting(host, np.random.default_rng([seed, number, own]))
+        planting = Insertion(host, np.random.default_rng([seed, number, own]))
         designs = [replace(d, shape_seed=2 * number + n) for n, d in enumerate(pair)]
         truths = {design: plant_apart(planting, design) for design in reversed(designs)}
         volume = Volume.of(planting.hu, scene.grid)
@@ -65,37 +65,39 @@ def planted_in(case: Case, models: Models, seed: int) -> Iterator[Planted]:
 
 
 @dataclass(frozen=True, eq=False)
-class Visit:
+class AuthenticatedRequest:
     """A scan of a patient, cut to the gland's surroundings, to plant cysts in."""
 
     volume: Volume
     gland: Mask
-    host: Host
+    host: BackgroundScan
 
     @staticmethod
-    def of(whole: Volume, models: Models) -> "Visit":
+    def of(whole: Volume, models: Models) -> "AuthenticatedRequest":
         gland = Scan(whole, models).gland
         assert isinstance(gland, Gland)
         low, high = gland.mask.bounds
         box = whole.grid.box_around(low - MARGIN_MM, high + MARGIN_MM)
         grid, hu, inside = whole.grid.crop(box), whole.read(box), gland.mask.within(box)
-        host = Host(hu, np.array(inside * Tissue.PARENCHYMA, np.uint8), np.array(grid.spacing_mm))
-        return Visit(Volume.of(hu, grid), Mask.of(inside, grid), host)
+        host = BackgroundScan(
+            hu, np.array(inside * Tissue.PARENCHYMA, np.uint8), np.array(grid.spacing_mm)
+        )
+        return AuthenticatedRequest(Volume.of(hu, grid), Mask.of(inside, grid), host)
 
     def site(self, seed: int) -> Array:
         """A random point within the gland."""
         site_mm = np.random.default_rng(seed).choice(self.host.sites_mm)
         return self.volume.grid.points(np.rint(site_mm / self.host.spacing_mm).astype(int))
 
-    def motion_to(self, other: "Visit") -> Motion:
+    def motion_to(self, other: "AuthenticatedRequest") -> Motion:
         target = Target.around(sample(self.gland), self.volume)
         motion = target.register(other.volume, middle(other.gland) - middle(self.gland))
-        assert motion and target.likeness(motion.undone(other.volume)) >= LEAST_LIKENESS
+        assert motion and target.likeness(motion.undone(other.volume)) >= MIN_LIKENESS
         return motion
 
     def with_cyst(self, diameter_mm: float, point: Array, seed: int) -> Volume | None:
         """None if there is no room. The seed gives its shape."""
-        grid, planting = self.volume.grid, Planting(self.host, np.random.default_rng(seed))
+        grid, planting = self.volume.grid, Insertion(self.host, np.random.default_rng(seed))
         design = Design(diameter_mm, shape_seed=seed)
         if planting.cyst_at(design, grid.indices(point) * self.host.spacing_mm) is None:
             return None
@@ -112,9 +114,13 @@ def _away_mm(mask: Mask, point: Array) -> float:
     return float(np.linalg.norm(middle(mask) - point))
 
 
-def one_patients_visits(data: Path, models: Models) -> tuple[Visit, Visit]:
+def one_patients_visits(
+    data: Path, models: Models
+) -> tuple[AuthenticatedRequest, AuthenticatedRequest]:
     """Two real studies: an arterial phase with 2 mm pixels, and another date's portal phase."""
     arterial = nifti.read_volume(data / "abdomen-ct" / "hcc_005_other_date_arterial.nii.gz")
     study = read_study("", sorted((data / "dicom" / "three-phase-ct").rglob("*.dcm")))
     portal = next(s for s in build_stacks(study.frames) if s.first.header.SeriesNumber == 103)
-    return Visit.of(arterial, models), Visit.of(Decoder().volume(portal), models)
+    return AuthenticatedRequest.of(arterial, models), AuthenticatedRequest.of(
+        Decoder().volume(portal), models
+    )

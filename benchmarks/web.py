@@ -41,7 +41,7 @@ from storage.database import Database
 from storage.folding import folded_name
 from storage.tables.accounts import Role
 from storage.tables.cases import Case
-from storage.tables.core import Base, Delivery, Outcome, ResultObject, Run, Study, now
+from storage.tables.core import Base, Delivery, PipelineOutcome, ResultObject, Run, Study, now
 
 STUDIES, CORES, REPEATS, TARGET_MS = 100_000, 2, 7, 200
 WAITING, SLICES, SLICE_TARGET_MS = 500, 1000, 50
@@ -94,7 +94,7 @@ def _rows(number: int, count: int, chance: random.Random) -> Iterator[tuple[type
     answer = {"status": "assessed", "reason": ""}
     details = answer | {"summary": "Invented. " * 30, "notes": [], "models": []}
     for pipeline in ("subregion", "pdac"):
-        yield Outcome, {"run_id": number, "pipeline": pipeline, "details": details} | answer
+        yield PipelineOutcome, {"run_id": number, "pipeline": pipeline, "details": details} | answer
     uids = dict.fromkeys(("class_uid", "series_uid", "instance_uid"), uid)
     report = {"pipeline": "pdac", "kind": "sr", "file": "pdac-sr.dcm"}
     yield ResultObject, {"id": number, "run_id": number} | report | uids

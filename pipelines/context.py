@@ -13,7 +13,7 @@ from pipelines.findings import Findings, ModelId, NotAssessed
 from pipelines.geometry.volume import Margins, Region, Volume
 from pipelines.gland.model import Gland, GlandModel
 from pipelines.gland.phase import Phase, PhaseName, find_phase
-from pipelines.gland.plausibility import objection
+from pipelines.gland.plausibility import implausibility
 from pipelines.gland.quality import ImageQuality
 from pipelines.inference.device import Compute
 from pipelines.inference.plan import OperatingPoint
@@ -23,7 +23,7 @@ from pipelines.lesions.ducts import Ducts
 from pipelines.lesions.examination import Examination
 from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, LesionSource
 from pipelines.models.folder import BUNDLED, read_card
-from pipelines.models.weights import load_outliner
+from pipelines.models.weights import load_main_segmenter
 from pipelines.timing import Timings
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class Models:
                 return LesionSource(card, self.gland.outliner)
             if role != SOLID_ROLE and folder == self.folder(SOLID_ROLE):
                 return self.source(SOLID_ROLE)
-            return LesionSource(card, load_outliner(folder, compute))
+            return LesionSource(card, load_main_segmenter(folder, compute))
 
         return self.load(role, load)
 
@@ -134,7 +134,7 @@ class Scan:
         """Why the gland cannot be measured, nor called free of lesions."""
         if not isinstance(gland := self.gland, Gland):
             return gland.reason
-        return objection(gland, self.volume) or self.image_doubt
+        return implausibility(gland, self.volume) or self.image_doubt
 
     @property
     def image_doubt(self) -> str | None:

@@ -13,7 +13,7 @@ from pipelines.errors import InputError
 from pipelines.geometry.volume import Array, Grid, Volume
 
 SUFFIXES = (".nii", ".nii.gz")
-MOST_VOXELS = 2 * 10**9
+MAX_VOXELS = 2 * 10**9
 _SWAP_RAS_AND_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _UNREADABLE = (
     OSError,
@@ -37,8 +37,8 @@ def read_array(path: Path, is_slab: bool = False) -> tuple[Array, Grid]:
             or any(side > 1 for side in shape[3:])
         ):
             raise InputError(f"{path} is not one 3D volume: its size is {shape}")
-        if np.prod(shape, dtype=float) > MOST_VOXELS:
-            raise InputError(f"{path} has over {MOST_VOXELS:,} voxels: its size is {shape}")
+        if np.prod(shape, dtype=float) > MAX_VOXELS:
+            raise InputError(f"{path} has over {MAX_VOXELS:,} voxels: its size is {shape}")
         array = np.asarray(image.dataobj).reshape(shape[:3], order="F").T
     except _UNREADABLE as error:
         cause = " ".join(str(error).split())

@@ -24,8 +24,8 @@ T = TypeVar("T")
 Value = str | float  # a float only where a workbook holds a number
 Line = tuple[int, list[Value]]  # with the row's number in a spreadsheet
 
-MOST_MB, MOST_UNPACKED_MB, MOST_CELLS, MOST_COLUMNS = 50, 250, 5_000_000, 16_384
-MOST_TITLE_ROWS = 50
+MAX_MB, MAX_UNPACKED_MB, MAX_CELLS, MAX_COLUMNS = 50, 250, 5_000_000, 16_384
+MAX_TITLE_ROWS = 50
 _BLANKS = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null"}
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
@@ -38,7 +38,7 @@ def folded(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     """`row["age"]` is a cell, which is empty if the table has no such column."""
 
     table: "Table" = field(repr=False)
@@ -52,7 +52,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Cell:
-    row: Row
+    row: TableRow
     column: str
     index: int | None
 
@@ -118,7 +118,7 @@ class Table:
         for index, name in enumerate(_names(header, names)):
             self._indexes.setdefault(name, []).append(index)
         # Tables that were pasted one under another repeat their header.
-        self.rows = [Row(self, number, values) for number, values in body if values != header]
+        self.rows = [TableRow(self, number, values) for number, values in body if values != header]
         if not self.rows:
             raise InputError(f"{path} has no rows under its header")
         for row in self.rows:
@@ -155,8 +155,8 @@ def read_table(
     }
     if not path.is_file():
         raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
-    if path.stat().st_size > MOST_MB * 2**20:
-        raise InputError(f"{path} is over the limit of {MOST_MB} MB for a table")
+    if path.stat().st_size > MAX_MB * 2**20:
+        raise InputError(f"{path} is over the limit of {MAX_MB} MB for a table")
     data = path.read_bytes()
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old .xls or has a password; save it as plain xlsx or CSV")
@@ -167,7 +167,7 @@ def read_table(
         with warnings.catch_warnings(action="ignore"):  # of workbook features that are not read
             for name, rows in _sheets(path, data) if is_workbook else _splits(path, data):
                 lines = _filled(path, rows)
-                for line in islice(lines, MOST_TITLE_ROWS + 1):
+                for line in islice(lines, MAX_TITLE_ROWS + 1):
                     present = set(_names(line[1], names))
                     absent = [column for column in required if folded(column) not in present]
                     lacking = min(lacking, absent, key=len)
@@ -197,9 +197,9 @@ def _filled(path: Path, rows: Iterable[Sequence[object]]) -> Iterator[Line]:
     cells = 0
     for number, row in enumerate(rows, 1):
         cells += len(row) or 1
-        if cells > MOST_CELLS or len(row) > MOST_COLUMNS:
+        if cells > MAX_CELLS or len(row) > MAX_COLUMNS:
             raise InputError(
-                f"{path} is over the limit of {MOST_CELLS:,} cells or {MOST_COLUMNS:,} columns"
+                f"{path} is over the limit of {MAX_CELLS:,} cells or {MAX_COLUMNS:,} columns"
             )
         values = [_value(cell) for cell in row]
         if any(value != "" for value in values):
@@ -238,8 +238,8 @@ def _records(path: Path, text: str, separator: str) -> Iterator[list[str]]:
 
 def _sheets(path: Path, data: bytes) -> Iterator[tuple[str, Iterable[Sequence[object]]]]:
     members = zipfile.ZipFile(io.BytesIO(data)).infolist()
-    if sum(member.file_size for member in members) > MOST_UNPACKED_MB * 2**20:
-        raise InputError(f"{path} unpacks to over the limit of {MOST_UNPACKED_MB} MB")
+    if sum(member.file_size for member in members) > MAX_UNPACKED_MB * 2**20:
+        raise InputError(f"{path} unpacks to over the limit of {MAX_UNPACKED_MB} MB")
     for sheet in openpyxl.load_workbook(
         io.BytesIO(data), read_only=True, data_only=True
     ).worksheets:

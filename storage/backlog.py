@@ -11,8 +11,8 @@ from storage.status import refresh_status
 from storage.tables.core import Event, Run, RunPriority, RunState, now
 from storage.tables.workers import Worker, WorkerState
 
-MOST_CRASHES = 3  # of the inference process
-MOST_LOSSES = 6  # of a whole worker, which has many causes other than the study
+MAX_CRASHES = 3  # of the inference process
+MAX_LOSSES = 6  # of a whole worker, which has many causes other than the study
 WINDOW = 64  # runs that are offered to the workers at a time
 LONGEST_WAIT_IN_CALMS = 10
 
@@ -35,7 +35,7 @@ def _may_start(session: Session, calm: timedelta) -> ColumnElement[bool]:
     if death is None or workers.clock(session) - death >= calm:
         return true()
     return or_(
-        and_(Run.crashes < MOST_CRASHES - 1, Run.losses < MOST_LOSSES - 1),
+        and_(Run.crashes < MAX_CRASHES - 1, Run.losses < MAX_LOSSES - 1),
         Run.started < now() - LONGEST_WAIT_IN_CALMS * calm,
     )
 
@@ -83,7 +83,7 @@ def take_back_orphans(session: Session) -> None:
         if worker and worker.state == WorkerState.LOST:
             run.losses += 1
             cause = f"{workers.title(run.worker)} was lost while analysing it"
-            if run.losses >= MOST_LOSSES:
+            if run.losses >= MAX_LOSSES:
                 held = runs.Claim(run.id, run.attempt, run.study_uid, run.forced, version=0)
                 runs.fail(session, held, f"{cause}; it has taken down {run.losses} processes")
                 continue

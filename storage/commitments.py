@@ -10,21 +10,21 @@ from storage.outbox import WAITS_SECONDS, give_up, note_failure
 from storage.status import refresh_status
 from storage.tables.core import Delivery, DeliveryState, now
 
-MOST_OBJECTS = 200  # in one request
-LEAST_REQUESTS = 3  # before silence counts, since the node may have been down and missed a report
-MOST_REFUSALS = 5
+MAX_OBJECTS = 200  # in one request
+MIN_REQUESTS = 3  # before silence counts, since the node may have been down and missed a report
+MAX_REFUSALS = 5
 FIRST_WAIT, LONGEST_WAIT = timedelta(minutes=1), timedelta(hours=1)
 
 
 def due(session: Session, peer: str) -> list[Delivery]:
     waiting = select(Delivery).filter_by(peer=peer, state=DeliveryState.AWAITING_COMMITMENT)
     oldest = waiting.where(Delivery.due <= now()).order_by(Delivery.due)
-    return list(session.scalars(oldest.limit(MOST_OBJECTS)))
+    return list(session.scalars(oldest.limit(MAX_OBJECTS)))
 
 
 def _wait(times: int, patience: timedelta) -> timedelta:
     doubled: timedelta = FIRST_WAIT * 2 ** min(times - 1, 10)
-    return min(doubled, LONGEST_WAIT, patience / LEAST_REQUESTS)
+    return min(doubled, LONGEST_WAIT, patience / MIN_REQUESTS)
 
 
 def _refresh(deliveries: Iterable[Delivery]) -> None:
@@ -36,7 +36,7 @@ def give_up_on_silence(session: Session, peer: str, patience: timedelta) -> None
     overdue = [
         delivery
         for delivery in due(session, peer)
-        if len(delivery.transactions.split()) >= LEAST_REQUESTS
+        if len(delivery.transactions.split()) >= MIN_REQUESTS
         and now() - (delivery.sent or now()) >= patience
     ]
     silence = (
@@ -123,8 +123,8 @@ def settle(
             delivery.error, delivery.transactions = refused[uid], ""
             delivery.state, delivery.failing_since = DeliveryState.PENDING, now()
             delivery.due = now() + _wait(delivery.refusals, patience)
-            if delivery.refusals >= MOST_REFUSALS:
-                give_up(session, delivery, f"{refused[uid]}, {MOST_REFUSALS} times")
+            if delivery.refusals >= MAX_REFUSALS:
+                give_up(session, delivery, f"{refused[uid]}, {MAX_REFUSALS} times")
         elif uid in committed and uid not in refused:
             delivery.state, delivery.committed = DeliveryState.SENT, now()
             delivery.error = delivery.transactions = ""

@@ -7,7 +7,7 @@ from datetime import timedelta
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from storage.tables.accounts import Credential, Kind, User
+from storage.tables.accounts import Credential, CredentialKind, User
 from storage.tables.core import now
 
 
@@ -17,7 +17,7 @@ def _digest(secret: str) -> str:
 
 
 def issue(
-    session: Session, kind: Kind, user: User | None, lasts: timedelta, label: str = ""
+    session: Session, kind: CredentialKind, user: User | None, lasts: timedelta, label: str = ""
 ) -> str:
     session.execute(delete(Credential).where(Credential.expires <= now()))
     secret = secrets.token_urlsafe(32)
@@ -27,7 +27,7 @@ def issue(
     return secret
 
 
-def find(session: Session, kind: Kind, secret: str) -> Credential | None:
+def find(session: Session, kind: CredentialKind, secret: str) -> Credential | None:
     """None if it is unknown, of another kind, expired, or a disabled user's."""
     found = session.scalar(select(Credential).filter_by(digest=_digest(secret), kind=kind))
     if found is None or found.expires <= now() or (found.user and found.user.disabled):
@@ -39,12 +39,12 @@ def end(session: Session, secret: str) -> None:
     session.execute(delete(Credential).filter_by(digest=_digest(secret)))
 
 
-def end_all(session: Session, user: User | None, *kinds: Kind) -> None:
+def end_all(session: Session, user: User | None, *kinds: CredentialKind) -> None:
     """Of these kinds, or else of every kind."""
     theirs = delete(Credential).filter_by(user_id=user.id if user else None)
-    session.execute(theirs.where(Credential.kind.in_(kinds or list(Kind))))
+    session.execute(theirs.where(Credential.kind.in_(kinds or list(CredentialKind))))
 
 
 def tokens(session: Session, user: User) -> list[Credential]:
     live = select(Credential).where(Credential.expires > now()).order_by(Credential.id)
-    return list(session.scalars(live.filter_by(user_id=user.id, kind=Kind.TOKEN)))
+    return list(session.scalars(live.filter_by(user_id=user.id, kind=CredentialKind.TOKEN)))

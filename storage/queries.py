@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from storage.folding import folded_name, words_of
 from storage.tables.accounts import AuditEntry
-from storage.tables.core import Event, Outcome, Run, Study
+from storage.tables.core import Event, PipelineOutcome, Run, Study
 
 Row = dict[str, Any]
 T = TypeVar("T")
@@ -74,9 +74,11 @@ def _conditions(session: Session, filters: Filters) -> list[ColumnElement[bool]]
     if filters.patient is not None:
         conditions.append(is_patient(filters.patient))
     if filters.pipeline is not None:
-        assessed = (Outcome.pipeline == filters.pipeline) & (Outcome.status == "assessed")
+        assessed = (PipelineOutcome.pipeline == filters.pipeline) & (
+            PipelineOutcome.status == "assessed"
+        )
         # Few results are quicker listed; of many, a page's worth is soon met among the studies.
-        runs = select(Outcome.run_id).where(assessed)
+        runs = select(PipelineOutcome.run_id).where(assessed)
         if session.scalar(runs.offset(FEW_RESULTS).limit(1)) is None:
             conditions.append(Study.uid.in_(select(Run.study_uid).where(Run.id.in_(runs))))
         else:

@@ -5,15 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from storage.status import UNFINISHED, refresh_status, withdraw
-from storage.tables.core import (
-    Decision,
-    Event,
-    Outcome,
-    ResultObject,
-    Run,
-    RunState,
-    now,
-)
+from storage.tables.core import Decision, Event, PipelineOutcome, ResultObject, Run, RunState, now
 from storage.tables.priors import review_later
 
 
@@ -48,7 +40,7 @@ def publish(
     source_hash: str,
     timings: dict[str, float],
     decisions: list[Decision],
-    outcomes: list[Outcome],
+    outcomes: list[PipelineOutcome],
     objects: list[ResultObject],
     header_hash: str = "",
     images_hash: str = "",
@@ -89,7 +81,7 @@ def publish(
     return not unchanged
 
 
-def _says_something_new(run: Run, outcomes: list[Outcome]) -> bool:
+def _says_something_new(run: Run, outcomes: list[PipelineOutcome]) -> bool:
     """A pipeline that failed over its report may still have found a lesion."""
     answers = [
         outcome

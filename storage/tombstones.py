@@ -27,7 +27,7 @@ def _digest(study_uid: str) -> str:
     return hashlib.sha256(study_uid.encode()).hexdigest()
 
 
-def bury(session: Session, study: Study) -> None:
+def purge(session: Session, study: Study) -> None:
     """Delete the study, its events, and every row that depends on it."""
     # A later version must name these reports as its predecessors, and reach the same peers.
     versions: list[dict[str, Any]] = [

@@ -14,7 +14,7 @@ REMEMBERED = timedelta(days=1)  # a container comes back under a new name
 
 
 @dataclass(frozen=True)
-class Listed:
+class WorkerListing:
     name: str
     host: str
     state: str
@@ -36,13 +36,13 @@ def state_at(worker: Worker, moment: datetime) -> str:
     return WorkerState.STOPPED if worker.state == WorkerState.STOPPING else WorkerState.LOST
 
 
-def listed(session: Session) -> list[Listed]:
+def listed(session: Session) -> list[WorkerListing]:
     """`serve` and every worker that was seen lately, by name."""
     moment = clock(session)
     running = select(Run.worker, Run.study_uid).filter_by(state=RunState.RUNNING)
     studies = {name: study_uid for name, study_uid in session.execute(running)}
     return [
-        Listed(w.name, w.host, state_at(w, moment), w.problem, w.seen, studies.get(w.name))
+        WorkerListing(w.name, w.host, state_at(w, moment), w.problem, w.seen, studies.get(w.name))
         for w in session.scalars(select(Worker).order_by(Worker.name))
     ]
 
@@ -57,7 +57,7 @@ def overdue(session: Session) -> list[Worker]:
     return list(session.scalars(select(Worker).where(*late)))
 
 
-def strike_off(session: Session, worker: Worker) -> None:
+def mark_lost(session: Session, worker: Worker) -> None:
     """For one that has ended without saying so."""
     if worker.state == WorkerState.STOPPING:
         worker.state = WorkerState.STOPPED

@@ -12,7 +12,7 @@ from benchmarks.campaign.kills import Killer
 from benchmarks.campaign.pacs import Mood
 from benchmarks.campaign.processes import Process, is_alive
 from benchmarks.campaign.site import Broken, Site
-from storage.backlog import MOST_LOSSES
+from storage.backlog import MAX_LOSSES
 from storage.tables.core import Delivery, DeliveryState, Run
 
 WAITS_FOR_ROOM = "waits for room"
@@ -56,7 +56,7 @@ class Episodes:
         def found() -> tuple[Process, Any] | None:
             for process in processes:
                 for run in self._site.under_way(process) or []:
-                    if run.study_uid not in self._killer.poisons and run.losses < MOST_LOSSES - 2:
+                    if run.study_uid not in self._killer.poisons and run.losses < MAX_LOSSES - 2:
                         return process, run
             return None
 

@@ -15,7 +15,7 @@ from random import Random
 from benchmarks.campaign.processes import Process
 from benchmarks.campaign.site import TAKEOVER_SECONDS, Site
 from dicom_node.results.study_result import FILE_NAME
-from storage.backlog import MOST_CRASHES, MOST_LOSSES
+from storage.backlog import MAX_CRASHES, MAX_LOSSES
 
 
 class Stage(StrEnum):
@@ -126,7 +126,7 @@ class Killer:
         runs = self._site.under_way(process)
         if runs is None:
             return True
-        last = any(r.crashes >= MOST_CRASHES - 1 or r.losses >= MOST_LOSSES - 1 for r in runs)
+        last = any(r.crashes >= MAX_CRASHES - 1 or r.losses >= MAX_LOSSES - 1 for r in runs)
         self.spared += last
         return last
 

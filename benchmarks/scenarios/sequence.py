@@ -19,7 +19,7 @@ from dicom_node.cases import record
 from dicom_node.housekeeping.retention import Round
 from dicom_node.results.assignment import Assignment
 from dicom_node.results.study_result import StudyResult
-from dicom_node.service.analysis_job import Analyst
+from dicom_node.service.analysis_job import AnalysisJob
 from dicom_node.triage import machine
 from dicom_node.triage.lanes import GLAND
 from dicom_node.triage.verdicts import Diagnosis, Reader, Verdict
@@ -201,7 +201,9 @@ class Sequence:
         if (held := self._claim(uid)) is None:
             return
         owed_before = set(self.rules.debts)
-        Analyst(site.settings, site.spool, site.database, in_this_process(analyse)).attempt(held)
+        AnalysisJob(site.settings, site.spool, site.database, in_this_process(analyse)).attempt(
+            held
+        )
         if not reports:
             return
         with site.database.read() as session:

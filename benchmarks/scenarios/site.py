@@ -17,9 +17,9 @@ from dicom_node.cases import release
 from dicom_node.cases.release import review
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
-from dicom_node.delivery.sender import Courier
+from dicom_node.delivery.sender import ResultSender
 from dicom_node.network.errors import Unreachable
-from dicom_node.network.scp.incoming import Envelope
+from dicom_node.network.scp.incoming import InstanceMetadata
 from dicom_node.network.scp.store import SUCCESS, Store
 from dicom_node.service.intake import Intake
 from storage.database import Database
@@ -53,7 +53,7 @@ def _encoded(image: Image) -> bytes:
     return encode(dataset, False, True) or b""
 
 
-class _Courier(Courier):
+class _ResultSender(ResultSender):
     deliver: Callable[[str, Path], None]
     down: set[str]
 
@@ -74,7 +74,7 @@ class Site:
         self.spool.prepare()
         self.database = Database(self.settings.log_url)
         event.listen(self.database.engine, "connect", _without_syncing)
-        self.courier = _Courier(self.settings, self.spool, self.database, review)
+        self.courier = _ResultSender(self.settings, self.spool, self.database, review)
         self.courier.deliver, self.courier.down = deliver, set()
         self.restart()
 
@@ -90,7 +90,9 @@ class Site:
 
     def store(self, peer: str, image: Image) -> None:
         kind, syntax = uid.CTImageStorage, uid.ExplicitVRLittleEndian
-        parcel = self._store.open(Envelope(peer.upper(), "PANCREAS", kind, image.uid, syntax))
+        parcel = self._store.open(
+            InstanceMetadata(peer.upper(), "PANCREAS", kind, image.uid, syntax)
+        )
         parcel.write(_encoded(image))
         status = self._store.answer(parcel)
         assert status.code == SUCCESS, status

@@ -17,7 +17,7 @@ from dicom_node.triage.verdicts import Reader
 from pipelines.errors import InputError
 from storage import credentials
 from storage.database import Database
-from storage.tables.accounts import AuditEntry, Kind, Role, User
+from storage.tables.accounts import AuditEntry, CredentialKind, Role, User
 from storage.tables.core import now
 
 SHORTEST_PASSWORD, LONGEST_PASSWORD = 12, 256
@@ -133,7 +133,9 @@ def invite(session: Session, web: Web, user: User | None) -> str:
         credentials.end_all(session, None)
     else:
         set_password(session, user, None)
-    code = credentials.issue(session, Kind.INVITATION, user, timedelta(hours=INVITATION_HOURS))
+    code = credentials.issue(
+        session, CredentialKind.INVITATION, user, timedelta(hours=INVITATION_HOURS)
+    )
     return f"{web.address}/login?code={code}"
 
 
@@ -149,7 +151,7 @@ def first_way_in(database: Database, web: Web) -> str | None:
 
 def invited(session: Session, code: str) -> User | None:
     """Whose link this is; None for the first administrator's."""
-    invitation = credentials.find(session, Kind.INVITATION, code)
+    invitation = credentials.find(session, CredentialKind.INVITATION, code)
     if invitation is None or (invitation.user is None and _has_administrator(session)):
         raise InputError("this link was used or has expired; ask an administrator for a new one")
     return invitation.user

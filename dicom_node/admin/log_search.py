@@ -11,10 +11,10 @@ from pipelines.errors import InputError
 from storage.queries import Filters
 from storage.tables.core import StudyStatus
 
-MOST_WORDS = 12
+MAX_WORDS = 12
 
 
-class Search(BaseModel):
+class LogSearch(BaseModel):
     """What is left empty matches everything."""
 
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
@@ -32,8 +32,8 @@ class Search(BaseModel):
         self, settings: Settings, limit: int | None, offset: int = 0, prefix: str = ""
     ) -> Filters:
         """An error names the field, after `prefix`."""
-        if len(self.patient.replace("^", " ").replace(",", " ").split()) > MOST_WORDS:
-            raise InputError(f"{prefix}patient takes up to {MOST_WORDS} words")
+        if len(self.patient.replace("^", " ").replace(",", " ").split()) > MAX_WORDS:
+            raise InputError(f"{prefix}patient takes up to {MAX_WORDS} words")
         ae_titles = {peer.name: peer.ae_title for peer in settings.peers if peer.ae_title}
         return Filters(
             study_uid=self.study or None,

@@ -4,7 +4,7 @@ from dicom_node.analysis.routing import Route, route, why_outranked
 from dicom_node.config.routing import Routing, Rule
 from dicom_node.results.study_result import StackDecision
 from dicom_node.series.stacks import Stack, build_stacks
-from dicom_node.series.study import Study
+from dicom_node.series.study import DicomStudy
 
 
 def decide(
@@ -40,7 +40,7 @@ def decide(
     ]
 
 
-def dry_run(study: Study, routing: Routing) -> list[StackDecision]:
+def dry_run(study: DicomStudy, routing: Routing) -> list[StackDecision]:
     """The decisions from the headers alone."""
     stacks = build_stacks(study.frames)
     decisions = []

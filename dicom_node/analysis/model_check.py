@@ -10,7 +10,7 @@ from dicom_node.analysis.routing import route
 from dicom_node.config.routing import Rule
 from dicom_node.config.settings import Settings
 from dicom_node.models.cache import compute_for
-from dicom_node.models.raw_prediction import Trial, try_divider
+from dicom_node.models.raw_prediction import RawPredictor, predict_subregions
 from dicom_node.reports.overlay import draw_overlay
 from dicom_node.series.files import BadImage, text
 from dicom_node.series.nifti_input import is_nifti
@@ -21,7 +21,7 @@ from pipelines import nifti
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Mask, Volume
 from pipelines.gland.model import looks_like_hounsfield_units
-from pipelines.models.folder import OUTLINER, peek_card, segments_images
+from pipelines.models.folder import SEGMENTER, peek_card, segments_images
 from pipelines.models.roles import ROLES, Modality
 from pipelines.progress import silent
 from pipelines.timing import Timings
@@ -51,9 +51,9 @@ def check_model(
         if modality == "CT" and not looks_like_hounsfield_units(volume):
             raise InputError(f"{card.name} is for CT, and {scan} is not in Hounsfield units")
         if segments_images(folder):
-            maps = Trial(folder, compute, whole).run(volume, timings)
+            maps = RawPredictor(folder, compute, whole).run(volume, timings)
         else:
-            maps = try_divider(folder, compute, volume, timings)
+            maps = predict_subregions(folder, compute, volume, timings)
         masks = {
             name: Mask.of(np.isin(labels.values, values), volume.grid)
             for labels in maps.values()
@@ -65,7 +65,7 @@ def check_model(
     files = [out / "overlay.png"]
     picture.save(files[0])
     for name, labels in maps.items():
-        file = out / ("labels.nii.gz" if name == OUTLINER else f"labels-{name}.nii.gz")
+        file = out / ("labels.nii.gz" if name == SEGMENTER else f"labels-{name}.nii.gz")
         file.unlink(missing_ok=True)
         if volume.grid.is_even:  # NIfTI cannot hold any other
             nifti.write_array(labels.values, volume.grid, file)

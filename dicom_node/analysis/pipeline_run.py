@@ -14,7 +14,7 @@ from dicom_node.series.files import text
 from dicom_node.series.phase_tags import tagged_phase
 from dicom_node.series.pixels import Decoder, UndecodableFrame
 from dicom_node.series.stacks import Stack, build_stacks
-from dicom_node.series.study import Study
+from dicom_node.series.study import DicomStudy
 from pipelines import catalogue
 from pipelines.clinical.lesion_history import History
 from pipelines.context import Models, Patient, Scan
@@ -28,7 +28,7 @@ _UNDECODABLE = NotAssessed("too many of its images cannot be decoded")
 
 
 @dataclass(frozen=True)
-class Answer:
+class PipelineRun:
     outcome: Findings | NotAssessed
     fingerprint: str  # of what it rests on
     stack: Stack | None = None  # what a report refers to; None if no image is usable
@@ -37,10 +37,10 @@ class Answer:
 
 
 @dataclass
-class Work:
+class StudyContext:
     """What the pipelines share while one study is analysed."""
 
-    study: Study
+    study: DicomStudy
     models: Models
     routing: Routing
     timings: Timings
@@ -105,7 +105,7 @@ class Work:
         yield from sorted(drawbacks, key=lambda stack: drawbacks[stack].rank)
 
 
-def ask(work: Work, name: str, rule: Rule, has_reported: bool) -> Answer:
+def run_pipeline(work: StudyContext, name: str, rule: Rule, has_reported: bool) -> PipelineRun:
     """`has_reported`: an earlier version holds a report of this pipeline."""
     study = work.study
     if conflicting(list(study.identities)):
@@ -114,7 +114,7 @@ def ask(work: Work, name: str, rule: Rule, has_reported: bool) -> Answer:
         reason = f"no image is usable: {next(iter(study.unusable.values()), 'there are none')}"
         if study.has_damage or has_reported:
             raise InputError(reason)
-        return Answer(NotAssessed(reason), reason)
+        return PipelineRun(NotAssessed(reason), reason)
     with work.timings.stage("read"):
         routed = route(rule, work.stacks)
 
@@ -153,7 +153,7 @@ def ask(work: Work, name: str, rule: Rule, has_reported: bool) -> Answer:
         )
     decisions = decide(name, rule, routed, chosen, passed_over, also_used)
     further = [work.open(candidate)[0] for candidate in also_used]
-    return Answer(outcome, fingerprint, stack, further, decisions)
+    return PipelineRun(outcome, fingerprint, stack, further, decisions)
 
 
 def _summed_up(declined: dict[Stack, NotAssessed], skipped: dict[Stack, str]) -> NotAssessed:

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from dicom_node.analysis.pipeline_run import Answer, Work, ask
+from dicom_node.analysis.pipeline_run import PipelineRun, StudyContext, run_pipeline
 from dicom_node.config.settings import Settings
 from dicom_node.models.cache import models_for
-from dicom_node.reports.series_info import Edition
+from dicom_node.reports.series_info import SeriesInfo
 from dicom_node.reports.triaged import with_triage
 from dicom_node.reports.write import write_reports
 from dicom_node.results.assignment import Term
@@ -44,18 +44,20 @@ def analyse(
     timings = Timings()
     with timings.stage("read"):
         study = read_study(study_uid, files)
-    work = Work(study, models_for(settings), settings.routing, timings, history or History())
+    work = StudyContext(
+        study, models_for(settings), settings.routing, timings, history or History()
+    )
     result = StudyResult(study_uid=study_uid, version=version)
     out.mkdir(parents=True, exist_ok=True)
-    answers: dict[str, Answer] = {}
-    editions: dict[str, Edition] = {}
+    answers: dict[str, PipelineRun] = {}
+    editions: dict[str, SeriesInfo] = {}
     for name, rule in settings.routing.enabled().items():
         predecessors = [o for o in earlier if o.pipeline == name and o.kind == "sr"]
         with _failing_alone(name, result):
-            answer = ask(work, name, rule, bool(predecessors))
+            answer = run_pipeline(work, name, rule, bool(predecessors))
             result.pipelines[name], answers[name] = _entry(answer), answer
             result.decisions += answer.decisions
-            editions[name] = Edition(name, version, predecessors)
+            editions[name] = SeriesInfo(name, version, predecessors)
 
     # A report that cannot be written fails its pipeline, which changes what the others must say.
     while not as_prior and (
@@ -76,7 +78,9 @@ def analyse(
     return result
 
 
-def _hash_what_was_read(work: Work, answers: list[Answer], result: StudyResult) -> None:
+def _hash_what_was_read(
+    work: StudyContext, answers: list[PipelineRun], result: StudyResult
+) -> None:
     assessed = [answer for answer in answers if isinstance(answer.outcome, Findings)]
     frames = {f for a in assessed if a.stack for s in (a.stack, *a.also_used) for f in s.frames}
     cited = [answer.stack.first.header for answer in answers if answer.stack and result.objects]
@@ -101,9 +105,9 @@ def _failing_alone(name: str, result: StudyResult) -> Iterator[None]:
 
 
 def _triage_and_write(
-    work: Work,
-    answers: dict[str, Answer],
-    editions: dict[str, Edition],
+    work: StudyContext,
+    answers: dict[str, PipelineRun],
+    editions: dict[str, SeriesInfo],
     settings: Settings,
     out: Path,
     result: StudyResult,
@@ -146,7 +150,7 @@ def _explaining(settings: Settings, modalities: set[str]) -> list[str]:
     return [name for name, rule in rules.items() if rule.modality in modalities] or [*rules][:1]
 
 
-def _entry(answer: Answer) -> PipelineResult:
+def _entry(answer: PipelineRun) -> PipelineResult:
     outcome = answer.outcome
     models = [str(model) for model in outcome.models]
     if isinstance(outcome, NotAssessed):

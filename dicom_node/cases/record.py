@@ -13,7 +13,7 @@ from dicom_node.results.assignment import Assignment, Lane
 from dicom_node.triage import machine, owed
 from dicom_node.triage.conclusion import Outcome
 from dicom_node.triage.lanes import GLAND, unmarked
-from dicom_node.triage.machine import Entry, Progress, Refused, Role
+from dicom_node.triage.machine import Progress, ReadingEntry, ReadingRole, Refused
 from dicom_node.triage.verdicts import Reader, Verdict, checked, checked_comment, proposal
 from pipelines.errors import InputError
 from storage.tables.accounts import User
@@ -28,10 +28,10 @@ def case_of(session: Session, study_uid: str) -> Case:
     raise InputError(f"the log has no results of a study {study_uid[:80]}")
 
 
-def entry_of(reading: Reading) -> Entry:
+def entry_of(reading: Reading) -> ReadingEntry:
     verdicts = {label: Verdict.model_validate(v) for label, v in reading.verdicts.items()}
-    return Entry(
-        Reader(reading.reader, reading.senior), Role(reading.role), verdicts, reading.comment
+    return ReadingEntry(
+        Reader(reading.reader, reading.senior), ReadingRole(reading.role), verdicts, reading.comment
     )
 
 
@@ -130,7 +130,7 @@ def record(
     reader: Reader,
     verdicts: Mapping[str, Verdict],
     comment: str = "",
-    role: Role = Role.READING,
+    role: ReadingRole = ReadingRole.READING,
 ) -> Case:
     """Add a reading of the results' `version`. If it closes the case, the signed report is queued.
 
@@ -140,7 +140,7 @@ def record(
     case = _as_read(session, study_uid, version)
     assignment = Assignment.model_validate(case.assignment)
     progress = progress_of(case)
-    if objection := machine.objection(progress, reader, role):
+    if objection := machine.refusal_reason(progress, reader, role):
         raise Refused(objection)
     verdicts, comment = checked(assignment.subjects, verdicts), checked_comment(comment)
     # Else a correction that is sent twice would put two signed reports in the PACS.

@@ -12,7 +12,7 @@ from dicom_node.cases.record import case_of, entry_of, progress_of
 from dicom_node.results.assignment import Assignment
 from dicom_node.triage import machine
 from dicom_node.triage.conclusion import Conclusion
-from dicom_node.triage.machine import Entry, Role
+from dicom_node.triage.machine import ReadingEntry, ReadingRole
 from dicom_node.triage.verdicts import Reader
 from storage.folding import words_of
 from storage.queries import name_has
@@ -20,10 +20,10 @@ from storage.tables.cases import Case, CaseState, Reading
 from storage.tables.core import Study
 
 WAITING = (CaseState.OPEN, CaseState.ARBITRATION)
-MOST_WORDS, FEW_MATCHES = 10, 900
+MAX_WORDS, FEW_MATCHES = 10, 900
 
 
-class Listed(NamedTuple):
+class CaseListing(NamedTuple):
     study_uid: str
     state: str
     lane: str
@@ -43,7 +43,7 @@ class Listed(NamedTuple):
 
 @dataclass(frozen=True)
 class SeenReading:
-    entry: Entry
+    entry: ReadingEntry
     at: datetime
     version: int
     counts: bool  # false once it was corrected, or the findings changed
@@ -52,16 +52,16 @@ class SeenReading:
 
 @dataclass(frozen=True)
 class CaseView:
-    listed: Listed
+    listed: CaseListing
     assignment: Assignment
     flag: tuple[str, str] | None  # by whom, and their comment
     readings: list[SeenReading]
     conclusion: Conclusion | None
-    role: Role | None  # what the viewer may record
+    role: ReadingRole | None  # what the viewer may record
 
 
 _LISTED = select(
-    *(getattr(Case if hasattr(Case, name) else Study, name) for name in Listed._fields)
+    *(getattr(Case if hasattr(Case, name) else Study, name) for name in CaseListing._fields)
 ).join_from(Case, Study)
 
 
@@ -79,7 +79,7 @@ def worklist(
     limit: int | None = 100,
     offset: int = 0,
     read_by: Reader | None = None,
-) -> list[Listed]:
+) -> list[CaseListing]:
     """Waiting cases come urgent first, then oldest first; any others, newest first.
 
     With a `reader`, only the waiting cases that they may take.
@@ -97,7 +97,7 @@ def worklist(
         query = query.where(
             Case.study_uid.in_(select(Reading.study_uid).filter_by(reader_key=read_by.key))
         )
-    if matches := [_mentions(word) for word in words_of(search)[:MOST_WORDS]]:
+    if matches := [_mentions(word) for word in words_of(search)[:MAX_WORDS]]:
         # Few studies are quicker listed; of many, a page's worth is soon met among the cases.
         few = session.scalars(select(Study.uid).where(*matches).limit(FEW_MATCHES)).all()
         query = query.where(Study.uid.in_(few)) if len(few) < FEW_MATCHES else query.where(*matches)
@@ -105,7 +105,7 @@ def worklist(
         query = query.order_by(Case.urgent.desc(), Case.opened, Case.study_uid)
     else:
         query = query.order_by(Case.opened.desc())
-    return [Listed(*row) for row in session.execute(query.limit(limit).offset(offset))]
+    return [CaseListing(*row) for row in session.execute(query.limit(limit).offset(offset))]
 
 
 def case_view(session: Session, study_uid: str, viewer: Reader | None = None) -> CaseView:
@@ -117,7 +117,7 @@ def case_view(session: Session, study_uid: str, viewer: Reader | None = None) ->
     progress = progress_of(case)
     standing = {reading.reader_key: reading for reading in case.current_readings}.values()
     return CaseView(
-        Listed(*session.execute(_LISTED.where(Case.study_uid == study_uid)).one()),
+        CaseListing(*session.execute(_LISTED.where(Case.study_uid == study_uid)).one()),
         Assignment.model_validate(case.assignment),
         (case.flagged_by, case.flag_comment or "") if case.flagged_by else None,
         [

@@ -16,7 +16,7 @@ from dicom_node.cli.training import Data, Out, Record, Root, Seed, Size, SizeNam
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
-    from pipelines.training.cases import Case
+    from pipelines.training.cases import TrainingCase
 
 
 class Network(StrEnum):
@@ -74,7 +74,7 @@ def train_adpkd(
 
     with progress_bars() as progress:
         loaded = training_run.Data.load(data, root)
-        run = training_run.Run(loaded, models, out, steps, seed, progress)
+        run = training_run.T2TrainingRun(loaded, models, out, steps, seed, progress)
         if compare:
             figures = run.compare(size.value, planted)
         else:
@@ -100,7 +100,7 @@ def train_region(
 
     with progress_bars() as progress:
         loaded = training_run.Data.load(data, root)
-        training_run.Run(loaded, models, out, steps, seed, progress).train_region()
+        training_run.T2TrainingRun(loaded, models, out, steps, seed, progress).train_region()
     training.say_saved_and_how_to_install("gland-mr", data, root, out)
 
 
@@ -154,7 +154,7 @@ def evaluate_adpkd(
     from pipelines.adpkd.wording import REAL_FIGURES
     from pipelines.training.adpkd import evaluate as scoring
     from pipelines.training.adpkd import training_run
-    from pipelines.training.adpkd.held_out import Trial
+    from pipelines.training.adpkd.held_out import T2HeldOutScan
 
     loaded = training_run.Data.load(data, root)
     if record and every_case:
@@ -181,7 +181,7 @@ def evaluate_adpkd(
         for number, trial in enumerate(loaded.trials("test", planted, progress, fluid)):
             scores.append(scoring.score(trial, scoring.reported(trial.volume, models)))
             if second := seconds.get(number):
-                other = Trial.labelled(replace(cases[number], labels=second))
+                other = T2HeldOutScan.labelled(replace(cases[number], labels=second))
                 agreed += scoring.label_agreement(trial.cysts > 0, other.cysts > 0)
             if repeat := repeats.get(number):
                 again = scoring.reported(nifti.read_volume(repeat), models)
@@ -201,7 +201,7 @@ def evaluate_adpkd(
         training.record_evaluation({title: figures}, models.folder("adpkd"), model, config)
 
 
-def _namesakes(cases: list[Case], folder: Path | None, kind: str) -> dict[int, Path]:
+def _namesakes(cases: list[TrainingCase], folder: Path | None, kind: str) -> dict[int, Path]:
     """By the number of the case: the file in `folder` that has the name of its image or labels."""
     if folder is None:
         return {}

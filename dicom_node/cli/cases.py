@@ -199,11 +199,17 @@ def read(
     from dicom_node.cases.record import record
     from dicom_node.cases.views import case_view
     from dicom_node.cli.typed_verdicts import verdicts_from
-    from dicom_node.triage.machine import Role
+    from dicom_node.triage.machine import ReadingRole
 
     if arbitrate and correct:
         raise InputError("choose one of --arbitrate and --correct")
-    role = Role.ARBITRATION if arbitrate else Role.CORRECTION if correct else Role.READING
+    role = (
+        ReadingRole.ARBITRATION
+        if arbitrate
+        else ReadingRole.CORRECTION
+        if correct
+        else ReadingRole.READING
+    )
     settings, study_uid = settings_from(config), study_uid.strip()
     with _log(settings, write=True) as session:
         view, who = case_view(session, study_uid), reader_called(session, reader, senior)

@@ -16,7 +16,7 @@ from dicom_node.cli.training import Out, Record, evaluate, train
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
-    from pipelines.training.pcn.scores import Scores
+    from pipelines.training.pcn.scores import TaskScores
 
 Table = Annotated[
     Path, typer.Argument(help="CSV or xlsx: that of `features`, with diagnosis and grade filled.")
@@ -108,7 +108,7 @@ def evaluate_pcn(
         say(f"The node is not using that folder. Next: {NAME} models {step}")
 
 
-def _show(scores: Sequence[Scores], title: str, out: Path) -> None:
+def _show(scores: Sequence[TaskScores], title: str, out: Path) -> None:
     from pipelines.training.pcn.plots import save_plots
 
     if not scores:

@@ -12,9 +12,9 @@ from pipelines.context import Models
 from pipelines.inference.segmenter import Segmenter
 from pipelines.lesions.sources import SOLID_ROLE
 from pipelines.models.folder import read_card
-from pipelines.models.weights import load_outliner
+from pipelines.models.weights import load_main_segmenter
 from pipelines.progress import Progress
-from pipelines.training.cases import Case, Recipe
+from pipelines.training.cases import Recipe, TrainingCase
 from pipelines.training.ct.provenance import declared, described
 from pipelines.training.ct.reading import Labellers, TrainingContext, read_samples
 from pipelines.training.samples import Sample, check_cases
@@ -37,7 +37,7 @@ class RunOptions:
 @dataclass(frozen=True)
 class CtRun:
     recipe: Recipe
-    cases: list[Case]
+    cases: list[TrainingCase]
     options: RunOptions
     models: Models
     labellers: Labellers
@@ -46,7 +46,10 @@ class CtRun:
 
     @staticmethod
     def of(
-        data: tuple[Recipe, list[Case]], options: RunOptions, settings: Settings, progress: Progress
+        data: tuple[Recipe, list[TrainingCase]],
+        options: RunOptions,
+        settings: Settings,
+        progress: Progress,
     ) -> CtRun:
         recipe, cases = data[0], [case for case in data[1] if case.image]
         check_cases(cases, progress)
@@ -61,7 +64,7 @@ class CtRun:
         labellers = Labellers(
             models.gland,
             models.source(SOLID_ROLE).segmenter,
-            load_outliner(organs, models.compute) if organs else None,
+            load_main_segmenter(organs, models.compute) if organs else None,
         )
         versions = [card.version for card in (*cards, first) if card]
         choices = options.role, options.size, options.steps, options.seed, options.hide, versions
@@ -84,7 +87,7 @@ class CtRun:
 
     @property
     def first_outliner(self) -> Segmenter | None:
-        return load_outliner(self.start, self.models.compute) if self.start else None
+        return load_main_segmenter(self.start, self.models.compute) if self.start else None
 
     def history(self, samples: list[Sample], length: str) -> str:
         return (

@@ -11,14 +11,14 @@ from matplotlib.figure import Figure
 from dicom_node.reports import pictures
 from dicom_node.reports.spreadsheet import write_csv
 from pipelines.geometry.volume import Volume
-from pipelines.training.pdac.evaluate import MEASURES, Score, compare, summarise
+from pipelines.training.pdac.evaluate import MEASURES, CaseScore, compare, summarise
 
 WORST_CASES = 6
 TRUTH_COLOUR, OUTLINE_COLOUR = (60, 230, 120), (255, 70, 90)
 _COLUMNS = ("model", "case", "patient", "split", "not_assessed", "right", "tumour_ml", "outline_ml")
 
 
-def write_evaluation(scores: dict[str, list[Score]], out: Path) -> list[Path]:
+def write_evaluation(scores: dict[str, list[CaseScore]], out: Path) -> list[Path]:
     """`scores` has one model or two, on the same cases. The pictures are of the first."""
     table, page = out / "cases.csv", out / "report.html"
     with table.open("w", encoding="utf-8", newline="") as file:
@@ -39,7 +39,7 @@ def write_evaluation(scores: dict[str, list[Score]], out: Path) -> list[Path]:
     return [table, page]
 
 
-def _row(model: str, each: Score) -> list[object]:
+def _row(model: str, each: CaseScore) -> list[object]:
     case, volumes = each.case, (each.truth.volume_ml, each.outline.volume_ml)
     return [
         *(model, case.name, case.patient, case.split, each.not_assessed, int(each.is_right)),
@@ -48,7 +48,7 @@ def _row(model: str, each: Score) -> list[object]:
     ]
 
 
-def _plots(scores: dict[str, list[Score]]) -> str:
+def _plots(scores: dict[str, list[CaseScore]]) -> str:
     figure = Figure((13, 3.8), layout="constrained")
     ranked, by_size, volumes = figure.subplots(1, 3)
     for model, own in scores.items():
@@ -66,13 +66,13 @@ def _plots(scores: dict[str, list[Score]]) -> str:
     return base64.b64encode(content.getvalue()).decode()
 
 
-def _overlay(each: Score) -> str:
+def _overlay(each: CaseScore) -> str:
     """Through the tumour's largest section, or that of the false lesion."""
     hu, _, grid = each.case.read()
     assert hu is not None
     main = each.truth if each.has_tumour else each.outline
     outlines = [
-        pictures.Outline(mask, colour)
+        pictures.Contour(mask, colour)
         for mask, colour in ((each.truth, TRUTH_COLOUR), (each.outline, OUTLINE_COLOUR))
         if mask.voxels.any()
     ]

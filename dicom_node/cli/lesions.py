@@ -18,7 +18,7 @@ from pipelines.errors import InputError
 if TYPE_CHECKING:
     from pipelines.context import Models
     from pipelines.inference.plan import Detection
-    from pipelines.training.cases import Case
+    from pipelines.training.cases import TrainingCase
 
 ROLES = ("pdac", "lesions", "lesion-kind")
 Folders = Annotated[
@@ -55,7 +55,7 @@ def train_lesions(
         run = training.begin(data, root, config, progress, "lesions", out, size, steps, seed, start)
         from torch import nn
 
-        from pipelines.models.folder import OUTLINER, Plans
+        from pipelines.models.folder import SEGMENTER, Plans
         from pipelines.training.ct.presets import MAMBA_PRESETS
         from pipelines.training.ct.segmentation import train_cascade
         from pipelines.training.saving import save_model
@@ -63,9 +63,9 @@ def train_lesions(
         stage = MAMBA_PRESETS[size].lasting(steps)
         samples = run.samples("train", stage.plan.detection.margin_mm)
         trained = train_cascade("mamba", [stage], samples, run.context, run.first_outliner)
-    network = nn.ModuleDict({OUTLINER: trained.networks[0]})
+    network = nn.ModuleDict({SEGMENTER: trained.networks[0]})
     history = run.history(samples, f"{stage.schedule.steps} steps")
-    save_model(out, "lesions", network, Plans({OUTLINER: trained.plan}), run.recipe, history)
+    save_model(out, "lesions", network, Plans({SEGMENTER: trained.plan}), run.recipe, history)
     training.say_saved_and_how_to_install("lesions", data, root, out)
 
 
@@ -104,7 +104,7 @@ def _using(models: Models, folders: list[Path] | None) -> tuple[Models, list[str
     return models, roles
 
 
-def _cases(data: Path, root: Path | None, split: str) -> list[Case]:
+def _cases(data: Path, root: Path | None, split: str) -> list[TrainingCase]:
     from pipelines.training.cases import load_cases
 
     cases = [c for c in load_cases(data, root, of_gland=False)[1] if c.split == split and c.image]
@@ -123,16 +123,16 @@ def train_thresholds(
     calibrate(models, roles, _cases(data, root, "validation"), copies)
 
 
-def calibrate(models: Models, roles: list[str], cases: list[Case], copies: int) -> None:
+def calibrate(models: Models, roles: list[str], cases: list[TrainingCase], copies: int) -> None:
     """Rewrites the plans of the models in these roles, which gives them a new version."""
-    from pipelines.models.folder import OUTLINER, Plans, read_plan, rewrite_plan
+    from pipelines.models.folder import SEGMENTER, Plans, read_plan, rewrite_plan
     from pipelines.training.lesions import calibration
     from pipelines.training.lesions.evaluate import kind_evidence
     from pipelines.training.lesions.held_out import held_out_scans
 
     def store(role: str, detection: Detection) -> Models:
         plans = read_plan(folder := models.folder(role), Plans).root
-        plans[OUTLINER] = plans[OUTLINER].model_copy(update={"detection": detection})
+        plans[SEGMENTER] = plans[SEGMENTER].model_copy(update={"detection": detection})
         rewrite_plan(folder, Plans(plans))
         return models.using(role, folder)  # loaded afresh
 

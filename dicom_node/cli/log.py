@@ -43,13 +43,13 @@ def log(
     """Show what happened: one row for each study, the newest first."""
     with heavy_imports():
         settings = settings_from(config)
-        from dicom_node.admin.log_search import Search
+        from dicom_node.admin.log_search import LogSearch
         from dicom_node.runtime.database import readable_log
         from storage import queries
 
     if as_json and as_csv:
         raise InputError("choose one of --json and --csv")
-    search = Search(
+    search = LogSearch(
         study=study,
         patient=patient,
         accession=accession,

@@ -72,7 +72,7 @@ def pull(
 ) -> None:
     """Download and install a published model."""
     from dicom_node.config.section import suggest
-    from dicom_node.models.download import Unreachable, fetch, offline_steps
+    from dicom_node.models.download import DownloadError, fetch, offline_steps
     from pipelines.models.published import PUBLISHED
 
     if name not in PUBLISHED:
@@ -89,7 +89,7 @@ def pull(
             with heavy_imports():
                 from pipelines.models.nnunet.convert import convert
             convert(networks, model.card, staged, progress)
-    except Unreachable:
+    except DownloadError:
         for line in offline_steps(model):
             say(line)
         raise
@@ -147,12 +147,12 @@ def add(
 
 
 def _say_installed(folder: Path) -> None:
-    from pipelines.models.folder import OUTLINER, Plans, peek_card, read_plan, segments_images
+    from pipelines.models.folder import SEGMENTER, Plans, peek_card, read_plan, segments_images
 
     card = peek_card(folder)
     say(f"Installed {card.id} for the role {card.role}, in {folder}", "bold")
     if segments_images(folder):
-        plan = read_plan(folder, Plans).root[OUTLINER]
+        plan = read_plan(folder, Plans).root[SEGMENTER]
         say(
             "Labels: "
             + ", ".join(f"{s}={'+'.join(map(str, n))}" for s, n in plan.structures.items())

@@ -135,7 +135,7 @@ def evaluate_pdac(
     if len(names := {str(models.source("pdac").card.id): models for models in each}) < len(folders):
         raise InputError("--model and --against are the same model")
     out.mkdir(parents=True, exist_ok=True)
-    scores: dict[str, list[scoring.Score]] = {name: [] for name in names}
+    scores: dict[str, list[scoring.CaseScore]] = {name: [] for name in names}
     with progress_bars() as progress:
         check_cases(cases, progress)
         for name, models in names.items():

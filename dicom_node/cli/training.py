@@ -192,7 +192,7 @@ def evaluate_subregion(
     models = Models(compute_for(settings_from(config)), {"subregion": model} if model else {})
     from pipelines.subregion.pipeline import subregion_model
 
-    if not isinstance(subregion_model(models), SubregionModel):
+    if not isinstance(model := subregion_model(models), SubregionModel):
         raise InputError("only a model from `train subregion` can be scored in folds")
     cases = load_cases(data, root)[1]
     chosen = replace(SIZES[size], steps=steps or SIZES[size].steps)
@@ -201,7 +201,7 @@ def evaluate_subregion(
         samples = read_samples(cases, progress)
         figures = scoring.evaluate(
             samples,
-            subregion_model(models),
+            model,
             models.gland,
             chosen,
             work,

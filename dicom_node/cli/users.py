@@ -172,11 +172,11 @@ def token(
     """Print a new token for the API. It has the user's roles, and is not shown again."""
     from dicom_node.accounts import users
     from storage import credentials
-    from storage.tables.accounts import Kind
+    from storage.tables.accounts import CredentialKind
 
     with _changing(settings_from(config), "make token", name) as (session, user):
         users.require_enabled(user)
-        secret = credentials.issue(session, Kind.TOKEN, user, timedelta(days=days), label)
+        secret = credentials.issue(session, CredentialKind.TOKEN, user, timedelta(days=days), label)
     print(secret)
 
 

@@ -2,11 +2,11 @@
 
 from pydantic import Field
 
-from dicom_node.config.section import Section
+from dicom_node.config.section import ConfigSection
 from pipelines.inference.plan import OperatingPoint
 
 
-class Analysis(Section):
+class Analysis(ConfigSection):
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     half_precision: bool = True
     operating_point: OperatingPoint = "balanced"

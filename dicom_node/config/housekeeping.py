@@ -4,13 +4,13 @@ from typing import Annotated, Self
 
 from pydantic import Field, HttpUrl, Secret, model_validator
 
-from dicom_node.config.section import Section
+from dicom_node.config.section import ConfigSection
 
 Days = Annotated[float, Field(gt=0, le=36_500)]
 Hours = Annotated[float, Field(gt=0, le=24 * 365)]
 
 
-class Retention(Section):
+class Retention(ConfigSection):
     images_days: Days | None = 30
     results_days: Days | None = None
     log_days: Days | None = None
@@ -28,7 +28,7 @@ class Retention(Section):
         return self
 
 
-class Alerts(Section):
+class Alerts(ConfigSection):
     urgent_hours: Hours = 4
     delivery_minutes: float = Field(default=30, gt=0, le=60 * 24 * 365)
     queue_minutes: float = Field(default=60, gt=0, le=60 * 24 * 365)

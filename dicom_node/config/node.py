@@ -3,10 +3,10 @@
 from pydantic import Field
 
 from dicom_node.config.addresses import AETitle, Host, Port
-from dicom_node.config.section import Section
+from dicom_node.config.section import ConfigSection
 
 
-class Node(Section):
+class Node(ConfigSection):
     ae_title: AETitle = "PANCREAS"
     host: Host = "127.0.0.1"
     port: Port = 11112

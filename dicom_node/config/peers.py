@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from dicom_node.config.addresses import AETitle, Host, Port, is_loopback
 from dicom_node.config.routing import Texts
-from dicom_node.config.section import Section, suggest
+from dicom_node.config.section import ConfigSection, suggest
 
 KINDS = {  # of result objects, with the SOP class of each
     "seg": "1.2.840.10008.5.1.4.1.1.66.4",
@@ -49,7 +49,7 @@ def _service_url(url: str) -> str:
     return url.removesuffix("/studies")
 
 
-class DicomWeb(Section):
+class DicomWeb(ConfigSection):
     url: Annotated[str, AfterValidator(_service_url)]
     username: str | None = Field(default=None, pattern="^[^:]+$")
     password_file: Path | None = None
@@ -68,7 +68,7 @@ class DicomWeb(Section):
         return self
 
 
-class Peer(Section):
+class Peer(ConfigSection):
     name: str = Field(min_length=1)
     # Both are empty for a peer that is reached by DICOMweb alone.
     ae_title: AETitle = ""

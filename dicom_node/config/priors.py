@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from dicom_node.config.section import Section
+from dicom_node.config.section import ConfigSection
 
 
-class Priors(Section):
+class Priors(ConfigSection):
     most_studies: int = Field(default=3, ge=1, le=20)
     oldest_years: float = Field(default=10, gt=0, le=100)
     revise_days: float = Field(default=30, gt=0, le=3650)

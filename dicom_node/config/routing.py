@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from dicom_node.config.section import Section, suggest
+from dicom_node.config.section import ConfigSection, suggest
 
 STACK_FACTS = (
     "CallingAETitle",
@@ -34,7 +34,7 @@ _TESTS = ("one_of", "matches", "at_least", "at_most", "present")
 Texts = Annotated[list[str], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 
 
-class Condition(Section):
+class Condition(ConfigSection):
     """True when every test given holds. On an absent or empty tag only `present: false` does."""
 
     tag: str
@@ -107,7 +107,7 @@ class Condition(Section):
         )
 
 
-class Rule(Section):
+class Rule(ConfigSection):
     enabled: bool = True
     modality: Annotated[Literal["CT", "MR"], BeforeValidator(lambda v: str(v).upper())]
     min_age_years: float = Field(default=18, ge=0)  # a patient of unknown age is analysed
@@ -159,7 +159,7 @@ class T2Rule(Rule):
         return self
 
 
-class Routing(Section):
+class Routing(ConfigSection):
     """One rule for each pipeline, under its name in `pipelines.catalogue`."""
 
     subregion: AbdominalCTRule = AbdominalCTRule()

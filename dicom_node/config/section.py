@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-MOST_LISTED = 20  # enough for every section's keys, but not for DICOM's keywords
+MAX_LISTED = 20  # enough for every section's keys, but not for DICOM's keywords
 
 
 def suggest(word: str, known: list[str]) -> str:
@@ -13,11 +13,11 @@ def suggest(word: str, known: list[str]) -> str:
     nearest = get_close_matches(word.lower(), lowered, n=1, cutoff=0.5)
     if nearest:
         return f"did you mean '{lowered[nearest[0]]}'?"
-    more = " and others" if len(known) > MOST_LISTED else ""
-    return f"known are {', '.join(known[:MOST_LISTED])}{more}"
+    more = " and others" if len(known) > MAX_LISTED else ""
+    return f"known are {', '.join(known[:MAX_LISTED])}{more}"
 
 
-class Section(BaseModel):
+class ConfigSection(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
     @model_validator(mode="before")

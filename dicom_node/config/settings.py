@@ -26,7 +26,7 @@ from dicom_node.config.node import Node
 from dicom_node.config.peers import Peer
 from dicom_node.config.priors import Priors
 from dicom_node.config.routing import Routing, Texts
-from dicom_node.config.section import Section, suggest
+from dicom_node.config.section import ConfigSection, suggest
 from dicom_node.config.tls import Tls
 from dicom_node.config.triage import Triage
 from pipelines.errors import InputError
@@ -58,13 +58,13 @@ def _viewer_url(template: str) -> str:
     return template
 
 
-class Results(Section):
+class Results(ConfigSection):
     send_not_assessed: bool = False
     omit_empty_frames: bool = False
     retry_days: float = Field(default=7, gt=0, le=3650)
 
 
-class Web(Section):
+class Web(ConfigSection):
     host: Host = "127.0.0.1"
     port: Port = 8080
     url: str | None = None
@@ -107,7 +107,7 @@ class Web(Section):
         return f"{scheme}://{f'[{host}]' if ':' in host else host}:{self.port}"
 
 
-class Settings(Section, BaseSettings):
+class Settings(ConfigSection, BaseSettings):
     model_config = SettingsConfigDict(env_prefix=ENVIRONMENT_PREFIX, env_nested_delimiter="__")
 
     data_dir: Path = Path("data")
@@ -274,7 +274,7 @@ def _placed(value: Value, base: Path) -> Value:
         placed = path if path.is_file() else path.resolve()
     elif isinstance(value, list):
         placed = [_placed(item, base) for item in value]
-    elif isinstance(value, Section):
+    elif isinstance(value, ConfigSection):
         changed = {key: new for key, old in value if (new := _placed(old, base)) != old}
         placed = value.model_copy(update=changed)
     return cast(Value, placed)
@@ -312,7 +312,7 @@ def _hint(key: str) -> str:
     sections = [
         name
         for name, field in Settings.model_fields.items()
-        if isinstance(field.default, Section) and key in type(field.default).model_fields
+        if isinstance(field.default, ConfigSection) and key in type(field.default).model_fields
     ]
     sections += ["an entry of peers"] if key in Peer.model_fields else []
     if sections:

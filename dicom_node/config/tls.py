@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from dicom_node.config.section import Section
+from dicom_node.config.section import ConfigSection
 
 
-class Tls(Section):
+class Tls(ConfigSection):
     certificate: Path | None = None
     private_key: Path | None = None
     trusted: Path | None = None

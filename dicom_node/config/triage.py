@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from dicom_node.config.section import Section
+from dicom_node.config.section import ConfigSection
 
 
-class Triage(Section):
+class Triage(ConfigSection):
     trust_unvalidated: bool = False
     organisation: str = Field(default="Radiology", pattern=r"^[^\\\s\p{C}][^\\\p{C}]{0,63}$")

@@ -23,7 +23,7 @@ SEG_CLASSES = (uid.SegmentationStorage, _LABEL_MAP_SEG)
 
 
 @dataclass(frozen=True)
-class Outlines:
+class Segmentations:
     """By structure, the middles of its voxels. One that was sought and not found has none."""
 
     points: dict[str, Array]
@@ -99,14 +99,14 @@ def _joined(pieces: Mapping[str, list[Array]]) -> dict[str, Array]:
     return {n: np.concatenate([np.zeros((0, 3)), *own]) for n, own in pieces.items() if n != IGNORE}
 
 
-def read_nifti(path: Path, names: Names) -> Outlines:
+def read_nifti(path: Path, names: Names) -> Segmentations:
     values, grid = nifti.read_array(path)
     pieces: dict[str, list[Array]] = {}
     for value, name in names.of_values(np.unique(values), path).items():
         found = [] if name == IGNORE else [grid.points(np.argwhere(values == value))]
         pieces.setdefault(name, []).extend(found)
     corners = grid.points(np.array([(0, 0, 0), np.array(grid.shape) - 1]))
-    return Outlines(_joined(pieces), grid.spacing_mm, corners)
+    return Segmentations(_joined(pieces), grid.spacing_mm, corners)
 
 
 def is_own_result(header: Dataset) -> bool:
@@ -114,7 +114,7 @@ def is_own_result(header: Dataset) -> bool:
     return text(header, "Manufacturer") == NAME
 
 
-def read_seg(path: Path, names: Names) -> Outlines:
+def read_seg(path: Path, names: Names) -> Segmentations:
     seg = read_dataset(path)
     with blaming_the_image("its segments"):
         labels = {int(s.SegmentNumber): str(s.SegmentLabel) for s in seg.SegmentSequence}
@@ -127,7 +127,7 @@ def read_seg(path: Path, names: Names) -> Outlines:
             pieces[structures[number]].append(origin + np.argwhere(marked) @ steps)
             origins.append(origin)
             sides = np.linalg.norm(steps, axis=1).tolist()
-    return Outlines(_joined(pieces), sides, np.array(origins).reshape(-1, 3), series_uid)
+    return Segmentations(_joined(pieces), sides, np.array(origins).reshape(-1, 3), series_uid)
 
 
 def _frames(seg: Dataset) -> Iterator[tuple[int, Array, Array, Array]]:

@@ -12,7 +12,7 @@ from sqlalchemy.exc import OperationalError
 
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
-from dicom_node.network.errors import ClassRefused, SendError, Unreachable
+from dicom_node.network.errors import SendError, SopClassRejected, Unreachable
 from dicom_node.network.scu.commitment import Report, asking
 from dicom_node.runtime.periodic import RETRY_SECONDS
 from storage import commitments, outbox
@@ -64,11 +64,11 @@ class Commitments:
                 if not commitments.due(session, peer_name):
                     return
             self._request(peer)
-        except (Unreachable, ClassRefused) as error:
+        except (Unreachable, SopClassRejected) as error:
             logger.warning("commitment waits for %s: %s", peer_name, error)
             patience = timedelta(days=self._settings.results.retry_days)
             with self._database.write() as session:
-                if isinstance(error, ClassRefused):
+                if isinstance(error, SopClassRejected):
                     commitments.mark_not_offered(session, peer_name, str(error))
                 else:
                     commitments.mark_unreachable(session, peer_name, str(error), patience)
@@ -84,7 +84,7 @@ class Commitments:
                     asked = commitments.begin(session, peer.name, uid, _patience(peer))
                     objects = [(d.object.class_uid, d.object.instance_uid) for d in asked]
                 ask(uid, objects)
-        except (Unreachable, ClassRefused):
+        except (Unreachable, SopClassRejected):
             raise
         except SendError as error:
             logger.warning("commitment waits for %s: %s", peer.name, error)

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
 from dicom_node.network import stow
-from dicom_node.network.errors import BrokenOff, ClassRefused, SendError, Unreachable
+from dicom_node.network.errors import AssociationAborted, SendError, SopClassRejected, Unreachable
 from dicom_node.network.scu.association import UNCOMPRESSED
 from dicom_node.network.scu.storage import Sender
 from storage import outbox
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 Store = Callable[[Path], None]
 
 
-class Courier:
+class ResultSender:
     def __init__(
         self,
         settings: Settings,
@@ -109,11 +109,11 @@ class Courier:
             )
             why = error.in_full if isinstance(error, SendError) else str(error)
             with self._database.write() as session:
-                if isinstance(error, ClassRefused):
+                if isinstance(error, SopClassRejected):
                     outbox.mark_refused(session, delivery_id, why)
                 else:
                     outbox.mark_failed(session, delivery_id, why, self._patience)
-            return not isinstance(error, BrokenOff)
+            return not isinstance(error, AssociationAborted)
         logger.info("study %s: sent %s to %s", study_uid, path.name, peer.name)
         with self._database.write() as session:
             outbox.mark_sent(session, delivery_id, peer.commitment)

@@ -27,7 +27,7 @@ UNSERVED_AFTER = timedelta(minutes=2)  # longer than a restart
 LOW_DISK_GB, LOW_DISK_SHARE = 10, 0.05
 
 
-class Kind(StrEnum):
+class AlertKind(StrEnum):
     URGENT_OVERDUE = "urgent_overdue"
     DATABASE_DOWN = "database_down"
     DISK_FAILED = "disk_failed"
@@ -45,63 +45,69 @@ class Kind(StrEnum):
 
 
 KNOWN_WITHOUT_LOG = (
-    Kind.DATABASE_DOWN,
-    Kind.DISK_FAILED,
-    Kind.DISK_FULL,
-    Kind.DISK_LOW,
-    Kind.RETENTION_BEHIND,
+    AlertKind.DATABASE_DOWN,
+    AlertKind.DISK_FAILED,
+    AlertKind.DISK_FULL,
+    AlertKind.DISK_LOW,
+    AlertKind.RETENTION_BEHIND,
 )
 _WORDS = {
-    Kind.URGENT_OVERDUE: "Urgent cases still unsigned after {urgent_hours:g} h: {count}",
-    Kind.DATABASE_DOWN: "The database is not answering; images are still received",
-    Kind.DISK_FAILED: "The data_dir has gone or is read-only, so images are refused",
-    Kind.DISK_FULL: "The disk is nearly full, so images are refused or analyses wait",
-    Kind.DISK_LOW: "The disk is filling up, and images will soon be refused",
-    Kind.NO_WORKER: "Studies queued with no worker to analyse them: {count}",
-    Kind.WORKER_DOWN: "Workers lost or unable to analyse: {count}",
-    Kind.ANALYSIS_LATE: "Studies still not analysed after {queue_minutes:g} min: {count}",
-    Kind.ANALYSIS_FAILED: "Studies whose analysis failed in the last {failure_hours:g} h: {count}",
-    Kind.DELIVERY_STUCK: "Peers with results stuck for over {delivery_minutes:g} min: {count}",
-    Kind.DELIVERY_FAILED: "Studies with results that are overdue or cannot be sent: {count}",
-    Kind.STUDY_HELD: "Studies held for conflicting patient identities: {count}",
-    Kind.FETCH_FAILED: "Requests to a PACS that failed in the last {failure_hours:g} h: {count}",
-    Kind.RETENTION_BEHIND: "Retention is over a week behind the clock; is the node's date right?",
+    AlertKind.URGENT_OVERDUE: "Urgent cases still unsigned after {urgent_hours:g} h: {count}",
+    AlertKind.DATABASE_DOWN: "The database is not answering; images are still received",
+    AlertKind.DISK_FAILED: "The data_dir has gone or is read-only, so images are refused",
+    AlertKind.DISK_FULL: "The disk is nearly full, so images are refused or analyses wait",
+    AlertKind.DISK_LOW: "The disk is filling up, and images will soon be refused",
+    AlertKind.NO_WORKER: "Studies queued with no worker to analyse them: {count}",
+    AlertKind.WORKER_DOWN: "Workers lost or unable to analyse: {count}",
+    AlertKind.ANALYSIS_LATE: "Studies still not analysed after {queue_minutes:g} min: {count}",
+    AlertKind.ANALYSIS_FAILED: (
+        "Studies whose analysis failed in the last {failure_hours:g} h: {count}"
+    ),
+    AlertKind.DELIVERY_STUCK: "Peers with results stuck for over {delivery_minutes:g} min: {count}",
+    AlertKind.DELIVERY_FAILED: "Studies with results that are overdue or cannot be sent: {count}",
+    AlertKind.STUDY_HELD: "Studies held for conflicting patient identities: {count}",
+    AlertKind.FETCH_FAILED: (
+        "Requests to a PACS that failed in the last {failure_hours:g} h: {count}"
+    ),
+    AlertKind.RETENTION_BEHIND: (
+        "Retention is over a week behind the clock; is the node's date right?"
+    ),
 }
 
 
 @dataclass(frozen=True)
 class Alert:
-    kind: Kind
+    kind: AlertKind
     count: int
     message: str
 
 
-def worded(settings: Settings, counts: dict[Kind, int]) -> list[Alert]:
+def worded(settings: Settings, counts: dict[AlertKind, int]) -> list[Alert]:
     """The gravest first."""
     periods = dict(settings.alerts)
     return [
         Alert(kind, count, _WORDS[kind].format(count=count, **periods))
-        for kind in Kind
+        for kind in AlertKind
         if (count := counts.get(kind))
     ]
 
 
-def counted(settings: Settings, database: Database) -> dict[Kind, int]:
+def counted(settings: Settings, database: Database) -> dict[AlertKind, int]:
     """Those that are raised. While the database is down, only `KNOWN_WITHOUT_LOG` can be."""
     counts = disk_counts(settings)
     try:
         with database.read() as session:
             counts |= log_counts(settings, session)
     except DBAPIError:
-        counts[Kind.DATABASE_DOWN] = 1
+        counts[AlertKind.DATABASE_DOWN] = 1
     return {kind: count for kind, count in counts.items() if count}
 
 
-def disk_counts(settings: Settings) -> dict[Kind, int]:
+def disk_counts(settings: Settings) -> dict[AlertKind, int]:
     try:
         usages = {disk: shutil.disk_usage(disk) for disk in disks_of(settings.data_dir)}
     except OSError:
-        return {Kind.DISK_FAILED: 1}
+        return {AlertKind.DISK_FAILED: 1}
     is_full = is_low = False
     for usage in usages.values():
         spare_gb = usage.free / 1e9 - settings.node.min_free_gb
@@ -109,14 +115,14 @@ def disk_counts(settings: Settings) -> dict[Kind, int]:
             low_gb = max(LOW_DISK_GB, LOW_DISK_SHARE * usage.total / 1e9)
         is_full, is_low = is_full or spare_gb < 0, is_low or spare_gb < low_gb
     return {
-        Kind.DISK_FAILED: int(not all(os.access(disk, os.W_OK) for disk in usages)),
-        Kind.DISK_FULL: int(is_full),
-        Kind.DISK_LOW: int(is_low and not is_full),
-        Kind.RETENTION_BEHIND: int(now() > latest_credible(settings.data_dir)),
+        AlertKind.DISK_FAILED: int(not all(os.access(disk, os.W_OK) for disk in usages)),
+        AlertKind.DISK_FULL: int(is_full),
+        AlertKind.DISK_LOW: int(is_low and not is_full),
+        AlertKind.RETENTION_BEHIND: int(now() > latest_credible(settings.data_dir)),
     }
 
 
-def log_counts(settings: Settings, session: Session) -> dict[Kind, int]:
+def log_counts(settings: Settings, session: Session) -> dict[AlertKind, int]:
     """Each query starts from an index of states, so none visits a finished study."""
 
     def count(table: type[Base], *conditions: ColumnElement[bool]) -> int:
@@ -131,24 +137,26 @@ def log_counts(settings: Settings, session: Session) -> dict[Kind, int]:
     queued = count(Run, Run.state == RunState.QUEUED, Run.queued < moment - UNSERVED_AFTER)
     late = moment - timedelta(minutes=periods.delivery_minutes)
     return {
-        Kind.URGENT_OVERDUE: count(
+        AlertKind.URGENT_OVERDUE: count(
             Case, Case.state.in_(WAITING), Case.urgent.is_(True), Case.opened < overdue
         ),
-        Kind.NO_WORKER: 0 if is_served else queued,
-        Kind.WORKER_DOWN: states.count(WorkerState.LOST) + states.count(WorkerState.UNFIT),
-        Kind.ANALYSIS_LATE: count(
+        AlertKind.NO_WORKER: 0 if is_served else queued,
+        AlertKind.WORKER_DOWN: states.count(WorkerState.LOST) + states.count(WorkerState.UNFIT),
+        AlertKind.ANALYSIS_LATE: count(
             Run,
             Run.state.in_(UNFINISHED),
             Run.priority != RunPriority.PRIOR,
             Run.queued < moment - timedelta(minutes=periods.queue_minutes),
         ),
-        Kind.ANALYSIS_FAILED: count(
+        AlertKind.ANALYSIS_FAILED: count(
             Study, Study.status == StudyStatus.FAILED, Study.runs.any(Run.finished > lately)
         ),
-        Kind.DELIVERY_STUCK: sum(since < late for since in outbox.stuck_since(session).values()),
-        Kind.DELIVERY_FAILED: outbox.studies_needing_a_person(session),
-        Kind.STUDY_HELD: count(Study, Study.status == StudyStatus.HELD),
-        Kind.FETCH_FAILED: count(
+        AlertKind.DELIVERY_STUCK: sum(
+            since < late for since in outbox.stuck_since(session).values()
+        ),
+        AlertKind.DELIVERY_FAILED: outbox.studies_needing_a_person(session),
+        AlertKind.STUDY_HELD: count(Study, Study.status == StudyStatus.HELD),
+        AlertKind.FETCH_FAILED: count(
             Fetch,
             Fetch.state == FetchState.FAILED,
             Fetch.finished > lately,

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from dicom_node.config.settings import Settings
-from dicom_node.housekeeping.retention import Round, Verdict
+from dicom_node.housekeeping.retention import RetentionDecision, Round
 from dicom_node.housekeeping.rounds_file import LOCK, latest_credible, note_round
 from storage.database import Database
 from storage.spool import Spool
@@ -23,7 +23,7 @@ DOUBT_SECONDS = 24 * 3600  # for someone to see the alert, and put the clock rig
 class Housekeeper:
     def __init__(self, settings: Settings, spool: Spool, database: Database) -> None:
         self._settings, self._spool, self._database = settings, spool, database
-        self._round: Iterator[Verdict | None] | None = None
+        self._round: Iterator[RetentionDecision | None] | None = None
         self._removed: Counter[str] = Counter()
         self._due = self._clock_trusted_at = time.monotonic()
 
@@ -34,7 +34,7 @@ class Housekeeper:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._go_on()
 
-    def _new_round(self) -> Iterator[Verdict | None]:
+    def _new_round(self) -> Iterator[RetentionDecision | None]:
         moment, credible = now(), latest_credible(self._spool.root)
         if moment > credible and time.monotonic() - self._clock_trusted_at < DOUBT_SECONDS:
             yield from Round(self._settings, self._database, credible)

@@ -39,7 +39,7 @@ Rule = Callable[[Session, Study], str]
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RetentionDecision:
     what: str
     study_uid: str | None = None  # None for entries that belong to no study
     stays_because: str = ""
@@ -76,7 +76,7 @@ class Round:
         self._results = settings.data_dir / "results"
         self._would_go: set[tuple[str, str]] = set()
 
-    def __iter__(self) -> Iterator[Verdict | None]:
+    def __iter__(self) -> Iterator[RetentionDecision | None]:
         """None is a chance to pause."""
         periods = self._settings.retention
         for uids in _batches(_studies_in(self._spool.root / "spool")):
@@ -101,10 +101,10 @@ class Round:
     def _each(
         self,
         what: str,
-        remove: Callable[[str, datetime], Verdict],
+        remove: Callable[[str, datetime], RetentionDecision],
         uids: Sequence[str],
         days: float | None,
-    ) -> Iterator[Verdict | None]:
+    ) -> Iterator[RetentionDecision | None]:
         yield None
         if days is None:
             return
@@ -116,7 +116,9 @@ class Round:
                 raise
             except Exception as error:  # one study must not hold up the others
                 logger.error("study %s: retention fails on its %s: %s", uid, what, error)
-                verdict = Verdict(what, uid, f"it cannot be removed ({type(error).__name__})")
+                verdict = RetentionDecision(
+                    what, uid, f"it cannot be removed ({type(error).__name__})"
+                )
             if self._dry_run and not verdict.stays_because:
                 self._would_go.add((what, uid))
             yield verdict
@@ -133,7 +135,7 @@ class Round:
                 mark(session, study)
         return why
 
-    def _images(self, uid: str, before: datetime) -> Verdict:
+    def _images(self, uid: str, before: datetime) -> RetentionDecision:
         folder, resent = self._spool.study_folder(uid), "it was sent again too recently"
 
         def rule(session: Session, study: Study) -> str:
@@ -160,9 +162,9 @@ class Round:
                 session.get_one(Study, uid).images_removed = None
                 message = f"retention kept the images after all: {why}"
                 session.add(Event(study_uid=uid, is_error=False, message=message))
-        return Verdict(IMAGES, uid, why, size_bytes=size_bytes)
+        return RetentionDecision(IMAGES, uid, why, size_bytes=size_bytes)
 
-    def _result_files(self, uid: str, before: datetime) -> Verdict:
+    def _result_files(self, uid: str, before: datetime) -> RetentionDecision:
         def mark(session: Session, study: Study) -> None:
             if runs := [run for run in study.published if not run.files_removed]:
                 for run in runs:
@@ -179,14 +181,14 @@ class Round:
             with self._database.write() as session, suppress(OSError):
                 if not any(run.state in UNFINISHED for run in session.get_one(Study, uid).runs):
                     (self._results / uid).rmdir()
-        return Verdict(RESULTS, uid, why, size_bytes=size_bytes)
+        return RetentionDecision(RESULTS, uid, why, size_bytes=size_bytes)
 
-    def _abandoned(self, uids: Sequence[str]) -> Iterator[Verdict]:
+    def _abandoned(self, uids: Sequence[str]) -> Iterator[RetentionDecision]:
         for folder in self._unwanted_folders(uids):
             size_bytes = _size_bytes(folder)
             if not self._dry_run:
                 shutil.rmtree(folder, ignore_errors=True)
-            yield Verdict(ABANDONED, folder.parent.name, size_bytes=size_bytes)
+            yield RetentionDecision(ABANDONED, folder.parent.name, size_bytes=size_bytes)
 
     def _unwanted_folders(self, uids: Sequence[str]) -> list[Path]:
         """Of attempts that are over and were not published, and of versions marked as removed."""
@@ -203,7 +205,7 @@ class Round:
                         unwanted.append(folder)
         return unwanted
 
-    def _record(self, uid: str, before: datetime) -> Verdict:
+    def _record(self, uid: str, before: datetime) -> RetentionDecision:
         folders = {IMAGES: self._spool.study_folder(uid), RESULTS: self._results / uid}
 
         def rule(session: Session, study: Study) -> str:
@@ -212,9 +214,9 @@ class Round:
                     return f"its {what} stay"
             return keeping.why_record_stays(session, study, before)
 
-        return Verdict(RECORD, uid, self._unless(rule, uid, tombstones.bury))
+        return RetentionDecision(RECORD, uid, self._unless(rule, uid, tombstones.purge))
 
-    def _entries(self) -> Iterator[Verdict]:
+    def _entries(self) -> Iterator[RetentionDecision]:
         periods = self._settings.retention
         log_before = self._ago(periods.log_days) if periods.log_days else None
         kinds = old_entries.kinds(self._moment, self._ago(periods.jobs_days), log_before)
@@ -223,4 +225,4 @@ class Round:
                 if not self._dry_run:
                     with self._database.write() as session:
                         session.execute(delete(table).where(table.id.in_(batch), is_old))
-                yield Verdict(what, count=len(batch))
+                yield RetentionDecision(what, count=len(batch))

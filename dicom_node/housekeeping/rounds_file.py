@@ -9,7 +9,7 @@ from pathlib import Path
 
 LOCK = "retention.lock"
 # A longer time since the last round may be a wrong clock, by which everything would be old.
-MOST_LEAP = timedelta(days=7)
+MAX_LEAP = timedelta(days=7)
 
 
 @contextmanager
@@ -30,4 +30,4 @@ def latest_credible(data_dir: Path) -> datetime:
         seconds = (data_dir / LOCK).stat().st_mtime
     except OSError:  # there has been no round yet
         return datetime.max
-    return datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None) + MOST_LEAP
+    return datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None) + MAX_LEAP

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from dicom_node import NAME
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping import webhook
-from dicom_node.housekeeping.alerts import KNOWN_WITHOUT_LOG, Kind, counted, worded
+from dicom_node.housekeeping.alerts import KNOWN_WITHOUT_LOG, AlertKind, counted, worded
 from storage.database import Database
 from storage.queries import iso_time
 from storage.tables.core import now
@@ -21,14 +21,14 @@ LOOK_EVERY_SECONDS = 30.0
 GROWTH_EVERY_SECONDS = 900.0
 TOLD = "alerts.json"  # so that a restart repeats no alert, and forgets no recovery
 
-_COUNTS = TypeAdapter(dict[Kind, int])
+_COUNTS = TypeAdapter(dict[AlertKind, int])
 
 
 class Watch:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._database = settings, database
         self._file = settings.data_dir / TOLD
-        self._told: dict[Kind, int] = {}
+        self._told: dict[AlertKind, int] = {}
         with suppress(OSError, ValidationError):
             self._told = _COUNTS.validate_json(self._file.read_bytes())
         self._raised, self._was_down = dict(self._told), False
@@ -54,17 +54,17 @@ class Watch:
         if raised.keys() != self._told.keys() or (may_repeat and raised != self._told):
             self._tell(raised)
 
-    def _count(self) -> dict[Kind, int]:
+    def _count(self) -> dict[AlertKind, int]:
         raised = counted(self._settings, self._database)
-        was_down, self._was_down = self._was_down, Kind.DATABASE_DOWN in raised
+        was_down, self._was_down = self._was_down, AlertKind.DATABASE_DOWN in raised
         if not self._was_down:
             return raised
-        if not was_down and Kind.DATABASE_DOWN not in self._raised:
-            del raised[Kind.DATABASE_DOWN]  # it may only be restarting
+        if not was_down and AlertKind.DATABASE_DOWN not in self._raised:
+            del raised[AlertKind.DATABASE_DOWN]  # it may only be restarting
         # What cannot be looked up has not cleared.
         return raised | {k: n for k, n in self._raised.items() if k not in KNOWN_WITHOUT_LOG}
 
-    def _tell(self, raised: dict[Kind, int]) -> None:
+    def _tell(self, raised: dict[AlertKind, int]) -> None:
         if (url := self._settings.alerts.webhook_url) is None:
             return
         alerts, node = worded(self._settings, raised), self._settings.node.ae_title

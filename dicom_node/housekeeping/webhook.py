@@ -5,7 +5,7 @@ import ssl
 
 import httpx
 
-MOST_SECONDS = 10.0
+MAX_SECONDS = 10.0
 
 
 class NotTaken(Exception):
@@ -15,9 +15,9 @@ class NotTaken(Exception):
 def post(url: str, body: object) -> None:
     try:
         # httpx limits each read, which a server that answers a byte at a time never exceeds.
-        status = asyncio.run(asyncio.wait_for(_status_of_post(url, body), MOST_SECONDS))
+        status = asyncio.run(asyncio.wait_for(_status_of_post(url, body), MAX_SECONDS))
     except TimeoutError:
-        raise NotTaken(f"no answer within {MOST_SECONDS:g} s") from None
+        raise NotTaken(f"no answer within {MAX_SECONDS:g} s") from None
     except httpx.HTTPError as error:
         is_untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
         cause = "its certificate is not trusted" if is_untrusted else type(error).__name__

@@ -8,7 +8,7 @@ from pipelines.inference.device import CPU, Compute
 from pipelines.lesions import kinds
 from pipelines.models.folder import (
     CARD,
-    OUTLINER,
+    SEGMENTER,
     WEIGHTS,
     Card,
     Plans,
@@ -20,7 +20,7 @@ from pipelines.models.folder import (
     write_card,
 )
 from pipelines.models.nnunet import source
-from pipelines.models.nnunet.checkpoint import MOST_BYTES
+from pipelines.models.nnunet.checkpoint import MAX_BYTES
 from pipelines.models.nnunet.convert import convert
 from pipelines.models.nnunet.options import Options
 from pipelines.models.roles import ROLES
@@ -69,13 +69,13 @@ def add(
         sources=[f"An nnU-Net model, added from {path.resolve().name}"],
         limits=["Its training data and its accuracy are not known to this node."],
     )
-    convert({OUTLINER: (path, options)}, card, out, progress)
+    convert({SEGMENTER: (path, options)}, card, out, progress)
 
 
 def _copy(folder: source.Place, name: str, role: str | None, out: Path) -> None:
     def fetch(file: str) -> None:
         (out / file).write_bytes(
-            source.read(folder / file, MOST_BYTES if file == WEIGHTS else 2**24)
+            source.read(folder / file, MAX_BYTES if file == WEIGHTS else 2**24)
         )
 
     try:

@@ -10,12 +10,12 @@ from pipelines.errors import InputError
 from pipelines.models.published import Archive, Published
 from pipelines.progress import Progress
 
-MOST_BYTES = 8 * 2**30
+MAX_BYTES = 8 * 2**30
 TIMEOUT_SECONDS = 30
 _MEGABYTE = 10**6
 
 
-class Unreachable(InputError):
+class DownloadError(InputError):
     """No server gave the file; copying it by other means would help."""
 
 
@@ -50,23 +50,23 @@ def _download(url: str, path: Path, progress: Progress) -> None:
             request = urllib.request.Request(url, headers={"User-Agent": NAME})
             answer = urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS)
         except (OSError, ValueError, http.client.HTTPException) as error:
-            raise Unreachable(f"{url} cannot be fetched: {error}") from error
+            raise DownloadError(f"{url} cannot be fetched: {error}") from error
         with answer:
             size = answer.length or 0
-            while max(size, file.tell()) <= MOST_BYTES:
+            while max(size, file.tell()) <= MAX_BYTES:
                 try:
                     chunk = answer.read(_MEGABYTE)
                 except (OSError, http.client.HTTPException) as error:
-                    raise Unreachable(f"the download of {url} broke off: {error}") from error
+                    raise DownloadError(f"the download of {url} broke off: {error}") from error
                 if not chunk:
                     break
                 file.write(chunk)
                 done = -(-file.tell() // _MEGABYTE)
                 progress(f"{path.name}, MB", done, -(-size // _MEGABYTE) or done + 1)
             else:
-                raise InputError(f"{url} is over the limit of {MOST_BYTES // 2**30} GB")
+                raise InputError(f"{url} is over the limit of {MAX_BYTES // 2**30} GB")
         if file.tell() < size:
-            raise Unreachable(
+            raise DownloadError(
                 f"the download of {url} was truncated at {file.tell():,} of {size:,} bytes"
             )
 

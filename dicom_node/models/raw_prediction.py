@@ -11,7 +11,7 @@ from pipelines.findings import NotAssessed
 from pipelines.geometry.volume import Array, Volume
 from pipelines.gland.locate import Locator, around
 from pipelines.inference.device import Compute
-from pipelines.models.folder import LOCATOR, OUTLINER, Plans, read_card, read_plan
+from pipelines.models.folder import LOCATOR, SEGMENTER, Plans, read_card, read_plan
 from pipelines.models.roles import ROLES
 from pipelines.models.weights import load_segmenter
 from pipelines.subregion.pipeline import assess
@@ -24,7 +24,7 @@ class LabelMap:
     structures: dict[str, tuple[int, ...]]
 
 
-class Trial:
+class RawPredictor:
     """Around the gland and for the mapped labels; or, if `whole`, all labels in all the scan."""
 
     def __init__(self, folder: Path, compute: Compute, whole: bool) -> None:
@@ -59,7 +59,7 @@ class Trial:
         return maps
 
 
-def try_divider(
+def predict_subregions(
     folder: Path, compute: Compute, volume: Volume, timings: Timings
 ) -> dict[str, LabelMap]:
     """The node's own kind of subregion model needs an outline, which the bundled model gives."""
@@ -70,4 +70,4 @@ def try_divider(
     for number, segment in enumerate(outcome.segments, 1):
         values[segment.mask.box][segment.mask.voxels] = number
     structures = {segment.label: (n,) for n, segment in enumerate(outcome.segments, 1)}
-    return {OUTLINER: LabelMap(values, dict(structures))}
+    return {SEGMENTER: LabelMap(values, dict(structures))}

@@ -7,17 +7,17 @@ from pydicom.uid import UID
 from dicom_node.config.peers import KINDS, Peer
 from dicom_node.config.settings import Settings
 from dicom_node.network import stow
-from dicom_node.network.errors import ClassRefused
+from dicom_node.network.errors import SopClassRejected
 from dicom_node.network.negotiation import COMMITMENT
 from dicom_node.network.scu.association import UNCOMPRESSED, associated
 from dicom_node.network.scu.storage import echo
 
-MOST_SECONDS = 15  # someone is waiting for the answer
+MAX_SECONDS = 15  # someone is waiting for the answer
 
 
 def try_peer(settings: Settings, peer: Peer) -> str:
     """What worked, in words, or `SendError`. Nothing is stored."""
-    peer = peer.model_copy(update={"timeout_seconds": min(peer.timeout_seconds, MOST_SECONDS)})
+    peer = peer.model_copy(update={"timeout_seconds": min(peer.timeout_seconds, MAX_SECONDS)})
     worked = []
     if peer.port:
         echo(settings.node.ae_title, peer, settings.tls)
@@ -40,16 +40,16 @@ def _negotiate(settings: Settings, peer: Peer, kinds: tuple[str, ...]) -> None:
     classes = [KINDS[kind] for kind in kinds] + [COMMITMENT] * peer.commitment
     contexts, taken = [(uid, UNCOMPRESSED) for uid in classes], set()
     with (
-        suppress(ClassRefused),
+        suppress(SopClassRejected),
         associated(settings.node.ae_title, settings.tls, peer, contexts) as association,
     ):
         taken = {context.abstract_syntax for context in association.accepted_contexts}
     if refused := [
         f"{kind} ({UID(KINDS[kind]).name})" for kind in kinds if KINDS[kind] not in taken
     ]:
-        raise ClassRefused(
+        raise SopClassRejected(
             f"{peer.ae_title} does not take {' or '.join(refused)}; allow that there, or leave it "
             "out of objects"
         )
     if peer.commitment and COMMITMENT not in taken:
-        raise ClassRefused(f"{peer.ae_title} does not offer storage commitment")
+        raise SopClassRejected(f"{peer.ae_title} does not offer storage commitment")

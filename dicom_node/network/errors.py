@@ -16,9 +16,9 @@ class Unreachable(SendError):
     """Nothing would get through to this peer now."""
 
 
-class BrokenOff(SendError):
+class AssociationAborted(SendError):
     """The peer hung up over this object, or did not answer in time."""
 
 
-class ClassRefused(SendError):
+class SopClassRejected(SendError):
     """The peer does not take this kind of object."""

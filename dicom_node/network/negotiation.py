@@ -28,7 +28,7 @@ def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     return getattr(address, "ipv4_mapped", None) or address
 
 
-def objection(
+def rejection_reason(
     peers: list[Peer], ae_title: str, address: str, certificate: Mapping[str, Any] | None
 ) -> str | None:
     """Why this caller is turned away. With no peers the node is on loopback, and takes anyone.

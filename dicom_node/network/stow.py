@@ -18,14 +18,14 @@ from pydicom.uid import generate_uid
 from dicom_node import NAME, __version__
 from dicom_node.config.peers import DicomWeb
 from dicom_node.config.tls import Tls
-from dicom_node.network.errors import BrokenOff, ClassRefused, SendError, Unreachable
+from dicom_node.network.errors import AssociationAborted, SendError, SopClassRejected, Unreachable
 from dicom_node.network.scu.association import CONNECT_SECONDS
 from dicom_node.network.scu.storage import ALREADY_THERE, CLASS_NOT_SUPPORTED, in_words
 from dicom_node.network.tls import explained, loaded
 from dicom_node.series.files import read_dataset, text
 from pipelines.errors import InputError
 
-MOST_ANSWER_BYTES, CHUNK_BYTES = 2**20, 2**18
+MAX_ANSWER_BYTES, CHUNK_BYTES = 2**20, 2**18
 _STORED, _FAILED, _INSTANCE, _REASON = "00081199", "00081198", "00081155", "00081197"
 _ALREADY_STORED = (ALREADY_THERE, 0xB00E)  # the second is Azure's
 # These say nothing about the object that was sent. 403 may: of one patient, or from a firewall.
@@ -67,7 +67,7 @@ def store(service: DicomWeb, path: Path, timeout_seconds: float) -> None:
     if reason in _ALREADY_STORED or (answer.status in (200, 202) and uid in stored and not failed):
         return
     if failed:
-        failure = ClassRefused if reason == CLASS_NOT_SUPPORTED else SendError
+        failure = SopClassRejected if reason == CLASS_NOT_SUPPORTED else SendError
         raise failure(f"{service.url} did not store it: {in_words(reason)}")
     # A login page or a proxy may answer 200 as well.
     unnamed = ", but did not list the object as stored" if answer.status < 300 else ""
@@ -165,8 +165,8 @@ def _call(service: DicomWeb, timeout_seconds: float, method: str, **request: Any
             body = bytearray()
             async for chunk in response.aiter_raw():
                 body += chunk
-                if len(body) > MOST_ANSWER_BYTES:
-                    raise SendError(f"{service.url} answered with over {MOST_ANSWER_BYTES} bytes")
+                if len(body) > MAX_ANSWER_BYTES:
+                    raise SendError(f"{service.url} answered with over {MAX_ANSWER_BYTES} bytes")
             return _Answer(response.status_code, bytes(body))
 
     try:
@@ -174,7 +174,7 @@ def _call(service: DicomWeb, timeout_seconds: float, method: str, **request: Any
     except InputError as error:
         raise Unreachable(f"cannot call {service.url}: {error}") from None
     except TimeoutError:
-        raise BrokenOff(f"{service.url} did not answer in {timeout_seconds:g} s") from None
+        raise AssociationAborted(f"{service.url} did not answer in {timeout_seconds:g} s") from None
     except (httpx.HTTPError, ssl.SSLError) as error:
         raise _failure(service.url, error) from None
 
@@ -187,4 +187,4 @@ def _failure(url: str, error: BaseException) -> SendError:
         return Unreachable(f"TLS with {url} failed: {explained(cause)}")
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
         return Unreachable(f"cannot connect to {url}")
-    return BrokenOff(f"{url} broke off, or did not answer in HTTP")
+    return AssociationAborted(f"{url} broke off, or did not answer in HTTP")

@@ -6,7 +6,7 @@ from itertools import combinations
 from sqlalchemy.orm import Session
 
 from dicom_node.config.priors import Priors
-from dicom_node.network.scu.query_retrieve import Listed
+from dicom_node.network.scu.query_retrieve import FoundStudy
 from dicom_node.priors.dates import day_of, is_worth_getting
 from dicom_node.priors.history import MODALITY
 from dicom_node.priors.review import tell_once
@@ -18,14 +18,14 @@ from storage.studies import identities_in
 from storage.tables.core import Study
 from storage.tables.priors import is_partial
 
-MOST_ASKED_FOR = 10
+MAX_ASKED_FOR = 10
 # These go first, so that a patient's head and chest scans do not use up the number allowed.
 _OF_THE_ABDOMEN = re.compile(r"abd|bauch|pan[ck]r|liver|leber|h[eé]pat|foie", re.IGNORECASE)
 
 
 def priors_among(
-    settings: Priors, session: Session, study: Study, listed: list[Listed]
-) -> list[Listed]:
+    settings: Priors, session: Session, study: Study, listed: list[FoundStudy]
+) -> list[FoundStudy]:
     """The identity is checked again on the images, since a PACS may answer from its own index."""
     ours, fit = list(identities_in(session, study.uid)), []
     issuer = max((each.issuer for each in ours), default="")
@@ -55,10 +55,10 @@ def is_lacking(session: Session, spool: Spool, study_uid: str) -> bool:
     return is_partial(session, study)
 
 
-def asked_for_among(listed: list[Listed]) -> list[Listed]:
+def asked_for_among(listed: list[FoundStudy]) -> list[FoundStudy]:
     if not listed:
         raise InputError("it has no such study")
-    if len(listed) > MOST_ASKED_FOR:
+    if len(listed) > MAX_ASKED_FOR:
         raise InputError(f"it has {len(listed)} such studies; name one with --study")
     if any(mismatch([one.identity], [other.identity]) for one, other in combinations(listed, 2)):
         uids = ", ".join(each.uid for each in listed)

@@ -12,7 +12,7 @@ from dicom_node.priors.groups import Groups
 from storage.identity import Identity, is_placeholder, mismatch
 from storage.tables.core import Image, Study
 
-MOST_STUDIES = 200  # an ID with more is a phantom's, or one that stands for "unknown"
+MAX_STUDIES = 200  # an ID with more is a phantom's, or one that stands for "unknown"
 
 
 class Alike(NamedTuple):
@@ -28,7 +28,7 @@ class PatientIndex:
 
     def __init__(self, settings: Settings, session: Session, studies: Sequence[Study]) -> None:
         self._groups, patient_id = Groups(settings), studies[0].patient_id
-        query = select(Study).filter_by(patient_id=patient_id, moved_to=None).limit(MOST_STUDIES)
+        query = select(Study).filter_by(patient_id=patient_id, moved_to=None).limit(MAX_STUDIES)
         query = query.order_by(Study.study_date.desc(), Study.first_received.desc())
         self.studies = [] if is_placeholder(patient_id) else session.scalars(query).all()
         self._identities: dict[str, list[Identity]] = defaultdict(list)

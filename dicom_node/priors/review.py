@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from dicom_node.config.settings import Settings
 from dicom_node.priors.dates import is_worth_getting
 from dicom_node.priors.history import MODALITY, Histories, lesions_of, signed_verdict
-from dicom_node.priors.patients import MOST_STUDIES, PatientIndex
+from dicom_node.priors.patients import MAX_STUDIES, PatientIndex
 from dicom_node.triage.verdicts import Diagnosis
 from pipelines.clinical.concerns import Lesion
 from pipelines.clinical.lesion_history import History
@@ -25,13 +25,13 @@ from storage.tables.priors import Fetch, FetchKind, FetchState, is_partial
 
 _CHANGING = (StudyStatus.RECEIVING, StudyStatus.QUEUED, StudyStatus.ANALYSING)
 # Each sends a version to the PACS, and asks for another review.
-MOST_REVISIONS_A_DAY = 10
+MAX_REVISIONS_A_DAY = 10
 _REVISED = "queued again: the comparison with earlier studies has changed"
 
 
 def review(settings: Settings, session: Session, patient_id: str) -> None:
     query = select(Study).filter_by(patient_id=patient_id).order_by(Study.last_received.desc())
-    all_studies = session.scalars(query.limit(MOST_STUDIES)).all()
+    all_studies = session.scalars(query.limit(MAX_STUDIES)).all()
     with_lesions = [
         study
         for study in all_studies
@@ -142,7 +142,7 @@ def _revise(settings: Settings, session: Session, study: Study, history: History
     has_images = len(Spool(settings.data_dir).images(study.uid)) >= study.images
     revisions = select(func.count(Event.id)).filter_by(study_uid=study.uid, message=_REVISED)
     today = session.scalar(revisions.where(Event.at > now() - timedelta(days=1))) or 0
-    if has_images and study.runs[-1].state != RunState.FAILED and today < MOST_REVISIONS_A_DAY:
+    if has_images and study.runs[-1].state != RunState.FAILED and today < MAX_REVISIONS_A_DAY:
         studies.queue(study, forced=True)
         session.add(Event(study_uid=study.uid, is_error=False, message=_REVISED))
     else:

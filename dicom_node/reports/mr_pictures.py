@@ -13,7 +13,7 @@ from pipelines.findings import Findings, Segment, segments_on
 from pipelines.geometry.volume import Array, Mask, Volume
 
 PIXEL_MM = 0.28
-MOST_MEASURED = 12  # structures that get pictures of their own; the SEG and the SR hold all
+MAX_MEASURED = 12  # structures that get pictures of their own; the SEG and the SR hold all
 CLEARANCE_MM = 2.0  # between a measured structure and its outline, which would hide a small one
 
 
@@ -22,7 +22,7 @@ def draw(
 ) -> list[tuple[str, Array]]:
     """With each picture's view. One of each series, then each measured structure in each."""
     notes = [*findings.notes, *notes, *credit(findings)]
-    left_out = {s.label for s in [s for s in findings.segments if s.measurements][MOST_MEASURED:]}
+    left_out = {s.label for s in [s for s in findings.segments if s.measurements][MAX_MEASURED:]}
     shown = replace(
         findings, structures=tuple(s for s in findings.structures if s.label not in left_out)
     )

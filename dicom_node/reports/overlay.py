@@ -25,7 +25,7 @@ def draw_overlay(volume: Volume, masks: Mapping[str, Mask], title: str, is_ct: b
     grid = volume.grid
     found = {name: mask for name, mask in masks.items() if mask.voxels.any()}
     outlines = {
-        name: pictures.Outline(mask, _colour(n)) for n, (name, mask) in enumerate(found.items())
+        name: pictures.Contour(mask, _colour(n)) for n, (name, mask) in enumerate(found.items())
     }
     gland = [grid.points(m.indices) for name, m in found.items() if structure_called(name) in GLAND]
     gland = gland or [grid.points(mask.indices) for mask in found.values()]

@@ -17,7 +17,7 @@ from pipelines.geometry.volume import Array, Grid, Mask, Volume
 WIDTH, VIEW_HEIGHT, BANNER_HEIGHT, LINE, MARGIN = 800, 560, 62, 24, 16
 FIELD_MM = 280.0
 WINDOW_HU = (-160, 240)
-MOST_IN_A_PARAGRAPH, _INDENT = 3, " " * 6
+MAX_IN_A_PARAGRAPH, _INDENT = 3, " " * 6
 WHITE, GREY, AMBER = (240, 240, 240), (170, 170, 170), (255, 205, 80)
 # For each view: the patient axis that it looks along, the picture's down, and its four sides.
 VIEWS = {"axial": (2, (0, 1, 0), "RLAP"), "coronal": (1, (0, 0, -1), "RLHF")}
@@ -30,7 +30,7 @@ class Coloured(Protocol):
     def colour(self) -> tuple[int, int, int]: ...
 
 
-class Outline(NamedTuple):
+class Contour(NamedTuple):
     mask: Mask
     colour: tuple[int, int, int]
 
@@ -209,6 +209,6 @@ def _in_words(structure: Structure) -> list[tuple[str, tuple[int, int, int], int
     """Paragraphs with their colour and size. Many assessments get a line each, to be legible."""
     numbers = [f"{m.quantity.title} {m}".strip() for m in structure.measurements]
     answers = [f"{a.title}: {a.value}" for a in structure.assessments]
-    listed = answers if len(answers) > MOST_IN_A_PARAGRAPH else []
+    listed = answers if len(answers) > MAX_IN_A_PARAGRAPH else []
     heading = ". ".join([structure.label, *numbers, *(() if listed else answers)])
     return [(f"{heading}.", _colour(structure), 16), *((_INDENT + a, WHITE, 16) for a in listed)]

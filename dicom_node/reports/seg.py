@@ -7,7 +7,7 @@ import numpy as np
 from pydicom.sr.codedict import codes
 
 from dicom_node import NAME
-from dicom_node.reports.series_info import Edition, coded
+from dicom_node.reports.series_info import SeriesInfo, coded
 from dicom_node.reports.source import even_step_mm, reference_to, stand_in
 from dicom_node.results.study_result import DISCLAIMER
 from dicom_node.series.convert import decimals
@@ -20,7 +20,7 @@ FURTHER_NUMBERS_FROM = 3  # after the first SEG's series number: past those of t
 def build_seg(
     findings: Findings,
     stack: Stack,
-    edition: Edition,
+    edition: SeriesInfo,
     omit_empty_frames: bool,
     earlier: Sequence[hd.seg.Segmentation] = (),
 ) -> hd.seg.Segmentation:

@@ -30,7 +30,7 @@ def series_name(title: str, version: int, urgent: bool) -> str:
 
 
 @dataclass(frozen=True)
-class Edition:
+class SeriesInfo:
     pipeline: str
     version: int
     predecessors: list[SavedObject]  # the reports of earlier versions

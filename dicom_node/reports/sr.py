@@ -10,7 +10,7 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from dicom_node import NAME
-from dicom_node.reports.series_info import Edition, coded
+from dicom_node.reports.series_info import SeriesInfo, coded
 from dicom_node.reports.source import stand_in
 from dicom_node.results.study_result import DISCLAIMER
 from dicom_node.series.convert import derived_uid
@@ -34,7 +34,7 @@ def build_sr(
     outcome: Findings | NotAssessed,
     stack: Stack,
     seg: hd.seg.Segmentation | None,
-    edition: Edition,
+    edition: SeriesInfo,
     others: Sequence[Source] = (),
 ) -> Dataset:
     """`others` are the further stacks that the findings rest on, each with its SEG, if any."""
@@ -190,7 +190,7 @@ def _comments(lines: list[str]) -> sr.ContainerContentItem:
     return container
 
 
-def _predecessors(edition: Edition, stack: Stack) -> list[Dataset]:
+def _predecessors(edition: SeriesInfo, stack: Stack) -> list[Dataset]:
     documents = []
     for earlier in edition.predecessors:
         document = Dataset()

@@ -6,7 +6,7 @@ from dicom_node.results.assignment import Assignment
 from pipelines.clinical.concerns import Answer, Classification, Weight
 from pipelines.findings import Assessment, Findings, NotAssessed
 
-MOST_WEIGHTS = 3
+MAX_WEIGHTS = 3
 
 
 def with_triage(
@@ -52,6 +52,6 @@ def explained(answer: Answer) -> str:
         f"{answer.positive} rather than {answer.negative}, probability {answer.probability:.2f} "
         f"against a threshold of {answer.threshold:.2f}."
     )
-    if weighed := [weight for weight in answer.weighed if weight.log_odds][:MOST_WEIGHTS]:
+    if weighed := [weight for weight in answer.weighed if weight.log_odds][:MAX_WEIGHTS]:
         text += f" Weighed most: {'; '.join(map(push, weighed))}."
     return text + (f" Missing: {'; '.join(answer.missing)}." if answer.missing else "")

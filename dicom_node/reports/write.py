@@ -12,7 +12,7 @@ from pydicom import Dataset
 from dicom_node.config.settings import Results
 from dicom_node.reports import mr_pictures, pictures
 from dicom_node.reports.seg import build_seg
-from dicom_node.reports.series_info import Edition
+from dicom_node.reports.series_info import SeriesInfo
 from dicom_node.reports.source import restore_identity, stand_in
 from dicom_node.reports.sr import build_sr
 from dicom_node.results.study_result import DISCLAIMER, SavedObject
@@ -27,7 +27,7 @@ def write_reports(
     outcome: Findings | NotAssessed,
     stack: Stack,
     volume: Volume | None,
-    edition: Edition,
+    edition: SeriesInfo,
     settings: Results,
     out: Path,
     timings: Timings,
@@ -76,7 +76,7 @@ def _key_images(
     outcome: Findings | NotAssessed,
     stack: Stack,
     volume: Volume | None,
-    edition: Edition,
+    edition: SeriesInfo,
     others: Sequence[tuple[Stack, Volume]],
 ) -> list[Dataset]:
     series = edition.series("key_image", outcome.models)

@@ -23,7 +23,7 @@ class Crashed(Exception):
     """The child died, or hung and was killed. The next call starts a new one."""
 
 
-class Isolated:
+class ChildProcess:
     def __init__(self, name: str) -> None:
         self._name = name
         self._lock = threading.Lock()

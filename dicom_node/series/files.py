@@ -8,7 +8,7 @@ import pydicom
 from pydicom import Dataset, uid
 from pydicom.multival import MultiValue
 
-from dicom_node.series.layout import Malformed, survey
+from dicom_node.series.layout import Malformed, scan_elements
 from pipelines.errors import InputError
 from storage.identity import Identity
 
@@ -94,7 +94,7 @@ def identity_of(dataset: Dataset) -> Identity:
 def read_dataset(path: Path, header_only: bool = False) -> Dataset:
     """Raise `BadImage` if its header is past the limits."""
     with blaming_the_image("it cannot be parsed as DICOM"), path.open("rb") as file:
-        survey(file)
+        scan_elements(file)
     return read_surveyed(path, header_only)
 
 

@@ -49,7 +49,7 @@ class Layout:
         """Of compressed pixel data, after the table of offsets."""
         assert self.pixels
         at = self.pixels.offset
-        for count in range(limits.MOST_ELEMENTS):
+        for count in range(limits.MAX_ELEMENTS):
             self.stream.seek(at)
             if len(head := self.stream.read(8)) < 8:
                 raise Malformed("its compressed pixel data is truncated")
@@ -61,10 +61,10 @@ class Layout:
             if count:
                 yield Extent(at + 8, length)
             at += 8 + length
-        raise Malformed(f"its pixel data is past the limit of {limits.MOST_ELEMENTS} fragments")
+        raise Malformed(f"its pixel data is past the limit of {limits.MAX_ELEMENTS} fragments")
 
 
-def survey(file: BinaryIO, wanted: Container[int] = (), syntax: str | None = None) -> Layout:
+def scan_elements(file: BinaryIO, wanted: Container[int] = (), syntax: str | None = None) -> Layout:
     """Walk up to the pixel data, keeping the `wanted` values. `syntax` is the one it must have."""
     layout = Layout(file, file.seek(0, io.SEEK_END))
     file.seek(128)
@@ -89,8 +89,8 @@ def _inflated(file: BinaryIO, at: int) -> BinaryIO:
     file.seek(at)
     while not inflater.eof and (chunk := file.read(2**14)):  # which can grow a thousandfold
         inflated.write(inflater.decompress(chunk))
-        if inflated.tell() > limits.MOST_INFLATED_BYTES:
-            raise Malformed(f"it inflates past the limit of {limits.MOST_INFLATED_BYTES >> 20} MiB")
+        if inflated.tell() > limits.MAX_INFLATED_BYTES:
+            raise Malformed(f"it inflates past the limit of {limits.MAX_INFLATED_BYTES >> 20} MiB")
     return inflated
 
 
@@ -126,7 +126,7 @@ class _Walk:
         layout, file = self._layout, self._layout.stream
         seek, read, explicit_head = file.seek, file.read, self._explicit_head
         wanted = () if depth else self._wanted
-        most_count, most_bytes = limits.MOST_ELEMENTS, limits.MOST_HEADER_BYTES
+        most_count, most_bytes = limits.MAX_ELEMENTS, limits.MAX_HEADER_BYTES
         implicit = implicit or _looks_implicit(file, at)
         while at + 8 <= end:
             if at >= item_end:
@@ -158,8 +158,8 @@ class _Walk:
                     at = self._past_delimiter(at, end)
                 continue
             if tag in wanted or (only_group and tag == _SYNTAX):
-                if length > limits.MOST_LABEL_BYTES:
-                    limit = f"the limit of {limits.MOST_LABEL_BYTES} bytes"
+                if length > limits.MAX_LABEL_BYTES:
+                    limit = f"the limit of {limits.MAX_LABEL_BYTES} bytes"
                     raise Malformed(f"its tag ({group:04X},{number:04X}) is past {limit}")
                 seek(at)
                 layout.values[tag] = tag, vr, read(length)
@@ -171,8 +171,8 @@ class _Walk:
         return max(at, end)
 
     def _items(self, at: int, end: int, depth: int, implicit: bool, are_data_sets: bool) -> int:
-        if depth > limits.MOST_NESTING:
-            raise Malformed(f"its sequences nest past the limit of {limits.MOST_NESTING} levels")
+        if depth > limits.MAX_NESTING:
+            raise Malformed(f"its sequences nest past the limit of {limits.MAX_NESTING} levels")
         while at + 8 <= end:
             self._layout.stream.seek(at)
             group, number, length = self._implicit_head(self._layout.stream.read(8))
@@ -200,9 +200,9 @@ class _Walk:
         return end
 
     def _check(self, reach: int) -> None:
-        if self._count > limits.MOST_ELEMENTS:
-            raise Malformed(f"its header is past the limit of {limits.MOST_ELEMENTS} elements")
-        if reach > limits.MOST_HEADER_BYTES:
+        if self._count > limits.MAX_ELEMENTS:
+            raise Malformed(f"its header is past the limit of {limits.MAX_ELEMENTS} elements")
+        if reach > limits.MAX_HEADER_BYTES:
             raise Malformed(
-                f"its header is corrupt, or past the limit of {limits.MOST_HEADER_BYTES >> 20} MiB"
+                f"its header is corrupt, or past the limit of {limits.MAX_HEADER_BYTES >> 20} MiB"
             )

@@ -26,7 +26,7 @@ from dicom_node.series.stacks import Stack
 from dicom_node.series.validation import check_stream
 from pipelines.geometry.volume import Array, Volume
 
-CACHE_BYTES, MOST_SPILLED_BYTES = 400 * 2**20, 2 * 2**30
+CACHE_BYTES, MAX_SPILLED_BYTES = 400 * 2**20, 2 * 2**30
 _IDENTIFYING = (
     "PatientSex",
     "AccessionNumber",
@@ -135,7 +135,7 @@ class Decoder:
         elif frame.header.file_meta.TransferSyntaxUID.is_compressed:
             with suppress(OSError):  # with no room there, it is decoded again
                 offset, data = self._spill.tell(), stored.tobytes()
-                if offset < MOST_SPILLED_BYTES and self._spill.write(data) == len(data):
+                if offset < MAX_SPILLED_BYTES and self._spill.write(data) == len(data):
                     self._spilled[frame] = offset, stored.dtype, stored.shape
         return stored
 

@@ -26,7 +26,7 @@ from storage.spool import is_uid
 
 
 @dataclass
-class Study:
+class DicomStudy:
     uid: str
     frames: list[Frame] = field(default_factory=list)
     identities: set[Identity] = field(default_factory=set)
@@ -34,9 +34,9 @@ class Study:
     has_damage: bool = False
 
 
-def read_study(study_uid: str, paths: Iterable[Path]) -> Study:
+def read_study(study_uid: str, paths: Iterable[Path]) -> DicomStudy:
     """Of two files with one instance UID, the later in `paths` stands."""
-    study = Study(study_uid)
+    study = DicomStudy(study_uid)
     by_uid: dict[str, list[Frame]] = {}
     paths = list(paths)
     frame_count = header_bytes = 0
@@ -48,7 +48,7 @@ def read_study(study_uid: str, paths: Iterable[Path]) -> Study:
             if limit := _limit_passed(len(paths), frame_count, header_bytes):
                 # A part of a study must not be taken for the whole.
                 why = f"its study is past the limit of {limit}"
-                return Study(study_uid, unusable={path: why}, has_damage=True)
+                return DicomStudy(study_uid, unusable={path: why}, has_damage=True)
             header = read_surveyed(path, header_only=True)
             study.identities.add(identity_of(header))
             frames = frames_of(path, header)
@@ -65,12 +65,12 @@ def read_study(study_uid: str, paths: Iterable[Path]) -> Study:
 
 
 def _limit_passed(images: int, frames: int, header_bytes: int) -> str | None:
-    if images > limits.MOST_STUDY_IMAGES:
-        return f"{limits.MOST_STUDY_IMAGES} images"
-    if frames > limits.MOST_STUDY_FRAMES:
-        return f"{limits.MOST_STUDY_FRAMES} frames"
-    if header_bytes > limits.MOST_STUDY_HEADER_BYTES:
-        return f"{limits.MOST_STUDY_HEADER_BYTES >> 20} MiB of headers"
+    if images > limits.MAX_STUDY_IMAGES:
+        return f"{limits.MAX_STUDY_IMAGES} images"
+    if frames > limits.MAX_STUDY_FRAMES:
+        return f"{limits.MAX_STUDY_FRAMES} frames"
+    if header_bytes > limits.MAX_STUDY_HEADER_BYTES:
+        return f"{limits.MAX_STUDY_HEADER_BYTES >> 20} MiB of headers"
     return None
 
 

@@ -14,7 +14,7 @@ from pydicom.tag import Tag
 
 from dicom_node.series import limits
 from dicom_node.series.files import IMAGE_CLASSES, BadImage, blaming_the_image, identity_of, text
-from dicom_node.series.layout import UNDEFINED_LENGTH, Extent, Layout, Value, survey
+from dicom_node.series.layout import UNDEFINED_LENGTH, Extent, Layout, Value, scan_elements
 from storage.identity import Identity
 from storage.spool import is_uid
 
@@ -46,7 +46,7 @@ class Description:
 
 
 @dataclass(frozen=True)
-class Whole:
+class ValidatedInstance:
     instance_uid: str
     description: Description
     layout: Layout
@@ -60,15 +60,15 @@ class DamagedImage(BadImage):
         self.study_uid = study_uid
 
 
-def check_whole(path: Path) -> Whole:
+def check_whole(path: Path) -> ValidatedInstance:
     with path.open("rb") as file:
         return check_stream(file)
 
 
-def check_stream(file: BinaryIO, syntax: str | None = None) -> Whole:
+def check_stream(file: BinaryIO, syntax: str | None = None) -> ValidatedInstance:
     """Raise `BadImage` unless it is within the limits, with usable UIDs and all its pixel data."""
     with blaming_the_image("it cannot be parsed as DICOM"):
-        layout = survey(file, _WANTED, syntax)
+        layout = scan_elements(file, _WANTED, syntax)
     try:
         with blaming_the_image("its pixel data is corrupt or not described"):
             return _checked(layout)
@@ -77,11 +77,11 @@ def check_stream(file: BinaryIO, syntax: str | None = None) -> Whole:
         raise DamagedImage(str(error), study_uid if is_uid(study_uid) else None) from error
 
 
-def _checked(layout: Layout) -> Whole:
+def _checked(layout: Layout) -> ValidatedInstance:
     if layout.pixels is None:
         raise BadImage("it has no pixel data: it is truncated or corrupt")
-    if layout.size > limits.MOST_IMAGE_BYTES + limits.MOST_LABEL_BYTES:  # the latter for its meta
-        raise BadImage(f"it is past the limit of {limits.MOST_IMAGE_BYTES >> 20} MiB")
+    if layout.size > limits.MAX_IMAGE_BYTES + limits.MAX_LABEL_BYTES:  # the latter for its meta
+        raise BadImage(f"it is past the limit of {limits.MAX_IMAGE_BYTES >> 20} MiB")
     instance_uid = _uid_in(layout.values.pop(_INSTANCE_UID, None))
     described = _describe(tuple(layout.values.values()), layout.syntax != uid.ExplicitVRBigEndian)
     if not is_uid(instance_uid):
@@ -98,7 +98,7 @@ def _checked(layout: Layout) -> Whole:
         need := described.pixel_bytes
     ):
         raise BadImage(f"its pixel data is truncated: {have} of {need} bytes")
-    return Whole(instance_uid, described, layout)
+    return ValidatedInstance(instance_uid, described, layout)
 
 
 def _uid_in(value: Value | None) -> str:
@@ -132,12 +132,12 @@ def _describe(values: tuple[Value, ...], is_little_endian: bool) -> Description:
     frames = int(get_nr_frames(header, warn=False))
     rows, columns = int(header.Rows), int(header.Columns)
     if not (
-        0 < min(rows, columns) <= max(rows, columns) <= limits.MOST_PIXELS_ACROSS
-        and 0 < frames <= limits.MOST_FRAMES
+        0 < min(rows, columns) <= max(rows, columns) <= limits.MAX_PIXELS_ACROSS
+        and 0 < frames <= limits.MAX_FRAMES
     ):
         raise BadImage(
             f"{frames} frames of {rows} x {columns} are outside the limits "
-            f"({limits.MOST_FRAMES} frames, {limits.MOST_PIXELS_ACROSS} pixels across)"
+            f"({limits.MAX_FRAMES} frames, {limits.MAX_PIXELS_ACROSS} pixels across)"
         )
     if header.SamplesPerPixel not in (1, 3, 4) or header.BitsAllocated not in (1, 8, 16, 32, 64):
         raise BadImage("its SamplesPerPixel or BitsAllocated is not one that DICOM has")

@@ -13,14 +13,14 @@ from dicom_node.config.settings import Settings
 from dicom_node.delivery.recipients import addressed
 from dicom_node.priors.history import history_of
 from dicom_node.results.study_result import SavedObject, StudyResult
-from dicom_node.runtime.child_process import Crashed, Isolated
+from dicom_node.runtime.child_process import ChildProcess, Crashed
 from pipelines.clinical.lesion_history import History
 from pipelines.errors import InputError
 from storage import runs, studies, tombstones
-from storage.backlog import MOST_CRASHES
+from storage.backlog import MAX_CRASHES
 from storage.database import Database
 from storage.spool import Spool
-from storage.tables.core import Decision, Event, Outcome, Run, Study
+from storage.tables.core import Decision, Event, PipelineOutcome, Run, Study
 
 logger = logging.getLogger(__name__)
 
@@ -44,9 +44,9 @@ def _analyse(
     return analyse(held.study_uid, files, out, settings, held.version, *known)
 
 
-class Analyst:
+class AnalysisJob:
     def __init__(
-        self, settings: Settings, spool: Spool, database: Database, process: Isolated
+        self, settings: Settings, spool: Spool, database: Database, process: ChildProcess
     ) -> None:
         self._settings, self._spool, self._database = settings, spool, database
         self._process = process
@@ -69,7 +69,7 @@ class Analyst:
         except Crashed as error:
             logger.error("study %s: %s", held.study_uid, error)
             with self._database.write() as session:
-                runs.count_crash(session, held, str(error), MOST_CRASHES)
+                runs.count_crash(session, held, str(error), MAX_CRASHES)
         except OperationalError:
             raise  # the commit may have gone through, so the files stay
         except Exception as error:
@@ -118,7 +118,7 @@ class Analyst:
 
     def _publish(self, held: runs.Claim, result: StudyResult) -> bool:
         outcomes = [
-            Outcome(
+            PipelineOutcome(
                 pipeline=name,
                 status=entry.status,
                 reason=entry.reason or "",

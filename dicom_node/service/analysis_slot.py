@@ -10,11 +10,11 @@ from functools import cache
 from sqlalchemy.exc import OperationalError
 
 from dicom_node.config.settings import Settings
-from dicom_node.runtime.child_process import Isolated
+from dicom_node.runtime.child_process import ChildProcess
 from dicom_node.runtime.periodic import OUTAGE_SECONDS, keep_doing
 from dicom_node.runtime.startup import heavy_imports
-from dicom_node.service.analysis_job import Analyst
-from dicom_node.service.heartbeat import Condition, Member
+from dicom_node.service.analysis_job import AnalysisJob
+from dicom_node.service.heartbeat import WorkerCondition, WorkerHeartbeat
 from storage import backlog, runs
 from storage.database import Database
 from storage.spool import Spool
@@ -45,21 +45,21 @@ def _load_models(settings: Settings) -> str:
     return f"{compute}: {load_all(settings)}"
 
 
-class Station:
+class AnalysisSlot:
     def __init__(
-        self, settings: Settings, database: Database, member: Member, stop: threading.Event
+        self, settings: Settings, database: Database, member: WorkerHeartbeat, stop: threading.Event
     ) -> None:
         self._settings, self._database, self._member, self._stop = settings, database, member, stop
         self._calm = timedelta(seconds=settings.analysis.takeover_seconds)
-        self._process = Isolated("inference")
-        self._analyst = Analyst(settings, Spool(settings.data_dir), database, self._process)
+        self._process = ChildProcess("inference")
+        self._analyst = AnalysisJob(settings, Spool(settings.data_dir), database, self._process)
         self._turn, self._working = threading.Lock(), threading.Lock()
         self._state, self._problem, self._models = WorkerState.STARTING, "", ""
         self._under_way: tuple[int, int] | None = None
         self._setbacks = 0  # in a row, for want of the disk or the database
 
-    def condition(self) -> Condition:
-        return Condition(self._state, self._problem, self._process.deaths)
+    def condition(self) -> WorkerCondition:
+        return WorkerCondition(self._state, self._problem, self._process.deaths)
 
     def keep_ready(self) -> None:
         def check() -> None:

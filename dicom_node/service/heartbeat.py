@@ -36,7 +36,7 @@ _PEER_ROUTE = {"host", "port", "tls", "dicomweb", "timeout_seconds"}
 
 
 @dataclass(frozen=True)
-class Condition:
+class WorkerCondition:
     state: WorkerState
     problem: str = ""
     deaths: int = 0  # of its inference process
@@ -61,7 +61,7 @@ def setup_of(settings: Settings) -> dict[str, str]:
     }
 
 
-class Member:
+class WorkerHeartbeat:
     def __init__(self, settings: Settings, database: Database, name: str) -> None:
         self.name, self.token = name, uuid.uuid4().hex
         self.joined = self.admitted = self._cut_off = False
@@ -143,7 +143,7 @@ class Member:
                 f"{workers.title(self.name)} is already running on this database, "
                 f"on host {before.host}; {advice}"
             )
-        workers.strike_off(session, before)
+        workers.mark_lost(session, before)
         backlog.take_back_orphans(session)
         mark_of(self._settings.data_dir, before.token).unlink(missing_ok=True)
 
@@ -155,7 +155,7 @@ class Member:
             return f"the shared data_dir is no longer at {self._settings.data_dir}"
         return ""
 
-    def beat(self, condition: Condition) -> None:
+    def beat(self, condition: WorkerCondition) -> None:
         with self._turn:
             if not self.joined:
                 return
@@ -172,11 +172,11 @@ class Member:
             theirs = serve.setup if serve else self._setup
             self._differing = [key for key, ours in self._setup.items() if theirs.get(key) != ours]
             self.admitted = bool(me.admitted)
-            known = Condition(WorkerState(me.state), me.problem, self._deaths)
+            known = WorkerCondition(WorkerState(me.state), me.problem, self._deaths)
             if condition != known or moment - me.seen >= self._lease / BEATS_PER_TAKEOVER:
                 self._record(condition, known)
 
-    def _record(self, condition: Condition, known: Condition) -> None:
+    def _record(self, condition: WorkerCondition, known: WorkerCondition) -> None:
         with self._database.write(in_turn=False) as session:
             moment = workers.clock(session)
             mine = update(Worker).filter_by(name=self.name, token=self.token)
@@ -189,7 +189,7 @@ class Member:
                 session.add(Event(is_error=True, message=message))
         self._deaths = condition.deaths
 
-    def keep_beating(self, condition: Callable[[], Condition], lifetime: Lifetime) -> None:
+    def keep_beating(self, condition: Callable[[], WorkerCondition], lifetime: Lifetime) -> None:
         """In a thread, until the process ends."""
 
         def repeat() -> None:
@@ -199,12 +199,12 @@ class Member:
                     lifetime.stop.wait(LOOK_SECONDS)
                 # Said at once, so that even a kill from now on is not held against a study.
                 while True:
-                    self._try_to_beat(Condition(WorkerState.STOPPING, deaths=self._deaths))
+                    self._try_to_beat(WorkerCondition(WorkerState.STOPPING, deaths=self._deaths))
                     time.sleep(LOOK_SECONDS)
 
         threading.Thread(target=repeat, name="heartbeat", daemon=True).start()
 
-    def _try_to_beat(self, condition: Condition) -> None:
+    def _try_to_beat(self, condition: WorkerCondition) -> None:
         try:
             self.beat(condition)
         except OperationalError as error:
@@ -221,7 +221,9 @@ class Member:
             joined, self.joined = self.joined, False
             try:
                 if joined:
-                    self._record(Condition(WorkerState.STOPPED), Condition(WorkerState.STOPPED))
+                    self._record(
+                        WorkerCondition(WorkerState.STOPPED), WorkerCondition(WorkerState.STOPPED)
+                    )
             finally:
                 self._lock.release()
                 if self._mark.parent.is_dir():

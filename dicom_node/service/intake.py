@@ -26,8 +26,8 @@ from storage.tables.core import Event, Study, StudyStatus, now
 
 logger = logging.getLogger(__name__)
 
-MOST_UNSAVED_EVENTS = 10_000
-MOST_UNLOGGED_ARRIVALS = 20_000  # past that, their headers are read again from the spool
+MAX_UNSAVED_EVENTS = 10_000
+MAX_UNLOGGED_ARRIVALS = 20_000  # past that, their headers are read again from the spool
 BATCH = 500
 RETRY_SECONDS = 300.0
 # Logging takes the interpreter from receiving, so a stream is logged when it pauses, or this often.
@@ -54,7 +54,7 @@ class Intake:
         self._unlogged = 0
         self._logged_at: dict[str, float] = {}  # of studies that are new or `receiving`
         self._last_heard: dict[str, float] = {}
-        self._events: deque[Event] = deque(maxlen=MOST_UNSAVED_EVENTS)
+        self._events: deque[Event] = deque(maxlen=MAX_UNSAVED_EVENTS)
         # Time that the node was down is not quiet: the sender may have been cut off mid-study.
         self._started = time.monotonic()
 
@@ -70,7 +70,7 @@ class Intake:
         with self._lock:
             self._last_heard[study_uid] = time.monotonic()
             self._unlogged += 1
-            if self._unlogged > MOST_UNLOGGED_ARRIVALS:
+            if self._unlogged > MAX_UNLOGGED_ARRIVALS:
                 self._changed.add(study_uid)
             else:
                 self._arrivals.setdefault(study_uid, {})[instance_uid] = arrival

@@ -13,19 +13,19 @@ from dicom_node.cases import record, release
 from dicom_node.cases.release import review
 from dicom_node.config.settings import Settings
 from dicom_node.delivery.commitment import Commitments
-from dicom_node.delivery.sender import Courier
+from dicom_node.delivery.sender import ResultSender
 from dicom_node.housekeeping.housekeeper import Housekeeper
 from dicom_node.housekeeping.watch import Watch
 from dicom_node.network.scp.server import Receiver
 from dicom_node.priors.fetcher import Fetcher
 from dicom_node.runtime.database import connect
 from dicom_node.runtime.periodic import OUTAGE_SECONDS, keep_doing
-from dicom_node.service.analysis_slot import Station
-from dicom_node.service.heartbeat import Condition, Member
+from dicom_node.service.analysis_slot import AnalysisSlot
+from dicom_node.service.heartbeat import WorkerCondition, WorkerHeartbeat
 from dicom_node.service.intake import Intake
 from dicom_node.service.jobs import Jobs, refuse_dbos_environment
 from dicom_node.service.lifetime import Lifetime
-from dicom_node.service.reaper import Overseer
+from dicom_node.service.reaper import Reaper
 from dicom_node.web import listening
 from pipelines.errors import InputError
 from storage import backlog, outbox
@@ -53,14 +53,14 @@ class _Node:
     def __init__(self, settings: Settings, lifetime: Lifetime) -> None:
         self._settings, self._lifetime, self._stop = settings, lifetime, lifetime.stop
         spool, database = self._spool, self._database = Spool(settings.data_dir), connect(settings)
-        self._member = Member(settings, database, SERVE)
+        self._member = WorkerHeartbeat(settings, database, SERVE)
         quiet_seconds, serve_new = settings.node.quiet_seconds, partial(release.serve_new, settings)
         self._intake = Intake(spool, database, quiet_seconds, settings.priors, serve_new)
         self._commitments = Commitments(settings, database)
-        self._courier = Courier(settings, spool, database, review)
+        self._courier = ResultSender(settings, spool, database, review)
         self._station = None
         if settings.analysis.on_serve:
-            self._station = Station(settings, database, self._member, self._stop)
+            self._station = AnalysisSlot(settings, database, self._member, self._stop)
         self._jobs: Jobs | None = None
 
     def run(self, winding_down: ExitStack) -> None:
@@ -89,7 +89,7 @@ class _Node:
         )
         if station:
             station.keep_ready()
-        idle = Condition(WorkerState.NOT_ANALYSING)
+        idle = WorkerCondition(WorkerState.NOT_ANALYSING)
         member.keep_beating(station.condition if station else lambda: idle, self._lifetime)
         keep_doing("alerts", Watch(settings, self._database).step, self._stop)
         self._move_studies_along()
@@ -125,7 +125,7 @@ class _Node:
         }
         analyse = self._station.analyse if self._station else None
         jobs = Jobs(settings, SERVE, analyse, self._courier.send_due)
-        chores["watching the workers"] = Overseer(settings, database, jobs.recover).step
+        chores["watching the workers"] = Reaper(settings, database, jobs.recover).step
         for name, step in chores.items():
             keep_doing(name, step, self._stop)
         # In an outage DBOS blocks its caller, so these must not be in the main loop.

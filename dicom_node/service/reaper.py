@@ -17,7 +17,7 @@ from storage.tables.workers import SERVE, Worker
 logger = logging.getLogger(__name__)
 
 
-class Overseer:
+class Reaper:
     def __init__(
         self, settings: Settings, database: Database, on_lost: Callable[[list[str]], None]
     ) -> None:
@@ -60,7 +60,7 @@ class Overseer:
         with self._database.write() as session:
             lost = workers.overdue(session) if judging else []
             for worker in lost:
-                workers.strike_off(session, worker)
+                workers.mark_lost(session, worker)
             backlog.take_back_orphans(session)
             for worker in workers.long_gone(session):
                 mark_of(self._data_dir, worker.token).unlink(missing_ok=True)

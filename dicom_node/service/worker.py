@@ -10,8 +10,8 @@ from sqlalchemy.exc import OperationalError
 
 from dicom_node.config.settings import Settings
 from dicom_node.runtime.database import connect
-from dicom_node.service.analysis_slot import Station
-from dicom_node.service.heartbeat import LOOK_SECONDS, Member
+from dicom_node.service.analysis_slot import AnalysisSlot
+from dicom_node.service.heartbeat import LOOK_SECONDS, WorkerHeartbeat
 from dicom_node.service.jobs import Jobs, refuse_dbos_environment
 from dicom_node.service.lifetime import Lifetime
 from pipelines.errors import InputError
@@ -43,8 +43,8 @@ def work(settings: Settings, name: str | None) -> NoReturn:
             "on SQLite, `serve` does all the work"
         )
     lifetime = Lifetime(settings.analysis.stop_seconds)
-    member = Member(settings, database, name_for(settings, name))
-    station = Station(settings, database, member, lifetime.stop)
+    member = WorkerHeartbeat(settings, database, name_for(settings, name))
+    station = AnalysisSlot(settings, database, member, lifetime.stop)
 
     def start() -> str:
         """Returns what it must wait for, if anything."""

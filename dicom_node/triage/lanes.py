@@ -13,25 +13,25 @@ from pipelines.clinical.lesion_history import MARGIN_KEY, RATE_KEY
 DUCT, BILE_DUCT, GLAND = "Pancreatic duct", "Bile duct", "Pancreas"
 
 
-class Row(NamedTuple):
+class TriageRow(NamedTuple):
     readers: int
     urgent: bool
     reason: str
 
 
 TABLE = {
-    Lane.SOLID: Row(2, True, "a solid lesion was found"),
-    Lane.INDETERMINATE: Row(2, True, "a lesion was found that may be solid or cystic"),
-    Lane.OBSTRUCTED: Row(2, True, "the pancreatic duct shows a sign of obstruction"),
-    Lane.MALIGNANT: Row(2, True, "a cyst was classed as mucinous and malignant"),
-    Lane.UNCLASSIFIED: Row(2, False, "a cystic lesion was found, and no class is given"),
-    Lane.PRECANCEROUS: Row(1, False, "a cyst was classed as mucinous and precancerous"),
-    Lane.NON_MUCINOUS: Row(1, False, "a cyst was classed as non-mucinous"),
-    Lane.MR_CYST: Row(1, False, "a cyst was found on MR"),
-    Lane.DUCT: Row(2, False, "the pancreatic duct is dilated"),
-    Lane.FLAGGED: Row(2, False, "a reader flagged the study"),
-    Lane.WITHDRAWN: Row(2, False, "the node no longer reports an earlier finding"),
-    Lane.NOT_ASSESSED: Row(0, False, "nothing is marked, though the search was incomplete"),
+    Lane.SOLID: TriageRow(2, True, "a solid lesion was found"),
+    Lane.INDETERMINATE: TriageRow(2, True, "a lesion was found that may be solid or cystic"),
+    Lane.OBSTRUCTED: TriageRow(2, True, "the pancreatic duct shows a sign of obstruction"),
+    Lane.MALIGNANT: TriageRow(2, True, "a cyst was classed as mucinous and malignant"),
+    Lane.UNCLASSIFIED: TriageRow(2, False, "a cystic lesion was found, and no class is given"),
+    Lane.PRECANCEROUS: TriageRow(1, False, "a cyst was classed as mucinous and precancerous"),
+    Lane.NON_MUCINOUS: TriageRow(1, False, "a cyst was classed as non-mucinous"),
+    Lane.MR_CYST: TriageRow(1, False, "a cyst was found on MR"),
+    Lane.DUCT: TriageRow(2, False, "the pancreatic duct is dilated"),
+    Lane.FLAGGED: TriageRow(2, False, "a reader flagged the study"),
+    Lane.WITHDRAWN: TriageRow(2, False, "the node no longer reports an earlier finding"),
+    Lane.NOT_ASSESSED: TriageRow(0, False, "nothing is marked, though the search was incomplete"),
 }
 _LANES = {
     "solid": Lane.SOLID,

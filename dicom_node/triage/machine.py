@@ -18,7 +18,7 @@ from pipelines.errors import InputError
 from storage.tables.cases import CaseState
 
 
-class Role(StrEnum):
+class ReadingRole(StrEnum):
     READING = "reading"
     ARBITRATION = "arbitration"
     CORRECTION = "correction"  # of the reader's own last entry
@@ -29,9 +29,9 @@ class Refused(InputError):
 
 
 @dataclass(frozen=True)
-class Entry:
+class ReadingEntry:
     reader: Reader
-    role: Role
+    role: ReadingRole
     verdicts: Mapping[str, Verdict]  # as `verdicts.checked` gives them
     comment: str = ""
 
@@ -39,18 +39,18 @@ class Entry:
 @dataclass(frozen=True)
 class Progress:
     state: CaseState
-    standing: tuple[Entry, ...] = ()  # each reader's last, in the order they first read
+    standing: tuple[ReadingEntry, ...] = ()  # each reader's last, in the order they first read
     arbiter: Reader | None = None
     conclusion: Conclusion | None = None
 
     @property
-    def signed_by(self) -> tuple[Entry, ...]:
+    def signed_by(self) -> tuple[ReadingEntry, ...]:
         if self.state != CaseState.CLOSED:
             return ()
         return self.standing[-1:] if self.arbiter else self.standing
 
 
-def progress(assignment: Assignment, entries: Sequence[Entry] = ()) -> Progress:
+def progress(assignment: Assignment, entries: Sequence[ReadingEntry] = ()) -> Progress:
     """Raises `Refused` at an entry that is not allowed."""
     now = Progress(CaseState.OPEN if assignment.readers else CaseState.ROUTINE)
     for entry in entries:
@@ -58,9 +58,9 @@ def progress(assignment: Assignment, entries: Sequence[Entry] = ()) -> Progress:
     return now
 
 
-def role_for(now: Progress, reader: Reader) -> Role | None:
+def role_for(now: Progress, reader: Reader) -> ReadingRole | None:
     """The one thing that this reader may do."""
-    return next((role for role in Role if not objection(now, reader, role)), None)
+    return next((role for role in ReadingRole if not refusal_reason(now, reader, role)), None)
 
 
 def readings_saved(assignment: Assignment) -> int:
@@ -76,11 +76,11 @@ def confirms(verdict: Verdict, subject: Subject) -> bool:
     return str(verdict) == str(proposed)
 
 
-def objection(now: Progress, reader: Reader, role: Role) -> str | None:
+def refusal_reason(now: Progress, reader: Reader, role: ReadingRole) -> str | None:
     has_read = any(entry.reader.key == reader.key for entry in now.standing)
     if now.state == CaseState.ROUTINE:
         return "the node found nothing to read in this study; flag it first"
-    if role == Role.CORRECTION:
+    if role == ReadingRole.CORRECTION:
         if not has_read:
             return f"{reader.name} has given no reading to correct"
         overruled = now.arbiter and now.arbiter.key != reader.key
@@ -89,7 +89,7 @@ def objection(now: Progress, reader: Reader, role: Role) -> str | None:
         return f"{reader.name} has read this case already, and nobody reads a case twice"
     if now.state == CaseState.CLOSED:
         return "the case is closed"
-    if role == Role.READING:
+    if role == ReadingRole.READING:
         is_open = now.state == CaseState.OPEN
         return None if is_open else "the case has its readings, and awaits a senior's arbitration"
     if not reader.senior:
@@ -97,12 +97,12 @@ def objection(now: Progress, reader: Reader, role: Role) -> str | None:
     return None if now.state == CaseState.ARBITRATION else "there is nothing to arbitrate yet"
 
 
-def _step(assignment: Assignment, now: Progress, entry: Entry) -> Progress:
-    if why := objection(now, entry.reader, entry.role):
+def _step(assignment: Assignment, now: Progress, entry: ReadingEntry) -> Progress:
+    if why := refusal_reason(now, entry.reader, entry.role):
         raise Refused(why)
     standing = tuple({e.reader.key: e for e in (*now.standing, entry)}.values())
     subjects = assignment.subjects
-    if entry.role == Role.ARBITRATION or now.arbiter:
+    if entry.role == ReadingRole.ARBITRATION or now.arbiter:
         return Progress(
             CaseState.CLOSED, standing, entry.reader, conclude(subjects, entry.verdicts)
         )

@@ -8,10 +8,10 @@ from pathlib import Path
 from dicom_node.results.assignment import Assignment, Subject
 from dicom_node.triage import machine
 from dicom_node.triage.lanes import by_the_table
-from dicom_node.triage.machine import Entry, Role
+from dicom_node.triage.machine import ReadingEntry, ReadingRole
 from dicom_node.triage.verdicts import Diagnosis, Reader, Verdict
 from pipelines.clinical.concerns import Classification, CystClass
-from pipelines.tables import Row, read_table
+from pipelines.tables import TableRow, read_table
 from storage.tables.cases import CaseState
 
 COLUMNS = ("ai_class", "reader_1", "reader_2", "senior")
@@ -58,7 +58,7 @@ def replay(path: Path) -> Replay:
     return tally
 
 
-def _needed(row: Row, column: str, why: str) -> CystClass:
+def _needed(row: TableRow, column: str, why: str) -> CystClass:
     if given := row[column].choice(CLASSES):
         return given
     raise row[column].fault(f"it is empty, and {why}")
@@ -88,7 +88,7 @@ def _assignment(ai_class: CystClass) -> Assignment:
 def _run(ai_class: CystClass, *classes: CystClass) -> tuple[int, bool]:
     """The readings that close the case, and whether the last is a senior's."""
     entries = [
-        Entry(Reader(column), Role.READING, {_LABEL: _verdict(given)})
+        ReadingEntry(Reader(column), ReadingRole.READING, {_LABEL: _verdict(given)})
         for column, given in zip(COLUMNS[1:], classes, strict=False)
     ]
     # A senior's verdict closes the case, whatever it is.

@@ -12,8 +12,8 @@ from dicom_node.results.assignment import Subject
 from pipelines.clinical.concerns import Status
 from pipelines.errors import InputError
 
-MOST_NAME, MOST_COMMENT, MOST_MEASURED = 64, 4000, 10_000
-_MOST_BY_UNIT = {"mm": 500, "deg": 360, "%": 100}
+MAX_NAME, MAX_COMMENT, MAX_MEASURED = 64, 4000, 10_000
+_MAX_BY_UNIT = {"mm": 500, "deg": 360, "%": 100}
 
 Grade = Literal["precancerous", "malignant"]
 
@@ -82,10 +82,10 @@ class Reader:
         object.__setattr__(self, "name", name)
         # It is signed into a DICOM person name, in which these characters have a meaning.
         unfit = not name.isprintable() or set(name) & set("\\=") or name.count("^") > 4
-        if unfit or not self.key or len(name.encode()) > MOST_NAME:
+        if unfit or not self.key or len(name.encode()) > MAX_NAME:
             raise InputError(
                 f"{name[:80]!r} is no reader's name: it takes letters, no \\ or =, "
-                f"and at most {MOST_NAME} bytes"
+                f"and at most {MAX_NAME} bytes"
             )
 
     @property
@@ -125,8 +125,8 @@ def checked(subjects: list[Subject], given: Mapping[str, Verdict]) -> dict[str, 
 
 
 def checked_comment(comment: str) -> str:
-    if len(comment) > MOST_COMMENT:
-        raise InputError(f"the comment has {len(comment)} characters; the limit is {MOST_COMMENT}")
+    if len(comment) > MAX_COMMENT:
+        raise InputError(f"the comment has {len(comment)} characters; the limit is {MAX_COMMENT}")
     lines = ("".join(c if c.isprintable() else " " for c in line) for line in comment.splitlines())
     return "\n".join(lines).strip()
 
@@ -157,8 +157,8 @@ def _checked(subject: Subject, verdict: Verdict) -> Verdict:
     measurements = {}
     for key, value in verdict.measurements.items():
         term = subject.terms[key]
-        least = -MOST_MEASURED if term.symbol == "HU" else 0
-        most = _MOST_BY_UNIT.get(term.symbol, MOST_MEASURED)
+        least = -MAX_MEASURED if term.symbol == "HU" else 0
+        most = _MAX_BY_UNIT.get(term.symbol, MAX_MEASURED)
         if not least <= value <= most:
             raise fault(f"{key} is {value:g}; it lies between {least} and {most} {term.symbol}")
         if (rounded := round(value, term.decimals) + 0.0) != subject.measurements[key]:

@@ -15,10 +15,10 @@ from starlette.exceptions import HTTPException
 from dicom_node import NAME, __version__
 from dicom_node.config.settings import Settings
 from dicom_node.runtime.database import connect
-from dicom_node.web.auth import API, Guard
+from dicom_node.web.auth import API, Auth
 from dicom_node.web.banner import Banner
 from dicom_node.web.metrics import Metrics
-from dicom_node.web.middleware import Gate
+from dicom_node.web.middleware import SecurityMiddleware
 from dicom_node.web.pages import go_to, problem
 from dicom_node.web.routes import (
     account,
@@ -41,16 +41,18 @@ _MODULES = (login, account, cases, images, console, studies, users, api, cases_a
 ROUTERS = [module.router for module in _MODULES]
 PUBLIC = ("/login", "/healthz", "/metrics")  # with /openapi.json and /static
 LARGEST_BODY_BYTES = 64 * 1024
-MOST_CONNECTIONS = 500
+MAX_CONNECTIONS = 500
 
 
 def require_guards(routers: Iterable[APIRouter]) -> None:
     for route in (route for router in routers for route in router.routes):
         if not isinstance(route, APIRoute):
             raise TypeError(f"{route} cannot be guarded")
-        guarded = any(isinstance(needed.call, Guard) for needed in route.dependant.dependencies)
+        guarded = any(isinstance(needed.call, Auth) for needed in route.dependant.dependencies)
         if not guarded and route.path not in PUBLIC:
-            raise TypeError(f"{route.path} has no guard; give it a `Visit` from `allow`")
+            raise TypeError(
+                f"{route.path} has no guard; give it a `AuthenticatedRequest` from `allow`"
+            )
 
 
 def _explain(request: Request, error: Exception) -> Response:
@@ -90,7 +92,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.mount("/static", StaticFiles(packages=[("dicom_node.web", "static")]))
     for kind in (HTTPException, RequestValidationError, InputError, DBAPIError):
         app.add_exception_handler(kind, _explain)
-    app.add_middleware(Gate, web=settings.web, durations=app.state.metrics.durations)
+    app.add_middleware(SecurityMiddleware, web=settings.web, durations=app.state.metrics.durations)
     return app
 
 
@@ -105,7 +107,7 @@ def server_for(settings: Settings) -> uvicorn.Server:
         ws="none",
         proxy_headers=bool(web.proxies),  # by default it would believe any program on loopback
         forwarded_allow_ips=list(web.proxies),
-        limit_concurrency=MOST_CONNECTIONS,
+        limit_concurrency=MAX_CONNECTIONS,
         ssl_certfile=web.certificate,
         ssl_keyfile=web.private_key,
     )

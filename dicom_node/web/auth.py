@@ -1,6 +1,6 @@
 """Who may use a route. The same dependency checks the form token and writes the audit trail.
 
-    def show(study_uid: str, visit: Annotated[Visit, allow(READERS, "view case")]) -> Response:
+    def show(uid: str, visit: Annotated[AuthenticatedRequest, allow(READERS, "view case")]): ...
 
 The application refuses to start with a route that has no guard and is not listed as public.
 """
@@ -20,7 +20,7 @@ from dicom_node.web import cookies
 from dicom_node.web.site import Site, TheSite
 from storage import credentials
 from storage.database import Database
-from storage.tables.accounts import AuditEntry, Credential, Kind, Role, User
+from storage.tables.accounts import AuditEntry, Credential, CredentialKind, Role, User
 from storage.tables.core import now
 
 ADMINISTRATORS = frozenset({Role.ADMINISTRATOR})
@@ -35,7 +35,7 @@ _BEARER = HTTPBearer(auto_error=False, description="From `pancreas-node users to
 
 
 @dataclass(frozen=True)
-class Visit:
+class AuthenticatedRequest:
     """A request that was let in, and is in the audit trail."""
 
     request: Request
@@ -73,7 +73,7 @@ async def _sent_csrf_token(request: Request) -> str:
 
 
 @dataclass(frozen=True)
-class Guard:
+class Auth:
     roles: frozenset[Role]
     action: str
     repeats: bool
@@ -85,7 +85,7 @@ class Guard:
         site: TheSite,
         bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
         csrf_token: Annotated[str, Depends(_sent_csrf_token)],
-    ) -> Iterator[Visit]:
+    ) -> Iterator[AuthenticatedRequest]:
         token = bearer.credentials if bearer and request.scope["path"].startswith(API) else None
         user = request.state.user = self._user(request, site, token)
         refusal = None
@@ -106,21 +106,23 @@ class Guard:
         try:
             if due:  # before the route runs: what cannot be recorded is not shown or done
                 entry_id = self._record(request, site, user, "done")
-            yield Visit(request, site, user, entry_id)
+            yield AuthenticatedRequest(request, site, user, entry_id)
         except Exception as error:
             if due:
                 site.audited.forgive(due)
             forbidden = isinstance(error, HTTPException) and error.status_code == 403
-            Visit(request, site, user, entry_id).note(outcome="refused" if forbidden else "failed")
+            AuthenticatedRequest(request, site, user, entry_id).note(
+                outcome="refused" if forbidden else "failed"
+            )
             raise
 
     def _user(self, request: Request, site: Site, token: str | None) -> User:
         with site.database.read() as session:
             if token is None:
                 secret = cookies.read(request, cookies.SESSION)
-                found = credentials.find(session, Kind.SESSION, secret)
+                found = credentials.find(session, CredentialKind.SESSION, secret)
             else:
-                found = credentials.find(session, Kind.TOKEN, token)
+                found = credentials.find(session, CredentialKind.TOKEN, token)
         idle = now() - found.last_used if found else timedelta()
         timed_out = token is None and idle > timedelta(minutes=site.settings.web.idle_minutes)
         if found is None or found.user is None or timed_out:
@@ -154,4 +156,4 @@ def allow(
     `repeats` is for such as slices: one entry a minute for each user and study. `unattended` is
     for a page's own refreshing, which is audited likewise, by query, and keeps no session alive.
     """
-    return Depends(Guard(roles, action, repeats, unattended), scope="function")
+    return Depends(Auth(roles, action, repeats, unattended), scope="function")

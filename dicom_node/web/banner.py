@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from dicom_node.config.settings import Settings
-from dicom_node.housekeeping.alerts import Alert, Kind, counted, worded
+from dicom_node.housekeeping.alerts import Alert, AlertKind, counted, worded
 from dicom_node.web.auth import ADMINISTRATORS, READERS
 from storage.database import Database
 from storage.tables.accounts import User
@@ -13,19 +13,19 @@ from storage.tables.accounts import User
 FRESH_SECONDS = 5.0
 
 _FOR_ADMINISTRATORS = {
-    Kind.NO_WORKER: "/console",
-    Kind.WORKER_DOWN: "/console",
-    Kind.ANALYSIS_LATE: "/console",
-    Kind.ANALYSIS_FAILED: "/studies?status=failed",
-    Kind.DELIVERY_STUCK: "/studies?status=sending",
-    Kind.DELIVERY_FAILED: "/errors",
-    Kind.STUDY_HELD: "/studies?status=held",
-    Kind.FETCH_FAILED: "/errors",
+    AlertKind.NO_WORKER: "/console",
+    AlertKind.WORKER_DOWN: "/console",
+    AlertKind.ANALYSIS_LATE: "/console",
+    AlertKind.ANALYSIS_FAILED: "/studies?status=failed",
+    AlertKind.DELIVERY_STUCK: "/studies?status=sending",
+    AlertKind.DELIVERY_FAILED: "/errors",
+    AlertKind.STUDY_HELD: "/studies?status=held",
+    AlertKind.FETCH_FAILED: "/errors",
 }
-_FOR_READERS = {Kind.URGENT_OVERDUE: "/worklist?show=waiting"}
+_FOR_READERS = {AlertKind.URGENT_OVERDUE: "/worklist?show=waiting"}
 
 
-class Line(NamedTuple):
+class BannerLine(NamedTuple):
     message: str
     link: str | None
 
@@ -36,18 +36,18 @@ class Banner:
         self._alerts: list[Alert] = []
         self._stale_at, self._looking = 0.0, threading.Lock()
 
-    def lines_for(self, user: User) -> list[Line]:
+    def lines_for(self, user: User) -> list[BannerLine]:
         is_administrator = bool(ADMINISTRATORS.intersection(user.roles))
         links = _FOR_ADMINISTRATORS if is_administrator else {}
         links = links | (_FOR_READERS if READERS.intersection(user.roles) else {})
         lines = [
-            Line(alert.message, links.get(alert.kind))
+            BannerLine(alert.message, links.get(alert.kind))
             for alert in self._current()
             if is_administrator or alert.kind in links
         ]
         if user.was_reset_recently and READERS.intersection(user.roles):
             reset = f"Your password was reset by {user.reset_by} on {user.reset_at:%Y-%m-%d}"
-            lines.append(Line(f"{reset}; check what was signed in your name", "/account"))
+            lines.append(BannerLine(f"{reset}; check what was signed in your name", "/account"))
         return lines
 
     def _current(self) -> list[Alert]:

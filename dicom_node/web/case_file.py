@@ -15,11 +15,11 @@ from dicom_node.series.files import BadImage, read_dataset
 from dicom_node.triage import wording
 from dicom_node.triage.conclusion import Conclusion
 from dicom_node.triage.lanes import GLAND
-from dicom_node.triage.machine import Role
+from dicom_node.triage.machine import ReadingRole
 from dicom_node.triage.verdicts import Verdict
-from dicom_node.web.auth import Visit
+from dicom_node.web.auth import AuthenticatedRequest
 from dicom_node.web.cards import cards_of
-from dicom_node.web.earlier import History, history
+from dicom_node.web.earlier import OtherStudies, history
 from dicom_node.web.overview import Moment
 from dicom_node.web.worklist import CaseRow, reader_of
 from pipelines.models.folder import Card
@@ -42,7 +42,7 @@ class SeriesRow(BaseModel):
 
 class ReadingRow(BaseModel):
     reader: str
-    role: Role
+    role: ReadingRole
     at: Moment
     version: int
     counts: bool = Field(description="False once it was corrected, or the findings changed.")
@@ -60,7 +60,7 @@ class CaseFile(CaseRow):
     age_years: float | None
     sex: str | None
     assignment: Assignment
-    role: Role | None = Field(description="What you may record; null if nothing.")
+    role: ReadingRole | None = Field(description="What you may record; null if nothing.")
     flagged_by: str | None
     flag_comment: str | None
     readings: list[ReadingRow] = Field(description="Only your own while the case is open.")
@@ -68,7 +68,7 @@ class CaseFile(CaseRow):
     series: list[SeriesRow]
     results: dict[str, PipelineResult]
     cards: dict[str, Card | None] = Field(description="Null if that version is gone.")
-    earlier: History
+    earlier: OtherStudies
     viewer_url: str | None
 
 
@@ -130,7 +130,7 @@ def _series(run: Run, results: dict[str, PipelineResult]) -> list[SeriesRow]:
     ]
 
 
-def case_file(visit: Visit, study_uid: str) -> CaseFile:
+def case_file(visit: AuthenticatedRequest, study_uid: str) -> CaseFile:
     settings = visit.settings
     with visit.database.read() as session:
         if (case := session.get(Case, study_uid)) is None:

@@ -11,7 +11,7 @@ from dicom_node.results.assignment import LONG_AXIS, Assignment
 from storage.tables.cases import Case
 from storage.tables.core import Study
 
-MOST_STUDIES = 50
+MAX_STUDIES = 50
 
 
 class OtherStudy(BaseModel):
@@ -26,15 +26,15 @@ class OtherStudy(BaseModel):
     long_axes_mm: dict[str, float] = Field(description="As the node measured them, by lesion.")
 
 
-class History(BaseModel):
+class OtherStudies(BaseModel):
     studies: list[OtherStudy] = Field(description="The newest first.")
     left_out: int = Field(description="Studies with this ID that may be another patient's.")
 
 
-def history(settings: Settings, session: Session, study: Study) -> History:
+def history(settings: Settings, session: Session, study: Study) -> OtherStudies:
     same, declined, elsewhere = alike(settings, session, study)
-    shown = [_described(s, session.get(Case, s.uid), study) for s in same[:MOST_STUDIES]]
-    return History(studies=shown, left_out=len(declined) + elsewhere)
+    shown = [_described(s, session.get(Case, s.uid), study) for s in same[:MAX_STUDIES]]
+    return OtherStudies(studies=shown, left_out=len(declined) + elsewhere)
 
 
 def _described(other: Study, case: Case | None, study: Study) -> OtherStudy:

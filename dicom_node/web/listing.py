@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from dicom_node.accounts import users
-from dicom_node.admin.log_search import Search
+from dicom_node.admin.log_search import LogSearch
 from dicom_node.reports.spreadsheet import write_csv
-from dicom_node.web.auth import Visit
+from dicom_node.web.auth import AuthenticatedRequest
 from storage import queries
 from storage.queries import Filters, Row
 from storage.tables.core import Study
@@ -20,10 +20,10 @@ from storage.tables.core import Study
 Lister = Callable[[Session, Filters], list[Row]]
 Item = TypeVar("Item")
 
-MOST_EXPORTED = 250_000
+MAX_EXPORTED = 250_000
 
 
-class Paged(Search):
+class Paged(LogSearch):
     limit: int = Field(default=50, ge=1, le=1000)
     offset: int = Field(default=0, ge=0, lt=2**31)
 
@@ -41,7 +41,7 @@ class Page(BaseModel, Generic[Item]):
     next_offset: int | None = Field(description="Null on the last page.")
 
 
-def find(visit: Visit, lister: Lister, search: Paged) -> Page[Row]:
+def find(visit: AuthenticatedRequest, lister: Lister, search: Paged) -> Page[Row]:
     with visit.database.read() as session:
         rows = lister(session, search.filters(visit.settings, search.limit + 1, search.offset))
     more = len(rows) > search.limit
@@ -51,13 +51,17 @@ def find(visit: Visit, lister: Lister, search: Paged) -> Page[Row]:
 
 
 def export(
-    visit: Visit, lister: Lister, search: Search, columns: Sequence[str], name: str
+    visit: AuthenticatedRequest,
+    lister: Lister,
+    search: LogSearch,
+    columns: Sequence[str],
+    name: str,
 ) -> Response:
     """Every match, whatever the page."""
     with visit.database.read() as session:
-        rows = lister(session, search.filters(visit.settings, MOST_EXPORTED + 1))
-    if len(rows) > MOST_EXPORTED:
-        raise HTTPException(400, f"an export has up to {MOST_EXPORTED:,} rows; narrow the dates")
+        rows = lister(session, search.filters(visit.settings, MAX_EXPORTED + 1))
+    if len(rows) > MAX_EXPORTED:
+        raise HTTPException(400, f"an export has up to {MAX_EXPORTED:,} rows; narrow the dates")
     text = io.StringIO()
     write_csv(text, columns, ([row[column] for column in columns] for row in rows))
     return Response(

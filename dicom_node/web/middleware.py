@@ -30,7 +30,7 @@ HEADERS = {
 }
 
 
-class Gate:
+class SecurityMiddleware:
     def __init__(self, app: ASGIApp, web: Web, durations: Histogram) -> None:
         self._app, self._web, self._durations = app, web, durations
 

@@ -13,12 +13,12 @@ from dicom_node.web.site import Site
 from dicom_node.web.throttle import WINDOW_MINUTES
 from pipelines.errors import InputError
 from storage import credentials
-from storage.tables.accounts import Kind, User
+from storage.tables.accounts import CredentialKind, User
 
 T = TypeVar("T")
 
 # Wrong passwords in the throttle's window.
-MOST_FROM_ONE_PLACE, MOST_FOR_A_NAME, MOST_FOR_AN_ADDRESS = 5, 20, 100
+MAX_FROM_ONE_PLACE, MAX_FOR_A_NAME, MAX_FOR_AN_ADDRESS = 5, 20, 100
 
 
 async def slowly(site: Site, function: Callable[..., T], *arguments: object) -> T:
@@ -30,15 +30,15 @@ def _limits(request: Request, site: Site, name: str) -> tuple[User | None, dict[
     with site.database.read() as session:
         user = users.find(session, name)
         mark = cookies.read(request, cookies.browser_of(name))
-        browser = credentials.find(session, Kind.BROWSER, mark)
+        browser = credentials.find(session, CredentialKind.BROWSER, mark)
     # A browser that this user has signed in from has its own count, which no stranger can use up.
     if user and browser and browser.user_id == user.id:
-        return user, {("browser", browser.id): MOST_FROM_ONE_PLACE}
+        return user, {("browser", browser.id): MAX_FROM_ONE_PLACE}
     address = address_of(request)
     return user, {
-        ("both", name, address): MOST_FROM_ONE_PLACE,
-        ("name", name): MOST_FOR_A_NAME,
-        ("address", address): MOST_FOR_AN_ADDRESS,
+        ("both", name, address): MAX_FROM_ONE_PLACE,
+        ("name", name): MAX_FOR_A_NAME,
+        ("address", address): MAX_FOR_AN_ADDRESS,
     }
 
 

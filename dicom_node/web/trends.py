@@ -17,14 +17,14 @@ from storage.figures import Closed
 
 T = TypeVar("T")
 
-MOST_DAYS, MOST_SINGLE_DAYS = 730, 62
+MAX_DAYS, MAX_SINGLE_DAYS = 730, 62
 
 
 class Periods:
     """Local days or weeks, of which the last ends with today."""
 
     def __init__(self, days: int) -> None:
-        length = 1 if days <= MOST_SINGLE_DAYS else 7
+        length = 1 if days <= MAX_SINGLE_DAYS else 7
         tomorrow = date.today() + timedelta(1)
         firsts = [tomorrow - timedelta(n * length) for n in range(math.ceil(days / length), 0, -1)]
         self.name = "day" if length == 1 else "week"

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from dicom_node.cases import views
 from dicom_node.results.assignment import Lane
 from dicom_node.triage.verdicts import Reader
-from dicom_node.web.auth import SENIORS, Visit
+from dicom_node.web.auth import SENIORS, AuthenticatedRequest
 from dicom_node.web.listing import Page
 from dicom_node.web.overview import Moment
 from storage.tables.cases import CaseState
@@ -51,11 +51,11 @@ class CaseRow(BaseModel):
     description: str
 
 
-def reader_of(visit: Visit) -> Reader:
+def reader_of(visit: AuthenticatedRequest) -> Reader:
     return Reader(visit.user.name, visit.has(SENIORS))
 
 
-def find_cases(visit: Visit, asked: CaseSearch) -> Page[CaseRow]:
+def find_cases(visit: AuthenticatedRequest, asked: CaseSearch) -> Page[CaseRow]:
     reader = reader_of(visit)
     with visit.database.read() as session:
         rows = views.worklist(

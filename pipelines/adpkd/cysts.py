@@ -17,16 +17,16 @@ from pipelines.inference.device import Compute
 from pipelines.inference.plan import Plan
 from pipelines.inference.segmenter import Segmenter
 from pipelines.models.folder import Card, read_card
-from pipelines.models.weights import load_outliner
+from pipelines.models.weights import load_main_segmenter
 
 ROLE = "adpkd"
 SMALLEST_MM = 2.0
 # Means over a cyst, of the region model's probabilities.
-LEAST_IN_GLAND, MOST_IN_NEIGHBOUR = 0.05, 0.3
+MIN_IN_GLAND, MAX_IN_NEIGHBOUR = 0.05, 0.3
 # That model sees a cyst of this size, and must take it for part of the gland and not for bowel.
-LARGE_MM, LEAST_LARGE_IN_GLAND = 10.0, 0.5
-LEAST_BRIGHTNESS = 1.3  # of a cyst's brightest voxel, over the gland's median
-MOST_CYSTS = 200  # a SEG numbers its segments in a byte
+LARGE_MM, MIN_LARGE_IN_GLAND = 10.0, 0.5
+MIN_BRIGHTNESS = 1.3  # of a cyst's brightest voxel, over the gland's median
+MAX_CYSTS = 200  # a SEG numbers its segments in a byte
 # By the patient axis across the slices: the rotation that makes a picture's down the back.
 _TURNS = (
     np.array([[0, 1, 0], [0, 0, -1], [-1, 0, 0]]),
@@ -55,7 +55,7 @@ def _works_in_slices(plan: Plan) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
+class CystDetection:
     """A possible cyst on one scan."""
 
     mask: Mask
@@ -77,12 +77,12 @@ class CystModel:
 
     @staticmethod
     def load(folder: Path, compute: Compute) -> CystModel:
-        return CystModel(read_card(folder, ROLE), load_outliner(folder, compute))
+        return CystModel(read_card(folder, ROLE), load_main_segmenter(folder, compute))
 
-    def is_sure(self, sighting: Sighting) -> bool:
+    def is_sure(self, sighting: CystDetection) -> bool:
         return sighting.confidence >= self.segmenter.plan.detection.least_confidence
 
-    def sightings(self, volume: Volume, region: Region) -> list[Sighting]:
+    def sightings(self, volume: Volume, region: Region) -> list[CystDetection]:
         """The most confident first, including those too weak to report by themselves."""
         plan, box = self.segmenter.plan, region.gland.box
         turned = as_axial(volume.grid) if _works_in_slices(plan) else volume.grid
@@ -93,7 +93,7 @@ class CystModel:
         probability = interpolate(prediction.probabilities()[1:], prediction.grid, searched)[0]
         numbered, _ = ndimage.label(probability > plan.detection.outline_at)
         image = volume.read(box)
-        least_peak = LEAST_BRIGHTNESS * np.median(image[region.gland.voxels])
+        least_peak = MIN_BRIGHTNESS * np.median(image[region.gland.voxels])
         found = []
         for number, piece in enumerate(ndimage.find_objects(numbered), 1):
             # Padded, since whatever draws a mask needs two voxels along each axis.
@@ -104,8 +104,8 @@ class CystModel:
             voxels = numbered[piece] == number
             in_gland = region.in_gland[piece][voxels].mean()
             if (
-                in_gland < LEAST_IN_GLAND
-                or region.in_neighbour[piece][voxels].mean() > MOST_IN_NEIGHBOUR
+                in_gland < MIN_IN_GLAND
+                or region.in_neighbour[piece][voxels].mean() > MAX_IN_NEIGHBOUR
                 or image[piece][voxels].max() < least_peak
             ):
                 continue
@@ -114,10 +114,10 @@ class CystModel:
                 for outer, inner in zip(box, piece, strict=True)
             )
             mask = Mask(volume.grid, (slices, rows, columns), voxels)
-            sighting = Sighting(mask, float(probability[piece][voxels].max()))
+            sighting = CystDetection(mask, float(probability[piece][voxels].max()))
             length_mm = sighting.axes.long.length_mm
             if length_mm >= SMALLEST_MM and (
-                length_mm < LARGE_MM or in_gland >= LEAST_LARGE_IN_GLAND
+                length_mm < LARGE_MM or in_gland >= MIN_LARGE_IN_GLAND
             ):
                 found.append(sighting)
         return sorted(found, key=lambda sighting: -sighting.confidence)

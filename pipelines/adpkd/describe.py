@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from pipelines.adpkd.cysts import Sighting, across_axis
+from pipelines.adpkd.cysts import CystDetection, across_axis
 from pipelines.adpkd.planes import is_confirmed
 from pipelines.adpkd.region import Region
 from pipelines.clinical.codes import ABNORMAL_STRUCTURE, LONG_AXIS, SHORT_AXIS, VOLUME, Code
@@ -13,7 +13,7 @@ from pipelines.findings import NOT_ASSESSED, Assessment, Measurement, SegmentInV
 from pipelines.geometry.volume import Array, Grid
 from pipelines.gland.course import Course
 from pipelines.models.folder import BUNDLED, read_plan
-from pipelines.subregion.bayes import Bayes
+from pipelines.subregion.bayes import BayesMap
 from pipelines.subregion.model import SubregionPlan
 from pipelines.subregion.parts import HEAD, NAMES
 
@@ -29,7 +29,7 @@ def plane_of(grid: Grid) -> str:
 
 
 @cache
-def _bayes() -> Bayes:
+def _bayes() -> BayesMap:
     """It needs only the gland's shape, so the one fitted on CT serves on MR."""
     bayes = read_plan(BUNDLED / "subregion", SubregionPlan).bayes
     assert bayes is not None
@@ -46,7 +46,9 @@ def parts_at(points: list[Array], region: Region) -> list[str]:
     return [NAMES[int(parts[np.linalg.norm(cells - at, axis=1).argmin()])] for at in points]
 
 
-def describe(number: int, measured: Sighting, cyst: list[Sighting], part: str) -> SegmentInViews:
+def describe(
+    number: int, measured: CystDetection, cyst: list[CystDetection], part: str
+) -> SegmentInViews:
     long, short = measured.axes
     planes = sorted({plane_of(sighting.mask.grid) for sighting in cyst})
     return SegmentInViews(

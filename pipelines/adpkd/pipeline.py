@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from pipelines.adpkd import cysts, region
-from pipelines.adpkd.cysts import MOST_CYSTS, CystModel, Sighting
+from pipelines.adpkd.cysts import MAX_CYSTS, CystDetection, CystModel
 from pipelines.adpkd.describe import describe, parts_at, plane_of
-from pipelines.adpkd.planes import Search, is_confirmed, match
+from pipelines.adpkd.planes import ScanDetections, is_confirmed, match
 from pipelines.adpkd.region import RegionModel
 from pipelines.adpkd.wording import notes, verdict
 from pipelines.clinical.codes import ANATOMICAL_STRUCTURE, PANCREAS, Code, Quantity, private
@@ -24,8 +24,8 @@ from pipelines.findings import (
 )
 from pipelines.geometry.volume import Mask
 
-MOST_IN_A_PLANE = 2  # with and without fat saturation
-MOST_SCANS = 4
+MAX_IN_A_PLANE = 2  # with and without fat saturation
+MAX_SCANS = 4
 REGION_COLOUR = (235, 200, 90)
 _ONE = Code("1", "UCUM", "no units")
 COUNT = Quantity("cyst_count", "Cysts", private("Number of cysts"), _ONE, "", 0)
@@ -44,13 +44,13 @@ def load_models(models: Models) -> tuple[ModelId, ...]:
     return cyst_model(models).card.id, region_model(models).id
 
 
-def _search(scan: Scan) -> Search | NotAssessed:
+def _search(scan: Scan) -> ScanDetections | NotAssessed:
     with scan.timings.stage("pancreas on T2"):
         found = region_model(scan.models).find(scan.volume)
     if isinstance(found, NotAssessed):
         return found
     with scan.timings.stage("cysts on T2"):
-        return Search(found, cyst_model(scan.models).sightings(scan.volume, found))
+        return ScanDetections(found, cyst_model(scan.models).sightings(scan.volume, found))
 
 
 def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
@@ -91,16 +91,16 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
 
 
 def _with_others(
-    first: Search, others: Iterable[Scan]
-) -> tuple[list[Search], tuple[OtherScan, ...]]:
+    first: ScanDetections, others: Iterable[Scan]
+) -> tuple[list[ScanDetections], tuple[OtherScan, ...]]:
     searches, looked_at = [first], []
     for scan in others:
         grid = scan.volume.grid
         plane = plane_of(grid)
         # A series that shows only part of the gland must not keep out one that shows it all.
         alike = [s for s in searches if plane_of(s.grid) == plane and not s.region.doubt]
-        room = MOST_SCANS - all(plane_of(s.grid) == plane for s in searches)
-        if len(alike) >= MOST_IN_A_PLANE or len(searches) >= room:
+        room = MAX_SCANS - all(plane_of(s.grid) == plane for s in searches)
+        if len(alike) >= MAX_IN_A_PLANE or len(searches) >= room:
             looked_at.append(OtherScan(grid, False, f"better {plane} series were searched"))
         elif isinstance(search := scan.once(_search), NotAssessed):
             looked_at.append(OtherScan(grid, False, f"not assessed: {search.reason}"))
@@ -111,19 +111,21 @@ def _with_others(
 
 
 def _described(
-    found: list[list[Sighting]], searches: list[Search], model: CystModel
+    found: list[list[CystDetection]], searches: list[ScanDetections], model: CystModel
 ) -> list[SegmentInViews]:
     """The largest first. Each is measured on the best scan that surely shows it."""
     measured = {next(filter(model.is_sure, cyst)): cyst for cyst in found}
-    parts: dict[Sighting, str] = {}
+    parts: dict[CystDetection, str] = {}
     for search in searches:
         own = [sighting for sighting in search.sightings if sighting in measured]
         parts.update(zip(own, parts_at([s.centre for s in own], search.region), strict=True))
-    in_order = sorted(measured, key=lambda sighting: -sighting.axes.long.length_mm)[:MOST_CYSTS]
+    in_order = sorted(measured, key=lambda sighting: -sighting.axes.long.length_mm)[:MAX_CYSTS]
     return [describe(n, best, measured[best], parts[best]) for n, best in enumerate(in_order, 1)]
 
 
-def _searched_region(searches: list[Search], lesions: list[SegmentInViews]) -> SegmentInViews:
+def _searched_region(
+    searches: list[ScanDetections], lesions: list[SegmentInViews]
+) -> SegmentInViews:
     """So that a reader sees where the model looked. Too rough to measure."""
     cyst_masks = [mask for lesion in lesions for mask in (lesion.mask, *lesion.elsewhere)]
     masks = []

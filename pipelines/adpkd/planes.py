@@ -7,21 +7,21 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree
 
-from pipelines.adpkd.cysts import Sighting, across_axis
+from pipelines.adpkd.cysts import CystDetection, across_axis
 from pipelines.adpkd.region import Region
 from pipelines.geometry.volume import Array, Grid
 
 # What is left between two breath-holds once the glands are laid over each other.
 SLACK_MM = 8.0
-MOST_SIZE_RATIO, SIZE_SLACK_MM = 2.0, 3.0
+MAX_SIZE_RATIO, SIZE_SLACK_MM = 2.0, 3.0
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class ScanDetections:
     """Of one scan."""
 
     region: Region
-    sightings: list[Sighting]
+    sightings: list[CystDetection]
 
     @property
     def grid(self) -> Grid:
@@ -33,12 +33,12 @@ class Search:
         return np.asarray(points[:: max(len(points) // 1500, 1) | 1])
 
 
-def is_confirmed(cyst: list[Sighting]) -> bool:
+def is_confirmed(cyst: list[CystDetection]) -> bool:
     """Two series in one plane share their blind spots: a duct's bend is a dot in both."""
     return len({across_axis(sighting.mask.grid) for sighting in cyst}) > 1
 
 
-def breathing_shift_mm(moved: Search, fixed: Search) -> Array:
+def breathing_shift_mm(moved: ScanDetections, fixed: ScanDetections) -> Array:
     """What lays one gland over the other, though either outline may lack a part."""
     ours, theirs = moved.gland_points, fixed.gland_points
     our_tree, their_tree = KDTree(ours), KDTree(theirs)
@@ -53,10 +53,10 @@ def breathing_shift_mm(moved: Search, fixed: Search) -> Array:
     return shift
 
 
-def _mismatch(one: Sighting, other: Sighting, apart_mm: Array) -> float:
+def _mismatch(one: CystDetection, other: CystDetection, apart_mm: Array) -> float:
     """Under 1 if they may be the same. A thick slice places a cyst only roughly across itself."""
     small, large = sorted(sighting.axes.long.length_mm for sighting in (one, other))
-    if large > MOST_SIZE_RATIO * small + SIZE_SLACK_MM:
+    if large > MAX_SIZE_RATIO * small + SIZE_SLACK_MM:
         return np.inf
     spread = np.eye(3) * (SLACK_MM + small / 4) ** 2
     for grid in (one.mask.grid, other.mask.grid):
@@ -64,7 +64,7 @@ def _mismatch(one: Sighting, other: Sighting, apart_mm: Array) -> float:
     return float(apart_mm @ np.linalg.solve(spread, apart_mm))
 
 
-def match(searches: list[Search]) -> list[list[Sighting]]:
+def match(searches: list[ScanDetections]) -> list[list[CystDetection]]:
     """Each cyst's sightings, at most one from each scan, in the order of the scans."""
     first = searches[0]
     cysts = [[sighting] for sighting in first.sightings]

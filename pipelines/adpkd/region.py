@@ -17,12 +17,12 @@ from pipelines.gland.plausibility import gaps_within, is_cut_off
 from pipelines.inference.device import Compute
 from pipelines.inference.segmenter import Segmenter
 from pipelines.models.folder import LOCATOR, Plans, read_card, read_plan
-from pipelines.models.weights import load_outliner
+from pipelines.models.weights import load_main_segmenter
 
 ROLE = "gland-mr"
 NEIGHBOURS = (("liver",), ("kidney_right", "kidney_left"), ("spleen",))
-LEAST_FOUND_ML, LEAST_WHOLE_ML, MOST_ML = 8.0, 18.0, 400.0
-LEAST_NEIGHBOUR_ML, NEARBY_MM = 30.0, 60.0
+MIN_FOUND_ML, MIN_WHOLE_ML, MAX_ML = 8.0, 18.0, 400.0
+MIN_NEIGHBOUR_ML, NEARBY_MM = 30.0, 60.0
 MARGIN_MM = 25.0
 FAINT, FAINT_SECTION_MM2 = 0.05, 700.0
 NARROW_MM = 65.0  # from right to left
@@ -41,10 +41,10 @@ class Region:
             return "the pancreas is cut off by the edge of the scan"
         if gaps_within(self.gland):
             return "slices are missing within the pancreas"
-        if not LEAST_WHOLE_ML <= self.gland.volume_ml <= MOST_ML:
+        if not MIN_WHOLE_ML <= self.gland.volume_ml <= MAX_ML:
             return (
                 "the outline's volume is implausible for a whole pancreas "
-                f"(outside {LEAST_WHOLE_ML:.0f} to {MOST_ML:.0f} ml)"
+                f"(outside {MIN_WHOLE_ML:.0f} to {MAX_ML:.0f} ml)"
             )
         return None
 
@@ -71,7 +71,7 @@ class RegionModel:
     def load(folder: Path, compute: Compute) -> RegionModel:
         card, plans = read_card(folder, ROLE), read_plan(folder, Plans).root
         locator = Locator.load(folder, compute) if LOCATOR in plans else None
-        return RegionModel(card.id, load_outliner(folder, compute), locator)
+        return RegionModel(card.id, load_main_segmenter(folder, compute), locator)
 
     def find(self, volume: Volume) -> Region | NotAssessed:
         none = NotAssessed("the model located no pancreas in these images", (self.id,))
@@ -85,7 +85,7 @@ class RegionModel:
         probabilities, grid = prediction.probabilities(), prediction.grid
         in_gland, in_organs = probabilities[1], probabilities[2:]
         outline = Mask.of(main_pieces(in_gland, grid), grid)
-        if outline.volume_ml < LEAST_FOUND_ML:
+        if outline.volume_ml < MIN_FOUND_ML:
             return none
         can_tell = len(organs) == len(NEIGHBOURS) and not self.locator
         if can_tell and not _in_upper_abdomen(outline, in_organs):
@@ -100,7 +100,7 @@ def _in_upper_abdomen(outline: Mask, in_organs: Array) -> bool:
     low, high = outline.bounds
     box = outline.grid.box_around(low - NEARBY_MM, high + NEARBY_MM)
     sizes_ml = [Mask(outline.grid, box, organ[box] > 0.5).volume_ml for organ in in_organs]
-    return sum(size_ml >= LEAST_NEIGHBOUR_ML for size_ml in sizes_ml) >= 2
+    return sum(size_ml >= MIN_NEIGHBOUR_ML for size_ml in sizes_ml) >= 2
 
 
 def _on_scan(outline: Mask, probabilities: Array, grid: Grid) -> Region:

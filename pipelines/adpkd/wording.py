@@ -1,6 +1,6 @@
 """What the report on cysts says in sentences."""
 
-from pipelines.adpkd.cysts import MOST_CYSTS
+from pipelines.adpkd.cysts import MAX_CYSTS
 from pipelines.models.folder import Card
 
 # The row of a card's figures that `evaluate adpkd --real-cysts --record` writes.
@@ -32,8 +32,8 @@ def notes(
     if count > confirmed:
         only = "; no second plane could be searched" if len(set(planes)) == 1 else ""
         lines.append(f"An unconfirmed cyst was seen in one plane only{only}.")
-    if count > MOST_CYSTS:
-        lines.append(f"Only the largest {MOST_CYSTS} are outlined.")
+    if count > MAX_CYSTS:
+        lines.append(f"Only the largest {MAX_CYSTS} are outlined.")
     if count:
         lines.append(
             "Diameters lie within a slice. Volumes count whole slices, and so overstate a cyst "

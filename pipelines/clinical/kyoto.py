@@ -25,7 +25,7 @@ _INTERVALS = (  # each for cysts under this size
 )
 
 
-class Tissue(NamedTuple):
+class SolidTissue(NamedTuple):
     """A nodule, a solid component or a thick wall."""
 
     size_mm: float
@@ -39,8 +39,8 @@ class Signs:
     greatest_mm: float = 0.0  # in any direction
     slice_step_mm: float = 0.0
     duct_mm: float | None = None  # at its widest; None if no duct was outlined
-    nodules: tuple[Tissue, ...] = ()
-    wall: Tissue | None = None  # None: thin
+    nodules: tuple[SolidTissue, ...] = ()
+    wall: SolidTissue | None = None  # None: thin
     growth: Growth | None = None  # None without a prior study
     # Why finding nothing would mean nothing: of the cyst's size, inside and wall, and of the duct.
     size_doubt: str = ""
@@ -68,7 +68,7 @@ def _size(signs: Signs) -> _Verdict:
     return _verdict(long >= LARGE_CYST_MM, basis, doubt)
 
 
-def _enhancing(seen: list[Tissue], doubt: str) -> _Verdict:
+def _enhancing(seen: list[SolidTissue], doubt: str) -> _Verdict:
     for enhances in (True, None, False):
         if such := [tissue for tissue in seen if tissue.enhances is enhances]:
             size_mm, _, evidence = max(such, key=lambda tissue: tissue.size_mm)

@@ -19,7 +19,7 @@ from pipelines.gland.locate import Locator, around
 from pipelines.inference.device import Compute
 from pipelines.inference.segmenter import Segmenter, StructureMaps
 from pipelines.models.folder import BUNDLED, read_card
-from pipelines.models.weights import load_outliner
+from pipelines.models.weights import load_main_segmenter
 from pipelines.timing import Timings
 
 ROLE = "gland"
@@ -76,10 +76,14 @@ class GlandModel:
     @staticmethod
     def load(folder: Path, compute: Compute) -> GlandModel:
         card, locator = read_card(folder, ROLE), Locator.load(folder, compute)
-        ids, outliner, vessel_outliner = [card.id, locator.id], load_outliner(folder, compute), None
+        ids, outliner, vessel_outliner = (
+            [card.id, locator.id],
+            load_main_segmenter(folder, compute),
+            None,
+        )
         if not set(VESSELS) <= set(outliner.plan.structures):
             ids.append(read_card(BUNDLED / ROLE).id)
-            vessel_outliner = load_outliner(BUNDLED / ROLE, compute)
+            vessel_outliner = load_main_segmenter(BUNDLED / ROLE, compute)
         return GlandModel(tuple(dict.fromkeys(ids)), locator, outliner, vessel_outliner)
 
     def find(self, volume: Volume, timings: Timings) -> Gland | NotAssessed:

@@ -8,7 +8,7 @@ from pipelines.gland.model import Gland
 
 # Wider than the normal range (19 to 140 ml), since tumours and atrophy are expected.
 VOLUME_ML = (15.0, 300.0)
-LEAST_CONFIDENCE = 0.8
+MIN_CONFIDENCE = 0.8
 LEFT_OUT_SHARE = 0.1
 # In nine training glands of ten, sections up to these hide about 5 % of the volume or less.
 # To the left and the back lies the tail, which is thin and long.
@@ -20,7 +20,7 @@ CLIPPED_FLOORS_HU = (-500, -1)  # a constant value in this range is clipped fat,
 WIDEST_GAP_MM = 7.6
 
 
-def objection(gland: Gland, volume: Volume) -> str | None:
+def implausibility(gland: Gland, volume: Volume) -> str | None:
     """Why this outline cannot stand for the whole gland, or None if it can."""
     mask = gland.mask
     if is_cut_off(mask):
@@ -34,7 +34,7 @@ def objection(gland: Gland, volume: Volume) -> str | None:
             "the outline's volume is implausible for a whole pancreas "
             f"(outside {VOLUME_ML[0]:.0f} to {VOLUME_ML[1]:.0f} ml)"
         )
-    if gland.confidence < LEAST_CONFIDENCE:
+    if gland.confidence < MIN_CONFIDENCE:
         return "the model is too unsure of the outline"
     return None
 

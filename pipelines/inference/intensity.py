@@ -10,7 +10,7 @@ from pipelines.geometry.volume import Array, Box, Volume
 from pipelines.inference.plan import Plan, Window
 
 Image = TypeVar("Image", Array, Tensor)
-_LEAST_SPREAD = 1e-8
+_MIN_SPREAD = 1e-8
 
 
 def through(window: Window, hu: Image) -> Image:
@@ -50,9 +50,9 @@ def normalised(volume: Volume, box: Box, plan: Plan) -> Volume:
     values = volume.read(box)
     if scheme == "0 to 1":
         values -= values.min()
-        values /= max(values.max(), _LEAST_SPREAD)
+        values /= max(values.max(), _MIN_SPREAD)
     elif scheme != "unchanged":
         body = ... if scheme == "z-score" else ndimage.binary_fill_holes(values != 0)
         if (counted := values[body]).size:
-            values[body] = (counted - counted.mean()) / max(counted.std(), _LEAST_SPREAD)
+            values[body] = (counted - counted.mean()) / max(counted.std(), _MIN_SPREAD)
     return Volume.of(values, grid)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-MOST_TILE_VOXELS = 2**25  # twice the largest that nnU-Net's residual presets plan
+MAX_TILE_VOXELS = 2**25  # twice the largest that nnU-Net's residual presets plan
 
 Count = Annotated[int, Field(ge=1, le=32)]
 Triple = tuple[Count, Count, Count]
@@ -138,8 +138,8 @@ class Plan(_Frozen):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        if prod(self.tile) > MOST_TILE_VOXELS:
-            raise ValueError(f"a tile of {self.tile} has over {MOST_TILE_VOXELS:,} voxels")
+        if prod(self.tile) > MAX_TILE_VOXELS:
+            raise ValueError(f"a tile of {self.tile} has over {MAX_TILE_VOXELS:,} voxels")
         if any(side % n for side, n in zip(self.tile, self.network.multiples, strict=True)):
             raise ValueError(f"a tile of {self.tile} cannot be halved as the network's strides ask")
         if self.region_labels and len(self.region_labels) != len(self.classes):

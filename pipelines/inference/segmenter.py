@@ -19,12 +19,12 @@ from pipelines.inference.mamba import MambaUNet
 from pipelines.inference.outputs import Groups, Outputs
 from pipelines.inference.plan import Plan
 from pipelines.inference.resized import Resized
-from pipelines.inference.sliding_window import Tiler
+from pipelines.inference.sliding_window import SlidingWindow
 from pipelines.inference.smoothed import Smoothed
 from pipelines.inference.unet import UNet
 from pipelines.timing import Timings
 
-MOST_VALUES = 2 * 10**9  # voxels times channels, in and out
+MAX_VALUES = 2 * 10**9  # voxels times channels, in and out
 
 
 @dataclass(frozen=True)
@@ -117,10 +117,10 @@ class Segmenter:
         plan, timings = self.plan, Timings() if timings is None else timings
         outputs = Outputs(plan, [[n] for n in plan.labels] if groups is None else groups)
         voxels = (Resized if plan.resizing else Smoothed)(volume, plan, region)
-        if prod(voxels.grid.shape) * (plan.inputs + outputs.channels) > MOST_VALUES:
+        if prod(voxels.grid.shape) * (plan.inputs + outputs.channels) > MAX_VALUES:
             raise InputError(
                 f"{outputs.channels} classes on {voxels.grid.shape} voxels are over the limit of "
-                f"{MOST_VALUES:,} values: is the scan's spacing right?"
+                f"{MAX_VALUES:,} values: is the scan's spacing right?"
             )
         image = voxels.image()[None]
         if previous := self.previous_stage:
@@ -129,7 +129,7 @@ class Segmenter:
             image = torch.cat([image, voxels.labels(*coarse.labels()) == numbers])
         turn = [0, *(axis + 1 for axis in voxels.network_axes)]
         first_index = voxels.first_index if isinstance(voxels, Smoothed) else None
-        logits = Tiler(plan, self.networks, self.compute).run(
+        logits = SlidingWindow(plan, self.networks, self.compute).run(
             image.permute(turn), outputs.reduce, timings, first_index
         )
         return Prediction(logits.permute(np.argsort(turn).tolist()), outputs, voxels)

@@ -51,7 +51,7 @@ def stretches(length: int, side: int, overlap: float) -> list[Stretch]:
 
 
 @dataclass(frozen=True)
-class Tiler:
+class SlidingWindow:
     plan: Plan
     networks: Sequence[UNet | MambaUNet]  # one for each fold
     compute: Compute
@@ -84,7 +84,7 @@ class Tiler:
             )
         return logits
 
-    def _attempts(self, tile_voxels: int) -> Iterator[tuple["Tiler", int]]:
+    def _attempts(self, tile_voxels: int) -> Iterator[tuple["SlidingWindow", int]]:
         """Ever less demanding ways to run. The next image starts from the first again."""
         batch = BATCH_VOXELS[self.compute.device.type] // tile_voxels
         while batch > 1:

@@ -21,7 +21,7 @@ BUNDLED = Path(__file__).parent / "bundled"
 WEIGHTS, PLAN, CARD = "weights.safetensors", "plan.json", "card.yaml"
 CLASSIFIERS = "classifiers.json"
 # A model's networks by name. The outliner is the one that fills the role. A locator is optional.
-LOCATOR, OUTLINER = "locator", "outliner"
+LOCATOR, SEGMENTER = "locator", "outliner"
 
 PlanType = TypeVar("PlanType", bound=BaseModel)
 Plans = RootModel[dict[str, Plan]]
@@ -146,7 +146,7 @@ def segments_images(folder: Path) -> bool:
     """False for a classifier, and for the node's own subregion model, which divides an outline."""
     if ROLES[peek_card(folder).role].needs is None:
         return False
-    return OUTLINER in read_plan(folder, RootModel[dict[str, Any]]).root
+    return SEGMENTER in read_plan(folder, RootModel[dict[str, Any]]).root
 
 
 def borrowed_work(folder: Path) -> list[str]:
@@ -154,7 +154,7 @@ def borrowed_work(folder: Path) -> list[str]:
     plans = read_plan(folder, Plans).root
     can = {
         "locate the gland": LOCATOR in plans,
-        "find the vessels": set(VESSELS) <= set(plans[OUTLINER].structures),
+        "find the vessels": set(VESSELS) <= set(plans[SEGMENTER].structures),
     }
     return [work for work, able in can.items() if not able]
 
@@ -164,7 +164,7 @@ def roles_of(folder: Path) -> list[str]:
     own = peek_card(folder).role
     if not segments_images(folder):
         return [own]
-    structures = read_plan(folder, Plans).root[OUTLINER].structures
+    structures = read_plan(folder, Plans).root[SEGMENTER].structures
     return [own] + [
         name
         for name, role in ROLES.items()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pipelines.models.folder import LOCATOR, OUTLINER, Card, Phase
+from pipelines.models.folder import LOCATOR, SEGMENTER, Card, Phase
 from pipelines.models.nnunet.labels import LabelMap
 from pipelines.models.nnunet.options import Options
 
@@ -83,7 +83,7 @@ PUBLISHED = {
                 LOCATOR: _total_segmentator(
                     "v2.0.0", "Dataset298_TotalSegmentator_total_6mm_1559subj", {"pancreas": [7]}
                 ),
-                OUTLINER: _total_segmentator(
+                SEGMENTER: _total_segmentator(
                     "v2.0.0",
                     "Dataset291_TotalSegmentator_part1_organs_1559subj",
                     _ORGANS | {"duodenum": [19]},
@@ -106,7 +106,7 @@ PUBLISHED = {
                 LOCATOR: _total_segmentator(
                     "v2.5.0", "Dataset852_TotalSegMRI_total_3mm_1088subj", {"pancreas": [7]}
                 ),
-                OUTLINER: _total_segmentator(
+                SEGMENTER: _total_segmentator(
                     "v2.5.0",
                     "Dataset850_TotalSegMRI_part1_organs_1088subj",
                     _ORGANS | {"duodenum": [14], "aorta": [23], "portal_vein": [25]},
@@ -126,7 +126,7 @@ PUBLISHED = {
                     "checkpoint_final.pth",
                     {"pancreas": [1]},
                 ),
-                OUTLINER: _panorama(
+                SEGMENTER: _panorama(
                     "Dataset104_PANORAMA_baseline_PDAC_Detection",
                     "ae1bc3ff68e4e0b9f7fa15afca339cf8",
                     "checkpoint_best_panorama.pth",

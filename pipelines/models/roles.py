@@ -9,22 +9,22 @@ from pipelines.errors import InputError
 Modality = Literal["CT", "MR"]
 
 
-class Role(NamedTuple):
+class ModelRole(NamedTuple):
     modality: Modality
     needs: tuple[str, ...] | None  # None: it is not for a model that outlines
 
 
 # A role's bundled model is in the folder of that name.
 ROLES = {
-    "gland": Role("CT", ("pancreas",)),
-    "subregion": Role("CT", PARTS),
-    "pdac": Role("CT", ("tumour",)),
-    "lesions": Role("CT", ("cyst", "pancreatic_duct")),
-    "lesion-kind": Role("CT", None),
-    "pcn": Role("CT", None),
-    "organs": Role("CT", ("pancreas", *CONTEXT_ORGANS)),
-    "gland-mr": Role("MR", ("pancreas",)),
-    "adpkd": Role("MR", ("cyst",)),
+    "gland": ModelRole("CT", ("pancreas",)),
+    "subregion": ModelRole("CT", PARTS),
+    "pdac": ModelRole("CT", ("tumour",)),
+    "lesions": ModelRole("CT", ("cyst", "pancreatic_duct")),
+    "lesion-kind": ModelRole("CT", None),
+    "pcn": ModelRole("CT", None),
+    "organs": ModelRole("CT", ("pancreas", *CONTEXT_ORGANS)),
+    "gland-mr": ModelRole("MR", ("pancreas",)),
+    "adpkd": ModelRole("MR", ("cyst",)),
 }
 
 

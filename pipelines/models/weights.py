@@ -13,7 +13,7 @@ from pipelines.inference.plan import Plan
 from pipelines.inference.segmenter import Segmenter
 from pipelines.inference.unet import UNet
 from pipelines.models.folder import (
-    OUTLINER,
+    SEGMENTER,
     WEIGHTS,
     Plans,
     read_plan,
@@ -55,5 +55,5 @@ def load_segmenter(folder: Path, plan: Plan, compute: Compute, *path: str) -> Se
     )
 
 
-def load_outliner(folder: Path, compute: Compute) -> Segmenter:
-    return load_segmenter(folder, read_plan(folder, Plans).root[OUTLINER], compute, OUTLINER)
+def load_main_segmenter(folder: Path, compute: Compute) -> Segmenter:
+    return load_segmenter(folder, read_plan(folder, Plans).root[SEGMENTER], compute, SEGMENTER)

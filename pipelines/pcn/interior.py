@@ -12,7 +12,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import ConvexHull
 
-from pipelines.clinical.kyoto import Tissue
+from pipelines.clinical.kyoto import SolidTissue
 from pipelines.geometry.diameters import calibre_mm, inscribed_mm, slice_axes
 from pipelines.geometry.volume import Array, Mask
 from pipelines.pcn import enhancement
@@ -23,15 +23,15 @@ SOLID_HU, WATER_HU, FAT_HU = 35.0, 10.0, -30.0
 RIM_MM = 1.5
 OUTLINE_ERROR_MM, FAT_EDGE_MM = 4.0, 2.0
 CALCIUM_HALO_MM = 2.5
-LEAST_CONTRAST_HU, NOISE_MULTIPLE = 20.0, 5.0
+MIN_CONTRAST_HU, NOISE_MULTIPLE = 20.0, 5.0
 # A wide, faint part shows after more smoothing, which leaves at most this share of the noise.
 WIDE_SMOOTHING_MM, WIDE_NOISE_SHARE = 2.5, 0.5
 SMALLEST_PART_ML, SMALLEST_CORE_ML = 0.004, 0.05
 SMALLEST_NODULE_MM = 3.0
 NODULE_CONTRAST_HU, FAINT_NODULE_ML = 35.0, 1.0
 SEPTUM_MM, SEPTUM_ELONGATION, WIDEST_SHEET_MM = 6.0, 3.0, 25.0
-MOST_SEPTA_SHARE = 0.2
-CENTRAL_DEPTH_SHARE, MOST_SCAR_SHARE = 0.55, 0.12  # of the cyst's depth, and of its volume
+MAX_SEPTA_SHARE = 0.2
+CENTRAL_DEPTH_SHARE, MAX_SCAR_SHARE = 0.55, 0.12  # of the cyst's depth, and of its volume
 WALL_HIDDEN_FROM_SHARE = 0.5  # of the cyst, that is solid
 _TOUCHING = np.ones((3, 3, 3))
 
@@ -44,8 +44,8 @@ class Interior:
     solid: Array
     fluid_hu: float | None
     chambers: int
-    nodules: tuple[Tissue, ...]  # with those that proved not to enhance
-    wall: Tissue | None
+    nodules: tuple[SolidTissue, ...]  # with those that proved not to enhance
+    wall: SolidTissue | None
     rise_hu: float | None
     doubt: str  # why a solid part could be there unseen
     wall_doubt: str = ""  # the same of a thick wall alone
@@ -64,11 +64,11 @@ class _View:
     @property
     def clear_hu(self) -> float:
         """A difference that noise does not make."""
-        return max(LEAST_CONTRAST_HU, NOISE_MULTIPLE * self.noise_hu)
+        return max(MIN_CONTRAST_HU, NOISE_MULTIPLE * self.noise_hu)
 
     @property
     def wide_clear_hu(self) -> float:
-        return max(LEAST_CONTRAST_HU, WIDE_NOISE_SHARE * NOISE_MULTIPLE * self.noise_hu)
+        return max(MIN_CONTRAST_HU, WIDE_NOISE_SHARE * NOISE_MULTIPLE * self.noise_hu)
 
     def enhancement(self, voxels: Array, size_mm: float = 0) -> enhancement.Enhancement:
         points = self.patch.points(voxels, 2000)
@@ -98,25 +98,25 @@ def examine(
     if fluid_hu is not None and (wall_mm := thick_wall_mm(patch, lesion, halo, fluid_hu)):
         band = lesion & (depth <= wall_mm + patch.spacing_mm[1:].min() / 2) & ~halo
         judged = view.enhancement(band & (patch.smooth >= np.median(patch.smooth[band])))
-        wall = Tissue(wall_mm, judged.enhances, judged.evidence)
+        wall = SolidTissue(wall_mm, judged.enhances, judged.evidence)
         solid = band & (judged.enhances is not False)
         inner = core & ~patch.within(~lesion, RIM_MM + wall_mm)
 
-    dense = patch.smooth >= max(SOLID_HU, base_hu + LEAST_CONTRAST_HU)
+    dense = patch.smooth >= max(SOLID_HU, base_hu + MIN_CONTRAST_HU)
     trusted = inner & ~_outline_error(view, lesion, inner & dense, base_hu)
     nodules, by_calcium, rim = [], patch.within(halo, 0), _Rim(patch, inner, lesion & ~calcium)
     septa_ml = 0.0
 
-    def sized(part: Array, above_hu: float) -> tuple[Array, Tissue]:
+    def sized(part: Array, above_hu: float) -> tuple[Array, SolidTissue]:
         whole = rim.with_base(part, above_hu)
         size_mm = _nodule_mm(patch, whole & ~band, part, above_hu)
         judged = view.enhancement(part, size_mm)
         # Not mural: the scar of a serous cyst, and septa where they meet, look like this.
         is_central = depth[whole].mean() > CENTRAL_DEPTH_SHARE * depth.max()
-        if judged.enhances and is_central and patch.ml(whole) < MOST_SCAR_SHARE * patch.ml(lesion):
+        if judged.enhances and is_central and patch.ml(whole) < MAX_SCAR_SHARE * patch.ml(lesion):
             why = "but it lies clear of the wall, and may be a scar or crossing septa"
-            return whole, Tissue(size_mm, None, f"{judged.evidence}, {why}")
-        return whole, Tissue(size_mm, judged.enhances, judged.evidence)
+            return whole, SolidTissue(size_mm, None, f"{judged.evidence}, {why}")
+        return whole, SolidTissue(size_mm, judged.enhances, judged.evidence)
 
     for part in _dense_parts(view, trusted, dense, base_hu):
         found = [sized(part, base_hu)]
@@ -137,7 +137,7 @@ def examine(
     doubts = {
         "its inside could not be told from its rim": not seen,
         "the thick wall may hide one": wall is not None,
-        "thick septa may hide one": septa_ml > MOST_SEPTA_SHARE * patch.ml(lesion & ~band),
+        "thick septa may hide one": septa_ml > MAX_SEPTA_SHARE * patch.ml(lesion & ~band),
         "the scan is too noisy to show one": view.wide_clear_hu > NODULE_CONTRAST_HU,
         "even tissue as bright as the gland would not stand out in it": (
             gland_hu is not None and gland_hu < least_hu
@@ -190,7 +190,7 @@ def _outline_error(view: _View, lesion: Array, dense: Array, fluid_hu: float) ->
     doubted = dense & (fringe | patch.within(~lesion, OUTLINE_ERROR_MM))
     if not doubted.any():
         return np.asarray(doubted)
-    fluid = lesion & (np.abs(patch.smooth - fluid_hu) < max(LEAST_CONTRAST_HU, 2 * view.noise_hu))
+    fluid = lesion & (np.abs(patch.smooth - fluid_hu) < max(MIN_CONTRAST_HU, 2 * view.noise_hu))
     # The edge between fat and tissue passes through the value of fluid, in a thin sheet.
     if (fat := patch.smooth < FAT_HU).any():
         fluid &= ndimage.distance_transform_edt(~fat, patch.spacing_mm) > FAT_EDGE_MM

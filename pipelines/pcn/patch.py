@@ -11,7 +11,7 @@ from scipy import ndimage
 from pipelines.geometry.volume import Array, Box, Grid, Mask, Volume
 
 SMOOTHING_MM = 1.0
-MOST_VOXELS = 4e6  # beyond it, as in a very large cyst on thin slices, voxels are skipped
+MAX_VOXELS = 4e6  # beyond it, as in a very large cyst on thin slices, voxels are skipped
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Patch:
         box = volume.grid.box_around(low, high, pad=1)
         grid = volume.grid.crop(box)
         spacing, every = np.array(grid.spacing_mm), np.ones(3, int)
-        while np.prod(grid.shape / every) > MOST_VOXELS:
+        while np.prod(grid.shape / every) > MAX_VOXELS:
             every[(spacing * every).argmin()] += 1
         slices, rows, columns = (
             slice(axis.start, axis.stop, int(n)) for axis, n in zip(box, every, strict=True)

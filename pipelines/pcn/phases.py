@@ -13,11 +13,11 @@ from pipelines.gland.model import Gland
 from pipelines.pcn.feature_list import PHASES
 from pipelines.pcn.registration import Motion, Target
 
-MOST_OTHER_SCANS = 8  # finding the gland in each takes seconds
+MAX_OTHER_SCANS = 8  # finding the gland in each takes seconds
 CLASSIFIED_PHASES = PHASES[:3]  # no classifier reads the delayed phase
-MOST_DEGREES = 15.0
-LEAST_LIKENESS = 0.6
-LEAST_GLAND_IN_VIEW = 0.9
+MAX_DEGREES = 15.0
+MIN_LIKENESS = 0.6
+MIN_GLAND_IN_VIEW = 0.9
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def gather(scan: Scan, gland: Mask, cysts: Sequence[Mask], others: Iterable[Scan
     faults: dict[str, str] = {}
     looked_at, target = [], None
     in_gland, in_cysts = sample(gland), np.concatenate([sample(cyst) for cyst in cysts])
-    for other in islice(others, MOST_OTHER_SCANS):
+    for other in islice(others, MAX_OTHER_SCANS):
         used = False
         if not isinstance(its_gland := other.gland, Gland):
             reason = its_gland.reason
@@ -82,11 +82,11 @@ def _register(
         if _share_in_view(in_gland + start, moving.grid) < 0.5:
             continue
         motion = target.register(moving, start)
-        if motion is None or motion.degrees > MOST_DEGREES:
+        if motion is None or motion.degrees > MAX_DEGREES:
             continue
-        if _share_in_view(motion(in_gland), moving.grid) < LEAST_GLAND_IN_VIEW:
+        if _share_in_view(motion(in_gland), moving.grid) < MIN_GLAND_IN_VIEW:
             return "it does not cover the whole gland"
-        if target.likeness(motion.undone(moving)) >= LEAST_LIKENESS:
+        if target.likeness(motion.undone(moving)) >= MIN_LIKENESS:
             covers = _share_in_view(motion(in_cysts), moving.grid) > 0.98
             return motion if covers else "it does not cover the cysts"
     return "it could not be registered"

@@ -17,19 +17,19 @@ from pipelines.subregion.parts import NAMES
 FLOOR = 1e-3
 
 
-class Bayes(BaseModel):
+class BayesMap(BaseModel):
     """A Gaussian for each part (rows) and for alpha and beta (columns); priors are equal."""
 
     means: list[tuple[float, float]]
     deviations: list[tuple[float, float]]
 
     @staticmethod
-    def fit(labelled: Iterable[tuple[Course, Array]]) -> Bayes:
+    def fit(labelled: Iterable[tuple[Course, Array]]) -> BayesMap:
         rows = np.concatenate(
             [np.stack([c.alpha, c.beta, labels], axis=-1)[c.inside] for c, labels in labelled]
         )
         parts = [rows[rows[:, 2] == part, :2] for part in NAMES]
-        return Bayes(
+        return BayesMap(
             means=[part.mean(axis=0).round(4).tolist() for part in parts],
             deviations=[part.std(axis=0).round(4).tolist() for part in parts],
         )

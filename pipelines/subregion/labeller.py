@@ -14,7 +14,7 @@ from pipelines.geometry.volume import Array, Mask
 from pipelines.inference.device import Compute
 from pipelines.inference.segmenter import Segmenter, StructureMaps
 from pipelines.models.folder import read_card
-from pipelines.models.weights import load_outliner
+from pipelines.models.weights import load_main_segmenter
 from pipelines.subregion.model import ROLE
 from pipelines.subregion.parts import HEAD, tidy
 
@@ -26,7 +26,7 @@ class PartLabeller:
 
     @staticmethod
     def load(folder: Path, compute: Compute) -> PartLabeller:
-        return PartLabeller(read_card(folder, ROLE).id, load_outliner(folder, compute))
+        return PartLabeller(read_card(folder, ROLE).id, load_main_segmenter(folder, compute))
 
     def divide(self, maps: StructureMaps, gland: Mask) -> Array | None:
         """Labels in the gland's box, or None if it takes most of the gland for something else."""

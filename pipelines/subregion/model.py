@@ -18,7 +18,7 @@ from pipelines.geometry.volume import Array, Mask, Volume
 from pipelines.gland.course import Course
 from pipelines.models.folder import read_card, read_plan
 from pipelines.models.weights import load_network
-from pipelines.subregion.bayes import Bayes
+from pipelines.subregion.bayes import BayesMap
 from pipelines.subregion.landmarks import Landmarks
 from pipelines.subregion.parts import HEAD, tidy
 
@@ -30,7 +30,7 @@ MULTIPLE = 8  # three halvings
 
 class SubregionPlan(BaseModel):
     widths: tuple[int, int, int, int]
-    bayes: Bayes | None  # None for the U-Net alone, which `evaluate` compares with
+    bayes: BayesMap | None  # None for the U-Net alone, which `evaluate` compares with
 
     def build(self) -> UNet:
         channels = 4 + (3 if self.bayes else 0)

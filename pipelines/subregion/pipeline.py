@@ -34,7 +34,7 @@ PARTS = {
     TAIL: (Code("73239005", "SCT", "Tail of pancreas"), (86, 180, 255)),
 }
 LENGTH_MM = (80.0, 280.0)
-LEAST_STRAIGHTNESS = 0.45  # the distance between the ends, over the length
+MIN_STRAIGHTNESS = 0.45  # the distance between the ends, over the length
 SMALLEST_PART_ML = 0.2
 
 drawback = coverage_drawback
@@ -94,7 +94,7 @@ def shape_objection(course: Course) -> str | None:
             "the outline's length is implausible for a whole pancreas "
             f"(outside {LENGTH_MM[0]:.0f} to {LENGTH_MM[1]:.0f} mm)"
         )
-    if np.linalg.norm(course.path[-1] - course.path[0]) < LEAST_STRAIGHTNESS * length_mm:
+    if np.linalg.norm(course.path[-1] - course.path[0]) < MIN_STRAIGHTNESS * length_mm:
         return "the outline is U-shaped, so head and tail cannot be told apart"
     return None
 

@@ -108,7 +108,7 @@ class Recipe(_Strict):
 
 
 @dataclass(frozen=True)
-class Case:
+class TrainingCase:
     name: str
     patient: str
     group: str
@@ -161,7 +161,7 @@ class Case:
 
 def load_cases(
     source: Path, root: Path | None = None, of_gland: bool = True
-) -> tuple[Recipe, list[Case]]:
+) -> tuple[Recipe, list[TrainingCase]]:
     """Read a dataset folder, or a recipe whose paths start at `root` or beside the recipe.
 
     With `of_gland`, labels that outline no pancreas, as of a tumour alone, count as none.
@@ -195,7 +195,7 @@ def _after(included: Recipe, recipe: Recipe) -> Recipe:
     return included.model_copy(update=own | lists)
 
 
-def cases_of(recipe: Recipe, root: Path, source: Path) -> list[Case]:
+def cases_of(recipe: Recipe, root: Path, source: Path) -> list[TrainingCase]:
     """`source` is the file to name in messages."""
     cases = [case for d in recipe.datasets for case in _dataset(root / d.folder, d.validation)]
     cases += [_scan(root, entry) for entry in recipe.scans]
@@ -203,14 +203,14 @@ def cases_of(recipe: Recipe, root: Path, source: Path) -> list[Case]:
     for shapes in recipe.shapes:
         tissues = _tissues(shapes.label_names, source)
         cases += [
-            Case(_stem(path), _stem(path), shapes.folder.name, "train", None, path, tissues)
+            TrainingCase(_stem(path), _stem(path), shapes.folder.name, "train", None, path, tissues)
             for path in _volumes_in(root / shapes.folder)
         ]
     _check(cases)
     return cases
 
 
-def with_unlabelled(cases: list[Case], folder: Path) -> list[Case]:
+def with_unlabelled(cases: list[TrainingCase], folder: Path) -> list[TrainingCase]:
     """Add a folder of NIfTI images. Their patients are as in a dataset.json in or above it."""
     patients: dict[str, str] = {}
     for description in (folder.parent / "dataset.json", folder / "dataset.json"):
@@ -218,7 +218,10 @@ def with_unlabelled(cases: list[Case], folder: Path) -> list[Case]:
             patients |= _description(description).patients
     for image in _volumes_in(folder):
         name = _stem(image).removesuffix("_0000")
-        cases = [*cases, Case(name, patients.get(name, name), folder.name, "train", image, None)]
+        cases = [
+            *cases,
+            TrainingCase(name, patients.get(name, name), folder.name, "train", image, None),
+        ]
     _check(cases)
     return cases
 
@@ -240,8 +243,8 @@ def _description(path: Path) -> _Description:
         raise InputError(f"{path} does not give the labels: {in_brief(error)}") from error
 
 
-def _check(cases: list[Case]) -> None:
-    first: dict[str, Case] = {}
+def _check(cases: list[TrainingCase]) -> None:
+    first: dict[str, TrainingCase] = {}
     for case in cases:
         for path in (case.image, case.labels):
             if path and not path.is_file():
@@ -284,13 +287,13 @@ def _partly(label_names: dict[str, int]) -> frozenset[Tissue]:
     return frozenset(_PART_OF[name] for name in structures & set(_PART_OF)) - whole
 
 
-def _scan(root: Path, entry: ScanEntry) -> Case:
+def _scan(root: Path, entry: ScanEntry) -> TrainingCase:
     name, image = _stem(entry.image), root / entry.image
     labels = root / entry.labels if entry.labels else None
     tissues = _tissues(entry.label_names, image)
     patient = entry.patient or name
     flags = entry.no_pancreas, entry.no_tumour
-    case = Case(
+    case = TrainingCase(
         name,
         patient,
         entry.image.parent.name or "scans",
@@ -310,7 +313,7 @@ class _SlabRow(BaseModel):
     gland_labelled: bool = False
 
 
-def _slabs(folder: Path, validation: list[str]) -> list[Case]:
+def _slabs(folder: Path, validation: list[str]) -> list[TrainingCase]:
     """Labels: 1 is the lesion, 4 the gland, and 255 where the image has no pixel."""
     try:
         lines = (folder / "cases.csv").read_text(encoding="utf-8-sig").splitlines()
@@ -325,18 +328,20 @@ def _slabs(folder: Path, validation: list[str]) -> list[Case]:
         image, labels, shape = (
             folder / f"{row.case}{suffix}.nii.gz" for suffix in ("", "_labels", "_shape")
         )
-        case = Case(row.case, row.case, folder.name, split, image, labels, tissues, is_slab=True)
+        case = TrainingCase(
+            row.case, row.case, folder.name, split, image, labels, tissues, is_slab=True
+        )
         cases.append(replace(case, shape=shape if shape.is_file() else None))
     _check_validation(folder, validation, cases)
     return cases
 
 
-def _check_validation(folder: Path, validation: list[str], cases: list[Case]) -> None:
+def _check_validation(folder: Path, validation: list[str], cases: list[TrainingCase]) -> None:
     if unknown := set(validation) - {case.name for case in cases if case.split == "validation"}:
         raise InputError(f"{folder} has no training cases named {sorted(unknown)}")
 
 
-def _dataset(folder: Path, validation: list[str]) -> list[Case]:
+def _dataset(folder: Path, validation: list[str]) -> list[TrainingCase]:
     description = _description(folder / "dataset.json")
     tissues = _tissues(description.labels, folder / "dataset.json")
     declared, patients = (0, *description.labels.values()), description.patients
@@ -352,7 +357,9 @@ def _dataset(folder: Path, validation: list[str]) -> list[Case]:
             if (outlined := description.outlined.get(name)) is not None:
                 values = {description.labels.get(label) for label in outlined}
                 given = {value: kind for value, kind in tissues.items() if value in values}
-            case = Case(name, patient, folder.name, split, image, labels, given, declared=declared)
+            case = TrainingCase(
+                name, patient, folder.name, split, image, labels, given, declared=declared
+            )
             cases.append(replace(case, partly=_partly(description.labels)))
     _check_validation(folder, validation, cases)
     return cases

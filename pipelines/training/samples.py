@@ -11,7 +11,7 @@ from scipy import ndimage
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Array, Box, Grid, Mask, Volume
 from pipelines.progress import Progress
-from pipelines.training.cases import GLAND, PARTS, Case, Tissue
+from pipelines.training.cases import GLAND, PARTS, Tissue, TrainingCase
 from pipelines.training.partial_labels import LESIONS, bits, possible_tissues
 
 FLUID_HU = 20.0
@@ -19,7 +19,7 @@ FLUID_HU = 20.0
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    case: Case
+    case: TrainingCase
     hu: Array
     tissue: Array  # the label, or a model's best guess
     possible: Array  # the bits of the tissues that each voxel may be
@@ -28,7 +28,7 @@ class Sample:
     false_positives: Array | None = None  # where an earlier model marked a lesion that is none
 
     @staticmethod
-    def of(case: Case) -> Sample:
+    def of(case: TrainingCase) -> Sample:
         hu, tissue, grid = case.read()
         assert hu is not None
         tissue = np.zeros(grid.shape, np.uint8) if tissue is None else tissue
@@ -75,14 +75,14 @@ class Sample:
         )
 
 
-def says_where_tumour_is(case: Case) -> bool:
+def says_where_tumour_is(case: TrainingCase) -> bool:
     """Or that there is none."""
     return Tissue.LESION in case.given and not (case.no_pancreas or case.is_slab)
 
 
-def check_cases(cases: list[Case], progress: Progress) -> None:
+def check_cases(cases: list[TrainingCase], progress: Progress) -> None:
     """Read every file, so that a bad one stops the work before it starts."""
-    seen: dict[bytes, Case] = {}
+    seen: dict[bytes, TrainingCase] = {}
     for done, case in enumerate(cases, 1):
         hu, tissue, _ = case.read()
         assert hu is not None

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from pipelines.errors import InputError
-from pipelines.training.cases import Case
+from pipelines.training.cases import TrainingCase
 
 
 def _digest(path: Path) -> str:
@@ -12,7 +12,7 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def work_folder(folder: Path, cases: list[Case], *settings: object) -> Path:
+def work_folder(folder: Path, cases: list[TrainingCase], *settings: object) -> Path:
     """Refuses checkpoints of other data or settings: they may have seen today's test cases."""
     data = [
         (

@@ -6,7 +6,7 @@ from enum import StrEnum
 from sqlalchemy import JSON, ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from storage.tables.core import Base, Outcome, Run, Study, now
+from storage.tables.core import Base, PipelineOutcome, Run, Study, now
 
 # Whoever resets a password can choose the next one. For so long, signatures say who that was.
 RESET_IS_RECENT_FOR = timedelta(days=30)
@@ -18,7 +18,7 @@ class Role(StrEnum):
     ADMINISTRATOR = "administrator"
 
 
-class Kind(StrEnum):
+class CredentialKind(StrEnum):
     SESSION = "session"
     TOKEN = "token"
     INVITATION = "invitation"  # lets its holder choose a password, once
@@ -87,5 +87,7 @@ Index(
     Study.sender,
     Study.status,
 )
-Index("ix_outcomes_search", Outcome.pipeline, Outcome.status, Outcome.run_id)
+Index(
+    "ix_outcomes_search", PipelineOutcome.pipeline, PipelineOutcome.status, PipelineOutcome.run_id
+)
 Index("ix_runs_turnaround", Run.version, Run.finished, Run.queued)

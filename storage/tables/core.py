@@ -186,7 +186,7 @@ class Run(Base):
 
     study: Mapped[Study] = relationship(back_populates="runs")
     decisions: Mapped[list[Decision]] = relationship(order_by="Decision.id")
-    outcomes: Mapped[list[Outcome]] = relationship(order_by="Outcome.pipeline")
+    outcomes: Mapped[list[PipelineOutcome]] = relationship(order_by="PipelineOutcome.pipeline")
     objects: Mapped[list[ResultObject]] = relationship(
         back_populates="run", order_by="ResultObject.id"
     )
@@ -206,7 +206,7 @@ class Decision(Base):
     reason: Mapped[str]
 
 
-class Outcome(Base):
+class PipelineOutcome(Base):
     """One pipeline's answer; `details` is its entry in `result.json`."""
 
     __tablename__ = "outcomes"

@@ -21,7 +21,7 @@ from pipelines.training.lesions.held_out import host_of
 from pipelines.training.metrics import dice
 from pipelines.training.samples import Sample
 from pipelines.training.simulator.designs import Design
-from pipelines.training.simulator.insertion import Planting
+from pipelines.training.simulator.insertion import Insertion
 from pipelines.training.subregion.evaluate import found_landmarks
 from pipelines.training.subregion.train import read_samples
 from tests.pipelines.subregion.test_subregions import assert_anatomical
@@ -117,7 +117,7 @@ def healthy(cases):
 
 
 def test_a_dilated_duct_bowel_and_neighbours_cysts_are_no_pancreatic_cyst(healthy, models):
-    planting = Planting(host_of(healthy), np.random.default_rng(0))
+    planting = Insertion(host_of(healthy), np.random.default_rng(0))
     planting.dilate_duct(8, start=0.06)
     assert sum(planting.look_alike() is not None for _ in range(5)) >= 3
     outcome = catalogue.assess("pcn", Scan(Volume.of(planting.hu, healthy.grid), models))
@@ -128,7 +128,7 @@ def test_a_dilated_duct_bowel_and_neighbours_cysts_are_no_pancreatic_cyst(health
 def with_cyst(healthy, models):
     @cache
     def planted(size_mm):
-        planting = Planting(host_of(healthy), np.random.default_rng(0))
+        planting = Insertion(host_of(healthy), np.random.default_rng(0))
         planting.cyst(Design(size_mm))
         true_mm = slice_axes(Mask.of(planting.tissue == Tissue.CYST, healthy.grid)).long.length_mm
         return Scan(Volume.of(planting.hu, healthy.grid), models), true_mm
@@ -177,7 +177,7 @@ def test_a_scan_gives_the_same_findings_however_it_is_stored(cases, healthy, mod
     if name in cases:
         hu, grid = nifti.read_array(cases[name].image)
     else:
-        planting = Planting(host_of(healthy), np.random.default_rng(1))
+        planting = Insertion(host_of(healthy), np.random.default_rng(1))
         planting.cyst(Design(17))
         hu, grid = planting.hu, healthy.grid
     first = Scan(Volume.of(hu, grid), models).examination

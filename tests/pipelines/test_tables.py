@@ -92,7 +92,7 @@ def test_what_cannot_be_read_in_one_way_is_refused_by_its_place(tmp_path, text, 
         read(tmp_path / "t.csv")
 
 
-@pytest.mark.parametrize("limit", ["MOST_MB", "MOST_UNPACKED_MB", "MOST_CELLS", "MOST_COLUMNS"])
+@pytest.mark.parametrize("limit", ["MAX_MB", "MAX_UNPACKED_MB", "MAX_CELLS", "MAX_COLUMNS"])
 def test_a_table_over_a_limit_is_refused(tmp_path, monkeypatch, limit):
     monkeypatch.setattr(tables, limit, 0)
     with pytest.raises(InputError, match="over the limit"):

@@ -10,14 +10,14 @@ from sqlalchemy.exc import OperationalError
 
 from dicom_node.config.settings import Settings
 from dicom_node.delivery.recipients import recipients
-from dicom_node.runtime.child_process import Isolated
-from dicom_node.service.analysis_job import Analyst
+from dicom_node.runtime.child_process import ChildProcess
+from dicom_node.service.analysis_job import AnalysisJob
 from dicom_node.service.intake import Intake
 from storage import outbox, queries, runs, studies
 from storage.database import REVISION, Database, SchemaError
 from storage.identity import Identity, conflicting
 from storage.spool import Spool
-from storage.tables.core import Base, Delivery, Outcome, ResultObject, Study, now
+from storage.tables.core import Base, Delivery, PipelineOutcome, ResultObject, Study, now
 from tests.support.images import image
 
 WEEK = timedelta(days=7)
@@ -55,7 +55,7 @@ class Log:
         return self.do(runs.claim, self.study(lambda study: study.runs[-1].id))
 
     def publish(self, held, source_hash="a", status="assessed"):
-        outcome = Outcome(pipeline="p", status=status, reason="", details={})
+        outcome = PipelineOutcome(pipeline="p", status=status, reason="", details={})
         saved = ResultObject(
             pipeline="p", kind="sr", file="f", class_uid="1", series_uid="2", instance_uid="3"
         )
@@ -197,7 +197,7 @@ def test_a_stray_image_of_a_cleared_study_does_not_replace_its_results(log):
     log.restart()
     assert log.study() == "sending"
     log.receive()
-    Analyst(Settings(), log.spool, log.database, Isolated("unused")).attempt(log.claim())
+    AnalysisJob(Settings(), log.spool, log.database, ChildProcess("unused")).attempt(log.claim())
     assert "no longer in the spool" in log.study(lambda study: study.reason)
     assert log.study(lambda study: len(study.published)) == 1
 

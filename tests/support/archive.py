@@ -10,7 +10,16 @@ from dicom_node.housekeeping.retention import Round
 from storage.database import Database
 from storage.spool import Spool
 from storage.tables.cases import Case
-from storage.tables.core import Delivery, Image, Outcome, ResultObject, Run, Series, Study, now
+from storage.tables.core import (
+    Delivery,
+    Image,
+    PipelineOutcome,
+    ResultObject,
+    Run,
+    Series,
+    Study,
+    now,
+)
 
 PACS = {"name": "pacs", "ae_title": "PACS", "host": "127.0.0.1", "port": 1}
 NAME, PATIENT_ID, ACCESSION = "Zyxwv^Quirinus", "ID-77431", "ACC-90210"
@@ -119,7 +128,9 @@ def _run(state, delivery, at):
         source_hash="hash",
         queued=at,
         finished=at,
-        outcomes=[Outcome(pipeline="pdac", status="assessed", reason="", details={"mm": 1.5})],
+        outcomes=[
+            PipelineOutcome(pipeline="pdac", status="assessed", reason="", details={"mm": 1.5})
+        ],
         objects=[
             ResultObject(pipeline="pdac", kind="sr", file="sr.dcm", deliveries=deliveries, **uids)
         ],

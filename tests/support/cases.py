@@ -13,11 +13,11 @@ import yaml
 from dicom_node.cases import record, views
 from dicom_node.cases.release import serve_new
 from dicom_node.config.settings import load_settings
-from dicom_node.network.scp.incoming import Envelope
+from dicom_node.network.scp.incoming import InstanceMetadata
 from dicom_node.network.scp.store import Store
-from dicom_node.service.analysis_job import Analyst
+from dicom_node.service.analysis_job import AnalysisJob
 from dicom_node.service.intake import Intake
-from dicom_node.triage.machine import Role
+from dicom_node.triage.machine import ReadingRole
 from dicom_node.triage.verdicts import Reader, Verdict
 from pipelines import catalogue
 from pipelines.clinical import codes, kyoto
@@ -141,7 +141,7 @@ class Site:
         store._comparer = IN_THIS_PROCESS
         for image in images:
             uids = (image.SOPClassUID, image.SOPInstanceUID, image.file_meta.TransferSyntaxUID)
-            parcel = store.open(Envelope(sender, "PANCREAS", *uids))
+            parcel = store.open(InstanceMetadata(sender, "PANCREAS", *uids))
             parcel.write(encoded(image))
             assert store.answer(parcel).code == 0
         for _ in range(2):  # a study that images have left goes quiet after the one they joined
@@ -163,7 +163,7 @@ class Site:
             session.flush()
             held = runs.claim(session, study.runs[-1].id)
         with pipelines_finding(**found):
-            Analyst(self.settings, self.spool, self.database, IN_THIS_PROCESS).attempt(held)
+            AnalysisJob(self.settings, self.spool, self.database, IN_THIS_PROCESS).attempt(held)
         error = self.study(lambda study: study.runs[-1].error)
         assert not error, error
         return self
@@ -184,7 +184,7 @@ class Site:
     def view(self, viewer=None):
         return self.ask(views.case_view, self.uid, viewer)
 
-    def read(self, reader, verdicts, role=Role.READING, version=None, comment=""):
+    def read(self, reader, verdicts, role=ReadingRole.READING, version=None, comment=""):
         """Returns the case's state. One verdict, or its words, stands for all subjects."""
         view = self.view()
         if not isinstance(verdicts, dict):

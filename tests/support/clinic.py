@@ -10,9 +10,9 @@ from sqlalchemy import select
 from dicom_node.cases import record
 from dicom_node.config.settings import Settings
 from dicom_node.priors.fetcher import Fetcher
-from dicom_node.service.analysis_job import Analyst
+from dicom_node.service.analysis_job import AnalysisJob
 from dicom_node.service.intake import Intake
-from dicom_node.triage.machine import Role
+from dicom_node.triage.machine import ReadingRole
 from pipelines.clinical.concerns import Concerns
 from pipelines.clinical.lesion_history import Sighting
 from pipelines.lesions.growth.compare import compare
@@ -71,7 +71,9 @@ class Clinic:
         self.database.upgrade()
         self.intake = Intake(self.spool, self.database, 0, self.settings.priors)
         self.fetcher = Fetcher(self.settings, self.spool, self.database, self.intake)
-        self._analyst = Analyst(self.settings, self.spool, self.database, made_up.IN_THIS_PROCESS)
+        self._analyst = AnalysisJob(
+            self.settings, self.spool, self.database, made_up.IN_THIS_PROCESS
+        )
 
     def send(self, *scans, sender="ORTHANC"):
         self.spool_images(*scans, sender=sender)
@@ -134,7 +136,7 @@ class Clinic:
                 events="\n".join(session.scalars(select(Event.message).filter_by(study_uid=uid))),
             )
 
-    def read(self, uid, reader, words, role=Role.READING, label=made_up.CYST, **corrections):
+    def read(self, uid, reader, words, role=ReadingRole.READING, label=made_up.CYST, **corrections):
         with self.database.write() as session:
             version = session.get_one(Case, uid).version
             verdicts = {label: made_up.verdict(words, measurements=corrections)}

@@ -12,7 +12,7 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 from sqlalchemy import select, update
 
 from dicom_node.cases.release import review
-from dicom_node.delivery.sender import Courier
+from dicom_node.delivery.sender import ResultSender
 from dicom_node.network.negotiation import COMMITMENT
 from dicom_node.network.scu.commitment import WELL_KNOWN_INSTANCE
 from storage.tables.core import Delivery, now
@@ -23,7 +23,7 @@ def peer(port=1, **more):
 
 
 def send(site, name="pacs"):
-    Courier(site.settings, site.spool, site.database, review).send_due(name)
+    ResultSender(site.settings, site.spool, site.database, review).send_due(name)
 
 
 def status(site):

@@ -6,7 +6,7 @@ import os
 import pytest
 import torch
 
-from pipelines.inference.sliding_window import Tiler
+from pipelines.inference.sliding_window import SlidingWindow
 from pipelines.models.folder import BUNDLED, Plans, read_plan
 
 
@@ -17,7 +17,7 @@ def segment_once(tmp_path_factory):
     folder.mkdir(exist_ok=True)
     roles = ("gland", "pdac", "lesions")
     plans = [plan for role in roles for plan in read_plan(BUNDLED / role, Plans).root.values()]
-    run = Tiler.run
+    run = SlidingWindow.run
 
     def once(self, image, reduce, timings, first_index=None):
         if self.plan not in plans:
@@ -32,5 +32,5 @@ def segment_once(tmp_path_factory):
         return torch.load(file)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Tiler, "run", once)
+        patch.setattr(SlidingWindow, "run", once)
         yield

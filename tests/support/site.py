@@ -12,8 +12,17 @@ from dicom_node.demo.pacs import free_port
 from dicom_node.web import listening
 from dicom_node.web.app import server_for
 from storage import credentials, queries
-from storage.tables.accounts import Kind, Role
-from storage.tables.core import Decision, Delivery, Outcome, ResultObject, Run, Series, Study, now
+from storage.tables.accounts import CredentialKind, Role
+from storage.tables.core import (
+    Decision,
+    Delivery,
+    PipelineOutcome,
+    ResultObject,
+    Run,
+    Series,
+    Study,
+    now,
+)
 from tests.support import cases
 
 PASSWORD = "pale blue ostrich"
@@ -76,14 +85,16 @@ class Site:
 
     def cookie(self, name):
         """A session, without the cost of a password."""
-        return {f"pancreas-{self.settings.web.port}-session": self.issue(Kind.SESSION, name)}
+        return {
+            f"pancreas-{self.settings.web.port}-session": self.issue(CredentialKind.SESSION, name)
+        }
 
     def browser(self, name=None, **options):
         return Browser(self.url, cookies=self.cookie(name) if name else None, **options)
 
     def program(self, name):
         return Browser(
-            self.url, headers={"Authorization": f"Bearer {self.issue(Kind.TOKEN, name)}"}
+            self.url, headers={"Authorization": f"Bearer {self.issue(CredentialKind.TOKEN, name)}"}
         )
 
     def audit(self, limit=None):
@@ -108,7 +119,7 @@ class Site:
             Decision(pipeline=pipeline, series_uid="1", stack=text, chosen=True, reason=text)
         ]
         run.outcomes = [
-            Outcome(
+            PipelineOutcome(
                 pipeline=pipeline, status="assessed", reason="", details=details | {"models": []}
             )
         ]

@@ -6,7 +6,7 @@ from scipy import ndimage
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Grid, Volume
 from pipelines.models.folder import BUNDLED
-from pipelines.training.adpkd.backgrounds import Hosts
+from pipelines.training.adpkd.backgrounds import T2Backgrounds
 from pipelines.training.adpkd.contrast import Sequence
 from pipelines.training.adpkd.fluid import Slab
 from pipelines.training.cases import Tissue
@@ -14,7 +14,7 @@ from pipelines.training.cases import Tissue
 
 def held_out_host(data):
     """A validation scan, which no bundled network trained on."""
-    hosts = Hosts.listed_in(BUNDLED / "gland-mr" / "hosts.yaml", data).read_t2("validation")
+    hosts = T2Backgrounds.listed_in(BUNDLED / "gland-mr" / "hosts.yaml", data).read_t2("validation")
     return next(host for host in hosts if host.case.name == "chaos_33")
 
 

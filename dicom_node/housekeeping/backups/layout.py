@@ -49,7 +49,7 @@ def _within_backup(path: str) -> str:
     return path
 
 
-class Entry(BaseModel):
+class BackupEntry(BaseModel):
     """Times are kept here, since the way to tape and back may not keep those of the files."""
 
     path: Annotated[str, AfterValidator(_within_backup)]
@@ -107,16 +107,16 @@ def read_manifest(backup: Path) -> Manifest:
     return manifest
 
 
-def entries(backup: Path) -> Iterator[Entry]:
+def entries(backup: Path) -> Iterator[BackupEntry]:
     with (backup / CONTENTS).open("rb") as lines:
         for number, line in enumerate(lines, 1):
             try:
-                yield Entry.model_validate_json(line)
+                yield BackupEntry.model_validate_json(line)
             except ValidationError:
                 raise damaged(backup, f"line {number} of {CONTENTS} cannot be used") from None
 
 
-def check_file(backup: Path, entry: Entry, copy_to: Path | None = None) -> None:
+def check_file(backup: Path, entry: BackupEntry, copy_to: Path | None = None) -> None:
     if not (path := backup / entry.path).is_file():
         raise damaged(backup, f"{entry.path} is missing")
     with path.open("rb") as file:

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.backups import layout
-from dicom_node.housekeeping.backups.layout import FILES, FOLDERS, LOG, Entry, Manifest
+from dicom_node.housekeeping.backups.layout import FILES, FOLDERS, LOG, BackupEntry, Manifest
 from dicom_node.housekeeping.disks import disks_of
 from dicom_node.housekeeping.privacy import RESTORING
 from dicom_node.housekeeping.rounds_file import note_round
@@ -116,7 +116,7 @@ def _restore(
 
 def _unpack(
     backup: Path, root: Path, manifest: Manifest, progress: Progress
-) -> tuple[list[tuple[Entry, int]], list[str]]:
+) -> tuple[list[tuple[BackupEntry, int]], list[str]]:
     """Gives the images whose times this disk has rounded, and the studies without images."""
     retimed, left_out, done = [], [], 0
     for entry in layout.entries(backup):
@@ -138,7 +138,7 @@ def _unpack(
     return retimed, left_out
 
 
-def _mend(session: Session, retimed: list[tuple[Entry, int]], left_out: list[str]) -> None:
+def _mend(session: Session, retimed: list[tuple[BackupEntry, int]], left_out: list[str]) -> None:
     # An image with another time than the log's would be taken for a correction.
     for entry, kept_ns in retimed:
         path = Path(entry.path)

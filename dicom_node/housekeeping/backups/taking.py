@@ -15,7 +15,14 @@ from sqlalchemy.orm import Session
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping import keeping
 from dicom_node.housekeeping.backups import layout
-from dicom_node.housekeeping.backups.layout import CONTENTS, FILES, LOG, MANIFEST, Entry, Manifest
+from dicom_node.housekeeping.backups.layout import (
+    CONTENTS,
+    FILES,
+    LOG,
+    MANIFEST,
+    BackupEntry,
+    Manifest,
+)
 from dicom_node.housekeeping.disks import disks_of
 from dicom_node.housekeeping.rounds_file import retention_paused
 from dicom_node.models.store import ModelStore
@@ -129,11 +136,11 @@ class _Taking:
             ):
                 yield uid, modified_ns
 
-    def _entries(self, results: list[Path], left_out: dict[str, int]) -> Iterator[Entry]:
+    def _entries(self, results: list[Path], left_out: dict[str, int]) -> Iterator[BackupEntry]:
         for table in sorted((self._backup / LOG).iterdir()):
             sync(table)
             size_bytes, sha256 = table.stat().st_size, layout.digest_of(table)
-            yield Entry(path=f"{LOG}/{table.name}", size_bytes=size_bytes, sha256=sha256)
+            yield BackupEntry(path=f"{LOG}/{table.name}", size_bytes=size_bytes, sha256=sha256)
         models = ModelStore(self._spool.root)
         with models.unchanging():
             yield from self._copied(models.root)
@@ -150,17 +157,17 @@ class _Taking:
     def _name(self, path: Path) -> str:
         return f"{FILES}/{path.relative_to(self._spool.root)}"
 
-    def _images(self, folder: Path, finished_at_ns: int | None) -> Iterator[Entry]:
+    def _images(self, folder: Path, finished_at_ns: int | None) -> Iterator[BackupEntry]:
         modified_ns = folder.stat().st_mtime_ns
         if modified_ns == finished_at_ns:
-            yield Entry(path=self._name(folder), left_out=True)
+            yield BackupEntry(path=self._name(folder), left_out=True)
             return
         yield from self._copied(folder)
         # With its old time, a folder that has changed would pass for one that the log knows.
         if folder.stat().st_mtime_ns == modified_ns:
-            yield Entry(path=self._name(folder), modified_ns=modified_ns)
+            yield BackupEntry(path=self._name(folder), modified_ns=modified_ns)
 
-    def _copied(self, folder: Path) -> Iterator[Entry]:
+    def _copied(self, folder: Path) -> Iterator[BackupEntry]:
         for path in sorted(folder.iterdir()) if folder.exists() else ():
             if path.name.startswith("."):  # a lock, or a model that is half installed
                 continue
@@ -174,7 +181,7 @@ class _Taking:
             with source:
                 file = os.fstat(source.fileno())
                 sha256 = layout.copy(source, self._backup / self._name(path))
-            yield Entry(
+            yield BackupEntry(
                 path=self._name(path),
                 modified_ns=file.st_mtime_ns,
                 size_bytes=file.st_size,

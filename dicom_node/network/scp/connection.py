@@ -2,8 +2,8 @@
 
 pynetdicom has two threads for an association. Each wakes a thousand times a second to look for
 work, and the socket is read 4 kB at a time, for as long as a PDU claims to be. Here they sleep
-until there is work, and data go to `Messages` directly. That leans on pynetdicom's queues, on the
-names of its states and events (those of PS3.8), and on its polling `ready` and `get_msg`.
+until there is work, and data go to `DimseProvider` directly. That leans on pynetdicom's queues,
+on the names of its states and events (those of PS3.8), and on its polling `ready` and `get_msg`.
 """
 
 import io
@@ -23,10 +23,10 @@ from pynetdicom.association import Association
 from pynetdicom.transport import AddressInformation, AssociationSocket
 
 from dicom_node.network.scp.c_store import P_DATA_TF, fragments_in
-from dicom_node.network.scp.dimse import Messages
-from dicom_node.network.scp.incoming import Envelope, Parcel, Status
+from dicom_node.network.scp.dimse import DimseProvider
+from dicom_node.network.scp.incoming import IncomingInstance, InstanceMetadata, Status
 
-MOST_PDU_BYTES = 2**20
+MAX_PDU_BYTES = 2**20
 PROGRESS_BYTES = 2**16  # less than this, short of a request's end, is dribbling
 NAP_SECONDS = 0.5  # how late pynetdicom's own timers may be noticed
 _TRANSFERRING, _CLOSING, _CONNECTION_CLOSED = "Sta6", "Sta13", "Evt17"
@@ -55,7 +55,7 @@ class _Counted(io.RawIOBase):
         return received
 
 
-class _AwaitedMessages(Messages):
+class _AwaitedMessages(DimseProvider):
     def __init__(self, association: Association, *arguments: Any) -> None:
         super().__init__(association, *arguments)
         self._news = threading.Event()
@@ -69,14 +69,14 @@ class _AwaitedMessages(Messages):
         return super().get_msg(block)
 
 
-class Line(AssociationSocket):
+class ScpSocket(AssociationSocket):
     def __init__(
         self,
         ae: AE,
         connection: socket.socket,
         address: tuple[Any, ...],
-        open_parcel: Callable[[Envelope], Parcel],
-        answer: Callable[[Parcel], Status],
+        open_parcel: Callable[[InstanceMetadata], IncomingInstance],
+        answer: Callable[[IncomingInstance], Status],
         complain: Callable[[str], None],
     ) -> None:
         association = Association(ae, "acceptor")
@@ -84,7 +84,7 @@ class Line(AssociationSocket):
         self.connection, self._complain = connection, complain
         self.address: str = address[0]
         self.progress_at, self.is_busy = time.monotonic(), False
-        self._reader = io.BufferedReader(_Counted(connection, self._note_progress), MOST_PDU_BYTES)
+        self._reader = io.BufferedReader(_Counted(connection, self._note_progress), MAX_PDU_BYTES)
         self._arrived, self._consumed, self._next_progress = 0, 0, PROGRESS_BYTES
         self._is_winding_down, self._unread = False, b""
         self._bell = open(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK), "r+b", buffering=0)  # noqa: SIM115
@@ -97,7 +97,7 @@ class Line(AssociationSocket):
         association.dul.to_provider_queue = _Ringing(self._ring)
         association.dul._run_loop_delay = 0
         association.acceptor.ae_title = ae.ae_title
-        association.acceptor.maximum_length = MOST_PDU_BYTES
+        association.acceptor.maximum_length = MAX_PDU_BYTES
         association.acceptor.implementation_class_uid = ae.implementation_class_uid
         association.acceptor.implementation_version_name = ae.implementation_version_name
         association.acceptor.address_info = AddressInformation.from_tuple(connection.getsockname())
@@ -215,10 +215,10 @@ class Line(AssociationSocket):
 
     def _read(self, count: int) -> bytes:
         """Fewer bytes only if the connection has ended."""
-        if count > MOST_PDU_BYTES:
+        if count > MAX_PDU_BYTES:
             self._complain(
                 f"hung up on {self.address}: it does not speak DICOM, or sends a PDU past the "
-                f"limit of {MOST_PDU_BYTES >> 20} MiB"
+                f"limit of {MAX_PDU_BYTES >> 20} MiB"
             )
             raise ConnectionAbortedError
         received = self._reader.read(count)

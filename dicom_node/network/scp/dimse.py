@@ -15,27 +15,27 @@ from pynetdicom.pdu_primitives import P_DATA
 
 from dicom_node.network.scp import c_store
 from dicom_node.network.scp.c_store import IS_COMMAND, IS_LAST, StoreRequest
-from dicom_node.network.scp.incoming import Envelope, Parcel, Status
+from dicom_node.network.scp.incoming import IncomingInstance, InstanceMetadata, Status
 from dicom_node.series import limits
 
-MOST_COMMAND_BYTES = 2**16
-MOST_MESSAGE_BYTES = 4 * 2**20  # of what is no image, such as a commitment report
-MOST_UNANSWERED = 8  # a caller may have only one, as the node negotiates no more
+MAX_COMMAND_BYTES = 2**16
+MAX_MESSAGE_BYTES = 4 * 2**20  # of what is no image, such as a commitment report
+MAX_UNANSWERED = 8  # a caller may have only one, as the node negotiates no more
 _INVALID_PDU = "Evt19"  # the state machine then aborts the association
 
 
-class Messages(DIMSEServiceProvider):
+class DimseProvider(DIMSEServiceProvider):
     def __init__(
         self,
         association: Association,
-        open_parcel: Callable[[Envelope], Parcel],
-        answer: Callable[[Parcel], Status],
+        open_parcel: Callable[[InstanceMetadata], IncomingInstance],
+        answer: Callable[[IncomingInstance], Status],
         complain: Callable[[str], None],
     ) -> None:
         super().__init__(association)
         self._open_parcel, self._answer, self._complain = open_parcel, answer, complain
         self._command, self._other_bytes, self._has_given_up = bytearray(), 0, False
-        self._storing: tuple[StoreRequest, Parcel] | None = None
+        self._storing: tuple[StoreRequest, IncomingInstance] | None = None
         self._fragments = self._passed_on = self._answered = 0
         association.bind(evt.EVT_CONN_CLOSE, lambda _: self.drop_unfinished())
 
@@ -91,19 +91,19 @@ class Messages(DIMSEServiceProvider):
         if self._storing or self.message:
             raise ValueError("a command came where data were due")
         self._command += fragment[1:]
-        if len(self._command) > MOST_COMMAND_BYTES:
-            raise OverflowError(f"its command goes on past {MOST_COMMAND_BYTES} bytes")
+        if len(self._command) > MAX_COMMAND_BYTES:
+            raise OverflowError(f"its command goes on past {MAX_COMMAND_BYTES} bytes")
         if not fragment[0] & IS_LAST:
             return
         command, self._command = bytes(self._command), bytearray()
         if request := c_store.store_request(context_id, command):
             uids = (request.class_uid, request.instance_uid, self._syntaxes[context_id])
-            self._storing = request, self._open_parcel(Envelope(*self._titles, *uids))
+            self._storing = request, self._open_parcel(InstanceMetadata(*self._titles, *uids))
             if not request.has_data_set:
                 self._finish(*self._storing)
             return
         self._passed_on, self._other_bytes = self._passed_on + 1, 0
-        if self.assoc.is_acceptor and self._passed_on - self._answered > MOST_UNANSWERED:
+        if self.assoc.is_acceptor and self._passed_on - self._answered > MAX_UNANSWERED:
             raise OverflowError("it sends requests without waiting for the answers")
         self._pass_on(context_id, bytes([IS_COMMAND | IS_LAST]) + command)
 
@@ -112,19 +112,19 @@ class Messages(DIMSEServiceProvider):
             request, parcel = self._storing
             parcel.write(fragment[1:])
             # An image somewhat past the limit is heard out, so that it alone is refused.
-            if parcel.size > 2 * limits.MOST_IMAGE_BYTES:
-                raise OverflowError(f"its object goes on past {limits.MOST_IMAGE_BYTES >> 19} MiB")
+            if parcel.size > 2 * limits.MAX_IMAGE_BYTES:
+                raise OverflowError(f"its object goes on past {limits.MAX_IMAGE_BYTES >> 19} MiB")
             if fragment[0] & IS_LAST:
                 self._finish(request, parcel)
             return
         if self.message is None:
             raise ValueError("data came where a command was due")
         self._other_bytes += len(fragment)
-        if self._other_bytes > MOST_MESSAGE_BYTES:
-            raise OverflowError(f"its message goes on past {MOST_MESSAGE_BYTES >> 20} MiB")
+        if self._other_bytes > MAX_MESSAGE_BYTES:
+            raise OverflowError(f"its message goes on past {MAX_MESSAGE_BYTES >> 20} MiB")
         self._pass_on(context_id, bytes(fragment))
 
-    def _finish(self, request: StoreRequest, parcel: Parcel) -> None:
+    def _finish(self, request: StoreRequest, parcel: IncomingInstance) -> None:
         status, self._storing = self._answer(parcel), None
         assert self.dul.socket
         self.dul.socket.send(c_store.store_response(request, status, self.maximum_pdu_size))

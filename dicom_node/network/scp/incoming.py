@@ -16,7 +16,7 @@ from storage.spool import Spool
 HELD_BYTES = 2**20  # an ordinary slice is checked in memory, and written in one go
 
 
-class Envelope(NamedTuple):
+class InstanceMetadata(NamedTuple):
     sender: str
     called: str
     class_uid: str
@@ -33,10 +33,12 @@ class NoRoom(Exception):
     """The disk is below its watermark."""
 
 
-class Parcel:
+class IncomingInstance:
     """What is no CT or MR image, and all that comes after a fault, is counted and dropped."""
 
-    def __init__(self, envelope: Envelope, spool: Spool, check_room: Callable[[], None]) -> None:
+    def __init__(
+        self, envelope: InstanceMetadata, spool: Spool, check_room: Callable[[], None]
+    ) -> None:
         self.envelope, self._spool, self._check_room = envelope, spool, check_room
         self.size = 0
         self._held = BytesIO()
@@ -49,8 +51,8 @@ class Parcel:
         if self._fault or self.envelope.class_uid not in IMAGE_CLASSES:
             return
         try:
-            if self.size > limits.MOST_IMAGE_BYTES:
-                raise BadImage(f"it is past the limit of {limits.MOST_IMAGE_BYTES >> 20} MiB")
+            if self.size > limits.MAX_IMAGE_BYTES:
+                raise BadImage(f"it is past the limit of {limits.MAX_IMAGE_BYTES >> 20} MiB")
             self._held.write(piece)
             if self._held.tell() > HELD_BYTES:
                 self.staged()
@@ -87,7 +89,7 @@ class Parcel:
                 path.unlink()
 
 
-def _file_header(envelope: Envelope) -> bytes:
+def _file_header(envelope: InstanceMetadata) -> bytes:
     """It names the sender, so that the spool alone says where results go."""
     elements = [struct.pack("<HH2s2xL2s", 2, 0x0001, b"OB", 2, b"\0\1")]
     for number, vr, value in (

@@ -9,41 +9,41 @@ from collections.abc import Callable
 from typing import Any
 
 from dicom_node.config.node import Node
-from dicom_node.network.scp.connection import Line
+from dicom_node.network.scp.connection import ScpSocket
 
-MOST_UNKNOWN_CALLERS = 128
+MAX_UNKNOWN_CALLERS = 128
 INTRODUCTION_SECONDS = 10.0  # for the TLS handshake and the association request together
 YIELD_SECONDS = 4.0  # an association that has been silent so long gives way, if all are taken
 
 
-class Switchboard:
+class AssociationLimiter:
     """Connections that have not yet been admitted take no peer's place."""
 
     def __init__(self, node: Node, complain: Callable[[str], None]) -> None:
         self._node, self._complain = node, complain
         self._changed = threading.Condition()
         self._is_closed = False
-        self._unknown: list[Line] = []
-        self._admitted: list[Line] = []
+        self._unknown: list[ScpSocket] = []
+        self._admitted: list[ScpSocket] = []
 
-    def add(self, line: Line) -> None:
+    def add(self, line: ScpSocket) -> None:
         with self._changed:
             self._unknown.append(line)
             if self._is_closed:
                 line.hang_up()
-            if len(self._unknown) > MOST_UNKNOWN_CALLERS:
+            if len(self._unknown) > MAX_UNKNOWN_CALLERS:
                 counts = Counter(other.address for other in self._unknown)
                 oldest = max(self._unknown, key=lambda other: counts[other.address])
-                self._cut(oldest, f"over {MOST_UNKNOWN_CALLERS} connections have asked for nothing")
+                self._cut(oldest, f"over {MAX_UNKNOWN_CALLERS} connections have asked for nothing")
 
-    def remove(self, line: Line) -> None:
+    def remove(self, line: ScpSocket) -> None:
         with self._changed:
             for lines in (self._unknown, self._admitted):
                 if line in lines:
                     lines.remove(line)
             self._changed.notify_all()
 
-    def admit(self, line: Line) -> bool:
+    def admit(self, line: ScpSocket) -> bool:
         """Give a peer a place, waiting until one is free or can be taken from a silent caller."""
         deadline = time.monotonic() + YIELD_SECONDS + 1
         with self._changed, line.busy():
@@ -79,7 +79,7 @@ class Switchboard:
             for line in self._unknown + self._admitted:
                 line.hang_up()
 
-    def _cut(self, line: Line, why: str) -> None:
+    def _cut(self, line: ScpSocket, why: str) -> None:
         self._complain(f"hung up on {line.address}: {why}")
         line.hang_up()
         self.remove(line)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 SILENT_SECONDS = 300.0
-MOST_REMEMBERED = 1000
+MAX_REMEMBERED = 1000
 
 
 class Repeats:
@@ -21,6 +21,6 @@ class Repeats:
                 self._said[message] = said_at, left_out + 1
                 return
             self._said[message] = time.monotonic(), 0
-            if len(self._said) > MOST_REMEMBERED:
+            if len(self._said) > MAX_REMEMBERED:
                 del self._said[next(iter(self._said))]
         self._report(f"{message} (and {left_out} times since last said)" if left_out else message)

@@ -17,9 +17,9 @@ from pynetdicom.pdu_primitives import A_ASSOCIATE
 
 from dicom_node.config.settings import Settings
 from dicom_node.network import negotiation
-from dicom_node.network.scp.connection import Line
-from dicom_node.network.scp.incoming import Parcel, Status
-from dicom_node.network.scp.limiter import INTRODUCTION_SECONDS, Port, Switchboard
+from dicom_node.network.scp.connection import ScpSocket
+from dicom_node.network.scp.incoming import IncomingInstance, Status
+from dicom_node.network.scp.limiter import INTRODUCTION_SECONDS, AssociationLimiter, Port
 from dicom_node.network.scp.log_throttle import Repeats
 from dicom_node.network.scp.store import SUCCESS, Listener, Store
 from dicom_node.network.tls import server_context
@@ -30,7 +30,7 @@ from storage.spool import Spool, is_uid
 # Each is the result, the source and the reason of an A-ASSOCIATE-RJ.
 CALLING_AE_NOT_RECOGNISED, NOT_JUST_NOW, LOCAL_LIMIT_EXCEEDED = (1, 1, 3), (2, 1, 1), (2, 3, 2)
 PROCESSING_FAILURE = 0x0110
-MOST_NAMED_CLASSES = 100
+MAX_NAMED_CLASSES = 100
 
 
 def _request(association: Association) -> A_ASSOCIATE:
@@ -55,7 +55,7 @@ class Receiver:
         self._on_commitment = on_commitment if settings.peers else None
         self._store = Store(settings, spool, listener)
         self._complain = Repeats(listener.report).report
-        self._switchboard = Switchboard(settings.node, self._complain)
+        self._switchboard = AssociationLimiter(settings.node, self._complain)
         self._ports = ExitStack()
         self._ae = AE(settings.node.ae_title)
         self._ae.network_timeout = None  # the switchboard's to judge
@@ -92,9 +92,9 @@ class Receiver:
     ) -> None:
         ignored: Counter[str] = Counter()
 
-        def store(parcel: Parcel) -> Status:
+        def store(parcel: IncomingInstance) -> Status:
             if (kind := parcel.envelope.class_uid) not in IMAGE_CLASSES:
-                is_named = is_uid(kind) and len(ignored) < MOST_NAMED_CLASSES
+                is_named = is_uid(kind) and len(ignored) < MAX_NAMED_CLASSES
                 ignored[UID(kind).name if is_named else "others"] += 1
             return self._store.answer(parcel)
 
@@ -104,7 +104,7 @@ class Receiver:
                 connection = context.wrap_socket(
                     connection, server_side=True, do_handshake_on_connect=False
                 )
-            line = Line(self._ae, connection, address, self._store.open, store, self._complain)
+            line = ScpSocket(self._ae, connection, address, self._store.open, store, self._complain)
             stack.callback(self._switchboard.remove, line)
             stack.callback(line.release)
             self._switchboard.add(line)
@@ -116,7 +116,7 @@ class Receiver:
                 f"accepted and ignored from {_caller(line.assoc)}: {kinds}", is_error=False
             )
 
-    def _has_shaken_hands(self, line: Line) -> bool:
+    def _has_shaken_hands(self, line: ScpSocket) -> bool:
         try:
             if isinstance(line.connection, ssl.SSLSocket):
                 line.connection.do_handshake()
@@ -126,7 +126,7 @@ class Receiver:
             return False
         return True
 
-    def _serve(self, line: Line) -> None:
+    def _serve(self, line: ScpSocket) -> None:
         def on_echo(_event: evt.Event) -> int:
             with line.busy():
                 return SUCCESS
@@ -139,14 +139,14 @@ class Receiver:
             ]
         )
 
-    def _on_request(self, line: Line, event: evt.Event) -> None:
+    def _on_request(self, line: ScpSocket, event: evt.Event) -> None:
         association, request = event.assoc, _request(event.assoc)
         rejection = CALLING_AE_NOT_RECOGNISED
         try:
             is_tls = isinstance(line.connection, ssl.SSLSocket)
             certificate = line.connection.getpeercert() if is_tls else None  # type: ignore[attr-defined]
             with line.busy():  # a name server may take its time
-                why = negotiation.objection(
+                why = negotiation.rejection_reason(
                     self._settings.peers, request.calling_ae_title, line.address, certificate
                 )
             if why is None:
@@ -165,7 +165,7 @@ class Receiver:
         association.acse.send_reject(*rejection)
         association.kill()
 
-    def _on_event_report(self, line: Line, event: evt.Event) -> tuple[int, None]:
+    def _on_event_report(self, line: ScpSocket, event: evt.Event) -> tuple[int, None]:
         if not self._on_commitment or event.context.abstract_syntax != negotiation.COMMITMENT:
             return PROCESSING_FAILURE, None
         try:

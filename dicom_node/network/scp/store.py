@@ -11,10 +11,10 @@ from pydicom.uid import UID
 from pynetdicom import evt
 
 from dicom_node.config.settings import Settings
-from dicom_node.network.scp.dimse import Messages
-from dicom_node.network.scp.incoming import Envelope, NoRoom, Parcel, Status
+from dicom_node.network.scp.dimse import DimseProvider
+from dicom_node.network.scp.incoming import IncomingInstance, InstanceMetadata, NoRoom, Status
 from dicom_node.network.scp.log_throttle import Repeats
-from dicom_node.runtime.child_process import Crashed, Isolated
+from dicom_node.runtime.child_process import ChildProcess, Crashed
 from dicom_node.series import limits
 from dicom_node.series.files import IMAGE_CLASSES, LOSSLESS_SYNTAXES, LOSSY_SYNTAXES, BadImage
 from dicom_node.series.resend import is_correction
@@ -22,7 +22,7 @@ from dicom_node.series.validation import DamagedImage, Description, check_stream
 from storage.spool import HeldFolder, Spool, is_uid
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
-MOST_COUNTED_STUDIES = 1000
+MAX_COUNTED_STUDIES = 1000
 _SYNTAXES = frozenset((*LOSSLESS_SYNTAXES, *LOSSY_SYNTAXES))
 
 
@@ -41,7 +41,7 @@ class Listener(Protocol):
 class Store:
     def __init__(self, settings: Settings, spool: Spool, listener: Listener) -> None:
         self._min_free_gb, self._spool, self._listener = settings.node.min_free_gb, spool, listener
-        self._comparer = Isolated("decoding")
+        self._comparer = ChildProcess("decoding")
         self._repeats = Repeats(listener.report)
         self._counts: dict[str, int] = {}
         self._counting = threading.Lock()
@@ -49,14 +49,16 @@ class Store:
     def close(self) -> None:
         self._comparer.close()
 
-    def open(self, envelope: Envelope) -> Parcel:
-        return Parcel(envelope, self._spool, self._check_room)
+    def open(self, envelope: InstanceMetadata) -> IncomingInstance:
+        return IncomingInstance(envelope, self._spool, self._check_room)
 
     def handlers(self) -> list[evt.EventHandlerType]:
         """For an association that the node requests, and on which images come back."""
 
         def take_over(event: evt.Event) -> None:
-            event.assoc.dimse = Messages(event.assoc, self.open, self.answer, self._repeats.report)
+            event.assoc.dimse = DimseProvider(
+                event.assoc, self.open, self.answer, self._repeats.report
+            )
 
         return [(evt.EVT_CONN_OPEN, take_over)]
 
@@ -64,7 +66,7 @@ class Store:
         if self._spool.room(self._min_free_gb).is_low:
             raise NoRoom(f"the disk has less free than node.min_free_gb ({self._min_free_gb:g})")
 
-    def answer(self, parcel: Parcel) -> Status:
+    def answer(self, parcel: IncomingInstance) -> Status:
         """Store an image that has come to its end."""
         envelope = parcel.envelope
         try:
@@ -88,7 +90,7 @@ class Store:
         finally:
             parcel.discard()
 
-    def _check_and_keep(self, parcel: Parcel) -> None:
+    def _check_and_keep(self, parcel: IncomingInstance) -> None:
         envelope = parcel.envelope
         if envelope.syntax not in _SYNTAXES:
             raise BadImage("it came in a transfer syntax that was agreed for another class")
@@ -135,10 +137,10 @@ class Store:
         """The count may run high, since images also leave; so only a fresh one refuses."""
         with self._counting:
             count = self._counts.pop(study_uid, None)
-            if count is None or count >= limits.MOST_STUDY_IMAGES:
+            if count is None or count >= limits.MAX_STUDY_IMAGES:
                 count = len(os.listdir(self._spool.study_folder(study_uid)))
-            if count >= limits.MOST_STUDY_IMAGES:
-                raise BadImage(f"its study is at the limit of {limits.MOST_STUDY_IMAGES} images")
+            if count >= limits.MAX_STUDY_IMAGES:
+                raise BadImage(f"its study is at the limit of {limits.MAX_STUDY_IMAGES} images")
             self._counts[study_uid] = count + 1
-            if len(self._counts) > MOST_COUNTED_STUDIES:
+            if len(self._counts) > MAX_COUNTED_STUDIES:
                 del self._counts[next(iter(self._counts))]

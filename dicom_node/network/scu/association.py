@@ -13,14 +13,14 @@ from pynetdicom.association import Association
 
 from dicom_node.config.peers import Peer
 from dicom_node.config.tls import Tls
-from dicom_node.network.errors import ClassRefused, Unreachable
+from dicom_node.network.errors import SopClassRejected, Unreachable
 from dicom_node.network.tls import client_context, explained, note_errors
 from pipelines.errors import InputError
 
 UNCOMPRESSED = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
 CONNECT_SECONDS, ABORT_SECONDS = 7, 1
 ACCEPT_SECONDS = 30  # an archive may first wait for a reverse DNS lookup to time out
-MOST_PDU_BYTES = 2**18
+MAX_PDU_BYTES = 2**18
 
 Contexts = Iterable[tuple[str, Sequence[str]]]  # each SOP class, with its transfer syntaxes
 
@@ -35,7 +35,7 @@ def associated(
     as_scp: Iterable[str] = (),
     timeout_seconds: float | None = None,
 ) -> Iterator[Association]:
-    """An established association, or `Unreachable` or `ClassRefused`.
+    """An established association, or `Unreachable` or `SopClassRejected`.
 
     `as_scp` are the classes that the peer is to send us, as in C-GET. `timeout_seconds` is for
     each answer, in place of the peer's own.
@@ -52,7 +52,7 @@ def associated(
             peer.port or 0,
             [build_context(kind, list(map(str, syntaxes))) for kind, syntaxes in contexts],
             peer.ae_title,
-            MOST_PDU_BYTES,
+            MAX_PDU_BYTES,
             [build_role(kind, scp_role=True) for kind in dict.fromkeys(as_scp)],
             tls_args=(context, peer.host) if context else None,
             evt_handlers=[
@@ -90,7 +90,7 @@ def _refusal(
     if association.is_rejected and (answer := association.acceptor.primitive):
         return Unreachable(f"{where} rejected the association: {answer.reason_str}")
     if association.rejected_contexts:
-        return ClassRefused(f"{where} takes none of the classes offered")
+        return SopClassRejected(f"{where} takes none of the classes offered")
     if causes := [error for error in tls_errors if isinstance(error, ssl.SSLError)]:
         return Unreachable(f"TLS with {where} failed: {explained(causes[0])}")
     if opened:

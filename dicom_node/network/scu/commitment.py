@@ -13,7 +13,7 @@ from pynetdicom.association import Association
 
 from dicom_node.config.peers import Peer
 from dicom_node.config.tls import Tls
-from dicom_node.network.errors import ClassRefused, SendError
+from dicom_node.network.errors import SendError, SopClassRejected
 from dicom_node.network.negotiation import COMMITMENT
 from dicom_node.network.scu.association import UNCOMPRESSED, associated
 from dicom_node.network.scu.storage import in_words
@@ -70,8 +70,8 @@ def asking(
             settled.wait(LINGER_SECONDS)
             for thread in answering:  # pynetdicom gives each its own, which has yet to respond
                 thread.join(peer.timeout_seconds)
-    except ClassRefused:
-        raise ClassRefused(f"{peer.ae_title} does not offer storage commitment") from None
+    except SopClassRejected:
+        raise SopClassRejected(f"{peer.ae_title} does not offer storage commitment") from None
 
 
 def _ask(

@@ -9,7 +9,7 @@ KEYWORDS: dict[str, str] = {
     FetchKind.STUDY: "StudyInstanceUID",
 }
 _NAMES = {"PatientID": "patient ID", "AccessionNumber": "accession number"}
-MOST_CHARACTERS = 64
+MAX_CHARACTERS = 64
 
 
 def unfit_key(keyword: str, value: str) -> str | None:
@@ -20,6 +20,6 @@ def unfit_key(keyword: str, value: str) -> str | None:
         return f"the {_NAMES[keyword]} is empty, which would match every study"
     if set(value) & set("*?\\") or value == '""':
         return f"the {_NAMES[keyword]} holds *, ?, \\ or only quotes, which would match others too"
-    if not value.isprintable() or len(value) > MOST_CHARACTERS:
-        return f"the {_NAMES[keyword]} must be at most {MOST_CHARACTERS} printable characters"
+    if not value.isprintable() or len(value) > MAX_CHARACTERS:
+        return f"the {_NAMES[keyword]} must be at most {MAX_CHARACTERS} printable characters"
     return None

@@ -14,7 +14,7 @@ from pynetdicom.status import (
 
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
-from dicom_node.network.errors import BrokenOff, ClassRefused, SendError
+from dicom_node.network.errors import AssociationAborted, SendError, SopClassRejected
 from dicom_node.network.scu.association import UNCOMPRESSED, associated
 from dicom_node.network.scu.query_keys import unfit_key
 from dicom_node.series.files import (
@@ -50,14 +50,14 @@ SERIES_KEYS = ("SeriesInstanceUID", "Modality", "NumberOfSeriesRelatedInstances"
 STORED_CLASSES = (*IMAGE_CLASSES, uid.SecondaryCaptureImageStorage, uid.RawDataStorage)
 # All that a C-MOVE may bring: many archives cannot convert what they hold.
 STORED_SYNTAXES = (*LOSSLESS_SYNTAXES, *LOSSY_SYNTAXES)
-MOST_ANSWERS = 2000
+MAX_ANSWERS = 2000
 RETRIEVAL_SECONDS = 600  # between two answers: an archive may have to wake a disk or a tape
 
 # They would put patients' names in the process's output.
 _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
 
 
-class Listed(NamedTuple):
+class FoundStudy(NamedTuple):
     """A study, as a PACS describes it."""
 
     uid: str
@@ -70,14 +70,14 @@ class Listed(NamedTuple):
         return not self.modalities or any(each in modalities for each in self.modalities)
 
 
-def find_studies(settings: Settings, peer: Peer, keyword: str, value: str) -> list[Listed]:
+def find_studies(settings: Settings, peer: Peer, keyword: str, value: str) -> list[FoundStudy]:
     """Those with exactly this value, however loosely the peer matches."""
     if reason := unfit_key(keyword, value):
         raise InputError(reason)
     with associated(settings.node.ae_title, settings.tls, peer, [(FIND, UNCOMPRESSED)]) as line:
         answers = _find(line, peer, "STUDY", STUDY_KEYS, {keyword: value})
     listed = {
-        study_uid: Listed(
+        study_uid: FoundStudy(
             study_uid,
             identity_of(answer),
             text(answer, "StudyDate"),
@@ -134,9 +134,9 @@ def _identifier(level: str, **keys: str) -> Dataset:
 
 def _check_offered(line: Association, peer: Peer, model: uid.UID) -> None:
     if not line.is_established:
-        raise BrokenOff(f"{peer.name} broke off")
+        raise AssociationAborted(f"{peer.name} broke off")
     if all(context.abstract_syntax != model for context in line.accepted_contexts):
-        raise ClassRefused(f"{peer.name} does not offer {model.name}")
+        raise SopClassRejected(f"{peer.name} does not offer {model.name}")
 
 
 def _find(
@@ -151,8 +151,8 @@ def _find(
             raise SendError(f"{peer.name} gave an answer to C-FIND that cannot be read")
         else:
             answers.append(answer)
-        if len(answers) > MOST_ANSWERS:
-            raise InputError(f"{peer.name} gives over {MOST_ANSWERS} answers to one query")
+        if len(answers) > MAX_ANSWERS:
+            raise InputError(f"{peer.name} gives over {MAX_ANSWERS} answers to one query")
     return answers
 
 
@@ -160,7 +160,7 @@ def _check_success(
     peer: Peer, request: str, status: Dataset, meanings: dict[int, tuple[str, str]]
 ) -> None:
     if "Status" not in status:
-        raise BrokenOff(f"{peer.name} broke off the {request}, or did not answer in time")
+        raise AssociationAborted(f"{peer.name} broke off the {request}, or did not answer in time")
     if status.Status:
         meaning = meanings.get(status.Status, ("", "unknown status"))[1]
         message = f"{peer.name} answered the {request} with 0x{status.Status:04X} ({meaning})"

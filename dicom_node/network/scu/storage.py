@@ -10,7 +10,7 @@ from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
 from dicom_node.config.peers import Peer
 from dicom_node.config.tls import Tls
-from dicom_node.network.errors import BrokenOff, ClassRefused, SendError
+from dicom_node.network.errors import AssociationAborted, SendError, SopClassRejected
 from dicom_node.network.negotiation import VERIFICATION
 from dicom_node.network.scu.association import UNCOMPRESSED, Contexts, associated
 from dicom_node.series.files import read_dataset, text
@@ -55,14 +55,14 @@ class Sender:
         dataset, who = read_dataset(path), self._peer.ae_title
         association = self._connect()
         if all(c.abstract_syntax != dataset.SOPClassUID for c in association.accepted_contexts):
-            raise ClassRefused(f"{who} does not take {dataset.SOPClassUID.name}")
+            raise SopClassRejected(f"{who} does not take {dataset.SOPClassUID.name}")
         status = association.send_c_store(dataset)
         if "Status" not in status:
             association.abort()
-            raise BrokenOff(f"{who} broke off, or did not answer in time")
+            raise AssociationAborted(f"{who} broke off, or did not answer in time")
         code = status.Status
         if code != ALREADY_THERE and code_to_category(code) not in ("Success", "Warning"):
-            failure = ClassRefused if code == CLASS_NOT_SUPPORTED else SendError
+            failure = SopClassRejected if code == CLASS_NOT_SUPPORTED else SendError
             raise failure(f"{who} answered {in_words(code)}", text(status, "ErrorComment"))
 
 

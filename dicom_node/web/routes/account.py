@@ -8,7 +8,7 @@ from fastapi import APIRouter, Form, Response
 from dicom_node.accounts import users
 from dicom_node.cases.views import signed_after_a_reset
 from dicom_node.web import cookies, passwords
-from dicom_node.web.auth import EVERYONE, Visit, allow
+from dicom_node.web.auth import EVERYONE, AuthenticatedRequest, allow
 from dicom_node.web.pages import go_to, links_for, page
 from dicom_node.web.routes.login import start_session
 from dicom_node.web.worklist import reader_of
@@ -21,13 +21,13 @@ Typed = Annotated[str, Form()]
 
 
 @router.get("/")
-def home(visit: Annotated[Visit, allow(EVERYONE, "open home page")]) -> Response:
+def home(visit: Annotated[AuthenticatedRequest, allow(EVERYONE, "open home page")]) -> Response:
     return go_to(links_for(visit.user)[0].path)
 
 
 @router.get("/account")
 def show(
-    visit: Annotated[Visit, allow(EVERYONE, "view account")], changed: bool = False
+    visit: Annotated[AuthenticatedRequest, allow(EVERYONE, "view account")], changed: bool = False
 ) -> Response:
     with visit.database.read() as session:
         readings = signed_after_a_reset(session, reader_of(visit))
@@ -36,7 +36,7 @@ def show(
 
 @router.post("/account/password")
 async def change_password(
-    visit: Annotated[Visit, allow(EVERYONE, "change password")],
+    visit: Annotated[AuthenticatedRequest, allow(EVERYONE, "change password")],
     current: Typed = "",
     password: Typed = "",
     again: Typed = "",
@@ -62,7 +62,7 @@ async def change_password(
 
 
 @router.post("/logout")
-def sign_out(visit: Annotated[Visit, allow(EVERYONE, "sign out")]) -> Response:
+def sign_out(visit: Annotated[AuthenticatedRequest, allow(EVERYONE, "sign out")]) -> Response:
     with visit.database.write() as session:
         credentials.end(session, cookies.read(visit.request, cookies.SESSION))
     response = go_to("/login")

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from dicom_node.admin import study_actions
 from dicom_node.web import listing
-from dicom_node.web.auth import ADMINISTRATORS, EVERYONE, Visit, allow
+from dicom_node.web.auth import ADMINISTRATORS, EVERYONE, AuthenticatedRequest, allow
 from dicom_node.web.listing import Page, study_called
 from dicom_node.web.overview import Moment, Overview, overview
 from dicom_node.web.plots import Plot
@@ -71,27 +71,31 @@ class Queued(BaseModel):
 
 
 @router.get("/me", response_model=Me)
-def me(visit: Annotated[Visit, allow(EVERYONE, "view account")]) -> Any:
+def me(visit: Annotated[AuthenticatedRequest, allow(EVERYONE, "view account")]) -> Any:
     """Whose token this is."""
     return visit.user
 
 
 @router.get("/studies", response_model=Page[StudyRow])
 def search_studies(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "search studies")], search: Asked
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "search studies")], search: Asked
 ) -> Any:
     """The newest first."""
     return listing.find(visit, queries.studies, search)
 
 
 @router.get("/studies/{study_uid}", response_model=Story)
-def story(visit: Annotated[Visit, allow(ADMINISTRATORS, "view study")], study_uid: str) -> Any:
+def story(
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "view study")], study_uid: str
+) -> Any:
     with visit.database.read() as session:
         return queries.story(session, study_called(session, study_uid).uid)
 
 
 @router.post("/studies/{study_uid}/rerun", status_code=202)
-def rerun(visit: Annotated[Visit, allow(ADMINISTRATORS, "rerun")], study_uid: str) -> Queued:
+def rerun(
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "rerun")], study_uid: str
+) -> Queued:
     """Analyse it again, and send the results as a new version."""
     with visit.database.write() as session:
         study = study_called(session, study_uid)
@@ -99,7 +103,9 @@ def rerun(visit: Annotated[Visit, allow(ADMINISTRATORS, "rerun")], study_uid: st
 
 
 @router.post("/studies/{study_uid}/resend", status_code=202)
-def resend(visit: Annotated[Visit, allow(ADMINISTRATORS, "resend")], study_uid: str) -> Queued:
+def resend(
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "resend")], study_uid: str
+) -> Queued:
     """Send its current results again, unchanged."""
     with visit.database.write() as session:
         study = study_called(session, study_uid)
@@ -108,27 +114,30 @@ def resend(visit: Annotated[Visit, allow(ADMINISTRATORS, "resend")], study_uid: 
 
 @router.get("/errors", response_model=Page[ErrorRow])
 def search_errors(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "search errors")], search: Asked
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "search errors")], search: Asked
 ) -> Any:
     return listing.find(visit, queries.errors, search)
 
 
 @router.get("/audit", response_model=Page[AuditRow])
 def search_audit(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "search audit")], search: AskedOfAudit
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "search audit")],
+    search: AskedOfAudit,
 ) -> Any:
     return listing.find(visit, search.lister, search)
 
 
 @router.get("/overview")
-def show_overview(visit: Annotated[Visit, allow(ADMINISTRATORS, "view overview")]) -> Overview:
+def show_overview(
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "view overview")],
+) -> Overview:
     with visit.database.read() as session:
         return overview(visit.settings, session)
 
 
 @router.get("/trends")
 def show_trends(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "view trends")], days: Days = 30
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "view trends")], days: Days = 30
 ) -> list[Plot]:
     """The figures behind the console's plots."""
     with visit.database.read() as session:

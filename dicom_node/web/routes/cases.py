@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from dicom_node.results.assignment import Lane, Subject
 from dicom_node.triage.verdicts import (
-    MOST_COMMENT,
+    MAX_COMMENT,
     MUCINOUS,
     Grade,
     Reader,
@@ -14,7 +14,7 @@ from dicom_node.triage.verdicts import (
     choices,
     proposal,
 )
-from dicom_node.web.auth import READERS, SENIORS, Visit, allow
+from dicom_node.web.auth import READERS, SENIORS, AuthenticatedRequest, allow
 from dicom_node.web.case_file import case_file
 from dicom_node.web.pages import page
 from dicom_node.web.routes.cases_api import AskedOfCases
@@ -23,7 +23,7 @@ from dicom_node.web.worklist import LISTS, CaseSearch, find_cases, reader_of
 router = APIRouter(include_in_schema=False)
 
 
-def _list(visit: Visit, template: str, asked: CaseSearch) -> Response:
+def _list(visit: AuthenticatedRequest, template: str, asked: CaseSearch) -> Response:
     titles = {name: title for name, (title, _) in LISTS.items()}
     if not visit.has(SENIORS):
         del titles["arbitration"]
@@ -33,14 +33,14 @@ def _list(visit: Visit, template: str, asked: CaseSearch) -> Response:
 
 @router.get("/worklist")
 def worklist(
-    visit: Annotated[Visit, allow(READERS, "search cases")], asked: AskedOfCases
+    visit: Annotated[AuthenticatedRequest, allow(READERS, "search cases")], asked: AskedOfCases
 ) -> Response:
     return _list(visit, "worklist.html", asked)
 
 
 @router.get("/worklist/rows")
 def refresh(
-    visit: Annotated[Visit, allow(READERS, "refresh worklist", unattended=True)],
+    visit: Annotated[AuthenticatedRequest, allow(READERS, "refresh worklist", unattended=True)],
     asked: AskedOfCases,
 ) -> Response:
     return _list(visit, "worklist_rows.html", asked)
@@ -55,7 +55,9 @@ def _offered(subject: Subject) -> list[Verdict]:
 
 
 @router.get("/cases/{study_uid}")
-def show(visit: Annotated[Visit, allow(READERS, "view case")], study_uid: str) -> Response:
+def show(
+    visit: Annotated[AuthenticatedRequest, allow(READERS, "view case")], study_uid: str
+) -> Response:
     case = case_file(visit, study_uid)
     own = [r for r in case.readings if r.counts and Reader(r.reader).key == reader_of(visit).key]
     return page(
@@ -65,5 +67,5 @@ def show(visit: Annotated[Visit, allow(READERS, "view case")], study_uid: str) -
         own=own[-1] if own and case.role else None,
         offered=_offered,
         proposal=proposal,
-        most_comment=MOST_COMMENT,
+        most_comment=MAX_COMMENT,
     )

@@ -7,9 +7,9 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from dicom_node.cases import record
-from dicom_node.triage.machine import Role
+from dicom_node.triage.machine import ReadingRole
 from dicom_node.triage.verdicts import Verdict
-from dicom_node.web.auth import READERS, Visit, allow
+from dicom_node.web.auth import READERS, AuthenticatedRequest, allow
 from dicom_node.web.case_file import CaseFile, case_file
 from dicom_node.web.listing import Page, study_called
 from dicom_node.web.worklist import CaseRow, CaseSearch, find_cases, reader_of
@@ -27,7 +27,7 @@ class Said(BaseModel):
 
 
 class Signed(Said):
-    role: Role = Field(description="As the case gave it when it was read.")
+    role: ReadingRole = Field(description="As the case gave it when it was read.")
     verdicts: dict[str, Verdict] = Field(description="One for each subject, by its label.")
 
 
@@ -37,7 +37,7 @@ class Recorded(BaseModel):
     next_study_uid: str | None = Field(description="The first other case on your worklist.")
 
 
-def _recorded(visit: Visit, case: Case) -> Recorded:
+def _recorded(visit: AuthenticatedRequest, case: Case) -> Recorded:
     waiting = (row.study_uid for row in find_cases(visit, CaseSearch(limit=2)).rows)
     following = next((uid for uid in waiting if uid != case.study_uid), None)
     return Recorded(state=CaseState(case.state), outcome=case.outcome, next_study_uid=following)
@@ -45,20 +45,24 @@ def _recorded(visit: Visit, case: Case) -> Recorded:
 
 @router.get("")
 def search_cases(
-    visit: Annotated[Visit, allow(READERS, "search cases")], asked: AskedOfCases
+    visit: Annotated[AuthenticatedRequest, allow(READERS, "search cases")], asked: AskedOfCases
 ) -> Page[CaseRow]:
     """Waiting cases come urgent first, then oldest first; any others, newest first."""
     return find_cases(visit, asked)
 
 
 @router.get("/{study_uid}")
-def show_case(visit: Annotated[Visit, allow(READERS, "view case")], study_uid: str) -> CaseFile:
+def show_case(
+    visit: Annotated[AuthenticatedRequest, allow(READERS, "view case")], study_uid: str
+) -> CaseFile:
     return case_file(visit, study_uid)
 
 
 @router.post("/{study_uid}/readings", status_code=201)
 def record_reading(
-    visit: Annotated[Visit, allow(READERS, "sign reading")], study_uid: str, said: Signed
+    visit: Annotated[AuthenticatedRequest, allow(READERS, "sign reading")],
+    study_uid: str,
+    said: Signed,
 ) -> Recorded:
     """A reading, arbitration or correction. One that closes the case queues the signed report."""
     import_module("dicom_node.reports.verified")  # now, and not while other writers wait
@@ -78,7 +82,7 @@ def record_reading(
 
 @router.post("/{study_uid}/flag", status_code=201)
 def flag_case(
-    visit: Annotated[Visit, allow(READERS, "flag case")], study_uid: str, said: Said
+    visit: Annotated[AuthenticatedRequest, allow(READERS, "flag case")], study_uid: str, said: Said
 ) -> Recorded:
     """Ask for two readings of a routine study. Every reader sees the comment."""
     with visit.database.write() as session:

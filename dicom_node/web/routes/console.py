@@ -6,16 +6,16 @@ from fastapi import APIRouter, Form, HTTPException, Query, Response
 
 from dicom_node.network.connectivity import try_peer
 from dicom_node.network.errors import SendError
-from dicom_node.web.auth import ADMINISTRATORS, Visit, allow
+from dicom_node.web.auth import ADMINISTRATORS, AuthenticatedRequest, allow
 from dicom_node.web.overview import overview
 from dicom_node.web.pages import page
-from dicom_node.web.trends import MOST_DAYS, trends
+from dicom_node.web.trends import MAX_DAYS, trends
 
 router = APIRouter(include_in_schema=False)
-Days = Annotated[int, Query(ge=1, le=MOST_DAYS)]
+Days = Annotated[int, Query(ge=1, le=MAX_DAYS)]
 
 
-def _overview(visit: Visit, notice: str = "", error: str = "") -> Response:
+def _overview(visit: AuthenticatedRequest, notice: str = "", error: str = "") -> Response:
     with visit.database.read() as session:
         state = overview(visit.settings, session)
     values = {"node": visit.settings.node, "notice": notice, "error": error}
@@ -23,13 +23,16 @@ def _overview(visit: Visit, notice: str = "", error: str = "") -> Response:
 
 
 @router.get("/console")
-def show_overview(visit: Annotated[Visit, allow(ADMINISTRATORS, "view overview")]) -> Response:
+def show_overview(
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "view overview")],
+) -> Response:
     return _overview(visit)
 
 
 @router.post("/console/echo")
 def call_peer(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "call peer")], name: Annotated[str, Form()]
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "call peer")],
+    name: Annotated[str, Form()],
 ) -> Response:
     peer = next((p for p in visit.settings.peers if p.name == name), None)
     if peer is None or not (peer.port or peer.dicomweb):
@@ -44,7 +47,7 @@ def call_peer(
 
 @router.get("/trends")
 def show_trends(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "view trends")], days: Days = 30
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "view trends")], days: Days = 30
 ) -> Response:
     with visit.database.read() as session:
         return page(visit.request, "trends.html", plots=trends(session, days), days=days)

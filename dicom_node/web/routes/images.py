@@ -7,20 +7,20 @@ import numpy as np
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import JSONResponse
 
-from dicom_node.web.auth import READERS, Visit, allow
+from dicom_node.web.auth import READERS, AuthenticatedRequest, allow
 from dicom_node.web.listing import study_called
 from dicom_node.web.viewer.opened import GONE, Opened, open_study
 from dicom_node.web.viewer.planes import towards
-from dicom_node.web.viewer.slices import Levels, Slices
+from dicom_node.web.viewer.slices import Levels, StackPixels
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Grid
 from storage.spool import Spool
 
 router = APIRouter(prefix="/cases/{study_uid}/series/{series_uid}", include_in_schema=False)
-Looking = Annotated[Visit, allow(READERS, "view images", repeats=True)]
+Looking = Annotated[AuthenticatedRequest, allow(READERS, "view images", repeats=True)]
 
 
-def _open(visit: Visit, study_uid: str, version: int) -> Opened:
+def _open(visit: AuthenticatedRequest, study_uid: str, version: int) -> Opened:
     with visit.database.read() as session:
         study = study_called(session, study_uid)
         if not 1 <= version <= len(study.published):
@@ -41,7 +41,7 @@ def _view(grid: Grid) -> dict[str, Any]:
     }
 
 
-def _stack(opened: Opened, stack: Slices) -> dict[str, Any]:
+def _stack(opened: Opened, stack: StackPixels) -> dict[str, Any]:
     return {
         "part": stack.part,
         "modality": stack.modality,

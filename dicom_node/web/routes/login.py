@@ -16,7 +16,7 @@ from dicom_node.web.pages import go_to, page
 from dicom_node.web.site import Site, TheSite
 from pipelines.errors import InputError
 from storage import credentials
-from storage.tables.accounts import AuditEntry, Kind, User
+from storage.tables.accounts import AuditEntry, CredentialKind, User
 from storage.tables.core import now
 
 router = APIRouter(include_in_schema=False)
@@ -39,11 +39,11 @@ def start_session(
 ) -> Response:
     response = go_to(back if _OUR_PATH.fullmatch(back) else "/")
     for purpose, kind, lasts in (
-        (cookies.SESSION, Kind.SESSION, timedelta(hours=site.settings.web.session_hours)),
-        (cookies.browser_of(user.name), Kind.BROWSER, BROWSER_IS_KNOWN_FOR),
+        (cookies.SESSION, CredentialKind.SESSION, timedelta(hours=site.settings.web.session_hours)),
+        (cookies.browser_of(user.name), CredentialKind.BROWSER, BROWSER_IS_KNOWN_FOR),
     ):
         credentials.end(session, cookies.read(request, purpose))
-        seconds = None if kind == Kind.SESSION else int(lasts.total_seconds())
+        seconds = None if kind == CredentialKind.SESSION else int(lasts.total_seconds())
         secret = credentials.issue(session, kind, user, lasts)
         cookies.write(request, response, purpose, secret, seconds)
     user.last_signed_in = now()

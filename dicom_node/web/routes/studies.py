@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 
 from dicom_node.admin import study_actions
 from dicom_node.web import listing
-from dicom_node.web.auth import ADMINISTRATORS, Visit, allow
+from dicom_node.web.auth import ADMINISTRATORS, AuthenticatedRequest, allow
 from dicom_node.web.listing import AuditSearch, Lister, Paged, study_called
 from dicom_node.web.pages import go_to, page
 from dicom_node.web.timeline import timeline
@@ -20,7 +20,7 @@ Asked = Annotated[Paged, Query()]
 AskedOfAudit = Annotated[AuditSearch, Query()]
 
 
-def _list(visit: Visit, template: str, lister: Lister, search: Paged) -> Response:
+def _list(visit: AuthenticatedRequest, template: str, lister: Lister, search: Paged) -> Response:
     found, error = listing.Page[queries.Row](rows=[], next_offset=None), ""
     try:
         found = listing.find(visit, lister, search)
@@ -33,48 +33,52 @@ def _list(visit: Visit, template: str, lister: Lister, search: Paged) -> Respons
 
 @router.get("/studies")
 def search_studies(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "search studies")], search: Asked
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "search studies")], search: Asked
 ) -> Response:
     return _list(visit, "studies.html", queries.studies, search)
 
 
 @router.get("/studies.csv")
 def export_studies(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "export studies")], search: Asked
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "export studies")], search: Asked
 ) -> Response:
     return listing.export(visit, queries.studies, search, queries.STUDY_COLUMNS, "studies")
 
 
 @router.get("/errors")
 def search_errors(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "search errors")], search: Asked
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "search errors")], search: Asked
 ) -> Response:
     return _list(visit, "errors.html", queries.errors, search)
 
 
 @router.get("/errors.csv")
 def export_errors(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "export errors")], search: Asked
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "export errors")], search: Asked
 ) -> Response:
     return listing.export(visit, queries.errors, search, queries.EVENT_COLUMNS, "errors")
 
 
 @router.get("/audit")
 def search_audit(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "search audit")], search: AskedOfAudit
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "search audit")],
+    search: AskedOfAudit,
 ) -> Response:
     return _list(visit, "audit.html", search.lister, search)
 
 
 @router.get("/audit.csv")
 def export_audit(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "export audit")], search: AskedOfAudit
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "export audit")],
+    search: AskedOfAudit,
 ) -> Response:
     return listing.export(visit, search.lister, search, queries.AUDIT_COLUMNS, "audit")
 
 
 @router.get("/studies/{study_uid}")
-def show(visit: Annotated[Visit, allow(ADMINISTRATORS, "view study")], study_uid: str) -> Response:
+def show(
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "view study")], study_uid: str
+) -> Response:
     with visit.database.read() as session:
         story = queries.story(session, study_called(session, study_uid).uid)
         steps = timeline(session, story)
@@ -82,14 +86,18 @@ def show(visit: Annotated[Visit, allow(ADMINISTRATORS, "view study")], study_uid
 
 
 @router.post("/studies/{study_uid}/rerun")
-def rerun(visit: Annotated[Visit, allow(ADMINISTRATORS, "rerun")], study_uid: str) -> Response:
+def rerun(
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "rerun")], study_uid: str
+) -> Response:
     with visit.database.write() as session:
         study_actions.rerun(session, study_called(session, study_uid), visit.user.name)
     return go_to(f"/studies/{quote(study_uid)}")
 
 
 @router.post("/studies/{study_uid}/resend")
-def resend(visit: Annotated[Visit, allow(ADMINISTRATORS, "resend")], study_uid: str) -> Response:
+def resend(
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "resend")], study_uid: str
+) -> Response:
     with visit.database.write() as session:
         study = study_called(session, study_uid)
         study_actions.resend(visit.settings, session, study, visit.user.name)

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Form, HTTPException, Path, Response
 from sqlalchemy.orm import Session
 
 from dicom_node.accounts import users
-from dicom_node.web.auth import ADMINISTRATORS, Visit, allow
+from dicom_node.web.auth import ADMINISTRATORS, AuthenticatedRequest, allow
 from dicom_node.web.pages import go_to, page
 from pipelines.errors import InputError
 from storage.tables.accounts import Role, User
@@ -18,7 +18,7 @@ Roles = Annotated[list[str], Form(default_factory=list)]
 UserId = Annotated[int, Path(ge=1, lt=2**31)]
 
 
-def _list(visit: Visit, invited: str = "", link: str = "") -> Response:
+def _list(visit: AuthenticatedRequest, invited: str = "", link: str = "") -> Response:
     with visit.database.read() as session:
         everyone = users.everyone(session)
     values = {"invited": invited, "link": link, "hours": users.INVITATION_HOURS}
@@ -26,7 +26,7 @@ def _list(visit: Visit, invited: str = "", link: str = "") -> Response:
 
 
 @contextmanager
-def _changing(visit: Visit, user_id: int) -> Iterator[tuple[Session, User]]:
+def _changing(visit: AuthenticatedRequest, user_id: int) -> Iterator[tuple[Session, User]]:
     with visit.database.write() as session:
         user = session.get(User, user_id)
         if user is None:
@@ -38,13 +38,13 @@ def _changing(visit: Visit, user_id: int) -> Iterator[tuple[Session, User]]:
 
 
 @router.get("")
-def show(visit: Annotated[Visit, allow(ADMINISTRATORS, "list users")]) -> Response:
+def show(visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "list users")]) -> Response:
     return _list(visit)
 
 
 @router.post("")
 def add(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "add user")],
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "add user")],
     roles: Roles,
     name: Annotated[str, Form()] = "",
     full_name: Annotated[str, Form()] = "",
@@ -58,7 +58,9 @@ def add(
 
 @router.post("/{user_id}/roles")
 def set_roles(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "set roles")], user_id: UserId, roles: Roles
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "set roles")],
+    user_id: UserId,
+    roles: Roles,
 ) -> Response:
     with _changing(visit, user_id) as (_, user):
         user.roles = users.roles_called(roles)
@@ -67,7 +69,7 @@ def set_roles(
 
 @router.post("/{user_id}/reset")
 def reset(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "reset password")], user_id: UserId
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "reset password")], user_id: UserId
 ) -> Response:
     with _changing(visit, user_id) as (session, user):
         users.note_reset(user, visit.user.name)
@@ -77,7 +79,7 @@ def reset(
 
 @router.post("/{user_id}/disable")
 def disable(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "disable user")], user_id: UserId
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "disable user")], user_id: UserId
 ) -> Response:
     with _changing(visit, user_id) as (session, user):
         users.set_disabled(session, user, True)
@@ -86,7 +88,7 @@ def disable(
 
 @router.post("/{user_id}/enable")
 def enable(
-    visit: Annotated[Visit, allow(ADMINISTRATORS, "enable user")], user_id: UserId
+    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "enable user")], user_id: UserId
 ) -> Response:
     with _changing(visit, user_id) as (session, user):
         users.set_disabled(session, user, False)

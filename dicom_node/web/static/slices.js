@@ -1,6 +1,6 @@
 // Fetching series and slices, with the neighbours ahead of need.
 
-const MOST_BYTES = 160 * 2 ** 20;
+const MAX_BYTES = 160 * 2 ** 20;
 const AT_ONCE = 2;
 const AHEAD = 12;
 const BEHIND = 4;
@@ -82,7 +82,7 @@ export class Slices {
       this.#kept.set(url, slice);
       this.#bytes += slice.levels.byteLength;
       for (const [oldest, { levels }] of this.#kept) {
-        if (this.#bytes <= MOST_BYTES) break;
+        if (this.#bytes <= MAX_BYTES) break;
         this.#kept.delete(oldest);
         this.#bytes -= levels.byteLength;
       }

@@ -14,8 +14,8 @@ from sqlalchemy import select
 from dicom_node.series.files import BadImage, read_dataset
 from dicom_node.series.frames import frames_of
 from dicom_node.series.stacks import build_stacks
-from dicom_node.web.viewer.segments import Outline, read_outlines, source_series
-from dicom_node.web.viewer.slices import Slices
+from dicom_node.web.viewer.segments import ViewerSegment, read_outlines, source_series
+from dicom_node.web.viewer.slices import StackPixels
 from pipelines.errors import InputError
 from storage.database import Database
 from storage.identity import conflicting
@@ -24,7 +24,7 @@ from storage.studies import identities_in
 from storage.tables.core import Image, ResultObject, Run, Study
 
 T = TypeVar("T")
-MOST_STUDIES = 8
+MAX_STUDIES = 8
 GONE = "these images are no longer on the node; read them in the PACS, or have the study sent again"
 
 
@@ -45,7 +45,7 @@ class Opened:
                 self._made[key] = make(*arguments)
             return cast(T, self._made[key])
 
-    def stacks(self, series_uid: str) -> list[Slices]:
+    def stacks(self, series_uid: str) -> list[StackPixels]:
         if not (paths := self._once(self._paths).get(series_uid)):
             raise InputError("the study has no such series")
         if stacks := self._once(self._stacks, series_uid):
@@ -59,7 +59,7 @@ class Opened:
         shown = {source.path for stack in self.stacks(series_uid) for source in stack.sources}
         return len(self._once(self._paths)[series_uid]) - len(shown)
 
-    def outlines_on(self, stack: Slices) -> list[Outline]:
+    def outlines_on(self, stack: StackPixels) -> list[ViewerSegment]:
         """Its own, then those of other stacks in its frame of reference, which are unregistered."""
         everywhere = self._once(self._outlines)
         chosen = {o.label: o for o in everywhere if o.stack is stack}
@@ -85,14 +85,14 @@ class Opened:
                 paths[series_uid].append(self._spool.image_path(self._uid, image_uid))
         return dict(paths)
 
-    def _stacks(self, series_uid: str) -> list[Slices]:
+    def _stacks(self, series_uid: str) -> list[StackPixels]:
         frames = []
         for path in self._once(self._paths).get(series_uid, ()):
             with suppress(FileNotFoundError, BadImage):  # `lacking` counts them
                 frames += frames_of(path, read_dataset(path, header_only=True))
-        return [Slices.of(stack) for stack in build_stacks(frames) if not stack.defect]
+        return [StackPixels.of(stack) for stack in build_stacks(frames) if not stack.defect]
 
-    def _outlines(self) -> list[Outline]:
+    def _outlines(self) -> list[ViewerSegment]:
         segs = (
             select(Run.id, Run.attempt, ResultObject.file, ResultObject.pipeline)
             .join(Run.objects)
@@ -110,10 +110,10 @@ class Opened:
         return outlines
 
 
-_opened = lru_cache(maxsize=MOST_STUDIES)(Opened)
+_opened = lru_cache(maxsize=MAX_STUDIES)(Opened)
 
 
-@lru_cache(maxsize=MOST_STUDIES)
+@lru_cache(maxsize=MAX_STUDIES)
 def _contents(spool: Spool, study_uid: str, _modified_ns: int) -> str:
     """The folder's time alone also moves when an image comes again unchanged."""
     files = sorted((uid, file.st_mtime_ns) for uid, file in spool.images(study_uid).items())

@@ -13,7 +13,7 @@ AXES = {
     "sagittal": np.array([(0, 1, 0), (0, 0, -1), (1, 0, 0)]),
 }
 REFORMATS = {"axial": "coronal", "coronal": "axial"}
-MOST_PIXELS = 2048  # along a reformat's side
+MAX_PIXELS = 2048  # along a reformat's side
 _LETTERS = ("RL", "AP", "FH")
 _NAMED_FROM = 0.25  # of a unit vector: about 15 degrees
 
@@ -56,7 +56,7 @@ def reformat_grid(source: Grid, plane: str) -> Grid:
     low, extent = ends.min(axis=0), np.ptp(ends, axis=0)
     # A whole number of rows to each slice, so that an even stack's values are met exactly.
     steps = np.array([column_mm, slice_mm / max(1, round(slice_mm / 1.25)), row_mm])
-    steps = np.maximum(steps, extent / (MOST_PIXELS - 1))
+    steps = np.maximum(steps, extent / (MAX_PIXELS - 1))
     columns, rows, slices = np.maximum((extent / steps + 1e-3).astype(int) + 1, 2)
     vectors = np.stack([onward * steps[2], down * steps[1], right * steps[0]])
     return Grid.regular((slices, rows, columns), low @ axes, vectors)

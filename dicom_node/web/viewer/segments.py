@@ -15,18 +15,18 @@ from scipy import ndimage
 from skimage.measure import find_contours
 
 from dicom_node.series.pixels import segment_of
-from dicom_node.web.viewer.slices import Slices
+from dicom_node.web.viewer.slices import StackPixels
 from pipelines.geometry.volume import Array, Grid, Mask
 
 _PIXEL_DATA_HEADER_BYTES = 12  # in explicit VR, as the node writes its SEGs
 
 
 @dataclass(frozen=True, eq=False)
-class Outline:
+class ViewerSegment:
     label: str
     pipeline: str
     colour: str
-    stack: Slices  # that it was drawn on
+    stack: StackPixels  # that it was drawn on
     mask: Mask
 
     @cached_property
@@ -64,14 +64,14 @@ def source_series(seg_path: Path) -> str:
     return str(seg.ReferencedSeriesSequence[0].SeriesInstanceUID)
 
 
-def read_outlines(seg_path: Path, pipeline: str, stacks: list[Slices]) -> list[Outline]:
+def read_outlines(seg_path: Path, pipeline: str, stacks: list[StackPixels]) -> list[ViewerSegment]:
     """Frame by frame: unpacked at once, the SEG of a long series would take a gigabyte."""
     places = {
         (source.path.stem, source.frame): (stack, index)
         for stack in stacks
         for index, source in enumerate(stack.sources)
     }
-    pieces: dict[tuple[Slices, int], list[tuple[Array, Array]]] = defaultdict(list)
+    pieces: dict[tuple[StackPixels, int], list[tuple[Array, Array]]] = defaultdict(list)
     with seg_path.open("rb") as file:
         seg = pydicom.dcmread(file, stop_before_pixels=True)
         for number, stored in _filled_frames(file, int(seg.NumberOfFrames), seg.Rows, seg.Columns):
@@ -91,7 +91,7 @@ def read_outlines(seg_path: Path, pipeline: str, stacks: list[Slices]) -> list[O
         rgb = CIELabColor.from_dicom_value(segment.RecommendedDisplayCIELabValue).to_rgb(clip=True)
         colour = "#" + bytes(rgb).hex()
         mask = _mask(stack.grid, sections)
-        outlines.append(Outline(str(segment.SegmentLabel), pipeline, colour, stack, mask))
+        outlines.append(ViewerSegment(str(segment.SegmentLabel), pipeline, colour, stack, mask))
     return outlines
 
 

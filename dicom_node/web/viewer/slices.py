@@ -21,8 +21,8 @@ from pipelines.errors import InputError
 from pipelines.geometry.volume import Array, Grid
 
 BLANK = 0xFFFF  # the level of a pixel for which there is no image
-MOST_COPIES = 8
-LEAST_FREE_GB = 1.0
+MAX_COPIES = 8
+MIN_FREE_GB = 1.0
 _BAND_BYTES = 8 * 2**20
 
 
@@ -57,7 +57,7 @@ class Source(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Slices:
+class StackPixels:
     series_uid: str
     series_number: str
     part: str
@@ -71,7 +71,7 @@ class Slices:
     _reader: FrameReader = field(default_factory=FrameReader)
 
     @staticmethod
-    def of(stack: Stack) -> "Slices":
+    def of(stack: Stack) -> "StackPixels":
         turn, header = Turn.of(stack.grid, stack.plane), stack.first.header
         views = {stack.plane: turn.grid(stack.grid)}
         if other := REFORMATS.get(stack.plane):
@@ -86,7 +86,7 @@ class Slices:
             )
             for frame in stack.frames[:: turn.slice_sign]
         ]
-        return Slices(
+        return StackPixels(
             stack.series_uid,
             text(header, "SeriesNumber"),
             stack.part,
@@ -121,7 +121,7 @@ class Slices:
 class _Copy:
     """A stack decoded once into a file, from which a few rows of every slice can be read."""
 
-    def __init__(self, stack: Slices, scratch: Path) -> None:
+    def __init__(self, stack: StackPixels, scratch: Path) -> None:
         self.stack, self._scratch, self._lock = stack, scratch, threading.Lock()
         self._scales: Array | None = None
         self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115  (it lasts as long as this)
@@ -129,7 +129,7 @@ class _Copy:
 
     def _fill(self) -> Array:
         shape = self.stack.grid.shape
-        if shutil.disk_usage(self._scratch).free < 2 * np.prod(shape) + LEAST_FREE_GB * 1e9:
+        if shutil.disk_usage(self._scratch).free < 2 * np.prod(shape) + MIN_FREE_GB * 1e9:
             raise InputError("the node's disk is too full to reformat this series")
         scales = np.empty((shape[0], 2), np.float32)
         self._file.seek(0)
@@ -192,7 +192,7 @@ def _beyond(places: Array, count: int) -> Array:
     return np.asarray(np.abs(places - (count - 1) / 2) > count / 2)
 
 
-_copy_of = lru_cache(maxsize=MOST_COPIES)(_Copy)
+_copy_of = lru_cache(maxsize=MAX_COPIES)(_Copy)
 _COPIES_LOCK = threading.Lock()
 
 

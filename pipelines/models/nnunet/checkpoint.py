@@ -16,8 +16,8 @@ from pipelines.inference.plan import Plan
 from pipelines.inference.unet import UNet
 from pipelines.models.nnunet.source import Place, read
 
-MOST_BYTES = 4 * 2**30
-MOST_PARAMETERS = 10**9
+MAX_BYTES = 4 * 2**30
+MAX_PARAMETERS = 10**9
 
 
 class _Ignored:
@@ -61,11 +61,11 @@ class Checkpoint(BaseModel):
 
 
 def read_checkpoint(file: Place) -> Checkpoint:
-    content = io.BytesIO(read(file, MOST_BYTES))
+    content = io.BytesIO(read(file, MAX_BYTES))
     try:
         with zipfile.ZipFile(content) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-                raise InputError(f"{file} unpacks to over {MOST_BYTES // 2**30} GB")
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise InputError(f"{file} unpacks to over {MAX_BYTES // 2**30} GB")
         with torch.serialization.safe_globals(_ALLOWED):
             content.seek(0)
             if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(content):
@@ -95,8 +95,8 @@ def weights_for(plan: Plan, checkpoint: Checkpoint, file: Place) -> dict[str, Te
     """Exactly the tensors of the plan's network, from among the checkpoint's."""
     with torch.device("meta"):
         wanted = UNet.of(plan).state_dict()
-    if sum(tensor.numel() for tensor in wanted.values()) > MOST_PARAMETERS:
-        raise InputError(f"the network of {file} has over {MOST_PARAMETERS:,} parameters")
+    if sum(tensor.numel() for tensor in wanted.values()) > MAX_PARAMETERS:
+        raise InputError(f"the network of {file} has over {MAX_PARAMETERS:,} parameters")
     given = {
         name.removeprefix("module.").removeprefix("_orig_mod."): tensor  # of DDP and torch.compile
         for name, tensor in checkpoint.network_weights.items()

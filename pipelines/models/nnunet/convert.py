@@ -12,8 +12,8 @@ from torch import Tensor
 from pipelines.errors import InputError, in_brief
 from pipelines.inference.plan import Plan, Window
 from pipelines.models.folder import (
-    OUTLINER,
     PLAN,
+    SEGMENTER,
     WEIGHTS,
     Card,
     Plans,
@@ -30,7 +30,7 @@ from pipelines.models.roles import ROLES, lacking
 from pipelines.models.weights import prefix
 from pipelines.progress import Progress
 
-MOST_STAGES = 3
+MAX_STAGES = 3
 
 
 @dataclass
@@ -41,8 +41,8 @@ class _Conversion:
 
     def stage(self, folder: source.Place, options: Options, *path: str) -> Plan:
         """Collect the weights of a configuration and of those before it."""
-        if len(path) > MOST_STAGES:
-            raise InputError(f"{folder} is a cascade of over {MOST_STAGES} stages")
+        if len(path) > MAX_STAGES:
+            raise InputError(f"{folder} is a cascade of over {MAX_STAGES} stages")
         labels = _labels(folder)
         files = source.checkpoints(folder, options.folds, options.checkpoint)
         first = read_checkpoint(next(iter(files.values())))
@@ -100,10 +100,10 @@ def convert(
     for name, (path, options) in networks.items():
         with source.opened(path) as root:
             folder = source.configuration_folder(root, options.configuration)
-            if name == OUTLINER:
+            if name == SEGMENTER:
                 _check_labels(card.role, _labels(folder), options)
             plans[name] = conversion.stage(folder, options, name)
-    if ROLES[card.role].modality == "MR" and isinstance(plans[OUTLINER].intensity, Window):
+    if ROLES[card.role].modality == "MR" and isinstance(plans[SEGMENTER].intensity, Window):
         raise InputError(f"the role {card.role} is for MR, but the model expects Hounsfield units")
     write_plan(out, Plans(plans))
     save_file(conversion.tensors, out / WEIGHTS)

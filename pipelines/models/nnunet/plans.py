@@ -12,7 +12,7 @@ from pipelines.models.nnunet.source import Place, read
 
 Json = dict[str, Any]
 
-MOST_JSON_BYTES = 32 * 2**20
+MAX_JSON_BYTES = 32 * 2**20
 _ENCODER_DEPTHS = {"PlainConvUNet": "n_conv_per_stage", "ResidualEncoderUNet": "n_blocks_per_stage"}
 _LEAKS = {"LeakyReLU": 0.01, "ReLU": 0.0}
 _NORMS = {f"{kind.title()}Norm{n}d": kind for kind in ("instance", "batch") for n in (2, 3)}
@@ -36,7 +36,7 @@ class _Unknown(Exception):
 
 def read_json(file: Place) -> Json:
     try:
-        content = json.loads(read(file, MOST_JSON_BYTES))
+        content = json.loads(read(file, MAX_JSON_BYTES))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not valid JSON: {in_brief(error)}") from error
     if not isinstance(content, dict):

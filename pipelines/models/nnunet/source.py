@@ -12,7 +12,7 @@ from pipelines.errors import InputError, in_brief
 
 Place = Path | zipfile.Path
 
-MOST_MEMBERS = 100_000
+MAX_MEMBERS = 100_000
 DEEPEST = 4  # folders between what the user names and a configuration
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
 
@@ -31,8 +31,8 @@ def opened(path: Path) -> Iterator[Place]:
             f"{path} is not a folder or a whole zip archive; was its download or copy truncated?"
         ) from error
     with archive:
-        if len(archive.infolist()) > MOST_MEMBERS:
-            raise InputError(f"{path} holds over {MOST_MEMBERS:,} files")
+        if len(archive.infolist()) > MAX_MEMBERS:
+            raise InputError(f"{path} holds over {MAX_MEMBERS:,} files")
         for name in archive.namelist():
             member = PureWindowsPath(name)  # which takes both kinds of slash
             if member.anchor or ".." in member.parts:

@@ -32,7 +32,7 @@ class Measure(Stored):
         return np.asarray(-0.5 * ((values - self.means[group]) / self.sd) ** 2)
 
 
-class Bayes(Stored):
+class NaiveBayes(Stored):
     kind: Literal["naive Bayes"] = "naive Bayes"
     threshold: Share
     # The groups that make up each answer, with their numbers of patients.

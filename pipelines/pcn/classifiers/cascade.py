@@ -16,7 +16,7 @@ from pipelines.errors import InputError, in_brief
 from pipelines.findings import ModelId
 from pipelines.geometry.volume import Array
 from pipelines.models.folder import CLASSIFIERS, Card, content_version, read_card, write_card
-from pipelines.pcn.classifiers.bayes import Bayes
+from pipelines.pcn.classifiers.bayes import NaiveBayes
 from pipelines.pcn.classifiers.fitted import Logistic, Stored, Trees
 from pipelines.pcn.classifiers.tasks import INPUTS, IPMN, MALIGNANT, MUCINOUS, SPN, Task
 
@@ -27,7 +27,7 @@ ROLE = "pcn"
 NEAR_LOG_ODDS = 0.5  # around a threshold of 0.5, that is from 0.38 to 0.62
 
 Values = Mapping[str, float | None]
-Classifier = Annotated[Logistic | Trees | Bayes, Field(discriminator="kind")]
+Classifier = Annotated[Logistic | Trees | NaiveBayes, Field(discriminator="kind")]
 
 
 class Seen(Stored):

@@ -16,13 +16,7 @@ from pipelines.geometry.volume import Array, Grid, Volume
 from pipelines.gland.model import GlandModel
 from pipelines.progress import Progress
 from pipelines.timing import Timings
-from pipelines.training.cases import (
-    Case,
-    Recipe,
-    ScanEntry,
-    Tissue,
-    cases_of,
-)
+from pipelines.training.cases import Recipe, ScanEntry, Tissue, TrainingCase, cases_of
 
 
 class T2Entry(ScanEntry):
@@ -30,15 +24,15 @@ class T2Entry(ScanEntry):
     outline: dict[int, list[str]] = {}
 
 
-class HostList(Recipe):
+class BackgroundList(Recipe):
     """`datasets` and `scans` are CT, to be given T2's contrast."""
 
     t2: list[T2Entry] = []
 
 
 @dataclass(frozen=True)
-class Host:
-    case: Case
+class T2Background:
+    case: TrainingCase
     is_ct: bool
     image: Array  # Hounsfield units, or multiples of the gland's median
     tissue: Array  # the whole gland is parenchyma, but for its duct
@@ -46,27 +40,29 @@ class Host:
 
 
 @dataclass(frozen=True)
-class Hosts:
-    t2: list[Case]
-    ct: list[Case]
+class T2Backgrounds:
+    t2: list[TrainingCase]
+    ct: list[TrainingCase]
     outlines: list[dict[int, list[str]]]  # of each of `t2`
 
     @staticmethod
-    def listed_in(path: Path, root: Path) -> Hosts:
+    def listed_in(path: Path, root: Path) -> T2Backgrounds:
         try:
-            listed = HostList.model_validate(yaml.safe_load(path.read_bytes()))
+            listed = BackgroundList.model_validate(yaml.safe_load(path.read_bytes()))
         except (OSError, yaml.YAMLError, ValidationError) as error:
             raise InputError(f"{path} is not a list of scans: {in_brief(error)}") from error
         if not listed.t2:
             raise InputError(f"{path} lists no scans under t2")
         t2 = cases_of(Recipe(scans=[*listed.t2]), root, path)
-        return Hosts(t2, cases_of(listed, root, path), [entry.outline for entry in listed.t2])
+        return T2Backgrounds(
+            t2, cases_of(listed, root, path), [entry.outline for entry in listed.t2]
+        )
 
-    def read_t2(self, split: str) -> list[Host]:
+    def read_t2(self, split: str) -> list[T2Background]:
         pairs = zip(self.t2, self.outlines, strict=True)
         return [_t2_host(case, outline) for case, outline in pairs if case.split == split]
 
-    def read_ct(self, labeller: GlandModel, progress: Progress) -> list[Host]:
+    def read_ct(self, labeller: GlandModel, progress: Progress) -> list[T2Background]:
         """Those for training. `labeller` outlines the gland in any that has no labels."""
         cases = [case for case in self.ct if case.split == "train" and case.image]
         hosts = []
@@ -76,7 +72,7 @@ class Hosts:
         return hosts
 
 
-def _t2_host(case: Case, outline: dict[int, list[str]]) -> Host:
+def _t2_host(case: TrainingCase, outline: dict[int, list[str]]) -> T2Background:
     image, tissue, grid = case.read()
     assert image is not None
     tissue = np.zeros(grid.shape, np.uint8) if tissue is None else tissue
@@ -90,10 +86,10 @@ def _t2_host(case: Case, outline: dict[int, list[str]]) -> Host:
             tissue[index][inside] = Tissue.PARENCHYMA
     if not (gland := image[tissue == Tissue.PARENCHYMA]).any():
         raise InputError(f"{case.name} has no pancreas, in its labels or as an outline")
-    return Host(case, False, (image / np.median(gland)).astype(np.float32), tissue, grid)
+    return T2Background(case, False, (image / np.median(gland)).astype(np.float32), tissue, grid)
 
 
-def _ct_host(case: Case, labeller: GlandModel) -> Host:
+def _ct_host(case: TrainingCase, labeller: GlandModel) -> T2Background:
     hu, tissue, grid = case.read()
     assert hu is not None
     if tissue is None:
@@ -103,4 +99,4 @@ def _ct_host(case: Case, labeller: GlandModel) -> Host:
         tissue = gland.mask.whole() * np.uint8(Tissue.PARENCHYMA)
         case = replace(case, tissues={})
     tissue[np.isin(tissue, (Tissue.LESION, Tissue.CYST))] = Tissue.PARENCHYMA
-    return Host(case, True, hu.astype(np.float32), tissue, grid)
+    return T2Background(case, True, hu.astype(np.float32), tissue, grid)

@@ -13,7 +13,7 @@ from pipelines.adpkd.wording import SENSITIVITY
 from pipelines.context import Models, Scan
 from pipelines.findings import NotAssessed
 from pipelines.geometry.volume import Array, Mask, Volume
-from pipelines.training.adpkd.held_out import Trial
+from pipelines.training.adpkd.held_out import T2HeldOutScan
 from pipelines.training.metrics import dice, share_interval
 
 SIZE_STEPS_MM = (0, 3, 4, 5, 10, np.inf)
@@ -21,7 +21,7 @@ SPECIFICITY, PER_CYST, DICE = "Specificity per scan", "Cysts found", "Dice on po
 
 
 @dataclass(frozen=True)
-class Score:
+class T2Score:
     patient: str
     assessed: bool
     diameters_mm: list[float]
@@ -43,12 +43,12 @@ def reported(volume: Volume, models: Models) -> list[Mask] | None:
     return [segment.mask for segment in outcome.segments if segment.kind == CYST]
 
 
-def score(trial: Trial, masks: list[Mask] | None) -> Score:
+def score(trial: T2HeldOutScan, masks: list[Mask] | None) -> T2Score:
     marked = np.zeros(trial.cysts.shape, bool)
     for mask in masks or ():
         marked[mask.box] |= mask.voxels
     hit = set(trial.cysts[marked].tolist())
-    return Score(
+    return T2Score(
         trial.patient,
         masks is not None,
         trial.diameters_mm,
@@ -68,7 +68,7 @@ def share(outcomes: Iterable[bool], interval: bool = True) -> str:
     return f"{100 * np.mean(values):.0f} % ({sum(values)} of {len(values)}{spread})"
 
 
-def summarise(scores: Sequence[Score], interval: bool = True) -> dict[str, float | int | str]:
+def summarise(scores: Sequence[T2Score], interval: bool = True) -> dict[str, float | int | str]:
     """A positive scan counts only if a true cyst is found. One not assessed is never right."""
     positives = [s for s in scores if s.found]
     cysts = [pair for s in scores for pair in zip(s.diameters_mm, s.found, strict=True)]
@@ -104,6 +104,6 @@ def label_agreement(one: Array, other: Array) -> list[bool]:
     return [bool(min(pair) > 0.5) for pair in zip(*covered, strict=True)]
 
 
-def retest_agrees(first: Score, second: list[Mask] | None) -> bool:
+def retest_agrees(first: T2Score, second: list[Mask] | None) -> bool:
     """Both scans were assessed, and both or neither show a cyst."""
     return first.assessed and second is not None and first.is_flagged == bool(second)

@@ -10,11 +10,11 @@ from scipy import ndimage
 
 from pipelines.geometry.diameters import slice_axes
 from pipelines.geometry.volume import Array, Mask, Volume
-from pipelines.training.adpkd.backgrounds import Host
+from pipelines.training.adpkd.backgrounds import T2Background
 from pipelines.training.adpkd.contrast import Sequence
 from pipelines.training.adpkd.fluid import Slab
-from pipelines.training.adpkd.insertion import CYSTIC_ORGANS, Planter, draw_diameter_mm
-from pipelines.training.cases import Case, Tissue
+from pipelines.training.adpkd.insertion import CYSTIC_ORGANS, CystInserter, draw_diameter_mm
+from pipelines.training.cases import Tissue, TrainingCase
 
 # The paper's 545 cysts lie in about 200 scans.
 CYSTS_PER_POSITIVE_SCAN = 2.7
@@ -22,7 +22,7 @@ _NEIGHBOURS = (*CYSTIC_ORGANS, Tissue.SPLEEN)
 
 
 @dataclass(frozen=True)
-class Trial:
+class T2HeldOutScan:
     name: str
     patient: str
     volume: Volume
@@ -31,19 +31,19 @@ class Trial:
     neighbours: Array  # where the liver, kidneys and spleen are labelled
 
     @staticmethod
-    def labelled(case: Case) -> "Trial":
+    def labelled(case: TrainingCase) -> "T2HeldOutScan":
         image, tissue, grid = case.read()
         assert image is not None and tissue is not None
         cysts, count = ndimage.label(tissue == Tissue.CYST)
         masks = (Mask.of(cysts == number, grid) for number in range(1, count + 1))
         diameters = [slice_axes(mask).long.length_mm for mask in masks]
         volume, neighbours = Volume.of(image, grid), np.isin(tissue, _NEIGHBOURS)
-        return Trial(case.name, case.patient, volume, cysts, diameters, neighbours)
+        return T2HeldOutScan(case.name, case.patient, volume, cysts, diameters, neighbours)
 
 
 def planted_trials(
-    hosts: list[Host], scans_each: int, seed: int, fluid: float | None = None
-) -> Iterator[Trial]:
+    hosts: list[T2Background], scans_each: int, seed: int, fluid: float | None = None
+) -> Iterator[T2HeldOutScan]:
     """Of each host: itself, untouched; then, in turn, one with cysts and one with only decoys."""
     for host in hosts:
         for number in range(scans_each):
@@ -55,13 +55,13 @@ def planted_trials(
 
 
 def planted(
-    host: Host,
+    host: T2Background,
     diameters_mm: list[float],
     rng: Generator,
     touched: bool = True,
     fluid: float | None = None,
     may_clip: bool = True,
-) -> Trial:
+) -> T2HeldOutScan:
     """The cysts go into the host's own outline, whatever the region model would make of it.
 
     `fluid` is a multiple of the gland's value. Else it is 1 to 1.8 times the host's highest.
@@ -71,7 +71,7 @@ def planted(
     spacing_mm = np.array(grid.spacing_mm)
     sequence = Sequence.random(rng, True, float(image.max()))
     slab = Slab.random(grid.shape, spacing_mm, rng)
-    planter = Planter(image, host.tissue.copy(), slab, fluid or sequence.fluid, rng)
+    planter = CystInserter(image, host.tissue.copy(), slab, fluid or sequence.fluid, rng)
     if touched:
         planter.organ_cysts(int(rng.integers(10, 120)))
         planter.bowel_fluid(8)
@@ -86,10 +86,12 @@ def planted(
     # A large cyst pushes its neighbours aside.
     neighbours = np.isin(host.tissue, _NEIGHBOURS) & (planter.cysts == 0)
     name, volume = host.case.name, Volume.of(image, grid)
-    return Trial(name, host.case.patient, volume, planter.cysts, planter.diameters_mm, neighbours)
+    return T2HeldOutScan(
+        name, host.case.patient, volume, planter.cysts, planter.diameters_mm, neighbours
+    )
 
 
-def _back_of_the_head(host: Host, rng: Generator) -> Array:
+def _back_of_the_head(host: T2Background, rng: Generator) -> Array:
     indices = np.argwhere(host.tissue == Tissue.PARENCHYMA)
     x, y, _ = host.grid.points(indices).T
     head = x <= np.percentile(x, 20)

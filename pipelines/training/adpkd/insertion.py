@@ -29,7 +29,7 @@ def log_uniform(low: float, high: float, rng: Generator) -> float:
 
 
 @dataclass
-class Planter:
+class CystInserter:
     """Changes `image` and `tissue` in place. The gland is `Tissue.PARENCHYMA`."""
 
     image: Array

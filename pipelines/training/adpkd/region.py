@@ -16,10 +16,10 @@ from pipelines.inference.device import place
 from pipelines.inference.plan import Plan, Resizing, Spline, UNetShape
 from pipelines.inference.unet import UNet
 from pipelines.progress import Progress
-from pipelines.training.adpkd.backgrounds import Host
+from pipelines.training.adpkd.backgrounds import T2Background
 from pipelines.training.adpkd.contrast import Sequence
 from pipelines.training.adpkd.fluid import Slab
-from pipelines.training.adpkd.insertion import Planter, draw_diameter_mm
+from pipelines.training.adpkd.insertion import CystInserter, draw_diameter_mm
 from pipelines.training.cases import GLAND, Tissue
 from pipelines.training.loop import Schedule, fit
 from pipelines.training.losses import IGNORED, Supervised, dice_and_cross_entropy
@@ -58,13 +58,13 @@ _WHOLE_WIDTH_MM = 230
 class _Source:
     """A host in (z, y, x) order."""
 
-    host: Host
+    host: T2Background
     layers: Tensor  # the image, then the tissues
     spacing_mm: Array
     in_gland: Array
 
     @staticmethod
-    def of(host: Host) -> "_Source":
+    def of(host: T2Background) -> "_Source":
         smooth = antialias(host.image, host.grid, (2.5, 2.0, 2.0))
         (image, tissue), spacing_mm = along_patient_axes([smooth, host.tissue], host.grid)
         layers = torch.from_numpy(np.stack([image, tissue], dtype=np.float32))
@@ -109,7 +109,7 @@ def _patch(source: _Source, shape: tuple[int, ...], rng: Generator) -> tuple[Arr
         image = image ** rng.uniform(0.75, 1.3)
         image *= 1 + (tissue == Tissue.PARENCHYMA) * np.float32(rng.normal(0, 0.06))
         image = image if saturated else sequence.with_bright_fat(image, tissue, rng)
-    planter = Planter(image, tissue, Slab.random(shape, spacing_mm, rng), sequence.fluid, rng)
+    planter = CystInserter(image, tissue, Slab.random(shape, spacing_mm, rng), sequence.fluid, rng)
     if rng.random() < 0.4:
         planter.organ_cysts(int(rng.integers(3, 30)))
     for _ in range(rng.integers(1, 4) if rng.random() < 0.45 else 0):
@@ -129,7 +129,7 @@ def _in_thick_slices(image: Array, axis: int, rng: Generator) -> Array:
     return functional.interpolate(thick, lines.shape[-1], mode="linear").movedim(-1, axis).numpy()
 
 
-def _stands_for(host: Host) -> Tensor:
+def _stands_for(host: T2Background) -> Tensor:
     """Where the organs are not labelled, "other" may be any of them."""
     table = torch.eye(len(PLAN.classes))
     table[0, 2:] = float(Tissue.LIVER not in host.case.tissues.values())
@@ -137,7 +137,12 @@ def _stands_for(host: Host) -> Tensor:
 
 
 def train_region(
-    hosts: list[Host], steps: int, work: Path, device: torch.device, seed: int, progress: Progress
+    hosts: list[T2Background],
+    steps: int,
+    work: Path,
+    device: torch.device,
+    seed: int,
+    progress: Progress,
 ) -> UNet:
     sources = [_Source.of(host) for host in hosts]
     kinds = [source.kind for source in sources]

@@ -15,11 +15,11 @@ from pipelines.adpkd.cysts import as_axial
 from pipelines.adpkd.region import Region, RegionModel
 from pipelines.geometry.volume import Array, Mask, Volume
 from pipelines.inference.intensity import content_box
-from pipelines.training.adpkd.backgrounds import Host
+from pipelines.training.adpkd.backgrounds import T2Background
 from pipelines.training.adpkd.contrast import Sequence
 from pipelines.training.adpkd.fluid import Slab
-from pipelines.training.adpkd.insertion import Planter, draw_diameter_mm
-from pipelines.training.cases import Case, Tissue
+from pipelines.training.adpkd.insertion import CystInserter, draw_diameter_mm
+from pipelines.training.cases import Tissue, TrainingCase
 from pipelines.training.losses import IGNORED
 from pipelines.training.patches import along_patient_axes, noise
 
@@ -87,7 +87,7 @@ class LabelledSource:
     in_cysts: Array
 
     @staticmethod
-    def of(case: Case, finder: RegionModel) -> LabelledSource:
+    def of(case: TrainingCase, finder: RegionModel) -> LabelledSource:
         image, tissue, grid = case.read()
         assert image is not None and tissue is not None
         volume = Volume.of(image, grid)
@@ -125,7 +125,7 @@ class PlantedSource:
     is_positive = True
 
     @staticmethod
-    def of(host: Host, rng: Generator) -> PlantedSource:
+    def of(host: T2Background, rng: Generator) -> PlantedSource:
         layers = [host.image, host.tissue]
         if not host.is_ct:
             (image, tissue), spacing_mm = along_patient_axes(layers, as_axial(host.grid))
@@ -162,7 +162,9 @@ class PlantedSource:
             sequence = Sequence.random(rng, saturated, self._brightest**gamma)
             image = image if saturated else sequence.with_bright_fat(image, tissue, rng)
         spacing_mm = np.array([step_mm, pixel_mm, pixel_mm])
-        planter = Planter(image, tissue, Slab.random(shape, spacing_mm, rng), sequence.fluid, rng)
+        planter = CystInserter(
+            image, tissue, Slab.random(shape, spacing_mm, rng), sequence.fluid, rng
+        )
         _plant_decoys(planter, rng)
         has_cysts = on_cyst or positive or rng.random() < POSITIVE_SHARE
         for _ in range(has_cysts * (on_cyst + rng.poisson(min(0.4 * shape[0], 2.5)))):
@@ -177,7 +179,7 @@ class PlantedSource:
         return float(self.slices.image.max())
 
 
-def _target(planter: Planter, rng: Generator) -> Array:
+def _target(planter: CystInserter, rng: Generator) -> Array:
     weights = _weights(planter.cysts)
     weights[1:][np.less(planter.contrasts, FAINT_CONTRAST[1])] = IGNORED
     weights[1:][np.less(planter.contrasts, FAINT_CONTRAST[0])] = 0
@@ -190,7 +192,7 @@ def _target(planter: Planter, rng: Generator) -> Array:
     return target
 
 
-def _plant_decoys(planter: Planter, rng: Generator) -> None:
+def _plant_decoys(planter: CystInserter, rng: Generator) -> None:
     if rng.random() < 0.4:
         planter.organ_cysts(int(rng.integers(1, 10)))
     if rng.random() < 0.5:

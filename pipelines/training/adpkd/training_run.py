@@ -18,16 +18,16 @@ from pipelines.context import Models
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Volume
 from pipelines.inference.plan import Detection, Plan
-from pipelines.models.folder import OUTLINER, Figures, Plans
+from pipelines.models.folder import SEGMENTER, Figures, Plans
 from pipelines.progress import Progress
 from pipelines.training.adpkd import evaluate
-from pipelines.training.adpkd.backgrounds import Hosts
-from pipelines.training.adpkd.held_out import Trial, planted_trials
+from pipelines.training.adpkd.backgrounds import T2Backgrounds
+from pipelines.training.adpkd.held_out import T2HeldOutScan, planted_trials
 from pipelines.training.adpkd.region import PLAN, STEPS, train_region
 from pipelines.training.adpkd.sources import LabelledSource, PlantedSource
 from pipelines.training.adpkd.train import Source, train_network
 from pipelines.training.adpkd.variants import VARIANTS, Variant, setup
-from pipelines.training.cases import Case, Recipe, Tissue, load_cases
+from pipelines.training.cases import Recipe, Tissue, TrainingCase, load_cases
 from pipelines.training.metrics import dice
 from pipelines.training.saving import save_model
 from pipelines.training.work_folder import work_folder
@@ -42,8 +42,8 @@ class Data:
     """Scans with labelled cysts, scans to plant cysts in, or both."""
 
     recipe: Recipe
-    labelled: list[Case]
-    hosts: Hosts | None
+    labelled: list[TrainingCase]
+    hosts: T2Backgrounds | None
 
     @staticmethod
     def load(source: Path, root: Path | None) -> Data:
@@ -51,17 +51,17 @@ class Data:
         labelled = [c for c in cases if c.image and c.labels and Tissue.CYST in c.tissues.values()]
         hosts = None
         if recipe.hosts:
-            hosts = Hosts.listed_in(source.parent / recipe.hosts, root or source.parent)
+            hosts = T2Backgrounds.listed_in(source.parent / recipe.hosts, root or source.parent)
         if not labelled and not hosts:
             raise InputError(f"{source} has no scans with a label called 'cyst', and no hosts")
         return Data(recipe, labelled, hosts)
 
     def trials(
         self, split: str, scans_each: int, progress: Progress, fluid: float | None = None
-    ) -> Iterator[Trial]:
+    ) -> Iterator[T2HeldOutScan]:
         """Planted ones only where there are no labelled ones, so that no figure mixes the two."""
         if cases := [case for case in self.labelled if case.split == split]:
-            trials, total = map(Trial.labelled, cases), len(cases)
+            trials, total = map(T2HeldOutScan.labelled, cases), len(cases)
             yield from _counted(trials, total, split, progress)
         elif self.hosts and not self.labelled:
             hosts = self.hosts.read_t2(split)
@@ -72,21 +72,21 @@ class Data:
         return any(c.split == split for c in self.labelled or (self.hosts.t2 if self.hosts else ()))
 
     def work_folder(self, out: Path, *settings: object) -> Path:
-        hosts = self.hosts or Hosts([], [], [])
+        hosts = self.hosts or T2Backgrounds([], [], [])
         cases = [*self.labelled, *hosts.t2, *hosts.ct]
         return work_folder(out / "work", cases, hosts.outlines, *settings)
 
 
 def _counted(
-    trials: Iterator[Trial], total: int, split: str, progress: Progress
-) -> Iterator[Trial]:
+    trials: Iterator[T2HeldOutScan], total: int, split: str, progress: Progress
+) -> Iterator[T2HeldOutScan]:
     for done, trial in enumerate(trials, 1):
         yield trial
         progress(f"{split} scans", done, total)
 
 
 @dataclass(frozen=True)
-class Run:
+class T2TrainingRun:
     data: Data
     models: Models
     out: Path
@@ -133,7 +133,7 @@ class Run:
             folder = self.out / "-".join(variant)
             self._save(folder, cysts.ROLE, *self._train(sources, variant, size, work))
             models[variant] = CystModel.load(folder, self.models.compute)
-        scores: dict[Variant, list[evaluate.Score]] = {variant: [] for variant in models}
+        scores: dict[Variant, list[evaluate.T2Score]] = {variant: [] for variant in models}
         for trial in self.data.trials(split, scans_each, self.progress):
             found = region_model(self.models).find(trial.volume)
             for variant, model in models.items():
@@ -180,7 +180,7 @@ class Run:
         if role == cysts.ROLE and self.data.hosts:  # whatever the recipe says
             kind = "real and simulated" if self.data.labelled else "simulated"
             recipe = recipe.model_copy(update={"data": kind})
-        networks, plans = nn.ModuleDict({OUTLINER: network}), Plans({OUTLINER: plan})
+        networks, plans = nn.ModuleDict({SEGMENTER: network}), Plans({SEGMENTER: plan})
         save_model(folder, role, networks, plans, recipe, training)
 
 
@@ -190,7 +190,7 @@ def operating_point(strongest_alarms: list[float]) -> Detection:
     return Detection(least_confidence=max(level + (1 - level) / 100, 0.5))
 
 
-def score_region(hosts: Hosts, models: Models) -> Figures:
+def score_region(hosts: T2Backgrounds, models: Models) -> Figures:
     """Against the hosts' own outlines. What it covers matters more than Dice, for a search."""
     figures: Figures = {}
     for split in ("validation", "test"):
@@ -201,7 +201,7 @@ def score_region(hosts: Hosts, models: Models) -> Figures:
             outline, searched = np.zeros((2, *truth.shape), bool)
             if isinstance(found, Region):
                 outline = found.gland.whole()
-                searched[found.gland.box] = found.in_gland >= cysts.LEAST_IN_GLAND
+                searched[found.gland.box] = found.in_gland >= cysts.MIN_IN_GLAND
             rows.append((dice(outline, truth), searched[truth].mean()))
         if rows:
             overlaps, covered = np.array(rows).T

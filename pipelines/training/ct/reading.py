@@ -12,7 +12,7 @@ from pipelines.gland.model import Gland, GlandModel
 from pipelines.inference.segmenter import Segmenter
 from pipelines.progress import Progress
 from pipelines.timing import Timings
-from pipelines.training.cases import Case, Tissue
+from pipelines.training.cases import Tissue, TrainingCase
 from pipelines.training.ct.pseudo_labels import with_anatomy, with_organs
 from pipelines.training.samples import Sample
 
@@ -52,7 +52,7 @@ class Labellers:
 
 
 def read_samples(
-    cases: list[Case], labellers: Labellers, context: TrainingContext
+    cases: list[TrainingCase], labellers: Labellers, context: TrainingContext
 ) -> Iterator[Sample]:
     """The models' labels are kept on disk, so that a resumed run learns from the same ones."""
     folder = context.folder / "pseudo-labels"

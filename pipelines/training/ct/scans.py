@@ -18,7 +18,7 @@ from pipelines.training.cases import GLAND, Tissue
 from pipelines.training.partial_labels import ANYTHING, LESIONS
 from pipelines.training.patches import Pose, Shape, along_patient_axes, noise, stretch
 from pipelines.training.samples import Sample
-from pipelines.training.simulator.background import Host
+from pipelines.training.simulator.background import BackgroundScan
 
 UNENHANCED_HU = 38.0
 FAT_SHEET_MM = 4.0
@@ -98,7 +98,7 @@ class TrainingScan:
 
     @cached_property
     def centreline_mm(self) -> Tensor:
-        line = Host(self.hu, self.tissue, self.spacing_mm).centreline_mm
+        line = BackgroundScan(self.hu, self.tissue, self.spacing_mm).centreline_mm
         return torch.tensor(line[::2], dtype=torch.float32)
 
     @cached_property

@@ -10,7 +10,7 @@ from pipelines.gland.plausibility import is_cut_off
 from pipelines.lesions.examination import Examination
 from pipelines.models.folder import Figures
 from pipelines.progress import Progress
-from pipelines.training.cases import Case
+from pipelines.training.cases import TrainingCase
 from pipelines.training.metrics import dice
 from pipelines.training.samples import Sample
 
@@ -22,7 +22,7 @@ def gland_dice(scan: Scan, sample: Sample) -> float:
     return dice(found.gland.mask.whole(), sample.gland.whole())
 
 
-def evaluate(models: Models, cases: list[Case], progress: Progress) -> Figures:
+def evaluate(models: Models, cases: list[TrainingCase], progress: Progress) -> Figures:
     held_out = [case for case in cases if case.split != "train" and case.image and case.labels]
     if not held_out:
         raise InputError(

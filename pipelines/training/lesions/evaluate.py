@@ -22,7 +22,7 @@ from pipelines.lesions.sources import combined
 from pipelines.models.folder import Figures
 from pipelines.progress import Progress
 from pipelines.training import metrics
-from pipelines.training.cases import Case, Tissue
+from pipelines.training.cases import Tissue, TrainingCase
 from pipelines.training.lesions.held_out import HeldOutScan, Origin, Reference, held_out_scans
 from pipelines.training.partial_labels import LESIONS
 from pipelines.training.samples import Sample
@@ -41,7 +41,7 @@ class LesionScore(NamedTuple):
 
 
 class FalsePositive(NamedTuple):
-    case: Case
+    case: TrainingCase
     volume: Volume
     lesion: FoundLesion
 
@@ -76,7 +76,7 @@ def score_reference(name: str, reference: Reference, lesions: Sequence[FoundLesi
     return LesionScore(name, dice, long_mm, error_mm)
 
 
-def kind_evidence(case: Case, models: Models) -> KindEvidence | None:
+def kind_evidence(case: TrainingCase, models: Models) -> KindEvidence | None:
     """None for a case without an outlined lesion."""
     if not set(LESIONS) & set(case.tissues.values()):
         return None
@@ -132,7 +132,7 @@ class Scores:
         elif has_cancer and held_out.is_as_scanned:
             self.cancers[case.name] = found
 
-    def add_kind(self, case: Case, models: Models) -> None:
+    def add_kind(self, case: TrainingCase, models: Models) -> None:
         if each := kind_evidence(case, models):
             kind = models.lesion_kind.plan.kind(each.own, each.outliners)
             self.judged["slabs" if case.is_slab else "scans"].append((each, kind))
@@ -175,7 +175,7 @@ class Scores:
 
 
 def score_cases(
-    cases: list[Case], models: Models, copies: int, seed: int, progress: Progress
+    cases: list[TrainingCase], models: Models, copies: int, seed: int, progress: Progress
 ) -> Scores:
     scores = Scores()
     for done, case in enumerate(cases, 1):

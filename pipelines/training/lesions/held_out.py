@@ -19,13 +19,13 @@ from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.gland.model import Gland
 from pipelines.lesions.maps import ALL_AROUND
 from pipelines.progress import Progress, silent
-from pipelines.training.cases import Case, Tissue
+from pipelines.training.cases import Tissue, TrainingCase
 from pipelines.training.ct.augmentation import NARROW_WINDOW_HU
 from pipelines.training.ct.grafts import Graft, real_grafts
 from pipelines.training.samples import Sample, says_where_tumour_is
-from pipelines.training.simulator.background import Host
+from pipelines.training.simulator.background import BackgroundScan
 from pipelines.training.simulator.designs import Design
-from pipelines.training.simulator.insertion import Planting
+from pipelines.training.simulator.insertion import Insertion
 
 MARGIN_MM = 45.0  # takes in the left kidney, the gallbladder and the stomach
 APART_MM = 10.0
@@ -49,7 +49,7 @@ class Reference(NamedTuple):
 
 @dataclass(frozen=True)
 class HeldOutScan:
-    case: Case
+    case: TrainingCase
     scan: Scan
     references: list[Reference]
     is_matched: bool = False  # in field of view, HU range and steps, and resolution
@@ -65,7 +65,7 @@ class HeldOutScan:
 
 
 def held_out_scans(
-    cases: list[Case],
+    cases: list[TrainingCase],
     models: Models,
     copies: int,
     seed: int,
@@ -136,7 +136,7 @@ def _with_cysts(
             suited = _suited(backgrounds, graft) if graft else backgrounds
             sample = suited[(2 * number + is_second if graft else number) % len(suited)]
             rng = np.random.default_rng([seed, number, zlib.crc32(sample.case.name.encode())])
-            planting = Planting(host_of(sample), rng)
+            planting = Insertion(host_of(sample), rng)
             placed: dict[Origin, Array | None] = {}
             if graft and is_second:
                 scale = min(rng.uniform(*SHRUNK_MM) / graft.long_axis_mm, 1)
@@ -165,8 +165,8 @@ def _suited(backgrounds: list[Sample], graft: Graft) -> list[Sample]:
     ] or backgrounds
 
 
-def host_of(sample: Sample) -> Host:
-    return Host(sample.hu, sample.tissue, np.array(sample.grid.spacing_mm))
+def host_of(sample: Sample) -> BackgroundScan:
+    return BackgroundScan(sample.hu, sample.tissue, np.array(sample.grid.spacing_mm))
 
 
 def _mask_of(voxels: Array, grid: Grid) -> Mask:
@@ -175,7 +175,7 @@ def _mask_of(voxels: Array, grid: Grid) -> Mask:
     return Mask.of(inside, grid)
 
 
-def _graft(planting: Planting, graft: Graft, scale: float, rng: Generator) -> Array:
+def _graft(planting: Insertion, graft: Graft, scale: float, rng: Generator) -> Array:
     """With its own attenuation and texture, at a random place in the gland."""
     host = planting.host
     box, hu, share = graft.placed(rng.choice(host.sites_mm), host.hu.shape, host.spacing_mm, scale)
@@ -185,7 +185,7 @@ def _graft(planting: Planting, graft: Graft, scale: float, rng: Generator) -> Ar
     return np.asarray(np.argwhere(inside) + [axis.start for axis in box])
 
 
-def plant_apart(planting: Planting, design: Design | None = None) -> Array | None:
+def plant_apart(planting: Insertion, design: Design | None = None) -> Array | None:
     """A cyst that runs into another, or off the scan, has no one true outline and long axis."""
     hu, tissue, spacing_mm = planting.hu.copy(), planting.tissue.copy(), planting.host.spacing_mm
     others = KDTree(np.argwhere(tissue == Tissue.CYST) * spacing_mm)

@@ -10,7 +10,7 @@ from pipelines.errors import InputError
 from pipelines.pcn.classifiers.cascade import Seen, Values
 from pipelines.pcn.classifiers.tasks import AGE, INPUTS, SEX, Task
 from pipelines.pcn.feature_list import FEATURES
-from pipelines.tables import Row, folded, read_table
+from pipelines.tables import TableRow, folded, read_table
 
 _COLUMNS = {key: key for key in INPUTS} | {AGE: "age", SEX: "sex"}
 _OTHER_NAMES = {
@@ -42,7 +42,7 @@ _TELLING = ("pancreas_total_ml", "pancreas_net_ml", "lesion_diameter_mm", "lesio
 
 
 @dataclass(frozen=True)
-class Case:
+class LesionRecord:
     """One lesion."""
 
     patient: str
@@ -56,15 +56,15 @@ class Case:
 @dataclass(frozen=True)
 class Cohort:
     path: Path
-    cases: list[Case]  # in an order that does not depend on the table's
+    cases: list[LesionRecord]  # in an order that does not depend on the table's
     keys: list[str]  # of the features that the table has a column for
     notes: list[str]  # on what was left out
 
-    def of(self, task: Task) -> list[Case]:
+    def of(self, task: Task) -> list[LesionRecord]:
         return [case for case in self.cases if case.answers & {task.positive, task.negative}]
 
 
-def patients(cases: Sequence[Case], answer: str | None = None) -> int:
+def patients(cases: Sequence[LesionRecord], answer: str | None = None) -> int:
     return len({case.patient for case in cases if answer is None or answer in case.answers})
 
 
@@ -73,14 +73,14 @@ def read_cohort(path: Path, needed: Collection[str] = ()) -> Cohort:
     required = ["patient", "diagnosis", *(_COLUMNS[key] for key in INPUTS if key in needed)]
     table = read_table(path, required, _OTHER_NAMES)
     keys = [key for key, column in _COLUMNS.items() if column in table]
-    cases: dict[object, Case] = {}
-    owners: dict[str, Case] = {}
+    cases: dict[object, LesionRecord] = {}
+    owners: dict[str, LesionRecord] = {}
     for row in table.rows:
         if not (answers := _answers(row)):
             continue
         values = {key: _value(row, key) for key in keys}
         study, lesion = row["study_uid"].text(), folded(row["lesion"].text())
-        case = Case(_patient(row), study, lesion, row.number, values, answers)
+        case = LesionRecord(_patient(row), study, lesion, row.number, values, answers)
         identity = case.patient, study, lesion, "" if study and lesion else repr(values)
         if (first := cases.setdefault(identity, case)) is not case:
             raise row["patient"].fault(f"this lesion is in row {first.row} too")
@@ -106,7 +106,7 @@ def read_cohort(path: Path, needed: Collection[str] = ()) -> Cohort:
     )
 
 
-def _patient(row: Row) -> str:
+def _patient(row: TableRow) -> str:
     cell = row["patient"]
     if not folded(cell.text()):
         raise cell.fault("it is empty, and cases are kept apart by patient")
@@ -116,7 +116,7 @@ def _patient(row: Row) -> str:
     return re.sub(r"[\W_]+", " ", cell.text().casefold()).strip().lstrip("0") or "0"
 
 
-def _answers(row: Row) -> frozenset[str]:
+def _answers(row: TableRow) -> frozenset[str]:
     diagnosis = row["diagnosis"].choice(_DIAGNOSES)
     if diagnosis is None and row["grade"].text():
         raise row["diagnosis"].fault("it is empty, though the row has a grade")
@@ -130,7 +130,7 @@ def _answers(row: Row) -> frozenset[str]:
     return frozenset()
 
 
-def _value(row: Row, key: str) -> float | None:
+def _value(row: TableRow, key: str) -> float | None:
     cell = row[_COLUMNS[key]]
     if key == SEX:
         return {"F": 1.0, "M": 0.0}.get(cell.choice(_SEXES) or "")
@@ -159,13 +159,13 @@ def refuse_overlap(cohort: Cohort, seen: Seen) -> None:
         )
 
 
-def _sizes(case: Case) -> list[float | None]:
+def _sizes(case: LesionRecord) -> list[float | None]:
     """Those by which a scan is known under another name. Empty unless it has them all."""
     sizes = [case.values.get(key) for key in _TELLING]
     return [] if None in sizes else sizes
 
 
-def _digests(case: Case, salt: str) -> Iterator[str]:
+def _digests(case: LesionRecord, salt: str) -> Iterator[str]:
     marks = [f"patient {case.patient}", *([f"study {case.study}"] if case.study else [])]
     if sizes := _sizes(case):
         marks.append(f"sizes {sizes}")

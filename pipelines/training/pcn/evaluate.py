@@ -9,7 +9,7 @@ from pipelines.models.folder import Card, Figures, Validation
 from pipelines.pcn.classifiers.cascade import Classifiers, matrix
 from pipelines.pcn.classifiers.tasks import IPMN, MALIGNANT, MUCINOUS, SPN, TASKS
 from pipelines.training.pcn.cohort import Cohort, patients, read_cohort, refuse_overlap
-from pipelines.training.pcn.scores import Scores
+from pipelines.training.pcn.scores import TaskScores
 
 
 class Bar(NamedTuple):
@@ -20,13 +20,13 @@ class Bar(NamedTuple):
 # Tasks 1 and 2 decide how many radiologists read a case. Tasks 3 and 4 only name the cyst.
 BARS = {MUCINOUS: Bar(30, 0.7), MALIGNANT: Bar(30, 0.7), IPMN: Bar(10, 0.6), SPN: Bar(10, 0.6)}
 # Through tasks 1 and 2 together, at their thresholds, of which an AUC says nothing.
-LEAST_MALIGNANT_FOUND = 0.75
+MIN_MALIGNANT_FOUND = 0.75
 
 
 @dataclass(frozen=True)
 class Evaluation:
     cohort: Cohort
-    scores: list[Scores]  # of the tasks that have two patients with each answer
+    scores: list[TaskScores]  # of the tasks that have two patients with each answer
     malignant: int  # lesions, by pathology
     malignant_found: int
     shortfalls: list[str]
@@ -69,16 +69,16 @@ def evaluate(model: Classifiers, table: Path) -> Evaluation:
         if min(counts.values()) < 2:
             continue
         log_odds = classifier.weigh(matrix(classifier.keys, [case.values for case in cases]))[0]
-        scores.append(Scores(task, cases, log_odds, classifier.threshold))
+        scores.append(TaskScores(task, cases, log_odds, classifier.threshold))
         if (low := scores[-1].auc.low) < bar.auc:
             shortfalls.append(
                 f"Task {task.number}'s AUC may be as low as {low:.3f}, and must be {bar.auc}."
             )
     malignant = [case for case in cohort.cases if "malignant" in case.answers]
     found = sum(model.classify(case.values).cyst_class == "malignant" for case in malignant)
-    if found < LEAST_MALIGNANT_FOUND * len(malignant):
+    if found < MIN_MALIGNANT_FOUND * len(malignant):
         shortfalls.append(
             f"{found} of {len(malignant)} malignant lesions are classed as malignant, "
-            f"and {LEAST_MALIGNANT_FOUND:.0%} must be."
+            f"and {MIN_MALIGNANT_FOUND:.0%} must be."
         )
     return Evaluation(cohort, scores, len(malignant), found, shortfalls)

@@ -15,19 +15,19 @@ from pipelines.geometry.volume import Array
 from pipelines.pcn.classifiers.cascade import matrix
 from pipelines.pcn.classifiers.fitted import Column, Logistic, Trees, standardised
 from pipelines.pcn.classifiers.tasks import MALIGNANT, Task
-from pipelines.training.pcn.cohort import Case
+from pipelines.training.pcn.cohort import LesionRecord
 from pipelines.training.pcn.statistics import log_loss, mrmr, platt
 
 OUTER_FOLDS, INNER_FOLDS = 5, 3
 # The settings that the inner folds choose from.
 INVERSE_PENALTIES = (0.03, 0.3, 3.0)
 DEPTHS_AND_ROUNDS = ((1, 60), (2, 30), (3, 60))
-LEAST_SLOPE = 0.05  # calibration may flatten a classifier, but never turns it round
+MIN_SLOPE = 0.05  # calibration may flatten a classifier, but never turns it round
 _OF_THE_DUCT = ("duct_head_mm", "duct_body_mm", "duct_tail_mm", "duct_widest_mm", "duct_ml")
 
 
 @dataclass(frozen=True)
-class Sample:
+class TaskTable:
     task: Task
     keys: Sequence[str]  # the features to choose from
     values: Array
@@ -35,8 +35,8 @@ class Sample:
     patients: Array
 
     @staticmethod
-    def of(task: Task, keys: Sequence[str], cases: Sequence[Case]) -> "Sample":
-        return Sample(
+    def of(task: Task, keys: Sequence[str], cases: Sequence[LesionRecord]) -> "TaskTable":
+        return TaskTable(
             task,
             keys,
             matrix(keys, [case.values for case in cases]),
@@ -44,8 +44,8 @@ class Sample:
             np.array([case.patient for case in cases]),
         )
 
-    def __getitem__(self, rows: Array) -> "Sample":
-        return Sample(
+    def __getitem__(self, rows: Array) -> "TaskTable":
+        return TaskTable(
             self.task, self.keys, self.values[rows], self.truth[rows], self.patients[rows]
         )
 
@@ -61,7 +61,7 @@ class Sample:
             yield np.isin(owner, held)
 
 
-def fit(sample: Sample, seed: int) -> Logistic | Trees:
+def fit(sample: TaskTable, seed: int) -> Logistic | Trees:
     """The inner folds choose the settings, and their held-out scores calibrate the result."""
     trials: dict[int, Array] = {}
     for held in sample.folds(INNER_FOLDS, seed):
@@ -70,13 +70,13 @@ def fit(sample: Sample, seed: int) -> Logistic | Trees:
             scores = trials.setdefault(index, np.empty(len(held)))
             scores[held] = model.weigh(sample[held].only(model.keys))[0]
     best = min(trials, key=lambda index: log_loss(trials[index], sample.truth))
-    slope, offset = platt(trials[best], sample.truth, LEAST_SLOPE)
+    slope, offset = platt(trials[best], sample.truth, MIN_SLOPE)
     threshold = sample.task.threshold(float(sample.truth.mean()))
     calibration = {"slope": slope, "offset": offset, "threshold": threshold}
     return _candidates(sample)[best]().model_copy(update=calibration)
 
 
-def cross_validate(sample: Sample, seed: int) -> tuple[Array, Array]:
+def cross_validate(sample: TaskTable, seed: int) -> tuple[Array, Array]:
     """Each lesion's log odds and threshold, by a model that never saw its patient."""
     log_odds, thresholds = np.empty((2, len(sample.truth)))
     for held in sample.folds(OUTER_FOLDS, seed):
@@ -86,7 +86,7 @@ def cross_validate(sample: Sample, seed: int) -> tuple[Array, Array]:
     return log_odds, thresholds
 
 
-def _candidates(sample: Sample) -> list[Callable[[], Logistic | Trees]]:
+def _candidates(sample: TaskTable) -> list[Callable[[], Logistic | Trees]]:
     """A way to fit for each setting, on as many features as the paper has for the task."""
     columns, count = _columns(sample), len(sample.task.paper_features)
     scores, truth = standardised(columns, sample.only([c.key for c in columns])), sample.truth
@@ -102,7 +102,7 @@ def _candidates(sample: Sample) -> list[Callable[[], Logistic | Trees]]:
     return [partial(_logistic, *given, setting) for setting in INVERSE_PENALTIES]
 
 
-def _columns(sample: Sample) -> list[Column]:
+def _columns(sample: TaskTable) -> list[Column]:
     """Those that vary."""
     columns = []
     for key, values in zip(sample.keys, sample.values.T, strict=True):

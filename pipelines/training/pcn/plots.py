@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_curve
 
-from pipelines.training.pcn.scores import Scores
+from pipelines.training.pcn.scores import TaskScores
 
 _AXES = {
     "roc": ("1 − specificity", "Sensitivity"),
@@ -15,7 +15,7 @@ _AXES = {
 }
 
 
-def save_plots(scores: Sequence[Scores], title: str, out: Path) -> list[Path]:
+def save_plots(scores: Sequence[TaskScores], title: str, out: Path) -> list[Path]:
     out.mkdir(parents=True, exist_ok=True)
     for name, (across, up) in _AXES.items():
         figure = Figure((6, 6.2))

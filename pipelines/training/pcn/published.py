@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from pipelines.models.folder import BUNDLED, Card
-from pipelines.pcn.classifiers.bayes import Bayes, Measure, Sign
+from pipelines.pcn.classifiers.bayes import Measure, NaiveBayes, Sign
 from pipelines.pcn.classifiers.cascade import ROLE, Contents
 from pipelines.pcn.classifiers.tasks import TASKS, Task
 
@@ -34,7 +34,7 @@ def build() -> tuple[Contents, Card]:
     return Contents(tasks=[_classifier(task, figures) for task in TASKS]), card
 
 
-def _classifier(task: Task, figures: Any) -> Bayes:
+def _classifier(task: Task, figures: Any) -> NaiveBayes:
     plan = figures["tasks"][task.number]
     positive, negative = (
         {group: _value(figures["patients"][group]) for group in plan[answer]}
@@ -50,7 +50,7 @@ def _classifier(task: Task, figures: Any) -> Bayes:
         )
     share = sum(positive.values()) / sum((positive | negative).values())
     threshold = round(task.threshold(share), 4)
-    return Bayes(threshold=threshold, positive=positive, negative=negative, evidence=evidence)
+    return NaiveBayes(threshold=threshold, positive=positive, negative=negative, evidence=evidence)
 
 
 def _value(figure: Any) -> float:

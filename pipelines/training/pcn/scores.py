@@ -9,16 +9,16 @@ from scipy.special import expit
 
 from pipelines.geometry.volume import Array
 from pipelines.pcn.classifiers.tasks import Task
-from pipelines.training.pcn.cohort import Case, patients
+from pipelines.training.pcn.cohort import LesionRecord, patients
 from pipelines.training.pcn.statistics import Auc, delong, platt
 
 
 @dataclass(frozen=True)
-class Scores:
+class TaskScores:
     """Of two patients or more with each answer."""
 
     task: Task
-    cases: Sequence[Case]
+    cases: Sequence[LesionRecord]
     log_odds: Array
     thresholds: Array | float
 

@@ -12,15 +12,15 @@ from pipelines.pcn.classifiers.cascade import ROLE, Classifiers, Contents
 from pipelines.pcn.classifiers.tasks import TASKS, Task
 from pipelines.progress import Progress
 from pipelines.training.pcn.cohort import Cohort, patients, remember
-from pipelines.training.pcn.fitting import Sample, cross_validate, fit
-from pipelines.training.pcn.scores import Scores
+from pipelines.training.pcn.fitting import TaskTable, cross_validate, fit
+from pipelines.training.pcn.scores import TaskScores
 
 FEWEST_PATIENTS = 10  # with each of a task's answers
 
 
 @dataclass(frozen=True)
 class Trained:
-    scores: list[Scores]  # of the nested cross-validation
+    scores: list[TaskScores]  # of the nested cross-validation
     weights: dict[Task, dict[str, float]]  # each feature's mean absolute push on the log odds
     notes: list[str]
 
@@ -51,8 +51,8 @@ def train(
                 f"each answer, and has {' and '.join(short)}."
             )
             continue
-        sample = Sample.of(task, task.paper_features if paper_features else cohort.keys, cases)
-        scores.append(Scores(task, cases, *cross_validate(sample, seed)))
+        sample = TaskTable.of(task, task.paper_features if paper_features else cohort.keys, cases)
+        scores.append(TaskScores(task, cases, *cross_validate(sample, seed)))
         classifiers[task.number - 1] = model = fit(sample, seed)
         pushes = np.abs(model.weigh(sample.only(model.keys))[1]).mean(axis=0)
         weights[task] = dict(zip(model.keys, pushes.tolist(), strict=True))

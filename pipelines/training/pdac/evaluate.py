@@ -13,7 +13,7 @@ from pipelines.findings import NotAssessed
 from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.models.folder import Figures
 from pipelines.training import metrics
-from pipelines.training.cases import Case, Tissue
+from pipelines.training.cases import Tissue, TrainingCase
 from pipelines.training.metrics import Interval
 
 MEASURES = {
@@ -27,8 +27,8 @@ FOUND, CLEAR = "Tumour found, by patient", "No lesion reported, by patient witho
 
 
 @dataclass(frozen=True)
-class Score:
-    case: Case
+class CaseScore:
+    case: TrainingCase
     truth: Mask
     outline: Mask
     not_assessed: str  # the reason, if so; the outline is then empty
@@ -46,7 +46,9 @@ class Score:
         return not self.not_assessed and not self.outline.voxels.any()
 
 
-def score(case: Case, truth: Array, outline: Array, grid: Grid, not_assessed: str = "") -> Score:
+def score(
+    case: TrainingCase, truth: Array, outline: Array, grid: Grid, not_assessed: str = ""
+) -> CaseScore:
     measures = {"specificity": 1 - (outline & ~truth).sum() / max((~truth).sum(), 1)}
     if truth.any():
         measures["dice"] = metrics.dice(truth, outline)
@@ -55,7 +57,7 @@ def score(case: Case, truth: Array, outline: Array, grid: Grid, not_assessed: st
             distances = metrics.surface_distances_mm(truth, outline, grid)
             measures["hd95_mm"], measures["surface_mm"] = distances
     plain = {key: float(value) for key, value in measures.items()}
-    return Score(case, _boxed(truth, grid), _boxed(outline, grid), not_assessed, plain)
+    return CaseScore(case, _boxed(truth, grid), _boxed(outline, grid), not_assessed, plain)
 
 
 def _boxed(voxels: Array, grid: Grid) -> Mask:
@@ -63,7 +65,7 @@ def _boxed(voxels: Array, grid: Grid) -> Mask:
     return Mask.of(voxels, grid) if voxels.any() else Mask(grid, corner, voxels[corner].copy())
 
 
-def score_case(case: Case, models: Models) -> Score:
+def score_case(case: TrainingCase, models: Models) -> CaseScore:
     hu, tissue, grid = case.read()
     assert hu is not None
     truth = np.zeros(grid.shape, bool) if tissue is None else tissue == Tissue.LESION
@@ -89,7 +91,7 @@ class Summary:
         return f"{self.value:.{digits}f}{within}"
 
 
-def by_patient(scores: list[Score], measure: str) -> dict[str, float]:
+def by_patient(scores: list[CaseScore], measure: str) -> dict[str, float]:
     """A patient counts once, with the mean of their scans."""
     values = defaultdict(list)
     for each in scores:
@@ -98,7 +100,7 @@ def by_patient(scores: list[Score], measure: str) -> dict[str, float]:
     return {patient: float(np.mean(own)) for patient, own in values.items()}
 
 
-def summarise(scores: list[Score]) -> list[Summary]:
+def summarise(scores: list[CaseScore]) -> list[Summary]:
     """A patient is right only if all their scans are."""
     rows = []
     for measure, title in MEASURES.items():
@@ -114,7 +116,7 @@ def summarise(scores: list[Score]) -> list[Summary]:
     return rows
 
 
-def compare(one: list[Score], other: list[Score]) -> dict[str, tuple[int, float | None]]:
+def compare(one: list[CaseScore], other: list[CaseScore]) -> dict[str, tuple[int, float | None]]:
     """For each measure: the patients that both have it for, and Wilcoxon's p."""
     tests = {}
     for measure, title in MEASURES.items():
@@ -124,7 +126,7 @@ def compare(one: list[Score], other: list[Score]) -> dict[str, tuple[int, float 
     return tests
 
 
-def figures(scores: list[Score], split: str) -> Figures:
+def figures(scores: list[CaseScore], split: str) -> Figures:
     """For a card."""
     return {
         f"{split}: {row.title}": {"patients": row.patients, "value (95 % interval)": str(row)}

@@ -15,7 +15,7 @@ from pipelines.inference.intensity import through
 from pipelines.inference.outputs import Outputs
 from pipelines.inference.plan import Plan
 from pipelines.inference.segmenter import Prediction
-from pipelines.inference.sliding_window import Tiler
+from pipelines.inference.sliding_window import SlidingWindow
 from pipelines.inference.smoothed import Smoothed
 from pipelines.inference.unet import UNet
 from pipelines.timing import Timings
@@ -75,7 +75,7 @@ class Professor:
         voxels = Smoothed(volume, self.plan, _around(marked, volume.grid))
         inputs = torch.stack([voxels.image(), voxels.labels(marked[voxels.box], voxels.box)])
         outputs = Outputs(self.plan, [[label] for label in self.plan.labels])
-        logits = Tiler(self.plan, self.networks, self.compute).run(
+        logits = SlidingWindow(self.plan, self.networks, self.compute).run(
             inputs, outputs.reduce, Timings()
         )
         verdict, box = Prediction(logits, outputs, voxels).labels()

@@ -8,7 +8,7 @@ from torch import nn
 from pipelines.errors import InputError
 from pipelines.inference.segmenter import Segmenter
 from pipelines.lesions.sources import SOLID_ROLE
-from pipelines.models.folder import OUTLINER, Figures, Plans, read_card, write_card
+from pipelines.models.folder import SEGMENTER, Figures, Plans, read_card, write_card
 from pipelines.training.cases import Recipe
 from pipelines.training.ct.provenance import described
 from pipelines.training.pdac import comparison
@@ -41,8 +41,8 @@ def train_pdac(recipe: Recipe, method: Method, out: Path, tests: list[Sample] | 
         steps.append(f"then {method.preset.closing_steps} with all labels")
     data = described(method.samples + method.slabs)
     training = f"{data}; {'; '.join(steps)}; seed {method.context.seed}."
-    networks = nn.ModuleDict({OUTLINER: _with_earlier_stages(segmenter)})
-    save_model(out, SOLID_ROLE, networks, Plans({OUTLINER: segmenter.plan}), recipe, training)
+    networks = nn.ModuleDict({SEGMENTER: _with_earlier_stages(segmenter)})
+    save_model(out, SOLID_ROLE, networks, Plans({SEGMENTER: segmenter.plan}), recipe, training)
 
     figures = comparison.cross_validation(method) if method.unlabelled or tests else {}
     figures |= comparison.compare_steps(method, tests) if tests else {}

@@ -15,7 +15,7 @@ from pipelines.geometry.volume import Array, Grid, Mask
 from pipelines.gland.course import Course
 from pipelines.training.cases import GLAND, Tissue
 from pipelines.training.simulator.designs import WIDEST_DUCT_MM
-from pipelines.training.simulator.noise import Grain
+from pipelines.training.simulator.noise import Noise
 
 
 class DuctBed(NamedTuple):
@@ -27,7 +27,7 @@ class DuctBed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Host:
+class BackgroundScan:
     """Places are in millimetres from the first voxel, along the arrays' axes."""
 
     hu: Array
@@ -39,8 +39,8 @@ class Host:
         return Grid.regular(self.hu.shape, np.zeros(3), np.diag(self.spacing_mm[::-1])[::-1])
 
     @cached_property
-    def grain(self) -> Grain:
-        return Grain.of(self.hu, self.spacing_mm)
+    def grain(self) -> Noise:
+        return Noise.of(self.hu, self.spacing_mm)
 
     @cached_property
     def range_hu(self) -> tuple[float, float]:

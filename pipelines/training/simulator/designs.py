@@ -14,7 +14,7 @@ Range = tuple[float, float]
 WIDEST_DUCT_MM = 13.0
 
 
-class Kind(NamedTuple):
+class DesignRanges(NamedTuple):
     """The ranges that a lesion's design is drawn from, and the chances of its extras."""
 
     diameter_mm: Range
@@ -29,17 +29,20 @@ class Kind(NamedTuple):
 
 
 CYSTS = {
-    "plain": (0.36, Kind((6, 50), nodule_chance=0.08)),
-    "cluster": (0.26, Kind((9, 45), (2, 5), (1, 5), nodule_chance=0.2, calcium_chance=0.1)),
+    "plain": (0.36, DesignRanges((6, 50), nodule_chance=0.08)),
+    "cluster": (0.26, DesignRanges((9, 45), (2, 5), (1, 5), nodule_chance=0.2, calcium_chance=0.1)),
     "walled": (
         0.16,
-        Kind((18, 75), (1, 2), (1, 5), (0.8, 3), nodule_chance=0.3, calcium_chance=0.25),
+        DesignRanges((18, 75), (1, 2), (1, 5), (0.8, 3), nodule_chance=0.3, calcium_chance=0.25),
     ),
-    "honeycomb": (0.12, Kind((18, 60), (4, 8), (8, 26), calcium_chance=0.3, has_scar=True)),
-    "partly solid": (0.10, Kind((22, 70), (1, 2), (1, 2), (1, 3), (0.15, 0.5), calcium_chance=0.3)),
+    "honeycomb": (0.12, DesignRanges((18, 60), (4, 8), (8, 26), calcium_chance=0.3, has_scar=True)),
+    "partly solid": (
+        0.10,
+        DesignRanges((22, 70), (1, 2), (1, 2), (1, 3), (0.15, 0.5), calcium_chance=0.3),
+    ),
 }
-NEIGHBOURS_CYST = Kind((8, 55))
-BOWEL = Kind((40, 75), wall_mm=(1.5, 4), elongation=(2.4, 4))
+NEIGHBOURS_CYST = DesignRanges((8, 55))
+BOWEL = DesignRanges((40, 75), wall_mm=(1.5, 4), elongation=(2.4, 4))
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Design:
     shape_seed: int | None = None  # gives the same shape wherever it is planted
 
     @staticmethod
-    def draw(kind: Kind, rng: Generator) -> Design:
+    def draw(kind: DesignRanges, rng: Generator) -> Design:
         diameter_mm = float(np.exp(rng.uniform(*np.log(kind.diameter_mm))))
         nodules = rng.integers(1, 3) * (rng.random() < kind.nodule_chance)
         return Design(

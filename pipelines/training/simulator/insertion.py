@@ -11,15 +11,15 @@ from torch.nn import functional
 from pipelines.geometry.volume import Array
 from pipelines.training.cases import GLAND, Tissue
 from pipelines.training.simulator import designs
-from pipelines.training.simulator.background import Host
+from pipelines.training.simulator.background import BackgroundScan
 from pipelines.training.simulator.designs import Design
 from pipelines.training.simulator.render import render
 
 CALCIUM_HU = (250, 900)
-LEAST_SOFT_HU = 55.0
+MIN_SOFT_HU = 55.0
 BLUR_MM = 0.5
 PUSH_REACH = 1.7  # in radii: tissue makes room for a lesion up to here
-MOST_BLOCKED = 0.15  # of a lesion, by what it cannot grow into
+MAX_BLOCKED = 0.15  # of a lesion, by what it cannot grow into
 _BLOCKS = (Tissue.VEIN, Tissue.ARTERY, Tissue.BILE_DUCT, Tissue.LESION, Tissue.CYST)
 
 
@@ -27,10 +27,10 @@ def _is_any(tissue: Array, kinds: tuple[Tissue, ...]) -> Array:
     return np.asarray(np.isin(np.arange(len(Tissue)), kinds)[tissue])
 
 
-class Planting:
+class Insertion:
     """`hu` and `tissue` begin as the host's. Each method that finds no room changes nothing."""
 
-    def __init__(self, host: Host, rng: Generator) -> None:
+    def __init__(self, host: BackgroundScan, rng: Generator) -> None:
         self.host, self._rng = host, rng
         self.hu, self.tissue = host.hu.astype(np.float32), host.tissue.copy()
 
@@ -97,19 +97,19 @@ class Planting:
         z, y, x = offsets
         ball = z[:, None, None] ** 2 + y[:, None] ** 2 + x**2 < (radius_mm + spacing.max()) ** 2
         firm = _is_any(tissue[ball], _BLOCKS) | (hu[ball] < -180) | (hu[ball] > 330)  # gas, bone
-        if firm.sum() >= 2 * MOST_BLOCKED * ball.sum():
+        if firm.sum() >= 2 * MAX_BLOCKED * ball.sum():
             return None
         grain = self.host.grain.draw(hu.shape, rng)
         if push:
             hu, tissue = _pushed(hu, tissue, grain, offsets, spacing, radius_mm, push)
         blocked = _is_any(tissue, _BLOCKS if push else (*_BLOCKS, *GLAND))
         shares = np.stack(render(design, offsets, spacing, rng))
-        if shares[0][blocked].sum() >= MOST_BLOCKED * shares[0].sum():
+        if shares[0][blocked].sum() >= MAX_BLOCKED * shares[0].sum():
             return None
         blur = (0, *(BLUR_MM / spacing))
         lesion, soft, calcium = ndimage.gaussian_filter(shares * ~blocked, blur, truncate=2.5)
         soft_hu = design.fluid_hu + design.enhancement * (
-            max(self.host.gland_hu, LEAST_SOFT_HU) - design.fluid_hu
+            max(self.host.gland_hu, MIN_SOFT_HU) - design.fluid_hu
         )
         added = lesion * design.fluid_hu + soft * (soft_hu - design.fluid_hu)
         added += calcium * rng.uniform(*CALCIUM_HU)

@@ -14,12 +14,12 @@ SOFT_TISSUE_HU = (0, 140)  # clear of the limits to which exported scans are oft
 
 
 @dataclass(frozen=True)
-class Grain:
+class Noise:
     sd_hu: float
     correlations: tuple[float, ...]  # between neighbours, along each axis
 
     @staticmethod
-    def of(hu: Array, spacing_mm: Array) -> Grain:
+    def of(hu: Array, spacing_mm: Array) -> Noise:
         smooth = ndimage.gaussian_filter(hu, 2.5 / spacing_mm)
         slope = np.linalg.norm(np.gradient(smooth, *spacing_mm), axis=0)
         soft = (smooth > SOFT_TISSUE_HU[0]) & (smooth < SOFT_TISSUE_HU[1])
@@ -32,7 +32,7 @@ class Grain:
 
         whole = max(variance(int(spacing_mm.argmin()), 3), 1.0)
         likeness = (float(np.clip(1 - variance(axis, 1) / whole, 0, 0.7)) for axis in range(3))
-        return Grain(whole**0.5, tuple(likeness))
+        return Noise(whole**0.5, tuple(likeness))
 
     def draw(self, shape: tuple[int, ...], rng: Generator) -> Array:
         noise = rng.standard_normal(shape, dtype=np.float32) * np.float32(self.sd_hu)

@@ -16,12 +16,12 @@ from pipelines.subregion.model import SubregionModel, label_gland
 from pipelines.subregion.parts import NAMES, by_rule
 from pipelines.timing import Timings
 from pipelines.training.metrics import dice
-from pipelines.training.subregion.train import Sample, Size, train_model
+from pipelines.training.subregion.train import Size, SubregionSample, train_model
 
 FOLDS = 4
 
 
-def found_landmarks(sample: Sample, gland_model: GlandModel) -> Landmarks:
+def found_landmarks(sample: SubregionSample, gland_model: GlandModel) -> Landmarks:
     """From the vessels that the gland model sees, never from those that made the labels."""
     hu, _, grid = sample.case.read()
     assert hu is not None
@@ -32,7 +32,7 @@ def found_landmarks(sample: Sample, gland_model: GlandModel) -> Landmarks:
 
 
 def _answers(
-    sample: Sample, landmarks: Landmarks, joint: SubregionModel, alone: SubregionModel
+    sample: SubregionSample, landmarks: Landmarks, joint: SubregionModel, alone: SubregionModel
 ) -> dict[str, Array]:
     given = (sample.gland, sample.course, sample.image)
     assert joint.plan.bayes
@@ -48,7 +48,7 @@ def _answers(
 
 
 def evaluate(
-    samples: list[Sample],
+    samples: list[SubregionSample],
     model: SubregionModel,
     gland_model: GlandModel,
     size: Size,
@@ -68,11 +68,11 @@ def evaluate(
     fold_of = {patient: int(place) % FOLDS for patient, place in zip(patients, order, strict=True)}
     scores: dict[str, list[list[float]]] = defaultdict(list)
 
-    def train(name: str, cases: list[Sample], with_bayes: bool) -> SubregionModel:
+    def train(name: str, cases: list[SubregionSample], with_bayes: bool) -> SubregionModel:
         return train_model(cases, size, work / f"{name}.pt", device, seed, progress, with_bayes)
 
     def score(
-        title: str, cases: list[Sample], joint: SubregionModel, alone: SubregionModel
+        title: str, cases: list[SubregionSample], joint: SubregionModel, alone: SubregionModel
     ) -> None:
         for done, sample in enumerate(cases, 1):
             landmarks = found_landmarks(sample, gland_model)

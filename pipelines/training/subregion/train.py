@@ -20,7 +20,7 @@ from pipelines.geometry.volume import Array, Mask, Volume
 from pipelines.gland.course import Course
 from pipelines.inference.device import place
 from pipelines.progress import Progress
-from pipelines.subregion.bayes import Bayes
+from pipelines.subregion.bayes import BayesMap
 from pipelines.subregion.landmarks import Landmarks, find_landmarks
 from pipelines.subregion.model import (
     MULTIPLE,
@@ -33,7 +33,7 @@ from pipelines.subregion.model import (
     pad_to,
 )
 from pipelines.subregion.parts import HEAD, NAMES, by_rule
-from pipelines.training.cases import GLAND, PARTS, Case, Tissue
+from pipelines.training.cases import GLAND, PARTS, Tissue, TrainingCase
 from pipelines.training.loop import Schedule, fit
 
 
@@ -49,8 +49,8 @@ BATCH = 2
 
 
 @dataclass(frozen=True)
-class Sample:
-    case: Case
+class SubregionSample:
+    case: TrainingCase
     gland: Mask
     labels: Array  # in the gland's box
     landmarks: Landmarks  # from the case's own vessel labels
@@ -59,7 +59,7 @@ class Sample:
     shares: Array  # each part's share of each cell of the course's grid
 
     @staticmethod
-    def of(case: Case) -> Sample | None:
+    def of(case: TrainingCase) -> SubregionSample | None:
         """None where the case has no labelled parts and the rule cannot derive them."""
         hu, tissue, grid = case.read()
         if tissue is None or not np.isin(tissue, GLAND).any():
@@ -84,20 +84,20 @@ class Sample:
         shares = interpolate(np.stack(parts), grid.crop(gland.box), course.grid)
         shares *= (shares.sum(axis=0) > 0.02) / shares.sum(axis=0).clip(min=0.02)
         image = intensities(None if hu is None else Volume.of(hu, grid), course)
-        return Sample(case, gland, labels, landmarks, course, image, shares)
+        return SubregionSample(case, gland, labels, landmarks, course, image, shares)
 
 
-def read_samples(cases: list[Case], progress: Progress) -> list[Sample]:
+def read_samples(cases: list[TrainingCase], progress: Progress) -> list[SubregionSample]:
     samples = []
     for done, case in enumerate(cases, 1):
-        if sample := Sample.of(case):
+        if sample := SubregionSample.of(case):
             samples.append(sample)
         progress("reading", done, len(cases))
     return samples
 
 
 def train_model(
-    samples: list[Sample],
+    samples: list[SubregionSample],
     size: Size,
     checkpoint: Path,
     device: torch.device,
@@ -110,7 +110,7 @@ def train_model(
             "no training case has labels for head, body and tail, or for veins and arteries"
         )
     bayes = (
-        Bayes.fit((s.course, s.shares.argmax(axis=0) + HEAD) for s in samples)
+        BayesMap.fit((s.course, s.shares.argmax(axis=0) + HEAD) for s in samples)
         if with_bayes
         else None
     )

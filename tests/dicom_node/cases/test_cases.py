@@ -22,8 +22,8 @@ from dicom_node.analysis import study_analysis
 from dicom_node.cases import views
 from dicom_node.cases.release import review
 from dicom_node.cli import app
-from dicom_node.delivery.sender import Courier
-from dicom_node.triage.machine import Refused, Role
+from dicom_node.delivery.sender import ResultSender
+from dicom_node.triage.machine import ReadingRole, Refused
 from dicom_node.triage.verdicts import Reader
 from pipelines.errors import InputError
 from pipelines.findings import NotAssessed
@@ -154,9 +154,9 @@ def test_a_disputed_case_reaches_orthanc_signed_corrected_and_partly_rejected(tm
         "agree", measurements={"long_axis_mm": 33}, criteria={"thick_wall": "present"}
     )
     decision, senior = {SOLID: "no lesion", CYST: corrected}, Reader("山田^花子", senior=True)
-    assert site.read(senior, decision, Role.ARBITRATION, comment="Größer.\nEUS?") == "closed"
+    assert site.read(senior, decision, ReadingRole.ARBITRATION, comment="Größer.\nEUS?") == "closed"
 
-    Courier(site.settings, site.spool, site.database, review).send_due("pacs")
+    ResultSender(site.settings, site.spool, site.database, review).send_due("pacs")
     assert site.study(lambda study: study.status) == "sent"
     *_, report, picture = orthanc.results()
     assert len(orthanc.ask("/patients")) == len(orthanc.ask("/studies")) == 1
@@ -201,7 +201,7 @@ def test_a_second_reader_can_learn_nothing_of_the_first_verdict(site):
     site.analyse(pcn=[cyst("malignant")]).read(ANN, "agree")
     first = all_that_shows()
     for said in ("no lesion", verdict("SPN", criteria={"jaundice": "present"})):
-        site.read(ANN, said, Role.CORRECTION, comment="Telling words.")
+        site.read(ANN, said, ReadingRole.CORRECTION, comment="Telling words.")
         assert all_that_shows() == first
     assert [reading.counts for reading in site.view(ANN).readings] == [False, False, True]
     assert [len(site.ask(views.worklist, who)) for who in (Reader("ANN"), BOB)] == [0, 1]
@@ -272,7 +272,7 @@ def test_a_crash_at_any_step_of_closing_leaves_all_of_it_or_none(site):
             lambda _c, _k, statement, *_: statement.startswith("SELECT") or step(),
         )
         event.listen(site.database.engine, "commit", step)
-        site.read(SUE, "no lesion", Role.ARBITRATION)
+        site.read(SUE, "no lesion", ReadingRole.ARBITRATION)
 
     for dying_at in itertools.count():
         site.database.engine.dispose()
@@ -365,7 +365,7 @@ def test_the_same_findings_stay_signed_and_changed_ones_reopen_the_case(site):
 @pytest.mark.parametrize("said", ["agree", "no lesion"])
 def test_findings_that_changed_after_reading_need_two_readers_however_often_rerun(site, said):
     if site.analyse(pcn=[cyst("precancerous")]).read(ANN, said) == "arbitration":
-        site.read(SUE, said, Role.ARBITRATION)
+        site.read(SUE, said, ReadingRole.ARBITRATION)
     for _ in range(2):
         site.analyse(pcn=[cyst("precancerous")], long_axis_mm=25)
     assert site.read(BOB, "agree") == "open"
@@ -506,12 +506,12 @@ def test_another_patients_stray_image_neither_renames_a_case_nor_lets_it_be_sign
 
 def test_a_correction_is_a_new_entry_and_a_new_signed_report(site):
     site.analyse(pcn=[cyst("precancerous")]).read(ANN, "agree")
-    site.read(ANN, verdict("agree", measurements={"long_axis_mm": 18}), Role.CORRECTION)
+    site.read(ANN, verdict("agree", measurements={"long_axis_mm": 18}), ReadingRole.CORRECTION)
     first, second = site.objects("verified").values()
     assert first.SOPInstanceUID in predecessors(second) and "18 mm, not 15" in sr_text(second)
     with pytest.raises(Refused, match="recorded already"):
-        site.read(ANN, verdict("agree", measurements={"long_axis_mm": 18}), Role.CORRECTION)
-    assert site.read(ANN, "IPMN, malignant", Role.CORRECTION) == "arbitration"
+        site.read(ANN, verdict("agree", measurements={"long_axis_mm": 18}), ReadingRole.CORRECTION)
+    assert site.read(ANN, "IPMN, malignant", ReadingRole.CORRECTION) == "arbitration"
     view = site.view()
     assert [str(r.entry.verdicts[CYST]) for r in view.readings] == [
         *["IPMN, precancerous"] * 2,

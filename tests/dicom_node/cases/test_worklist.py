@@ -7,7 +7,7 @@ import pytest
 from dicom_node.admin import study_actions
 from dicom_node.cases import record, views
 from dicom_node.housekeeping.retention import Round
-from dicom_node.triage.machine import Role
+from dicom_node.triage.machine import ReadingRole
 from pipelines.findings import NotAssessed
 from storage import queries
 from storage.tables.cases import Case
@@ -107,7 +107,7 @@ def test_one_readers_tumour_makes_a_flagged_case_urgent_and_does_not_say_why(sit
     site.read(ANN, "solid tumour")
     assert listed(site) == [("flagged", True)]
     assert (site.view(BOB).assignment, site.view(BOB).readings) == (before.assignment, [])
-    site.read(ANN, "SCN", Role.CORRECTION)
+    site.read(ANN, "SCN", ReadingRole.CORRECTION)
     assert listed(site) == [("flagged", False)]
 
 
@@ -121,7 +121,7 @@ def test_a_malignant_or_high_risk_verdict_is_urgent_until_the_senior_decides(sit
         session.get_one(Case, site.uid).urgent = False
         record.raise_urgency(session)
     assert listed(site) == [("precancerous", True)]
-    site.read(SUE, "agree", Role.ARBITRATION)
+    site.read(SUE, "agree", ReadingRole.ARBITRATION)
     assert not site.view().listed.urgent
 
 

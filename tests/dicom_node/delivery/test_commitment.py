@@ -103,7 +103,7 @@ def test_a_report_may_come_on_the_same_association_and_refusals_are_bounded(tmp_
         site = sent_site(tmp_path, archive)
         unloved = archive.stored[0]
         archive.on_request = lambda request: report(request, refusing=[unloved])
-        for _ in range(commitments.MOST_REFUSALS):
+        for _ in range(commitments.MAX_REFUSALS):
             assert status(site)[0] == "sending"
             send(site)
             ask(site)
@@ -139,7 +139,7 @@ def test_silence_ends_visibly_and_only_the_peer_that_was_asked_can_answer(
         assert status(site) == UNCOMMITTED
 
         # A day of downtime is not a day of silence.
-        for _ in range(commitments.LEAST_REQUESTS):
+        for _ in range(commitments.MIN_REQUESTS):
             assert status(site) == UNCOMMITTED
             ask(site, sent=now() - timedelta(hours=24))
         assert len({request.TransactionUID for request in archive.requests}) == 3

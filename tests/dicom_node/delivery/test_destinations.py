@@ -7,7 +7,7 @@ from dicom_node.admin import study_actions
 from dicom_node.cases import record
 from dicom_node.cases.release import follow_settings
 from dicom_node.config.peers import Peer
-from dicom_node.triage.machine import Role
+from dicom_node.triage.machine import ReadingRole
 from dicom_node.web.timeline import DELIVERY_TITLES, timeline
 from pipelines.errors import InputError
 from storage import figures, outbox, queries
@@ -81,18 +81,18 @@ def test_only_what_the_readers_left_standing_is_released(tmp_path):
     assert in_state(site, "pending") == everything | SIGNED
 
     # Nothing has left yet, so each correction still decides.
-    site.read(BOB, "no lesion", Role.CORRECTION)
+    site.read(BOB, "no lesion", ReadingRole.CORRECTION)
     assert in_state(site, "pending") == SIGNED
     assert in_state(site, "awaiting_reading") == everything
     outlines, shorter = {"pcn seg", "pdac seg"}, {"measurements": {"long_axis_mm": 9}}
-    site.read(SUE, {SOLID: verdict("agree", **shorter), CYST: "agree"}, Role.ARBITRATION)
+    site.read(SUE, {SOLID: verdict("agree", **shorter), CYST: "agree"}, ReadingRole.ARBITRATION)
     assert in_state(site, "pending") == SIGNED | outlines
     for verdicts, released in [
         ({SOLID: "agree", CYST: "SCN"}, SIGNED | outlines),
         ({SOLID: "no lesion", CYST: "agree"}, REJECTION | {"pcn seg"}),
         ("no lesion", REJECTION),
     ]:
-        site.read(SUE, verdicts, Role.CORRECTION)
+        site.read(SUE, verdicts, ReadingRole.CORRECTION)
         assert in_state(site, "pending") == released
         assert in_state(site, "withheld") == everything - released
     resend(site)
@@ -144,8 +144,8 @@ def test_a_routine_version_takes_back_a_finding_only_if_its_rejection_will_never
         site = waiting_site(tmp_path, archive.port).analyse(pcn=[cyst("malignant")])
         site.read(ANN, "agree"), site.read(BOB, "agree")
         send(site)
-    site.read(BOB, "no lesion", Role.CORRECTION)
-    site.read(SUE, "no lesion", Role.ARBITRATION)
+    site.read(BOB, "no lesion", ReadingRole.CORRECTION)
+    site.read(SUE, "no lesion", ReadingRole.ARBITRATION)
     if is_cancelled:
         site.act(study_actions.cancel_deliveries, "pacs")
     assert site.analyse().view().listed.state == "routine"

@@ -100,7 +100,9 @@ def test_each_alert_is_raised_only_when_due_and_can_clear(tmp_path, database_url
             session.add(Fetch(peer="pacs", kind=kind, wanted="1", state="failed", finished=now()))
     disk["free_gb"] = archive.settings.node.min_free_gb + 49
     note_round(archive.spool.root, now() - timedelta(days=8))
-    expected = dict.fromkeys(set(alerts.Kind) - {"database_down", "disk_failed", "disk_full"}, 1)
+    expected = dict.fromkeys(
+        set(alerts.AlertKind) - {"database_down", "disk_failed", "disk_full"}, 1
+    )
     assert raised() == expected | {"urgent_overdue": 2}
     disk["free_gb"] = 0
     assert "disk_full" in raised() and "disk_low" not in raised()
@@ -187,7 +189,7 @@ def test_a_failing_webhook_is_tried_again_and_its_address_is_never_shown(
     archive = Archive(tmp_path, alerts={"webhook_url": hook.url}).begin()
     watching, hook.status, disk["free_gb"] = Watch(archive.settings, archive.database), status, 0
     with monkeypatch.context() as patch, caplog.at_level(logging.INFO, "dicom_node"):
-        patch.setattr(webhook, "MOST_SECONDS", 30 if status else 0.5)
+        patch.setattr(webhook, "MAX_SECONDS", 30 if status else 0.5)
         watching.look()
     assert cause in caplog.text and SECRET not in caplog.text + repr(archive.settings)
     assert status is None or len(hook.posts) == 1

@@ -16,7 +16,7 @@ from dicom_node.housekeeping import alerts, keeping
 from dicom_node.housekeeping.housekeeper import Housekeeper
 from dicom_node.housekeeping.retention import Round
 from dicom_node.housekeeping.rounds_file import retention_paused
-from dicom_node.triage.machine import Role
+from dicom_node.triage.machine import ReadingRole
 from pipelines.errors import InputError
 from storage import outbox
 from storage.spool import Spool
@@ -335,7 +335,9 @@ def test_pages_and_actions_say_what_retention_has_removed(tmp_path):
             answer = administrator.submit(f"/studies/1.1/{action}")
             assert answer.status_code == 400 and "Retention has removed" in answer.text
         with pytest.raises(InputError, match="retention has removed"):
-            signed.read(cases.ANN, "no lesion", Role.CORRECTION, comment="On second thoughts.")
+            signed.read(
+                cases.ANN, "no lesion", ReadingRole.CORRECTION, comment="On second thoughts."
+            )
         with pytest.raises(InputError, match="retention"), site.database.write() as session:
             triage.flag(session, routine.settings, "1.2", 1, cases.ANN, "Look at the tail.")
 

@@ -13,10 +13,10 @@ from pynetdicom.sop_class import Verification
 from dicom_node.cases.release import review
 from dicom_node.config.peers import KINDS
 from dicom_node.config.settings import Settings
-from dicom_node.delivery.sender import Courier
+from dicom_node.delivery.sender import ResultSender
 from dicom_node.demo.pacs import free_port
 from dicom_node.network.connectivity import try_peer
-from dicom_node.network.errors import ClassRefused, Unreachable
+from dicom_node.network.errors import SopClassRejected, Unreachable
 from dicom_node.network.scu import association
 from dicom_node.service import health
 from storage import outbox
@@ -145,7 +145,7 @@ def test_check_misses_the_tls_port_if_a_peer_has_to_call_it(monkeypatch, pacs, c
 def test_check_names_each_kind_of_object_that_a_destination_does_not_take():
     with Archive(refusing=[KINDS["seg"]]) as archive:
         for objects in ("seg", "sr, seg"):
-            with pytest.raises(ClassRefused, match=r"not take seg \(Segmentation Storage\); "):
+            with pytest.raises(SopClassRejected, match=r"not take seg \(Segmentation Storage\); "):
                 call(archive.port, objects=objects)
         assert call(archive.port, objects="sr", commitment=True).endswith("storage commitment")
         assert call(archive.port, send_results=False).endswith("answers C-ECHO")
@@ -173,7 +173,7 @@ def test_a_study_that_makes_the_peer_abort_holds_up_no_other(tmp_path, caplog):
         good = Site(folder, [peer(archive.port)], {"StudyInstanceUID": "1.2.4"}).analyse()
         bad_uids = [o.SOPInstanceUID for o in bad.objects().values()]
         good_uids = [o.SOPInstanceUID for o in good.objects().values()]
-        courier = Courier(bad.settings, bad.spool, bad.database, review)
+        courier = ResultSender(bad.settings, bad.spool, bad.database, review)
 
         def abort_over_the_bad(event):
             if archive.stored[-1] == good_uids[-1]:
@@ -212,7 +212,7 @@ def test_a_hanging_peer_holds_up_no_other_and_a_dead_one_is_given_up(tmp_path, d
             peer(other.port, name="vna", ae_title="VNA"),
         ]
         site, go_on = Site(tmp_path, peers, database_url=database_url).analyse(), threading.Event()
-        courier = Courier(site.settings, site.spool, site.database, review)
+        courier = ResultSender(site.settings, site.spool, site.database, review)
         hanging.on_store = lambda _: 0 if go_on.wait() else 1
         stuck = threading.Thread(target=courier.send_due, args=["pacs"], daemon=True)
         stuck.start()

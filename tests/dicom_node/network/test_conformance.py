@@ -15,13 +15,13 @@ from dicom_node.config.peers import KINDS, DicomWeb, Peer
 from dicom_node.config.settings import Settings
 from dicom_node.delivery import commitment as commitment_reports
 from dicom_node.network import negotiation, stow, tls
-from dicom_node.network.errors import ClassRefused, SendError, Unreachable
+from dicom_node.network.errors import SendError, SopClassRejected, Unreachable
 from dicom_node.network.scp import connection, limiter, server, store
 from dicom_node.network.scu import association, commitment, query_keys, query_retrieve, storage
 from dicom_node.reports import source
 from dicom_node.series.files import IMAGE_CLASSES
 from pipelines.clinical.codes import PRIVATE_SCHEME
-from storage.commitments import MOST_OBJECTS
+from storage.commitments import MAX_OBJECTS
 from tests.support.cases import ANN, BOB, Site, cyst
 from tests.support.destinations import Archive, peer, stow_answer, web_service
 from tests.support.images import image, save
@@ -109,7 +109,7 @@ def test_the_policy_and_the_rejections_are_the_nodes():
         f"{request.implementation_class_uid.rsplit('.', 3)[0]}, then pynetdicom's version",
         node.ae_title,
         str(node.port),
-        f"{connection.MOST_PDU_BYTES >> 10} KiB",
+        f"{connection.MAX_PDU_BYTES >> 10} KiB",
         f"{request.maximum_length_received >> 10} KiB",
         str(node.max_associations),
         *(
@@ -127,7 +127,7 @@ def test_the_policy_and_the_rejections_are_the_nodes():
     ]
     triples = re.findall(r"\((\d, \d, \d)\)", Path(server.__file__).read_text())
     assert [row[0] for row in table("Rejections")] == triples
-    assert f"up to {MOST_OBJECTS} instances" in STATEMENT
+    assert f"up to {MAX_OBJECTS} instances" in STATEMENT
 
 
 def test_the_statuses_are_those_given_and_heeded(tmp_path):
@@ -145,7 +145,9 @@ def test_the_statuses_are_those_given_and_heeded(tmp_path):
                 scu.store(file)
                 expected = "Takes|The same"
             except SendError as error:
-                expected = "Gives the object up" if isinstance(error, ClassRefused) else "Goes on"
+                expected = (
+                    "Gives the object up" if isinstance(error, SopClassRejected) else "Goes on"
+                )
             assert re.match(expected, reaction), code
 
 
@@ -162,7 +164,7 @@ def test_the_http_statuses_are_those_heeded(tmp_path):
                 found["down"] += [str(code)] * isinstance(error, Unreachable)
     codes = [row[0] for row in table("DICOMweb")]
     assert codes == [", ".join(found["stored"]), "409", ", ".join(found["down"])]
-    assert f"of up to {stow.MOST_ANSWER_BYTES >> 20} MiB" in STATEMENT
+    assert f"of up to {stow.MAX_ANSWER_BYTES >> 20} MiB" in STATEMENT
 
 
 def test_the_query_keys_are_those_asked_for():

@@ -31,7 +31,7 @@ from dicom_node.series import limits
 from dicom_node.series.study import find_studies, read_study
 from tests.support.listening import Listening
 threading.stack_size(2**19)
-limits.MOST_INFLATED_BYTES, limits.MOST_ELEMENTS = 2**25, 100_000
+limits.MAX_INFLATED_BYTES, limits.MAX_ELEMENTS = 2**25, 100_000
 most = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + 150 * 10**6
 resource.setrlimit(resource.RLIMIT_AS, (most, most))
 """
@@ -181,7 +181,7 @@ print(*(unusable[path] for path in sorted(unusable)), sep="\\n")
 def test_an_image_past_the_size_limit_is_refused_alone_and_an_endless_one_is_cut_off(
     scp, monkeypatch
 ):
-    monkeypatch.setattr(limits, "MOST_IMAGE_BYTES", 2 * 2**20)
+    monkeypatch.setattr(limits, "MAX_IMAGE_BYTES", 2 * 2**20)
     with RawCaller(scp.port) as caller:
         assert caller.store(encoded(image(0)), bytes(3 * 2**20)) == 0xC000
         assert caller.response.ErrorComment == "it is past the limit of 2 MiB"
@@ -195,7 +195,7 @@ def test_an_image_past_the_size_limit_is_refused_alone_and_an_endless_one_is_cut
 
 
 def test_a_full_study_takes_no_further_image_but_still_a_correction(scp, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_STUDY_IMAGES", 3)
+    monkeypatch.setattr(limits, "MAX_STUDY_IMAGES", 3)
     images = series(range(4))
     assert scp.send(*images, images[0], image(0, StudyInstanceUID="1.5")) == [0, 0, 0, 0xC000, 0, 0]
     assert "limit of 3 images" in scp.messages[0]
@@ -205,7 +205,7 @@ def test_a_full_study_takes_no_further_image_but_still_a_correction(scp, monkeyp
 
 @pytest.mark.parametrize(
     ("limit", "most"),
-    [("MOST_STUDY_IMAGES", 3), ("MOST_STUDY_FRAMES", 3), ("MOST_STUDY_HEADER_BYTES", 3000)],
+    [("MAX_STUDY_IMAGES", 3), ("MAX_STUDY_FRAMES", 3), ("MAX_STUDY_HEADER_BYTES", 3000)],
 )
 def test_a_study_past_a_limit_is_refused_whole(tmp_path, monkeypatch, limit, most):
     monkeypatch.setattr(limits, limit, most)
@@ -236,7 +236,7 @@ def stray_response(has_data_set):
             "its message goes on past",
         ),
         (
-            lambda: pdu((3, stray_response(False))) * (dimse.MOST_UNANSWERED + 1),
+            lambda: pdu((3, stray_response(False))) * (dimse.MAX_UNANSWERED + 1),
             "without waiting",
         ),
     ],
@@ -256,7 +256,7 @@ def test_a_malformed_association_request_ends_its_connection_with_the_cause(scp)
 
 
 def test_connections_that_ask_for_nothing_keep_no_peer_out(listening, monkeypatch):
-    monkeypatch.setattr(limiter, "MOST_UNKNOWN_CALLERS", 8)
+    monkeypatch.setattr(limiter, "MAX_UNKNOWN_CALLERS", 8)
     monkeypatch.setattr(limiter, "INTRODUCTION_SECONDS", 3600)
     scp = listening(node={"max_associations": 1})
     with ExitStack() as stack:

@@ -271,14 +271,14 @@ def test_a_sender_that_waits_for_acknowledgements_gets_them_without_delay(scp):
 
 
 def test_a_slow_name_server_is_not_held_against_the_caller(scp, monkeypatch):
-    board, objection = scp.receiver._switchboard, negotiation.objection
+    board, objection = scp.receiver._switchboard, negotiation.rejection_reason
 
     def slowly(*arguments):
         board._unknown[0].progress_at -= 60
         board.cut_off_the_silent()
         return objection(*arguments)
 
-    monkeypatch.setattr(negotiation, "objection", slowly)
+    monkeypatch.setattr(negotiation, "rejection_reason", slowly)
     assert RawCaller(scp.port).is_accepted
 
 

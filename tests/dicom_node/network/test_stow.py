@@ -11,7 +11,7 @@ from dicom_node.config.settings import load_settings
 from dicom_node.config.tls import Tls
 from dicom_node.network import stow
 from dicom_node.network.connectivity import try_peer
-from dicom_node.network.errors import BrokenOff, ClassRefused, SendError, Unreachable
+from dicom_node.network.errors import AssociationAborted, SendError, SopClassRejected, Unreachable
 from dicom_node.network.tls import server_context
 from pipelines.errors import InputError
 from tests.support.cases import Site, cyst
@@ -111,14 +111,14 @@ def test_only_an_answer_that_lists_the_object_counts_as_stored(file):
             stow.store(DicomWeb(url=server.url), file, 30)
         for *server.answer, kind, words in [
             (202, stow_answer(failed={UID: 0xA700}), SendError, r"0xA700 \(Refused: Out of Res"),
-            (409, stow_answer(failed={UID: 0x0122}), ClassRefused, "0x0122"),
+            (409, stow_answer(failed={UID: 0x0122}), SopClassRejected, "0x0122"),
             (409, stow_answer(failed={UID: None}), SendError, "gives no reason"),
             (200, stow_answer([UID], {UID: 0xC000}), SendError, "0xC000"),
             (200, stow_answer(["1.2.3.8"]), SendError, "did not list the object"),
             (200, b"<html>Please sign in</html>", SendError, "did not list the object"),
             (200, b'{"00081199": {"Value": [[], 1]}}', SendError, "did not list the object"),
             (200, b"[" * 100_000, SendError, "did not list the object"),
-            (200, stow_answer([UID]) + b" " * stow.MOST_ANSWER_BYTES, SendError, "with over"),
+            (200, stow_answer([UID]) + b" " * stow.MAX_ANSWER_BYTES, SendError, "with over"),
             (403, b"", SendError, "HTTP 403 Forbidden"),  # it must hold up no other study
             (500, stow_answer([UID]), SendError, "HTTP 500"),
             (503, b"", Unreachable, "busy or down"),
@@ -167,7 +167,10 @@ def test_a_token_may_be_renewed_by_turning_a_link(file, tmp_path):
 
 
 def test_an_answer_that_trickles_is_cut_off(file):
-    with dripping(b"HTTP/1.1 200 OK\r\nX: ") as port, pytest.raises(BrokenOff, match="in 0.4 s"):
+    with (
+        dripping(b"HTTP/1.1 200 OK\r\nX: ") as port,
+        pytest.raises(AssociationAborted, match="in 0.4 s"),
+    ):
         stow.store(DicomWeb(url=f"http://127.0.0.1:{port}"), file, 0.4)
 
 

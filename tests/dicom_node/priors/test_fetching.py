@@ -13,7 +13,7 @@ from pydicom.uid import JPEG2000
 from sqlalchemy import select, update
 
 from dicom_node.admin import study_actions
-from dicom_node.network.errors import BrokenOff
+from dicom_node.network.errors import AssociationAborted
 from dicom_node.network.scp.server import Receiver
 from dicom_node.network.scu import query_retrieve
 from dicom_node.priors import fetcher
@@ -121,7 +121,7 @@ def test_part_of_a_prior_is_never_measured_and_a_retry_completes_it(
     monkeypatch.setattr(fetcher, "PRIOR_WAITS_SECONDS", (3600, 3600))
     clinic = clinic_with(retrieve)
     with monkeypatch.context() as patch:
-        patch.setattr(limits, "MOST_STUDY_IMAGES", 11)
+        patch.setattr(limits, "MAX_STUDY_IMAGES", 11)
         prior = clinic.send(new(count=11)).study(OLD)
     assert (prior.status, prior.runs) == ("prior", 0) and "only part" in prior.reason
     assert "failed, and will be tried again" in clinic.study(NEW).events
@@ -135,7 +135,9 @@ def test_a_study_that_is_sent_between_two_attempts_to_fetch_it_is_ordinary_work(
     clinic_with, monkeypatch
 ):
     monkeypatch.setattr(fetcher, "PRIOR_WAITS_SECONDS", (6 * 3600,))
-    monkeypatch.setattr(query_retrieve, "retrieve", Mock(side_effect=BrokenOff("it broke off")))
+    monkeypatch.setattr(
+        query_retrieve, "retrieve", Mock(side_effect=AssociationAborted("it broke off"))
+    )
     clinic = clinic_with("move").send(new())
     (waiting,) = clinic.all(select(Fetch).filter_by(kind=FetchKind.IMAGES, state="pending"))
     edit_fetches(clinic, tried=waiting.tried - timedelta(hours=2))
@@ -227,7 +229,9 @@ def test_a_filed_prior_survives_a_failed_command_and_is_reported_on_after_a_good
     monkeypatch.setattr(fetcher, "COMMAND_WAITS_SECONDS", ())
     clinic = clinic_with("move", file_older_than_days=90, oldest_years=100).send(archived(OLD))
     with monkeypatch.context() as patch:
-        patch.setattr(query_retrieve, "retrieve", Mock(side_effect=BrokenOff("it broke off")))
+        patch.setattr(
+            query_retrieve, "retrieve", Mock(side_effect=AssociationAborted("it broke off"))
+        )
         ask(clinic, FetchKind.STUDY, OLD)
     assert "by command, failed: it broke off" in clinic.study(OLD).events
     assert clinic.send(scan_of(NEW, f"{now():%Y%m%d}", 20, **WHO)).study(NEW).growth

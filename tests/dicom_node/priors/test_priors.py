@@ -11,7 +11,7 @@ from dicom_node.config.settings import Settings
 from dicom_node.priors.groups import Groups
 from dicom_node.priors.history import history_of
 from dicom_node.priors.review import review
-from dicom_node.triage.machine import Role
+from dicom_node.triage.machine import ReadingRole
 from storage.tables.core import Study, now
 from storage.tables.priors import Fetch, FetchKind, FetchState
 from tests.support.cases import ANN, BOB, INDETERMINATE, SUE
@@ -78,8 +78,8 @@ def test_an_earlier_indeterminate_lesion_is_offered_to_every_kind_as_it_was_read
     for reader in (ANN, BOB):
         clinic.read(OLD, reader, "SCN", label=INDETERMINATE, long_axis_mm=12)
     assert offered() == [(12, "")] * 3
-    clinic.read(OLD, ANN, "no lesion", Role.CORRECTION, INDETERMINATE)
-    clinic.read(OLD, SUE, "no lesion", Role.ARBITRATION, INDETERMINATE)
+    clinic.read(OLD, ANN, "no lesion", ReadingRole.CORRECTION, INDETERMINATE)
+    clinic.read(OLD, SUE, "no lesion", ReadingRole.ARBITRATION, INDETERMINATE)
     assert offered() == [(None, "was rejected by its readers")] * 3
 
 
@@ -99,7 +99,7 @@ def test_sizes_without_a_rate_are_reported_once(tmp_path):
 
 
 def test_a_revision_that_never_gives_what_was_expected_ends_with_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr("dicom_node.priors.review.MOST_REVISIONS_A_DAY", 1)
+    monkeypatch.setattr("dicom_node.priors.review.MAX_REVISIONS_A_DAY", 1)
     monkeypatch.setattr("dicom_node.service.analysis_job.history_of", lambda *_: None)
     study = Clinic(tmp_path).send(old(), new()).study(NEW)
     assert study.versions == [1, 2] and "is out of date" in study.events
@@ -139,9 +139,9 @@ def test_a_priors_readers_count_but_a_blind_reading_does_not(tmp_path):
     assert clinic.read(OLD, ANN, "no lesion").study(NEW).versions == [1]
     study = clinic.read(OLD, BOB, IPMN).study(NEW)
     assert (study.versions, study.growth.prior_study_uid) == ([1, 2], "1.0")
-    study = clinic.read(OLD, SUE, IPMN, Role.ARBITRATION, long_axis_mm=12).study(NEW)
+    study = clinic.read(OLD, SUE, IPMN, ReadingRole.ARBITRATION, long_axis_mm=12).study(NEW)
     assert (study.rate, study.growth.prior_study_uid) == (5.0, "1.0")  # measured the same way
-    study = clinic.read(OLD, SUE, "no lesion", Role.CORRECTION).study(NEW)
+    study = clinic.read(OLD, SUE, "no lesion", ReadingRole.CORRECTION).study(NEW)
     assert study.growth.prior_study_uid == "1.0"
 
 

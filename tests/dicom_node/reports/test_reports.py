@@ -7,7 +7,7 @@ import pydicom
 import pytest
 
 from dicom_node.config.settings import Results
-from dicom_node.reports.series_info import Edition
+from dicom_node.reports.series_info import SeriesInfo
 from dicom_node.reports.write import write_reports
 from dicom_node.results.study_result import DISCLAIMER
 from dicom_node.series.convert import decimals
@@ -74,7 +74,13 @@ def findings_on(stack):
 def write(outcome, stack, folder, **settings):
     volume = Decoder().volume(stack)
     saved = write_reports(
-        outcome, stack, volume, Edition("subregion", 1, []), Results(**settings), folder, Timings()
+        outcome,
+        stack,
+        volume,
+        SeriesInfo("subregion", 1, []),
+        Results(**settings),
+        folder,
+        Timings(),
     )
     return [folder / item.file for item in saved]
 

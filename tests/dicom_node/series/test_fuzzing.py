@@ -23,7 +23,7 @@ from dicom_node.analysis.routing import is_marked_adpkd, route
 from dicom_node.config.routing import Routing
 from dicom_node.series import patient
 from dicom_node.series.files import BadImage, identity_of, text
-from dicom_node.series.layout import survey
+from dicom_node.series.layout import scan_elements
 from dicom_node.series.phase_tags import tagged_phase
 from dicom_node.series.pixels import Decoder, FrameReader, UndecodableFrame
 from dicom_node.series.resend import is_correction
@@ -178,7 +178,7 @@ def test_the_walk_and_the_decoder_agree_with_pydicom_on_its_own_odd_files():
     walked = decoded = 0
     for path in sorted((Path(pydicom.__file__).parent / "data").glob("*_files/*.dcm")):
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
-            dataset, layout = pydicom.dcmread(path, force=True), survey(file)
+            dataset, layout = pydicom.dcmread(path, force=True), scan_elements(file)
             assert ("PixelData" in dataset) == (layout.pixels is not None), path.name
             if layout.pixels:
                 layout.stream.seek(layout.pixels.offset)

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from dicom_node.demo.pacs import free_port
-from dicom_node.runtime.child_process import Isolated, stop_signals
+from dicom_node.runtime.child_process import ChildProcess, stop_signals
 from tests.support.running import Node
 
 
@@ -19,7 +19,7 @@ def without_nohup():
 
 
 def test_the_inference_process_outlives_a_hangup():
-    child = Isolated("inference")
+    child = ChildProcess("inference")
     try:
         pid = child.call(120, os.getpid)
         child.call(120, os.kill, pid, signal.SIGHUP)

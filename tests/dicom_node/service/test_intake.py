@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import select
 
 from dicom_node.config.settings import Settings
-from dicom_node.network.scp.incoming import Envelope
+from dicom_node.network.scp.incoming import InstanceMetadata
 from dicom_node.network.scp.store import Store
 from dicom_node.service import intake as intake_module
 from dicom_node.service.intake import Intake
@@ -38,7 +38,7 @@ class Receiving:
                 dataset.SOPInstanceUID,
                 dataset.file_meta.TransferSyntaxUID,
             )
-            parcel = self.store.open(Envelope("PACS", "PANCREAS", *uids))
+            parcel = self.store.open(InstanceMetadata("PACS", "PANCREAS", *uids))
             parcel.write(encoded(dataset))
             assert self.store.answer(parcel).code == 0
 
@@ -68,7 +68,7 @@ def headers_read(monkeypatch):
 def test_headers_are_read_again_only_if_word_of_them_was_dropped_or_lost(
     receiving, headers_read, monkeypatch
 ):
-    monkeypatch.setattr(intake_module, "MOST_UNLOGGED_ARRIVALS", 3)
+    monkeypatch.setattr(intake_module, "MAX_UNLOGGED_ARRIVALS", 3)
     receiving.send(*series(range(5)))
     assert (receiving.logged(), len(headers_read)) == ({"1.2.3": (5, "queued", "PACS")}, 2)
     receiving.send(image(9))

@@ -14,11 +14,11 @@ from sqlalchemy.exc import OperationalError
 from dicom_node.config.settings import Settings
 from dicom_node.demo.pacs import free_port
 from dicom_node.runtime import periodic
-from dicom_node.runtime.child_process import Isolated
+from dicom_node.runtime.child_process import ChildProcess
 from dicom_node.service import health
 from dicom_node.service import jobs as job_engine
-from dicom_node.service.heartbeat import Condition, Member
-from dicom_node.service.reaper import Overseer
+from dicom_node.service.heartbeat import WorkerCondition, WorkerHeartbeat
+from dicom_node.service.reaper import Reaper
 from dicom_node.service.worker import name_for
 from pipelines.errors import InputError
 from storage import backlog, runs, workers
@@ -30,7 +30,7 @@ from tests.support.images import image
 from tests.support.peers import wait_for
 from tests.support.running import cli
 
-READY, CALM, NO_WAIT = Condition(WorkerState.READY), timedelta(minutes=1), timedelta()
+READY, CALM, NO_WAIT = WorkerCondition(WorkerState.READY), timedelta(minutes=1), timedelta()
 
 
 class Hosts:
@@ -42,7 +42,7 @@ class Hosts:
 
     def member(self, name, **changes):
         settings = Settings(**self.settings.model_dump(exclude_unset=True) | changes)
-        self.members.append(Member(settings, self.database, name))
+        self.members.append(WorkerHeartbeat(settings, self.database, name))
         return self.members[-1]
 
     def join(self, name, **changes):
@@ -89,7 +89,7 @@ class Hosts:
 
     def overseer(self, on_lost=lambda names: None):
         """One that has long been in touch with the database."""
-        overseer = Overseer(self.settings, self.database, on_lost)
+        overseer = Reaper(self.settings, self.database, on_lost)
         overseer._in_touch_since -= 3600
         return overseer
 
@@ -232,7 +232,7 @@ def test_a_worker_that_would_give_other_results_objects_and_it_is_logged_once(ho
     assert alike.objection() == ""
     assert "differs from `serve` in peers, routing" in other.objection()
     for _ in range(3):
-        other.beat(Condition(WorkerState.UNFIT, other.objection()))
+        other.beat(WorkerCondition(WorkerState.UNFIT, other.objection()))
     (message,) = hosts.do(lambda session: session.scalars(select(Event.message)).all())
     assert message.startswith("worker other takes no studies")
 
@@ -286,7 +286,7 @@ def test_an_outage_of_the_database_makes_no_worker_lost(tmp_path, postgres):
 
 def test_a_study_that_kills_its_worker_goes_last_and_fails_only_after_a_calm(either):
     poison, good = either.queue(), either.queue()
-    for losses in range(backlog.MOST_LOSSES - 1):
+    for losses in range(backlog.MAX_LOSSES - 1):
         member = either.join(SERVE)
         assert either.order() == ([poison, good] if losses < 2 else [good, poison])
         assert either.take(poison, SERVE)
@@ -306,10 +306,10 @@ def test_a_study_that_kills_its_worker_goes_last_and_fails_only_after_a_calm(eit
 
 def test_a_stop_never_counts_against_a_study_even_if_a_kill_cuts_it_short(either):
     run_id = either.queue()
-    for _ in range(2 * backlog.MOST_LOSSES):
+    for _ in range(2 * backlog.MAX_LOSSES):
         member = either.join(SERVE)
         assert either.take(run_id, SERVE)
-        member.beat(Condition(WorkerState.STOPPING))
+        member.beat(WorkerCondition(WorkerState.STOPPING))
         either.kill(member)
     assert either.run(run_id).losses == 0
 
@@ -396,7 +396,7 @@ def test_a_waiting_run_gets_a_job_whatever_became_of_the_last_and_old_jobs_go(ei
 
 
 def test_lack_of_room_is_still_known_as_that_when_pydicom_meets_it_in_a_child(tmp_path):
-    process, large = Isolated("inference"), image(0, PixelData=bytes(2**20))
+    process, large = ChildProcess("inference"), image(0, PixelData=bytes(2**20))
     process.call(180, resource.setrlimit, resource.RLIMIT_FSIZE, (100_000, 100_000))
     with pytest.raises(OSError) as raised:
         process.call(180, large.save_as, tmp_path / "result.dcm")
@@ -405,7 +405,7 @@ def test_lack_of_room_is_still_known_as_that_when_pydicom_meets_it_in_a_child(tm
 
 
 def test_a_child_ends_quietly_when_its_parent_goes_with_an_answer_unread():
-    child, pipe = Isolated("inference")._running()
+    child, pipe = ChildProcess("inference")._running()
     pipe.send((int, ()))
     assert pipe.poll(180)
     pipe.close()

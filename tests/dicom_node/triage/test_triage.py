@@ -9,13 +9,13 @@ from dicom_node.results.assignment import Term
 from dicom_node.results.study_result import PipelineResult
 from dicom_node.triage.conclusion import conclude
 from dicom_node.triage.lanes import assign, by_the_table
-from dicom_node.triage.machine import Entry, Refused, Role, progress, role_for
+from dicom_node.triage.machine import ReadingEntry, ReadingRole, Refused, progress, role_for
 from dicom_node.triage.replay import replay
 from dicom_node.triage.verdicts import MUCINOUS, Reader, Verdict, checked, choices, proposal
 from dicom_node.triage.wording import finding_in_words, outcome_in_words
 from pipelines.clinical import codes
 from pipelines.clinical.concerns import Concerns, Lesion
-from pipelines.clinical.kyoto import Tissue
+from pipelines.clinical.kyoto import SolidTissue
 from pipelines.errors import InputError
 from tests.support.cases import (
     ANN,
@@ -35,7 +35,7 @@ from tests.support.running import cli
 TERMS = {
     q.key: Term.model_validate(q, from_attributes=True) for q in (codes.LONG_AXIS, codes.CALIBRE)
 }
-NODULE = (Tissue(7, True, "it enhances"),)
+NODULE = (SolidTissue(7, True, "it enhances"),)
 ON_MR = Lesion(label=CYST, kind="cystic on MR")
 OBSTRUCTED = {"duct_mm": 6, "obstruction": DOUBLE_DUCT}
 
@@ -56,10 +56,10 @@ def on_ct(*lesions, pdac=None, trust=False, for_pacs=False, **more):
     )
 
 
-def entry(assignment, reader, said, role=Role.READING):
+def entry(assignment, reader, said, role=ReadingRole.READING):
     said = verdict(said) if isinstance(said, str) else said
     said = said if isinstance(said, dict) else {s.label: said for s in assignment.subjects}
-    return Entry(reader, role, checked(assignment.subjects, said))
+    return ReadingEntry(reader, role, checked(assignment.subjects, said))
 
 
 def after(assignment, *verdicts):
@@ -283,11 +283,14 @@ def test_two_readers_overrule_the_node_and_their_corrections_are_merged():
 
 def test_a_reader_cannot_correct_the_senior_away():
     assignment = on_ct(cyst("precancerous"))
-    entries = [entry(assignment, ANN, "SCN"), entry(assignment, ANN, "agree", Role.CORRECTION)]
+    entries = [
+        entry(assignment, ANN, "SCN"),
+        entry(assignment, ANN, "agree", ReadingRole.CORRECTION),
+    ]
     assert progress(assignment, entries).state == "arbitration"
     with pytest.raises(Refused, match="only a senior"):
-        progress(assignment, [*entries, entry(assignment, BOB, "SCN", Role.ARBITRATION)])
-    entries.append(entry(assignment, SUE, "SPN", Role.ARBITRATION))
+        progress(assignment, [*entries, entry(assignment, BOB, "SCN", ReadingRole.ARBITRATION)])
+    entries.append(entry(assignment, SUE, "SPN", ReadingRole.ARBITRATION))
     with pytest.raises(Refused, match="senior has decided"):
         progress(assignment, [*entries, entries[1]])
 

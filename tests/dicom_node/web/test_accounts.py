@@ -19,10 +19,10 @@ from dicom_node.cli import app
 from dicom_node.config.settings import load_settings
 from dicom_node.runtime.database import created_log
 from dicom_node.web import passwords
-from dicom_node.web.auth import READERS, Visit, allow
+from dicom_node.web.auth import READERS, AuthenticatedRequest, allow
 from dicom_node.web.throttle import Throttle
 from pipelines.errors import InputError
-from storage.tables.accounts import Credential, Kind, Role
+from storage.tables.accounts import Credential, CredentialKind, Role
 from storage.tables.core import now
 from tests.support.site import PASSWORD, Site
 
@@ -125,13 +125,18 @@ def test_a_session_ends_when_idle_or_old(site, name, change):
 
 
 def test_one_kind_of_secret_does_not_pass_for_another(site, name):
-    for kind in Kind:
+    for kind in CredentialKind:
         secret = site.issue(kind, name)
         program = site.browser(headers={"Authorization": f"Bearer {secret}"})
         browser = site.browser()
         browser.cookies.update(dict.fromkeys(site.cookie(name), secret))
-        assert (is_in(program), is_in(browser)) == (kind == Kind.TOKEN, kind == Kind.SESSION)
-        assert browser.get(f"/login?code={secret}").is_success == (kind == Kind.INVITATION)
+        assert (is_in(program), is_in(browser)) == (
+            kind == CredentialKind.TOKEN,
+            kind == CredentialKind.SESSION,
+        )
+        assert browser.get(f"/login?code={secret}").is_success == (
+            kind == CredentialKind.INVITATION
+        )
 
 
 @pytest.mark.parametrize("command", ["disable", "reset"])
@@ -207,7 +212,7 @@ def test_users_can_be_added_before_the_first_start_and_only_its_user_reads_them(
 def test_guessing_is_stopped_whatever_the_headers_say_and_the_owner_still_gets_in(site, name):
     owner, guesser = site.browser(), site.browser()
     owner.sign_in(name)
-    for number in range(passwords.MOST_FROM_ONE_PLACE):
+    for number in range(passwords.MAX_FROM_ONE_PLACE):
         guesser.headers["X-Forwarded-For"] = f"127.0.1.{number}"
         assert guesser.sign_in(name, NEW).status_code == 401
     assert guesser.sign_in(name.upper()).status_code == 429
@@ -219,7 +224,7 @@ def test_guessing_is_stopped_whatever_the_headers_say_and_the_owner_still_gets_i
 
 
 def test_one_address_cannot_try_every_name_nor_lock_out_a_known_browser(site, name, monkeypatch):
-    monkeypatch.setattr(passwords, "MOST_FOR_AN_ADDRESS", 3)
+    monkeypatch.setattr(passwords, "MAX_FOR_AN_ADDRESS", 3)
     owner, guesser = elsewhere(site, 3), elsewhere(site, 3)
     owner.sign_in(name)
     names = [site.add_user(f"tried{n}", "senior", password_hash=QUICK).name for n in range(4)]
@@ -245,7 +250,7 @@ def test_the_throttle_counts_exactly_the_failures_within_its_window(attempts):
 
 def test_a_page_that_refreshes_itself_does_not_keep_a_session_alive(site, name):
     @site.app.get("/refresh")
-    def refresh(visit: Annotated[Visit, allow(READERS, "refresh", unattended=True)]):
+    def refresh(visit: Annotated[AuthenticatedRequest, allow(READERS, "refresh", unattended=True)]):
         return visit.user.name
 
     browser, earlier = site.browser(name), now() - timedelta(minutes=20)

@@ -15,7 +15,7 @@ from sqlalchemy import inspect, text
 from sqlalchemy.exc import DBAPIError
 
 from dicom_node.results.assignment import Assignment, Subject
-from dicom_node.web.auth import READERS, Visit, allow
+from dicom_node.web.auth import READERS, AuthenticatedRequest, allow
 from dicom_node.web.plots import Plot
 from storage import queries
 from storage.tables.cases import Case, Reading
@@ -229,7 +229,7 @@ def test_nothing_is_shown_if_the_audit_trail_cannot_be_written(empty_site):
 
 def test_a_request_that_repeats_is_audited_once_for_each_user_and_study(empty_site):
     @empty_site.app.get("/slices/{study_uid}")
-    def slices(visit: Annotated[Visit, allow(READERS, "view images", repeats=True)]):
+    def slices(visit: Annotated[AuthenticatedRequest, allow(READERS, "view images", repeats=True)]):
         return visit.user.name
 
     for name, uid in [("senior", 1), ("senior", 2), ("radiologist", 1)] * 2:

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from dicom_node.web.viewer import slices
 from dicom_node.web.viewer.planes import towards
-from dicom_node.web.viewer.slices import Slices
+from dicom_node.web.viewer.slices import StackPixels
 from pipelines.geometry.volume import Grid
 from tests.support import balls
 from tests.support.balls import AXIAL, CENTRES, FIRST, GRADIENT, RADIUS_MM, SECOND, Looking, scan_of
@@ -54,7 +54,7 @@ def test_each_view_is_upright_and_true_however_the_stack_is_stored(
     origins = np.cumsum([0, *steps_mm])[:, None] * (onward + shear * down) - 9
     folder = tmp_path_factory.mktemp("stack")
     (stored,) = stacks_of(scan_of(Grid(origins, 1.1 * down, 0.7 * right, 13, 18), "1.2.3"), folder)
-    stack = Slices.of(stored)
+    stack = StackPixels.of(stored)
     assert len(stack.views) == (1 if stack.plane == "sagittal" else 2)
     for plane, view in stack.views.items():
         sides = (-view.row_step, view.column_step, view.row_step, -view.column_step)
@@ -176,7 +176,7 @@ def test_a_long_series_is_reformatted_without_holding_it_in_memory(tmp_path, mon
         [image(z, pixels=np.full((256, 256), z, np.int16)) for z in (0, 1)], tmp_path
     )
     lifted = [replace(stack.frames[z % 2], position=np.array([0, 0, z])) for z in range(300)]
-    long = Slices.of(replace(stack, frames=lifted))
+    long = StackPixels.of(replace(stack, frames=lifted))
     tracemalloc.start()
     try:
         values = long.values("coronal", 100, tmp_path)
@@ -187,6 +187,6 @@ def test_a_long_series_is_reformatted_without_holding_it_in_memory(tmp_path, mon
     assert peak_bytes < 300 * 256 * 256 * 2 / 4
     assert len(list(tmp_path.iterdir())) == 2  # the copy has no name, so it cannot be left behind
 
-    monkeypatch.setattr(slices, "LEAST_FREE_GB", 1e9)
+    monkeypatch.setattr(slices, "MIN_FREE_GB", 1e9)
     with pytest.raises(slices.InputError, match="too full"):
-        Slices.of(stack).values("coronal", 0, tmp_path)
+        StackPixels.of(stack).values("coronal", 0, tmp_path)

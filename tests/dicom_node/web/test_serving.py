@@ -15,7 +15,7 @@ from dicom_node.demo.pacs import free_port
 from dicom_node.web import listening
 from pipelines.errors import InputError
 from storage import queries
-from storage.tables.accounts import Kind
+from storage.tables.accounts import CredentialKind
 from tests.support.images import save, series
 from tests.support.peers import call, storescu, wait_for
 from tests.support.running import Node
@@ -61,7 +61,7 @@ def test_only_a_declared_proxy_is_believed_and_it_must_speak_https(tmp_path):
         told = {"Host": "node.invalid", "X-Forwarded-For": "192.0.2.9, 192.0.2.7"}
         secure = told | {"X-Forwarded-Proto": "https"}
         proxy = site.browser(transport=httpx.HTTPTransport(local_address="127.0.0.2"))
-        token = {"Authorization": f"Bearer {site.issue(Kind.TOKEN, 'senior')}"}
+        token = {"Authorization": f"Bearer {site.issue(CredentialKind.TOKEN, 'senior')}"}
         assert "use HTTPS" in proxy.get("/api/v1/me", headers=told | token).text
         for client, address in ((proxy, "192.0.2.7"), (site.browser(), "127.0.0.1")):
             assert client.get("/api/v1/me", headers=secure | token).is_success
@@ -76,7 +76,9 @@ def test_with_a_certificate_it_speaks_https_and_its_cookies_stay_there(tmp_path)
     call("openssl", "req", *options.split(), "-out", "cert.pem", "-keyout", "key.pem")
     with Site(tmp_path, **files) as site:
         browser = site.browser(verify=ssl.create_default_context(cafile="cert.pem"))
-        answer = browser.sign_in("", again=PASSWORD, code=site.issue(Kind.INVITATION, "senior"))
+        answer = browser.sign_in(
+            "", again=PASSWORD, code=site.issue(CredentialKind.INVITATION, "senior")
+        )
         assert "strict-transport-security" in answer.headers
         for cookie in answer.headers.get_list("set-cookie"):
             assert cookie.startswith("__Host-") and "Secure" in cookie

@@ -19,9 +19,9 @@ from dicom_node.series.stacks import build_stacks
 from dicom_node.series.study import read_study
 from pipelines import catalogue, nifti
 from pipelines.adpkd import wording
-from pipelines.adpkd.cysts import Sighting, as_axial
+from pipelines.adpkd.cysts import CystDetection, as_axial
 from pipelines.adpkd.pipeline import region_model
-from pipelines.adpkd.planes import Search, is_confirmed, match
+from pipelines.adpkd.planes import ScanDetections, is_confirmed, match
 from pipelines.adpkd.region import Region
 from pipelines.context import Models, Scan
 from pipelines.errors import InputError
@@ -56,8 +56,8 @@ def search(grid, cysts, breath_mm=(0, 0, 0)):
         index = apart_mm.min(axis=(1, 2)).argmin()
         voxels = np.zeros(grid.shape, bool)
         voxels[index] = apart_mm[index] ** 2 <= apart_mm.min() ** 2 + diameter_mm**2 / 4
-        sightings.append(Sighting(Mask.of(voxels, grid), 1.0))
-    return Search(Region(gland, gland.voxels, ~gland.voxels), sightings)
+        sightings.append(CystDetection(Mask.of(voxels, grid), 1.0))
+    return ScanDetections(Region(gland, gland.voxels, ~gland.voxels), sightings)
 
 
 @settings(max_examples=20)

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from dicom_node.cli import app
 from pipelines.errors import InputError
 from pipelines.inference.device import choose_device
-from pipelines.models.folder import BUNDLED, OUTLINER, Plans, read_plan
+from pipelines.models.folder import BUNDLED, SEGMENTER, Plans, read_plan
 from pipelines.training.cases import GLAND
 from pipelines.training.losses import dice_and_cross_entropy
 from pipelines.training.partial_labels import LESIONS, PartialLabelLoss
@@ -95,7 +95,7 @@ def test_dice_and_cross_entropy_needs_no_triton(patches, hides_classes):
 
 @pytest.mark.parametrize("by_patch", [{}, {LESIONS: 1.0}])
 def test_the_loss_for_partial_labels_needs_no_triton(by_patch):
-    plan = read_plan(BUNDLED / "pdac", Plans).root[OUTLINER]
+    plan = read_plan(BUNDLED / "pdac", Plans).root[SEGMENTER]
     loss = PartialLabelLoss(plan, {GLAND: 1.0}, by_patch, META)
     logits = torch.empty(2, len(plan.classes), 4, 5, 6, device=META, requires_grad=True)
     with WithoutOuterProducts():

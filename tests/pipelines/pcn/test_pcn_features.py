@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipelines.clinical import kyoto
-from pipelines.clinical.kyoto import Signs, Tissue
+from pipelines.clinical.kyoto import Signs, SolidTissue
 from pipelines.clinical.lesion_history import Growth
 from pipelines.geometry.diameters import calibre_mm
 from pipelines.geometry.volume import Grid
@@ -247,7 +247,7 @@ def test_gas_is_not_taken_for_the_fluid():
 
 
 def test_a_cyst_too_large_to_hold_whole_gives_the_same_nodule(monkeypatch):
-    monkeypatch.setattr(patch, "MOST_VOXELS", 40_000)
+    monkeypatch.setattr(patch, "MAX_VOXELS", 40_000)
     features = cyst_with((Ball((2, -9, 1), 6), TISSUE)).features
     assert features["mural_nodule_mm"] == pytest.approx(12, abs=1.5)
     assert features["lesion_ml"] == pytest.approx(CYST.ml, rel=0.05)
@@ -281,9 +281,9 @@ def statuses(**signs):
         ({"duct_mm": 4.6}, {"duct_5mm"}),
         ({"duct_mm": 9.4}, {"duct_5mm"}),
         ({"duct_mm": 9.6, "duct_doubt": "why"}, {"duct_10mm"}),
-        ({"nodules": [Tissue(4.4, True, ""), Tissue(9, False, "")]}, {"small_nodule"}),
-        ({"nodules": [Tissue(4.6, True, "")], "inside_doubt": "why"}, {"nodule_5mm"}),
-        ({"wall": Tissue(3, None, "")}, {"thick_wall"}),
+        ({"nodules": [SolidTissue(4.4, True, ""), SolidTissue(9, False, "")]}, {"small_nodule"}),
+        ({"nodules": [SolidTissue(4.6, True, "")], "inside_doubt": "why"}, {"nodule_5mm"}),
+        ({"wall": SolidTissue(3, None, "")}, {"thick_wall"}),
     ],
 )
 def test_kyoto_decides_on_the_number_that_the_report_shows(signs, present):
@@ -299,7 +299,7 @@ def test_what_was_not_seen_well_is_not_assessed_and_never_absent():
     assert absent() - absent(slice_step_mm=5) == {"nodule_5mm"}
     assert absent() - absent(greatest_mm=32, slice_step_mm=3) == {"cyst_30mm"}
     assert absent() - absent(wall_doubt="why") == {"thick_wall"}
-    assert absent() - absent(nodules=[Tissue(8, None, "")]) == {"nodule_5mm"}
+    assert absent() - absent(nodules=[SolidTissue(8, None, "")]) == {"nodule_5mm"}
     assert not absent(duct_mm=2, size_doubt="why", inside_doubt="why", duct_doubt="why")
 
 

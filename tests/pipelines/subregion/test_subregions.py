@@ -8,7 +8,7 @@ from pipelines.geometry import components
 from pipelines.geometry.volume import Grid, Mask, Volume
 from pipelines.gland.course import Course
 from pipelines.gland.plausibility import is_cut_off
-from pipelines.subregion.bayes import Bayes
+from pipelines.subregion.bayes import BayesMap
 from pipelines.subregion.landmarks import Landmarks, find_landmarks
 from pipelines.subregion.parts import BODY, HEAD, TAIL, by_rule, tidy
 from pipelines.subregion.pipeline import measure, shape_objection
@@ -71,7 +71,7 @@ def test_alpha_and_beta_start_on_the_patients_right_and_cross_a_gap():
 def test_bayes_learns_where_the_parts_lie():
     course = Course.of(Mask.of(rod(), GRID))
     labels = np.digitize(course.alpha, (0.4, 0.7)) + HEAD
-    probabilities = Bayes.fit([(course, labels)]).map(course)
+    probabilities = BayesMap.fit([(course, labels)]).map(course)
     assert probabilities.sum(axis=0) == pytest.approx(1, abs=1e-5)
     assert (probabilities.argmax(axis=0) + HEAD == labels)[course.inside].mean() > 0.95
 

@@ -20,10 +20,10 @@ from pipelines.adpkd import wording
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Grid, Mask, Volume
 from pipelines.inference.unet import UNet
-from pipelines.models.folder import BUNDLED, OUTLINER, Plans, read_card, read_plan
+from pipelines.models.folder import BUNDLED, SEGMENTER, Plans, read_card, read_plan
 from pipelines.training.adpkd import evaluate
 from pipelines.training.adpkd.fluid import Slab
-from pipelines.training.adpkd.held_out import Trial, planted
+from pipelines.training.adpkd.held_out import T2HeldOutScan, planted
 from pipelines.training.adpkd.insertion import draw_diameter_mm
 from pipelines.training.adpkd.training_run import Data, operating_point
 from pipelines.training.adpkd.variants import VARIANTS, Variant, overlap_loss, setup
@@ -107,10 +107,12 @@ def test_scores_give_no_credit_for_an_empty_scan_a_wrong_place_or_no_answer():
     two[1, 1:3, 1:3], two[2, 6:8, 6:8], wrong[3, 0, 9:] = 1, 2, 1
 
     def scored(truth, *marked):
-        trial = Trial("", "p", Volume.of(none, grid), truth, [2.5, 12][: truth.max()], wrong > 0)
+        trial = T2HeldOutScan(
+            "", "p", Volume.of(none, grid), truth, [2.5, 12][: truth.max()], wrong > 0
+        )
         return evaluate.score(trial, [Mask.of(m, grid) for m in marked])
 
-    declined = evaluate.score(Trial("", "p", Volume.of(none, grid), none, [], none), None)
+    declined = evaluate.score(T2HeldOutScan("", "p", Volume.of(none, grid), none, [], none), None)
     scores = [
         scored(two, two == 1),
         scored(two, wrong),
@@ -168,7 +170,7 @@ def test_a_site_trains_the_papers_best_variant_on_its_own_labels(labelled, tmp_p
     card = read_card(tmp_path / "own", "adpkd")
     assert card.data == "real" and "2 labelled scans" in card.training
     assert "2D, Dice, all scans" in card.training
-    assert read_plan(tmp_path / "own", Plans).root[OUTLINER].tile[0] == 1
+    assert read_plan(tmp_path / "own", Plans).root[SEGMENTER].tile[0] == 1
 
 
 def test_both_models_train_from_scans_without_cysts_and_the_variants_are_compared(data, tmp_path):
@@ -238,5 +240,5 @@ def test_a_2d_nnunet_folder_takes_the_role(labelled, tmp_path):
     command("models", "use", "theirs")
     models, case = models_for(Settings()), Data.load(labelled, None).labelled[-1]
     assert catalogue.load_models("adpkd", models)[0].name == "theirs"
-    trial = Trial.labelled(case)
+    trial = T2HeldOutScan.labelled(case)
     assert any(evaluate.score(trial, evaluate.reported(trial.volume, models)).found)

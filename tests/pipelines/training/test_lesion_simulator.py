@@ -8,14 +8,14 @@ from scipy import ndimage
 
 from pipelines.geometry.diameters import calibre_mm
 from pipelines.training.cases import GLAND, Tissue
-from pipelines.training.simulator.background import Host
+from pipelines.training.simulator.background import BackgroundScan
 from pipelines.training.simulator.designs import Design
-from pipelines.training.simulator.insertion import Planting
-from pipelines.training.simulator.noise import Grain
+from pipelines.training.simulator.insertion import Insertion
+from pipelines.training.simulator.noise import Noise
 from pipelines.training.simulator.render import render
 
 SPACING = np.array([2.5, 0.9, 1.2])
-GRAIN = Grain(14.0, (0.1, 0.35, 0.55))
+GRAIN = Noise(14.0, (0.1, 0.35, 0.55))
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def host():
         [tissue == Tissue.PARENCHYMA, tissue == Tissue.VEIN, y < 48], [100, 170, 120], -90
     )
     noise = GRAIN.draw(hu.shape, np.random.default_rng(0))
-    return Host((hu + noise).astype(np.float32), tissue, SPACING)
+    return BackgroundScan((hu + noise).astype(np.float32), tissue, SPACING)
 
 
 def rendered(design, spacing=SPACING, seed=0):
@@ -67,7 +67,7 @@ def test_each_part_of_a_design_shows_and_a_plain_cyst_has_none():
 
 
 def test_a_planted_cyst_has_its_fluid_and_the_scans_noise(host):
-    planting = Planting(host, np.random.default_rng(1))
+    planting = Insertion(host, np.random.default_rng(1))
     planting.cyst(Design(30, fluid_hu=12))
     core = planting.hu[ndimage.binary_erosion(planting.tissue == Tissue.CYST, iterations=2)]
     assert core.mean() == pytest.approx(12, abs=3)
@@ -77,7 +77,7 @@ def test_a_planted_cyst_has_its_fluid_and_the_scans_noise(host):
 @settings(max_examples=15)
 @given(st.integers(0, 2**32))
 def test_a_cyst_is_where_it_is_said_to_be_and_the_host_is_untouched(host, seed):
-    before, planting = host.hu.copy(), Planting(host, np.random.default_rng(seed))
+    before, planting = host.hu.copy(), Insertion(host, np.random.default_rng(seed))
     voxels = planting.cyst()
     assert np.array_equal(host.hu, before) and np.isfinite(planting.hu).all()
     if voxels is None:
@@ -89,7 +89,7 @@ def test_a_cyst_is_where_it_is_said_to_be_and_the_host_is_untouched(host, seed):
 
 
 def test_look_alikes_are_never_labelled_and_never_enter_the_gland(host):
-    planting = Planting(host, np.random.default_rng(2))
+    planting = Insertion(host, np.random.default_rng(2))
     assert sum(planting.look_alike() is not None for _ in range(6)) >= 3
     assert np.array_equal(planting.tissue, host.tissue)
     inner = ndimage.binary_erosion(np.isin(host.tissue, GLAND), iterations=2)
@@ -97,7 +97,7 @@ def test_look_alikes_are_never_labelled_and_never_enter_the_gland(host):
 
 
 def test_a_dilated_duct_has_about_the_calibre_asked_for(host):
-    planting = Planting(host, np.random.default_rng(3))
+    planting = Insertion(host, np.random.default_rng(3))
     planting.dilate_duct(9)
     duct = planting.tissue == Tissue.DUCT
     assert calibre_mm(duct.astype(np.float32), host.grid) == pytest.approx(9, abs=1.5)

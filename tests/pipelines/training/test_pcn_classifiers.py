@@ -27,7 +27,7 @@ from pipelines.pcn.classifiers.tasks import INPUTS, MALIGNANT, MUCINOUS, SPN, TA
 from pipelines.pcn.feature_list import FEATURES
 from pipelines.training.pcn import published
 from pipelines.training.pcn.cohort import read_cohort
-from pipelines.training.pcn.fitting import Sample, cross_validate, fit
+from pipelines.training.pcn.fitting import TaskTable, cross_validate, fit
 from pipelines.training.pcn.statistics import delong, mrmr, platt
 
 SHOWN = "age_years sex_female lesion_in_head duct_widest_mm mural_nodule_mm lesion_diameter_mm"
@@ -200,7 +200,7 @@ def test_shap_values_add_up_to_what_the_trees_predict(trained):
 def test_shuffled_labels_give_an_auc_near_a_half_even_with_patients_scanned_twice(task):
     rows = shuffled(drawn(300, 2), 2)
     cohort = read_cohort(saved(rows + [r | {"study_uid": f"{r['study_uid']}.1"} for r in rows]))
-    sample = Sample.of(task, cohort.keys, cohort.of(task))
+    sample = TaskTable.of(task, cohort.keys, cohort.of(task))
     assert roc_auc_score(sample.truth, cross_validate(sample, 0)[0]) == pytest.approx(0.5, abs=0.1)
     model = fit(sample, 0)  # on its own training cases, it does look skilled
     assert roc_auc_score(sample.truth, model.weigh(sample.only(model.keys))[0]) > 0.62
@@ -209,7 +209,7 @@ def test_shuffled_labels_give_an_auc_near_a_half_even_with_patients_scanned_twic
 def test_folds_hold_out_each_patient_once_and_whole():
     rows = [row | {"patient": f"p{index // 3}"} for index, row in enumerate(drawn(120, 3))]
     cohort = read_cohort(saved(rows))
-    sample = Sample.of(MALIGNANT, cohort.keys, cohort.of(MALIGNANT))
+    sample = TaskTable.of(MALIGNANT, cohort.keys, cohort.of(MALIGNANT))
     folds = list(sample.folds(5, 0))
     assert (np.sum(folds, axis=0) == 1).all()
     assert not any(set(sample.patients[held]) & set(sample.patients[~held]) for held in folds)

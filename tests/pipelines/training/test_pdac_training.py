@@ -15,9 +15,9 @@ from pipelines.errors import InputError
 from pipelines.geometry.volume import Grid
 from pipelines.inference.device import CPU, Compute
 from pipelines.models.folder import Plans, read_card, read_plan
-from pipelines.models.weights import load_outliner
+from pipelines.models.weights import load_main_segmenter
 from pipelines.progress import silent
-from pipelines.training.cases import Case, Tissue, load_cases
+from pipelines.training.cases import Tissue, TrainingCase, load_cases
 from pipelines.training.ct.presets import PDAC_PRESETS
 from pipelines.training.ct.reading import TrainingContext
 from pipelines.training.pdac import method as method_module
@@ -137,7 +137,7 @@ def test_the_papers_cascade_trains_saves_and_runs_when_made_narrow(dataset, abdo
     train_pdac(recipe, Method(samples, size, context, hide=1), Path("model"), None)
     plan = read_plan(Path("model"), Plans).root["outliner"]
     assert "duodenum" in plan.classes and plan.inputs == len(plan.classes)
-    prediction = load_outliner(Path("model"), Compute(CPU)).predict(samples[0].volume)
+    prediction = load_main_segmenter(Path("model"), Compute(CPU)).predict(samples[0].volume)
     assert np.allclose(prediction.probabilities().sum(axis=0), 1, atol=1e-4)
 
 
@@ -198,7 +198,9 @@ def test_scores_on_boxes_whose_values_are_known():
     truth[4:12, 5:25, 5:35], shifted[6:14, 5:25, 5:35] = True, True
 
     def scored(patient, *masks, not_assessed=""):
-        return score(Case(patient, patient, "", "test", None, None), *masks, grid, not_assessed)
+        return score(
+            TrainingCase(patient, patient, "", "test", None, None), *masks, grid, not_assessed
+        )
 
     one = scored("a", truth, shifted).measures
     assert (one["dice"], one["sensitivity"], one["hd95_mm"]) == (0.75, 0.75, 4)
