@@ -27,7 +27,7 @@ FAMILY_NAME = NAME.partition("^")[0]
 FAULTS = """
 import logging, os, sqlite3, sys, threading, warnings
 from sqlalchemy import create_engine, text
-from dicom_node import logs
+from dicom_node.runtime import logs
 from dicom_node.runtime.child_process import Isolated
 from dicom_node.series.files import blaming_the_image
 

@@ -21,6 +21,7 @@ from pipelines import nifti
 from pipelines.errors import InputError
 from pipelines.models.folder import BUNDLED, Plans, peek_card, read_plan
 from pipelines.models.nnunet.labels import Labels, parse_label_map
+from pipelines.subregion.pipeline import subregion_model
 from pipelines.training.metrics import dice
 from tests.dicom_node.cli.test_commands import STUDY, invoke, result
 from tests.support.nnunet_folders import edit_checkpoint, edit_json, write_folder, zipped
@@ -154,7 +155,10 @@ def test_the_nodes_own_kind_of_folder_is_added_as_it_is(tmp_path):
         invoke("models", "add", "parts", "--name", "copy", "--role", "gland")
     invoke("models", "add", zipped(Path("parts"), "parts.zip"), "--name", "copy")
     invoke("models", "use", "copy")
-    assert models_for(load_settings(None)).subregion.id == ("copy", BUNDLED_IDS[1].split()[1])
+    assert subregion_model(models_for(load_settings(None))).id == (
+        "copy",
+        BUNDLED_IDS[1].split()[1],
+    )
 
 
 def test_folds_mirroring_and_tile_step_are_as_asked(tmp_path):
