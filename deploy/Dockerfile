@@ -1,6 +1,10 @@
 # From the top of the repository:
 #   docker build -f deploy/Dockerfile -t pancreas-node:cpu .
 #   docker build -f deploy/Dockerfile -t pancreas-node:cuda --build-arg TORCH=cuda .
+#   docker run --init --network host --read-only --tmpfs /tmp --stop-timeout 30 \
+#     -v pancreas:/var/lib/pancreas-node -v ./config.yaml:/etc/pancreas-node/config.yaml:ro pancreas-node:cpu
+# User 11112 must be able to read what you mount. The CUDA image needs NVIDIA's container toolkit,
+# and --gpus all.
 ARG TORCH=cpu
 
 FROM python:3.11-slim-bookworm AS base

@@ -1,4 +1,4 @@
-# The node with PostgreSQL, and Orthanc as its PACS. See docs/deploying.md.
+# The node with PostgreSQL, and Orthanc as its PACS. See docs/administrator/deploying.md.
 name: pancreas-node
 
 x-node: &node

@@ -4,7 +4,7 @@
 -- Retries are made at each new series. With "LuaHeartBeatPeriod": 30 (Orthanc 1.11.1 or newer)
 -- they need none. Orthanc forgets them when it restarts.
 
-local FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS, MOST_TRIES = 60, 3600, 78  -- three days
+local FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS, MAX_TRIES = 60, 3600, 78  -- three days
 
 local underWay = {}  -- by job
 local waiting = {}   -- by series
@@ -34,11 +34,11 @@ function OnJobFailure(jobId)
   -- The job stopped at the first refusal, and one damaged image must not keep back the rest.
   -- A permissive job goes on, but always reports success, so it cannot replace the other.
   startJob(forward.series, true)
-  if forward.tries >= MOST_TRIES then
+  if forward.tries >= MAX_TRIES then
     print('gave up forwarding series ' .. forward.series .. ' to pancreas')
     return
   end
-  local wait = math.min(FIRST_WAIT_SECONDS * 2 ^ (forward.tries - 1), LONGEST_WAIT_SECONDS)
+  local wait = math.min(FIRST_WAIT_SECONDS * 2 ^ (forward.tries - 1), MAX_WAIT_SECONDS)
   forward.due = os.time() + wait
   waiting[forward.series] = forward
   print('series ' .. forward.series .. ' did not reach pancreas, and will be sent again')
