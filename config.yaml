@@ -1,8 +1,9 @@
 # pancreas-node's configuration. Every value here is the default, so any key may be left out.
 # The environment overrides this file: PANCREAS_NODE__PORT=104 sets node.port.
+# docs/reference.md describes every key.
 
 # Received images, results and the log. A relative path starts at this file's folder.
-# With SQLite, keep it on a local disk. For a shared one, see docs/several-hosts.md.
+# With SQLite, keep it on a local disk. For a shared one, see docs/administrator/workers.md.
 data_dir: ./data
 
 # null keeps the log in data_dir, in SQLite. Or postgresql+psycopg://USER:PASSWORD@HOST/NAME
@@ -13,12 +14,12 @@ node:
   host: 127.0.0.1       # 0.0.0.0 to take images from other machines; that needs peers
   port: 11112
   quiet_seconds: 30     # a study is complete when no image of it has come for this long
-  max_associations: 64  # past that a caller waits a few seconds, and a silent one gives way
-  idle_seconds: 300     # an association that is silent for this long is ended
+  max_associations: 64  # further ones wait 5 s; an idle one is aborted to make room
+  idle_seconds: 300     # an association that is idle for this long is closed
   tls_port: null        # also listen here with TLS, as on 2762; that needs the `tls` section
   min_free_gb: 2        # with less free on the disk, images are refused so that the PACS retries
 
-# PEM files for DICOM TLS, for node.tls_port and for peers with tls: true; see docs/destinations.md.
+# PEM files for DICOM TLS, for node.tls_port and for peers with tls: true.
 tls:
   certificate: null     # the node's own
   private_key: null     # with no passphrase
@@ -35,20 +36,20 @@ peers:
 #    results_to: []       # peers that get the results of this one's studies, in its place
 #    retrieve: null       # move or get: fetch earlier studies from it, and allow `fetch`
 #    keeps_images: null   # whether retention may count on its copy; null: if it takes results or queries
-#    # These are explained in docs/destinations.md.
+#    # These are explained in docs/administrator/peers.md.
 #    tls: false               # true: it is called over TLS, and must call node.tls_port
 #    objects: [seg, sr, key_image]
 #    wait_for_reading: false  # true: it gets nothing until a radiologist has signed the case
 #    send_routine: false      # true: routine cases, which nobody signs, do not wait
 #    commitment: false        # true: results count as delivered only once it has committed them
-#    commitment_hours: 24     # how long it may take over that
-#    timeout_seconds: 120     # for one object, or one answer
+#    commitment_hours: 24     # how long to wait for that
+#    timeout_seconds: 120     # how long to wait for one response
 #    dicomweb: null           # results go by STOW-RS: {url: https://vna.example.org/dicom-web}
 
-# Which stack of slices each pipeline takes; see docs/routing.md.
+# Which stack of slices each pipeline takes; see docs/administrator/routing.md.
 # A list given here replaces the default list of that name.
 routing:
-  subregion:            # head, body and tail
+  ct:                   # picks the CT for the three pipelines below
     enabled: true
     modality: CT
     min_age_years: 18   # the bundled models know only adults
@@ -58,44 +59,15 @@ routing:
     exclude:            # none may hold
       - {tag: ImageType, matches: '\b(LOCALIZER|MIP|MINIP|MAXIMUM|MINIMUM)\b'}
       - {tag: RescaleType, matches: '^(?!HU|US$|Houns)'}   # iodine maps and the like
-    prefer:             # the weightiest first
+    prefer:             # each outweighs all later ones
       - {tag: Plane, one_of: [axial]}
       - {tag: SeriesDescription, matches: 'portal|venous|\bpvp?\b'}
       - {tag: ContrastBolusAgent, present: true}
       - {tag: MissingSlices, at_most: 0}
       - {tag: SliceStepMm, at_most: 3.1}
-  pdac:                 # solid lesions; the measured phase outweighs these preferences
-    enabled: true
-    modality: CT
-    min_age_years: 18
-    require:
-      - {tag: SliceCount, at_least: 10}
-      - {tag: SliceStepMm, at_most: 7.5}
-    exclude:
-      - {tag: ImageType, matches: '\b(LOCALIZER|MIP|MINIP|MAXIMUM|MINIMUM)\b'}
-      - {tag: RescaleType, matches: '^(?!HU|US$|Houns)'}
-    prefer:
-      - {tag: Plane, one_of: [axial]}
-      - {tag: SeriesDescription, matches: 'portal|venous|\bpvp?\b'}
-      - {tag: ContrastBolusAgent, present: true}
-      - {tag: MissingSlices, at_most: 0}
-      - {tag: SliceStepMm, at_most: 3.1}
-  pcn:                  # cysts on CT; it takes the other phases too, from the stacks that pass
-    enabled: true
-    modality: CT
-    min_age_years: 18
-    require:
-      - {tag: SliceCount, at_least: 10}
-      - {tag: SliceStepMm, at_most: 7.5}
-    exclude:
-      - {tag: ImageType, matches: '\b(LOCALIZER|MIP|MINIP|MAXIMUM|MINIMUM)\b'}
-      - {tag: RescaleType, matches: '^(?!HU|US$|Houns)'}
-    prefer:
-      - {tag: Plane, one_of: [axial]}
-      - {tag: SeriesDescription, matches: 'portal|venous|\bpvp?\b'}
-      - {tag: ContrastBolusAgent, present: true}
-      - {tag: MissingSlices, at_most: 0}
-      - {tag: SliceStepMm, at_most: 3.1}
+  subregion: {enabled: true}  # head, body and tail
+  pdac: {enabled: true}       # solid lesions
+  pcn: {enabled: true}        # cysts on CT
   adpkd:                # cysts on T2 MR; it takes the axial and the coronal series
     enabled: true
     modality: MR
@@ -117,18 +89,18 @@ routing:
 analysis:
   device: auto          # auto, cpu, cuda or cuda:N
   half_precision: true  # float16 on a GPU, bfloat16 on a processor that has it; false: float32
-  operating_point: balanced  # or sensitive or specific, for lesions on CT; see docs/lesions.md
+  operating_point: balanced  # or sensitive or specific, for lesions on CT
   timeout_seconds: 900  # for one study; then the inference process is restarted
-  on_serve: true        # false leaves all analysis to workers; see docs/several-hosts.md
-  takeover_seconds: 60  # a worker that is silent for this long loses its study to the others
+  on_serve: true        # false leaves all analysis to workers
+  takeover_seconds: 60  # a worker without a heartbeat for this long loses its study
   stop_seconds: 20      # after SIGTERM, how long work under way may take to finish
 
 results:
   send_not_assessed: false   # true also sends a report that says why a study was not assessed
   omit_empty_frames: false   # true makes the SEG smaller, but misplaces it in older viewers
-  retry_days: 7              # results unsent for so long raise a graver alert, and are still tried
+  retry_days: 7              # unsent results then count as undelivered, and are still retried
 
-# A patient's earlier studies; see docs/priors.md.
+# A patient's earlier studies; see docs/radiologist/growth.md.
 priors:
   most_studies: 3             # fetched or analysed for one study with a lesion
   oldest_years: 10            # before that study
@@ -136,7 +108,7 @@ priors:
   echo_minutes: 60            # a study that comes this long after a failed fetch of it is ordinary work
   file_older_than_days: null  # for migrations: older studies get no results and no case
 
-# Who reads a case; see docs/triage.md.
+# Who reads a case; see docs/radiologist/triage.md.
 triage:
   trust_unvalidated: false  # true: unvalidated cyst classes go to the PACS, and one reader may close them
   organisation: Radiology   # signed reports name it
@@ -144,7 +116,7 @@ triage:
 # text or json: the form of what `serve` and `worker` write to standard error.
 log_format: text
 
-# In days; see docs/housekeeping.md. null keeps for ever, but is not allowed for jobs_days.
+# In days; see docs/administrator/retention.md. null keeps for ever, but is not allowed for jobs_days.
 # Nothing undelivered, unread, failed or held is ever deleted.
 retention:
   images_days: 30         # only of studies from a peer that keeps images
@@ -157,11 +129,11 @@ alerts:
   urgent_hours: 4         # an urgent case is overdue after this
   delivery_minutes: 30    # results that are still unsent are stuck after this
   queue_minutes: 60       # a study that is still not analysed is late after this
-  failure_hours: 72       # a failure raises its alert for this long, unless it is put right
+  failure_hours: 72       # a failure raises its alert for this long, unless it is corrected
   low_disk_gb: null       # warn this far above node.min_free_gb; null is 5% of the disk, at least 10
   webhook_url: null       # gets JSON with counts alone; or set PANCREAS_ALERTS__WEBHOOK_URL
 
-# The pages and the API; see docs/accounts.md.
+# The pages and the API; see docs/administrator/accounts.md.
 web:
   host: 127.0.0.1     # any other needs a certificate or a proxy
   port: 8080

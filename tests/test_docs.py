@@ -1,6 +1,7 @@
-"""The manual's links lead somewhere, its configurations load, and its commands exist."""
+"""The manual's links lead somewhere, its configurations load, its commands exist, and it is short."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,9 +14,10 @@ from dicom_node.cli import app
 from dicom_node.config.settings import load_settings
 
 ROOT = Path(__file__).parents[1]
+MAX_WORDS = 22_000  # so that it can be read in about an hour
 PAGES = {
     path: MarkdownIt("commonmark").enable("table").parse(path.read_text())
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
 
 
@@ -86,3 +88,31 @@ def test_every_command_and_option_exists():
             command = command.commands[words.pop(0)]
         known = {name for p in command.params for name in p.opts + p.secondary_opts} | {"--help"}
         assert {word for word in words if word.startswith("--")} <= known, f"{page}: {call}"
+
+
+def test_every_source_file_and_folder_that_is_named_exists():
+    named = {
+        span.content
+        for page in PAGES
+        for span in spans(page)
+        if span.type == "code_inline"
+        and re.fullmatch(r"(dicom_node|pipelines|storage|tests|benchmarks)/[a-z_./]*", span.content)
+    }
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_every_page_that_the_source_points_to_exists():
+    files = [ROOT / "config.yaml", *ROOT.glob("deploy/*")]
+    for folder in ("dicom_node", "pipelines", "storage", "benchmarks", "tests"):
+        files += ROOT.glob(f"{folder}/**/*.py")
+    named = {page for file in files for page in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert named and [page for page in named if ROOT / page not in PAGES] == []
+
+
+def test_the_reference_is_as_the_code_writes_it():
+    generator = runpy.run_path(str(ROOT / "docs" / "generate.py"))
+    assert generator["PAGE"].read_text() == generator["reference"](), "run `make docs`"
+
+
+def test_the_manual_is_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) < MAX_WORDS

@@ -27,13 +27,13 @@ from tests.support.destinations import Archive, peer, stow_answer, web_service
 from tests.support.images import image, save
 from tests.support.paths import ROOT
 
-DOCS = ROOT / "docs"
+DOCS = ROOT / "docs" / "administrator"
 STATEMENT = (DOCS / "conformance.md").read_text()
 
 
-def table(heading, page=STATEMENT):
+def table(heading):
     """The rows of the first table under it."""
-    below = page.split(f"# {heading}\n")[1]
+    below = STATEMENT.split(f"# {heading}\n")[1]
     lines = takewhile(lambda row: row.startswith("|"), below[below.index("\n|") + 1 :].split("\n"))
     return [[cell.strip(" `") for cell in row.split("|")[1:-1]] for row in lines][2:]
 
@@ -200,12 +200,8 @@ def test_the_cipher_suites_are_those_offered():
     assert context.minimum_version == ssl.TLSVersion.TLSv1_2
 
 
-def test_the_manual_of_destinations_has_a_valid_example_and_the_true_defaults():
-    page = (DOCS / "destinations.md").read_text()
+def test_the_manuals_example_of_peers_can_send_and_receive():
+    page = (DOCS / "peers.md").read_text()
     example = Settings(**yaml.safe_load(page.split("```yaml")[1].split("```")[0]))
     assert example.destinations({"PACS"}) == ["pacs", "research"]
     assert example.node.tls_port  # or the PACS could not call
-    defaults = {key: yaml.safe_load(value) for key, value, _ in table("Destinations", page)}
-    assert Peer(**peer(**defaults)) == Peer(**peer())
-    listed = {key for row in table("DICOMweb", page) for key in row[0].split("`, `")}
-    assert listed == set(DicomWeb.model_fields)
