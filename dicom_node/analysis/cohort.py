@@ -27,7 +27,8 @@ Source = Path | tuple[str, list[Path]]  # a NIfTI file, or a study's UID and its
 def for_cysts_alone(settings: Settings) -> Settings:
     """Whether or not the node itself is set to look for them."""
     rules = {
-        name: rule.model_copy(update={"enabled": name == "pcn"}) for name, rule in settings.routing
+        name: rule.model_copy(update={"enabled": name in ("ct", "pcn")})
+        for name, rule in settings.routing
     }
     return settings.model_copy(update={"routing": settings.routing.model_copy(update=rules)})
 

@@ -86,9 +86,7 @@ def _read(
         raise InputError(f"{scan} holds {len(studies)} CT or MR studies; give one, or a NIfTI file")
     stacks = build_stacks(read_study(*studies.popitem()).frames)
     wanted = [s for s in stacks if series in (None, text(s.first.header, "SeriesNumber"))]
-    rule = (
-        settings.routing.subregion if modality == "CT" and not series else Rule(modality=modality)
-    )
+    rule = settings.routing.ct if modality == "CT" and not series else Rule(modality=modality)
     routed = route(rule, wanted)
     if not routed.candidates:
         why = "; ".join(f"{s}: {routed.skipped.get(s, 'not asked for')}" for s in stacks[:8])

@@ -35,7 +35,7 @@ def import_dataset(
     from dicom_node.datasets.segmentations import Names
     from dicom_node.datasets.write import UNLABELLED, choose, write_dataset
 
-    rule, names = settings_from(config).routing.pdac, Names(label or [])
+    rule, names = settings_from(config).routing.ct, Names(label or [])
     out = out.resolve()
     key, folders = out.with_name(f"{out.name}-key.csv"), [source, *([labels] if labels else [])]
     for folder in folders:
@@ -52,7 +52,7 @@ def import_dataset(
         attach_labels(folders, found, names, progress)
         chosen = choose(found, test_share, seed, leave_out)
         if not chosen:
-            raise InputError(f"{source} holds no CT that the rule routing.pdac would take")
+            raise InputError(f"{source} holds no CT that the rule routing.ct would take")
         write_dataset(chosen, out, key, progress)
     if names.used:
         say("Segments: " + ", ".join(f"'{label}' as {name}" for label, name in names.used.items()))

@@ -1,4 +1,4 @@
-"""How the configuration names a place on the network."""
+"""The types of AE titles, hosts and ports in the configuration."""
 
 import ipaddress
 import re

@@ -50,13 +50,13 @@ def _service_url(url: str) -> str:
 
 
 class DicomWeb(ConfigSection):
-    url: Annotated[str, AfterValidator(_service_url)]
-    username: str | None = Field(default=None, pattern="^[^:]+$")
-    password_file: Path | None = None
-    token_file: Path | None = None
-    trusted: Path | None = None
-    certificate: Path | None = None
-    private_key: Path | None = None
+    url: Annotated[str, AfterValidator(_service_url)]  # the service's root; http only on loopback
+    username: str | None = Field(default=None, pattern="^[^:]+$")  # for basic authentication
+    password_file: Path | None = None  # a file with that user's password
+    token_file: Path | None = None  # a file with a bearer token
+    trusted: Path | None = None  # a PEM file of authorities, in place of the system's
+    certificate: Path | None = None  # a client certificate
+    private_key: Path | None = None  # that certificate's key
 
     @model_validator(mode="after")
     def _in_pairs(self) -> Self:
@@ -69,23 +69,24 @@ class DicomWeb(ConfigSection):
 
 
 class Peer(ConfigSection):
-    name: str = Field(min_length=1)
-    # Both are empty for a peer that is reached by DICOMweb alone.
-    ae_title: AETitle = ""
-    host: Host = Field(default="", min_length=1)
-    port: Port | None = None
-    tls: bool = False
+    name: str = Field(min_length=1)  # its name in the log and in results_to
+    ae_title: AETitle = ""  # needed unless it is reached by DICOMweb alone
+    host: Host = Field(default="", min_length=1)  # the address that it listens on and calls from
+    port: Port | None = None  # needed if the node calls it
+    tls: bool = False  # use DICOM TLS in both directions
     dicomweb: DicomWeb | None = None
-    timeout_seconds: float = Field(default=120, gt=0, le=3600)
-    retrieve: Literal["move", "get"] | None = None
+    timeout_seconds: float = Field(default=120, gt=0, le=3600)  # the wait for one response
+    retrieve: Literal["move", "get"] | None = None  # fetch studies from it, by move or get
+    # Whether retention may rely on its copy; by default, if it takes results or has retrieve.
     keeps_images: bool | None = None
-    send_results: bool = True
-    results_to: Texts = []
+    send_results: bool = True  # with false, it never gets results
+    results_to: Texts = []  # the peers that get the results of its studies, in its place
+    # The kinds of result that it gets.
     objects: Annotated[tuple[str, ...], BeforeValidator(_kinds)] = tuple(KINDS)
-    wait_for_reading: bool = False
-    send_routine: bool = False
-    commitment: bool = False
-    commitment_hours: float = Field(default=24, gt=0, le=24 * 30)
+    wait_for_reading: bool = False  # it gets nothing until the case is signed
+    send_routine: bool = False  # routine cases do not wait for a reading
+    commitment: bool = False  # ask it for storage commitment
+    commitment_hours: float = Field(default=24, gt=0, le=24 * 30)  # the wait for its commitment
 
     @model_validator(mode="after")
     def _can_be_reached(self) -> Self:
@@ -107,7 +108,7 @@ class Peer(ConfigSection):
 
     @property
     def is_archive(self) -> bool:
-        """One that only sends may be a scanner, which soon deletes its own copy."""
+        """Whether it keeps its images. A peer that only sends may be a scanner, which does not."""
         stores = self.takes_results or self.retrieve is not None
         return stores if self.keeps_images is None else self.keeps_images
 

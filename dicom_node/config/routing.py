@@ -1,11 +1,20 @@
-"""Routing rules as data. `routing` applies them."""
+"""The `routing` section of the configuration. `dicom_node.analysis.routing` applies it."""
 
+import json
 import re
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from dicom_node.config.section import ConfigSection, suggest
+from pipelines.catalogue import TITLES
 
 STACK_FACTS = (
     "CallingAETitle",
@@ -37,12 +46,12 @@ Texts = Annotated[list[str], BeforeValidator(lambda v: v if isinstance(v, list) 
 class Condition(ConfigSection):
     """True when every test given holds. On an absent or empty tag only `present: false` does."""
 
-    tag: str
-    one_of: Texts | None = None
-    matches: str | None = None
-    at_least: float | None = None
-    at_most: float | None = None
-    present: bool | None = None
+    tag: str  # a DICOM keyword or number, or a fact about the stack
+    one_of: Texts | None = None  # a value equals one of these
+    matches: str | None = None  # a value contains this regular expression
+    at_least: float | None = None  # a value is this number or more
+    at_most: float | None = None  # a value is this number or less
+    present: bool | None = None  # the tag has a value, or with false has none
 
     @field_validator("tag")
     @classmethod
@@ -108,12 +117,14 @@ class Condition(ConfigSection):
 
 
 class Rule(ConfigSection):
-    enabled: bool = True
+    enabled: bool = True  # with false, the rule's pipelines do not run
+    # Other stacks are skipped.
     modality: Annotated[Literal["CT", "MR"], BeforeValidator(lambda v: str(v).upper())]
-    min_age_years: float = Field(default=18, ge=0)  # a patient of unknown age is analysed
-    require: list[Condition] = []
-    exclude: list[Condition] = []
-    prefer: list[Condition] = []
+    # Younger patients are skipped; one of unknown age is analysed.
+    min_age_years: float = Field(default=18, ge=0)
+    require: list[Condition] = []  # conditions that must all hold
+    exclude: list[Condition] = []  # conditions of which none may hold
+    prefer: list[Condition] = []  # conditions that rank the stacks; each outweighs all later ones
 
 
 class AbdominalCTRule(Rule):
@@ -148,9 +159,9 @@ class T2Rule(Rule):
         Condition(tag="MissingSlices", at_most=0),
         Condition(tag="FatSaturated", one_of=["yes"]),
     ]
-    # Any one of these marks the study as that of a patient with ADPKD.
+    # Any one of these conditions marks the patient as having ADPKD.
     marked_by: list[Condition] = [Condition(tag="StudyDescription", matches="ADPKD")]
-    only_marked: bool = False
+    only_marked: bool = False  # skip the studies that are not marked
 
     @model_validator(mode="after")
     def _can_be_marked(self) -> Self:
@@ -159,13 +170,69 @@ class T2Rule(Rule):
         return self
 
 
-class Routing(ConfigSection):
-    """One rule for each pipeline, under its name in `pipelines.catalogue`."""
+class PipelineSwitch(ConfigSection):
+    enabled: bool = True  # with false, this pipeline does not run
 
-    subregion: AbdominalCTRule = AbdominalCTRule()
-    pdac: AbdominalCTRule = AbdominalCTRule()
-    pcn: AbdominalCTRule = AbdominalCTRule()
+
+# Every pipeline in the catalogue but the one for MR takes `routing.ct`, and has only a switch.
+_CT_PIPELINES = [name for name in TITLES if name != "adpkd"]
+_HAD_OWN_RULE = ("subregion", "pdac", "pcn")  # in release 0.1.0
+
+if TYPE_CHECKING:
+    _Switches = ConfigSection
+else:
+    _fields = dict.fromkeys(_CT_PIPELINES, (PipelineSwitch, PipelineSwitch()))
+    _Switches = create_model("Switches", __base__=ConfigSection, **_fields)
+
+
+class Routing(_Switches):
+    ct: AbdominalCTRule = AbdominalCTRule()
     adpkd: T2Rule = T2Rule()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _merge_own_rules(cls, data: Any) -> Any:
+        """A rule that is still written under each CT pipeline becomes `ct`, if they agree."""
+        if not isinstance(data, dict):
+            return data
+        given = {name: data.get(name) or {} for name in ("ct", *_HAD_OWN_RULE)}
+        if not all(isinstance(keys, dict) for keys in given.values()):
+            return data  # the fields' own validation says what is wrong
+        shared = given.pop("ct")
+        if all(keys.keys() <= {"enabled"} for keys in given.values()):
+            return data
+        merged = {"ct": shared} if shared else {}
+        merged |= {name: shared | _decoded(keys) for name, keys in given.items()}
+        rules = TypeAdapter(dict[str, AbdominalCTRule]).validate_python(merged)
+        switches = {name: {"enabled": rules[name].enabled} for name in given}
+        return data | switches | {"ct": _common_rule(rules)}
+
     def enabled(self) -> dict[str, Rule]:
-        return {name: rule for name, rule in self if rule.enabled}
+        """The rule of each pipeline that runs, in the catalogue's order."""
+        rules = {name: self.ct if name in _CT_PIPELINES else self.adpkd for name in TITLES}
+        return {n: rule for n, rule in rules.items() if rule.enabled and getattr(self, n).enabled}
+
+
+def _decoded(keys: dict[str, Any]) -> dict[str, Any]:
+    """A list from the environment is still JSON here, since a switch has no such field."""
+    texts = {k: keys[k] for k in ("require", "exclude", "prefer") if isinstance(keys.get(k), str)}
+    return keys | {key: json.loads(text) for key, text in texts.items() if text.startswith("[")}
+
+
+def _common_rule(rules: dict[str, AbdominalCTRule]) -> AbdominalCTRule:
+    """A disabled pipeline's rule picks nothing, so it need not agree with the others."""
+    in_use = {name: rule for name, rule in rules.items() if rule.enabled} or rules
+    first, *others = in_use.values()
+    differing = [
+        key
+        for key, value in first
+        if key != "enabled" and any(getattr(other, key) != value for other in others)
+    ]
+    if differing:
+        raise ValueError(
+            f"one rule now picks the CT for every pipeline, but {', '.join(in_use)} differ in "
+            f"{', '.join(differing)}; write the rule that you want under routing.ct "
+            "(PANCREAS_ROUTING__CT__ in the environment), and leave only `enabled` under "
+            "subregion, pdac and pcn"
+        )
+    return rules.get("ct") or first.model_copy(update={"enabled": True})

@@ -36,7 +36,7 @@ Value = TypeVar("Value")
 ENVIRONMENT_PREFIX = "PANCREAS_"
 VIEWER_FIELDS = ("study_uid", "accession", "patient_id")
 
-_REWORDED = {  # pydantic's words for these speak of Python
+_REWORDED = {  # pydantic's own messages for these name Python types
     "model_type": "this is a section, so write keys and values, indented beneath it",
     "list_type": "this is a list, so begin each entry with '- '",
 }
@@ -59,24 +59,26 @@ def _viewer_url(template: str) -> str:
 
 
 class Results(ConfigSection):
-    send_not_assessed: bool = False
-    omit_empty_frames: bool = False
+    send_not_assessed: bool = False  # also send a report that says why a study was not assessed
+    omit_empty_frames: bool = False  # makes the SEG smaller, but older viewers misplace it
+    # Results that are still unsent after this count as undelivered.
     retry_days: float = Field(default=7, gt=0, le=3650)
 
 
 class Web(ConfigSection):
-    host: Host = "127.0.0.1"
-    port: Port = 8080
-    url: str | None = None
-    certificate: Path | None = None
-    private_key: Path | None = None
-    proxies: Texts = []
-    idle_minutes: float = Field(default=30, ge=1, le=24 * 60)
-    session_hours: float = Field(default=12, gt=0, le=24 * 30)
+    host: Host = "127.0.0.1"  # any address but loopback needs a certificate or a proxy
+    port: Port = 8080  # the port of the pages and the API
+    url: str | None = None  # where users reach the pages, such as https://pancreas.example.org
+    certificate: Path | None = None  # a PEM file with its chain, for HTTPS
+    private_key: Path | None = None  # a PEM file without a passphrase
+    proxies: Texts = []  # the addresses or networks of HTTPS proxies
+    idle_minutes: float = Field(default=30, ge=1, le=24 * 60)  # an idle session ends after this
+    session_hours: float = Field(default=12, gt=0, le=24 * 30)  # any session ends after this
+    # A link to your own viewer, with {study_uid}, {accession} or {patient_id} in it.
     viewer_url: Annotated[str, AfterValidator(_viewer_url)] | None = None
 
     @model_validator(mode="after")
-    def _never_plain_beyond_loopback(self) -> Self:
+    def _https_beyond_loopback(self) -> Self:
         if (self.certificate is None) != (self.private_key is None):
             raise ValueError("certificate and private_key are needed together")
         if not (is_loopback(self.host) or self.certificate or self.proxies):
@@ -86,7 +88,7 @@ class Web(ConfigSection):
             )
         for proxy in self.proxies:
             if ipaddress.ip_network(proxy).prefixlen == 0:
-                raise ValueError(f"proxies has {proxy}, which would believe anyone")
+                raise ValueError(f"proxies has {proxy}, which would trust any address")
         if self.proxies and self.url is None:
             raise ValueError("proxies needs url, the address at which users reach the proxy")
         if self.url is not None:
@@ -110,9 +112,9 @@ class Web(ConfigSection):
 class Settings(ConfigSection, BaseSettings):
     model_config = SettingsConfigDict(env_prefix=ENVIRONMENT_PREFIX, env_nested_delimiter="__")
 
-    data_dir: Path = Path("data")
-    database_url: str | None = None
-    log_format: Literal["text", "json"] = "text"
+    data_dir: Path = Path("data")  # the folder for images, results and the log
+    database_url: str | None = None  # for PostgreSQL, postgresql+psycopg://USER@HOST/NAME
+    log_format: Literal["text", "json"] = "text"  # the node's output, as text or json
     node: Node = Node()
     tls: Tls = Tls()
     peers: list[Peer] = []
@@ -137,7 +139,7 @@ class Settings(ConfigSection, BaseSettings):
         return env_settings, init_settings
 
     @model_validator(mode="after")
-    def _peers_agree(self) -> Self:
+    def _peers_are_consistent(self) -> Self:
         if not self.peers and not is_loopback(self.node.host):
             raise ValueError(
                 f"node.host is {self.node.host} but there are no peers, so anyone could send "
@@ -213,9 +215,9 @@ class Settings(ConfigSection, BaseSettings):
 
 
 class _Loader(yaml.SafeLoader):
-    """Without two of YAML's surprises: 007 is not 7, and a second `peers:` is an error.
+    """Refuses a duplicate key, and does not read 007 as 7.
 
-    Numbers and truth values stay text here; each setting converts to its own type.
+    Numbers and booleans stay text here; each setting converts to its own type.
     """
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -241,16 +243,16 @@ def load_settings(path: Path | None) -> Settings:
     try:
         settings = Settings(**data)
     except ValidationError as error:
-        problems = "; ".join(map(_problem, error.errors()))
+        problems = "; ".join(map(_error_message, error.errors()))
         raise InputError(f"{path or 'configuration'}: {problems}") from error
     except SettingsError as error:
         raise InputError(
             f"{error}: lists and sections in the environment are written as JSON"
         ) from error
-    return _placed(settings, path.parent if path else Path())
+    return _with_absolute_paths(settings, path.parent if path else Path())
 
 
-def _problem(error: Mapping[str, Any]) -> str:
+def _error_message(error: Mapping[str, Any]) -> str:
     """In an administrator's words. It quotes no value, since one might be a password."""
     key = ".".join(map(str, error["loc"]))
     message = _REWORDED.get(error["type"], error["msg"].removeprefix("Value error, "))
@@ -265,26 +267,28 @@ def _problem(error: Mapping[str, Any]) -> str:
     return f"{key}: {message}" if key else message
 
 
-def _placed(value: Value, base: Path) -> Value:
-    """With every path in it starting at `base`."""
-    placed: Any = value
+def _with_absolute_paths(value: Value, base: Path) -> Value:
+    """A copy in which every relative path starts at `base`."""
+    resolved: Any = value
     if isinstance(value, Path):
         path = base.resolve() / value.expanduser()
-        # A certificate or token is often renewed by turning a link, so that must stay in the path.
-        placed = path if path.is_file() else path.resolve()
+        # A certificate or token is often renewed by repointing a symlink, so that is not resolved.
+        resolved = path if path.is_file() else path.resolve()
     elif isinstance(value, list):
-        placed = [_placed(item, base) for item in value]
+        resolved = [_with_absolute_paths(item, base) for item in value]
     elif isinstance(value, ConfigSection):
-        changed = {key: new for key, old in value if (new := _placed(old, base)) != old}
-        placed = value.model_copy(update=changed)
-    return cast(Value, placed)
+        changed = {
+            key: new for key, old in value if (new := _with_absolute_paths(old, base)) != old
+        }
+        resolved = value.model_copy(update=changed)
+    return cast(Value, resolved)
 
 
 def _check_environment() -> None:
     known = list(Settings.model_fields)
     for name in os.environ:
         key, nested, _ = name.removeprefix(ENVIRONMENT_PREFIX).lower().partition("__")
-        # Containers are given others unasked, such as PANCREAS_PORT, so only near misses count.
+        # Kubernetes sets others by itself, such as PANCREAS_PORT, so only near misses count.
         meant = name.startswith(ENVIRONMENT_PREFIX) and (
             nested or get_close_matches(key, known, cutoff=0.8)
         )

@@ -6,6 +6,6 @@ from dicom_node.config.section import ConfigSection
 
 
 class Tls(ConfigSection):
-    certificate: Path | None = None
-    private_key: Path | None = None
-    trusted: Path | None = None
+    certificate: Path | None = None  # the node's own, as a PEM file
+    private_key: Path | None = None  # a PEM file without a passphrase
+    trusted: Path | None = None  # a PEM file of the authorities that issued the peers' certificates

@@ -70,14 +70,21 @@ def digests(data_dir):
     }
 
 
+def upgraded(config):
+    """By the changelog's step for a site whose three CT rules differ. It keeps that of `pdac`."""
+    routing = config["routing"]
+    switches = {n: {"enabled": routing[n]["enabled"]} for n in ("subregion", "pdac", "pcn")}
+    return config | {"routing": {"ct": routing["pdac"]} | routing | switches}
+
+
 class StoredSite:
-    """With the release's config.yaml, but for the ports and the database's address."""
+    """With the release's upgraded config.yaml, but for the ports and the database's address."""
 
     def __init__(self, release, made_on, folder, database_url, pacs):
         self.original = release / made_on
         self.recorded = json.loads((self.original / "recorded.json").read_bytes())
         self.uids, self.data_dir = self.recorded["uids"], folder / "data"
-        config = yaml.safe_load((STORED / release.name / "config.yaml").read_bytes())
+        config = upgraded(yaml.safe_load((STORED / release.name / "config.yaml").read_bytes()))
         config["peers"][0]["port"] = pacs.port
         self.node = Node(folder, pacs.node_port, config["peers"])
         for section in ("node", "web"):
@@ -199,10 +206,14 @@ def assert_shows_its_cyst(reader, case):
     reader.get(f"{path}/0/axial/20", params=asked).raise_for_status()
 
 
-def test_the_config_loads_with_every_value_that_the_release_read(release):
-    settings = load_settings(STORED / release.name / "config.yaml")
+def test_the_config_names_its_upgrade_step_and_then_loads_with_every_value(release, tmp_path):
+    released, path = STORED / release.name / "config.yaml", tmp_path / "config.yaml"
+    with pytest.raises(InputError, match="write the rule that you want under routing.ct"):
+        load_settings(released)
+    path.write_text(yaml.safe_dump(upgraded(yaml.safe_load(released.read_bytes()))))
+    settings = load_settings(path)
     recorded = json.loads((release / "settings.json").read_bytes())
-    assert_holds(settings.model_dump(mode="json"), recorded)
+    assert_holds(settings.model_dump(mode="json"), upgraded(recorded))
 
 
 def test_each_result_json_is_parsed_without_loss(release):

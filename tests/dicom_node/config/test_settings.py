@@ -1,3 +1,5 @@
+import inspect
+import runpy
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,8 @@ from pipelines.errors import InputError
 from tests.support.paths import ROOT
 
 SHIPPED = ROOT / "config.yaml"
+CT_PIPELINES = ["subregion", "pdac", "pcn"]
+THIN = "require: [{tag: SliceStepMm, at_most: 3}]"
 PACS = "{name: pacs, ae_title: PACS, host: 127.0.0.1, port: 104}"
 
 
@@ -31,8 +35,52 @@ def test_the_shipped_config_lists_every_key_with_its_default():
     )
 
 
-def test_every_pipeline_has_a_rule():
-    assert list(Routing.model_fields) == list(TITLES)
+def test_every_pipeline_has_a_rule_and_those_for_ct_share_one():
+    routing = load("routing: {ct: {min_age_years: 12}}").routing
+    assert list(routing.enabled()) == list(TITLES)
+    assert routing.enabled() == dict.fromkeys(CT_PIPELINES, routing.ct) | {"adpkd": routing.adpkd}
+    assert (routing.ct.min_age_years, routing.adpkd.min_age_years) == (12, 18)
+
+
+@pytest.mark.parametrize(
+    ("off", "left"),
+    [("pcn", ["subregion", "pdac", "adpkd"]), ("ct", ["adpkd"]), ("adpkd", CT_PIPELINES)],
+)
+def test_a_pipeline_or_a_whole_rule_can_be_switched_off(off, left):
+    assert list(load(f"routing: {{{off}: {{enabled: no}}}}").routing.enabled()) == left
+
+
+def test_a_further_pipeline_in_the_catalogue_gets_the_ct_rule_and_a_switch(monkeypatch):
+    monkeypatch.setitem(TITLES, "fat", "Fat fraction")
+    extended = runpy.run_path(inspect.getfile(Routing))["Routing"]
+    assert extended(ct={"min_age_years": 12}).enabled()["fat"].min_age_years == 12
+    assert "fat" not in extended(fat={"enabled": False}).enabled()
+
+
+def test_rules_under_each_ct_pipeline_that_agree_become_the_one_rule():
+    released = load(
+        f"""routing:
+        subregion: {{enabled: true, modality: CT, {THIN}}}
+        pdac: {{require: [{{at_most: 3.0, tag: slicestepmm}}]}}
+        pcn: {{enabled: false, {THIN}}}"""
+    )
+    assert released == load(f"routing: {{ct: {{{THIN}}}, pcn: {{enabled: false}}}}")
+
+
+def test_the_rule_of_a_disabled_pipeline_need_not_agree():
+    off = "{enabled: false, min_age_years: 50}"
+    released = load(f"routing: {{subregion: {off}, pdac: {{{THIN}}}, pcn: {off}}}")
+    assert released.routing.enabled()["pdac"] == load(f"routing: {{ct: {{{THIN}}}}}").routing.ct
+    assert list(released.routing.enabled()) == ["pdac", "adpkd"]
+
+
+def test_rules_for_each_ct_pipeline_in_the_environment_must_agree_too(monkeypatch):
+    for name in CT_PIPELINES:
+        monkeypatch.setenv(f"PANCREAS_ROUTING__{name.upper()}__EXCLUDE", "[]")
+    assert load("").routing.ct.exclude == []
+    monkeypatch.delenv("PANCREAS_ROUTING__PCN__EXCLUDE")
+    with pytest.raises(InputError, match="differ in exclude; .*PANCREAS_ROUTING__CT__"):
+        load("")
 
 
 def test_the_environment_overrides_one_key_and_leaves_its_neighbours(monkeypatch):
@@ -73,7 +121,7 @@ def test_a_config_saved_on_windows_reads_the_same(encoding):
         ("web: {host: 0.0.0.0}", "unencrypted"),
         ("web: {certificate: a.pem}", "needed together"),
         ("web: {host: 0.0.0.0, proxies: 192.0.2.1}", "proxies needs url"),
-        ("web: {proxies: 0.0.0.0/0}", "would believe anyone"),
+        ("web: {proxies: 0.0.0.0/0}", "would trust any address"),
         ("web: {proxies: '*'}", "does not appear to be an IPv4 or IPv6 network"),
         ("web: {url: 'http://node.invalid'}", "starts with https://"),
         ("web: {url: 'https://node.invalid/pancreas'}", "write https://NAME"),
@@ -101,12 +149,24 @@ def test_a_config_saved_on_windows_reads_the_same(encoding):
             "did you mean 'pacs'",
         ),
         (
-            "routing: {subregion: {require: [{tag: BodyPartExamind, present: true}]}}",
+            "routing: {ct: {require: [{tag: BodyPartExamind, present: true}]}}",
             "'BodyPartExamined'",
         ),
-        ("routing: {subregion: {require: [{tag: KVP, matches: '('}]}}", "not a regular expression"),
-        ("routing: {subregion: {require: [{tag: KVP}]}}", "needs one of"),
-        ("routing: {subregion: {modality: MR}}", "should be 'CT'"),
+        ("routing: {ct: {require: [{tag: KVP, matches: '('}]}}", "not a regular expression"),
+        ("routing: {ct: {require: [{tag: KVP}]}}", "needs one of"),
+        ("routing: {ct: {modality: MR}}", "should be 'CT'"),
+        ("routing: {pcn: {modality: MR}}", "routing.pcn.modality: Input should be 'CT'"),
+        ("routing: {pcn: {enabeld: no}}", "routing.pcn: unknown key 'enabeld'; did you mean"),
+        ("routing: {pcn: no}", "routing.pcn: this is a section"),
+        (
+            f"routing: {{subregion: {{{THIN}}}}}",
+            "subregion, pdac, pcn differ in require; write the rule that you want under routing.ct",
+        ),
+        (
+            "routing: {ct: {min_age_years: 0}, subregion: &old {min_age_years: 18}, "
+            "pdac: *old, pcn: *old}",
+            "ct, subregion, pdac, pcn differ in min_age_years",
+        ),
     ],
 )
 def test_a_bad_config_names_its_cause(text, message):
@@ -118,10 +178,10 @@ def test_a_bad_config_names_its_cause(text, message):
 def test_text_that_looks_like_a_number_stays_as_typed():
     settings = load(
         "node: {ae_title: 0123}\n"
-        "routing: {subregion: {require: [{tag: StudyID, one_of: [007, 1.10, NO]}]}}"
+        "routing: {ct: {require: [{tag: StudyID, one_of: [007, 1.10, NO]}]}}"
     )
     assert settings.node.ae_title == "0123"
-    assert settings.routing.subregion.require[0].one_of == ["007", "1.10", "NO"]
+    assert settings.routing.ct.require[0].one_of == ["007", "1.10", "NO"]
 
 
 def test_results_go_to_the_sender_or_where_it_says_and_never_to_everyone():
