@@ -2,7 +2,7 @@ PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-slow lint peers reference benchmark faults
+.PHONY: setup demo test test-slow lint docs peers reference benchmark faults
 
 setup: .venv/.installed
 
@@ -35,6 +35,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The reference of settings and commands.
+docs: setup
+	$(BIN)/python docs/generate.py
 
 # The programs that the tests talk to, on Debian or Ubuntu. Needs root.
 peers:

@@ -3,7 +3,7 @@
     python benchmarks/faults.py [--seed N] [--scale 0.2] [--keep FOLDER]
 
 Real processes analyse a small synthetic study with one pipeline. The seed fixes the choices and
-the delays; the machine's timing still varies. docs/several-hosts.md says what is checked.
+the delays; the machine's timing still varies. docs/administrator/workers.md says what is checked.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, its configurations load, its commands exist, and it is short."""
+"""The manual's links lead somewhere, its examples are valid, and it is current and short."""
 
 import re
 import runpy

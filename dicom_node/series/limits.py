@@ -1,4 +1,4 @@
-"""The most that the node takes, by network or from files. docs/limits.md gives the reasons."""
+"""The most that the node takes, by network or from files. Each limit lies well above real use."""
 
 MAX_IMAGE_BYTES = 4 * 2**30
 MAX_INFLATED_BYTES = 256 * 2**20

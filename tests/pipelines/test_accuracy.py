@@ -27,7 +27,7 @@ from pipelines.training.subregion.train import read_samples
 from tests.pipelines.subregion.test_subregions import assert_anatomical
 
 SHORT_OF_THE_AIM = pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="the bundled models miss this aim of docs/lesions.md"
+    strict=True, raises=AssertionError, reason="an aim of docs/scientist/accuracy.md is missed"
 )
 
 

@@ -7,7 +7,7 @@ from pipelines.clinical.kyoto import FAST_GROWTH_MM_PER_YEAR, judge_growth
 from pipelines.clinical.lesion_history import EarlierLesion, Growth, History, Prior, Sighting
 from pipelines.lesions.growth.matching import match
 
-# `benchmarks/growth.py` measures what these must cover; docs/priors.md has its figures.
+# `benchmarks/growth.py` measures what these must cover; see docs/scientist/accuracy.md.
 MARGIN_MM = 3.7  # the 90th percentile of the differences between two sizes of one cyst
 THICKEST_SLICE_MM = 5.1  # the margin was measured on none thicker
 SHORTEST_DAYS = 60  # a yearly rate would multiply the error by more than six

@@ -8,7 +8,7 @@ from storage.folding import folded_name
 revision = "0003"
 down_revision = "0002"
 
-# Described in docs/api.md. A migration that rebuilds a table must drop and remake its views.
+# See docs/administrator/api.md. A migration that rebuilds a table must drop and remake its views.
 VIEWS = {
     "v_studies": """
         SELECT s.uid AS study_uid, s.patient_id, s.patient_name, s.accession, s.study_date,

@@ -262,7 +262,7 @@ def test_verdicts_show_in_the_timeline_and_the_views_only_once_the_case_is_close
 
 
 def test_the_views_are_documented_and_cannot_be_written_to(site):
-    documented = (ROOT / "docs" / "api.md").read_text()
+    documented = (ROOT / "docs/administrator/api.md").read_text()
     schema = inspect(site.database.engine)
     assert set(re.findall(r"^\| `(v_\w+)`", documented, re.M)) == set(schema.get_view_names())
     for view in schema.get_view_names():

@@ -49,9 +49,10 @@ def cyst_with(*layers, **how):
 def test_the_features_are_split_as_in_the_paper_and_the_manual_defines_each():
     groups = Counter(feature.group for feature in FEATURES.values())
     assert groups == {"parenchyma": 8, "duct": 6, "calcification": 14, "tumour": 35}
-    manual = (ROOT / "docs/pcn-features.md").read_text()
+    reference = " ".join((ROOT / "docs/reference.md").read_text().split())
     for key, _, unit, _, definition in FEATURES.values():
-        assert f"| `{key}` | {unit} | {definition} |" in manual
+        assert f"`{key}`: {definition}." in reference and key.endswith(unit.lower())
+    manual = (ROOT / "docs/radiologist/measurements.md").read_text()
     for key in (key for items in kyoto.ITEMS.values() for key in items):
         assert f"`{key}`" in manual
 
