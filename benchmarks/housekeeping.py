@@ -21,9 +21,9 @@ from benchmarks.web import STUDIES, fill
 from dicom_node.config.housekeeping import Retention
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping import alerts
-from dicom_node.housekeeping.backups.restoring import restore
-from dicom_node.housekeeping.backups.taking import back_up
-from dicom_node.housekeeping.retention import RECORD, Round
+from dicom_node.housekeeping.backups.create import back_up
+from dicom_node.housekeeping.backups.restore import restore_backup
+from dicom_node.housekeeping.retention import RECORD, RetentionRound
 from dicom_node.runtime.database import created_log
 from pipelines.progress import silent
 from storage.spool import Spool
@@ -49,17 +49,19 @@ def main() -> int:
                 recent = select(Study.uid).where(Study.last_received > now() - timedelta(days=29.9))
                 for uid in session.scalars(recent):
                     spool.study_folder(uid).mkdir()
-            looks = [seconds(lambda: alerts.counted(settings, database)) for _ in range(7)]
+            looks = [seconds(lambda: alerts.alert_counts(settings, database)) for _ in range(7)]
             periods = Retention(results_days=30, log_days=30)
-            purging = Round(settings.model_copy(update={"retention": periods}), database, now())
+            purging = RetentionRound(
+                settings.model_copy(update={"retention": periods}), database, now()
+            )
             purged = (v for v in purging if v and v.what == RECORD and not v.stays_because)
             restored = Settings(data_dir=Path(temporary, "restored"))
             times = {
                 "a round with nothing to remove": seconds(
-                    lambda: list(Round(settings, database, now()))
+                    lambda: list(RetentionRound(settings, database, now()))
                 ),
                 "backup": seconds(lambda: back_up(settings, database, backup, silent)),
-                "restore": seconds(lambda: restore(restored, backup, silent)),
+                "restore": seconds(lambda: restore_backup(restored, backup, silent)),
             }
             next(purged)
             times["taking a study out of the log"] = (

@@ -40,7 +40,7 @@ def prepare(source: Path | None, work: Path) -> tuple[str, bool]:
     """Write the scan and the models. Returns the scan's size, and whether there is bfloat16."""
     import numpy as np
 
-    from dicom_node.models.adding import add
+    from dicom_node.models.add import add_model
     from dicom_node.series.pixels import Decoder
     from dicom_node.series.stacks import build_stacks
     from dicom_node.series.study import read_study
@@ -63,7 +63,7 @@ def prepare(source: Path | None, work: Path) -> tuple[str, bool]:
     for name, sizes in NETWORKS.items():
         nnunet("untrained", work, work / f"{name}-nnunet", *sizes)
         (work / name).mkdir()
-        add(work / f"{name}-nnunet", name, "gland", "", options, work / name, silent)
+        add_model(work / f"{name}-nnunet", name, "gland", "", options, work / name, silent)
     spacing = " x ".join(f"{mm:.2f}" for mm in grid.spacing_mm)
     return f"{' x '.join(map(str, grid.shape))} voxels of {spacing} mm", has_bfloat16(CPU)
 

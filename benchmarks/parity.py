@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.comparison import DATA, nnunet
-from dicom_node.models.adding import add
+from dicom_node.models.add import add_model
 from dicom_node.models.raw_prediction import RawPredictor
 from pipelines import nifti
 from pipelines.clinical.structures import GLAND
@@ -78,7 +78,7 @@ def measure(case: str, crops: Path, work: Path, steps: int = STEPS) -> dict[str,
     nnunet("predict", work, trained, work / "masks", 0.5, mirror, *scans)
     options = Options({"pancreas": [4]}, None if case == "residual" else "LPS", mirror=mirror)
     (work / "model").mkdir(exist_ok=True)
-    add(trained, case, "gland", "", options, work / "model", silent)
+    add_model(trained, case, "gland", "", options, work / "model", silent)
     results = {}
     for compute in {str(c): c for c in (Compute(CPU, False), Compute(CPU))}.values():
         trial, scores = RawPredictor(work / "model", compute, whole=True), []

@@ -15,7 +15,7 @@ from pynetdicom.dsutils import encode
 from pynetdicom.transport import ThreadedAssociationServer
 
 from dicom_node.demo.pacs import HOST, free_port
-from dicom_node.network.scu.association import keep_answers, send_without_delay
+from dicom_node.network.scu.association import keep_responses, send_without_delay
 from dicom_node.series.convert import derived_uid
 
 SUCCESS, OUT_OF_RESOURCES = 0x0000, 0xA700
@@ -126,7 +126,7 @@ class Pacs:
         ae.add_requested_context(uid.CTImageStorage, uid.ExplicitVRLittleEndian)
         handlers: list[evt.EventHandlerType] = [
             (evt.EVT_CONN_OPEN, send_without_delay),
-            (evt.EVT_CONN_OPEN, keep_answers),
+            (evt.EVT_CONN_OPEN, keep_responses),
         ]
         ae.acse_timeout = ae.dimse_timeout = 10
         while not self._closed.wait(0.1):

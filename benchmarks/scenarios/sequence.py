@@ -16,7 +16,7 @@ from benchmarks.scenarios.site import PEERS, Image, Site, in_this_process
 from benchmarks.scenarios.stand_ins import SOLID, Clock, Report, name_of
 from dicom_node.admin import study_actions
 from dicom_node.cases import record
-from dicom_node.housekeeping.retention import Round
+from dicom_node.housekeeping.retention import RetentionRound
 from dicom_node.results.assignment import Assignment
 from dicom_node.results.study_result import StudyResult
 from dicom_node.service.analysis_job import AnalysisJob
@@ -316,7 +316,7 @@ class Sequence:
     def retention(self, uid: str) -> None:
         self.sending(uid)
         self._clock.advance(WAITS[-1])
-        for _ in Round(self._site.settings, self._site.database, now()):
+        for _ in RetentionRound(self._site.settings, self._site.database, now()):
             pass
 
     def rerun(self, uid: str) -> None:

@@ -20,7 +20,7 @@ from dicom_node.config.settings import Settings
 from dicom_node.delivery.sender import ResultSender
 from dicom_node.network.errors import Unreachable
 from dicom_node.network.scp.incoming import InstanceMetadata
-from dicom_node.network.scp.store import SUCCESS, Store
+from dicom_node.network.scp.storage import SUCCESS, StorageScp
 from dicom_node.service.intake import Intake
 from storage.database import Database
 from storage.spool import Spool
@@ -82,7 +82,7 @@ class Site:
         """Whatever the node had only in memory is lost."""
         serve_new = partial(release.serve_new, self.settings)
         self._intake = Intake(self.spool, self.database, 0, on_senders=serve_new)
-        self._store = Store(self.settings, self.spool, self._intake)
+        self._store = StorageScp(self.settings, self.spool, self._intake)
         self._store._comparer = in_this_process(lambda work, *given: work(*given))
         with self.database.write() as session:
             release.follow_settings(self.settings, session)

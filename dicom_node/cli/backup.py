@@ -35,7 +35,7 @@ def backup(
 ) -> None:
     """Copy the log, results, images and installed models. The node may be running."""
     settings = settings_from(config)
-    from dicom_node.housekeeping.backups.taking import back_up
+    from dicom_node.housekeeping.backups.create import back_up
     from dicom_node.runtime.database import log_as_it_is
     from storage.database import REVISION
 
@@ -57,13 +57,13 @@ def restore(
     config: Config = None,
 ) -> None:
     """Fill an empty data_dir and database from a backup, of SQLite or PostgreSQL alike."""
-    from dicom_node.housekeeping.backups import restoring
+    from dicom_node.housekeeping.backups.restore import check_backup, restore_backup
 
     with progress_bars() as progress:
         if check:
-            done = f"The backup is whole: {_described(restoring.check(folder, progress))}."
+            done = f"The backup is whole: {_described(check_backup(folder, progress))}."
         else:
-            manifest = restoring.restore(settings_from(config), folder, progress)
+            manifest = restore_backup(settings_from(config), folder, progress)
             done = f"Restored {_described(manifest)}. Unfinished work resumes when the node starts."
     say(done)
 
@@ -79,8 +79,8 @@ def retention(
     settings = settings_from(config)
     from datetime import timedelta
 
-    from dicom_node.housekeeping.retention import Round
-    from dicom_node.housekeeping.rounds_file import retention_paused
+    from dicom_node.housekeeping.retention import RetentionRound
+    from dicom_node.housekeeping.retention_lock import retention_paused
     from dicom_node.runtime.database import readable_log
     from storage.tables.core import now
 
@@ -92,7 +92,7 @@ def retention(
             raise InputError(f"no node has run in {place}")
         with retention_paused(settings.data_dir):
             moment = now() + timedelta(days=in_days)
-            for verdict in filter(None, Round(settings, database, moment, dry_run=True)):
+            for verdict in filter(None, RetentionRound(settings, database, moment, dry_run=True)):
                 fate = f"stays: {verdict.stays_because}" if verdict.stays_because else "goes"
                 row = (verdict.what, fate, *[verdict.study_uid or ""] * studies)
                 counts[row] += verdict.count

@@ -32,10 +32,10 @@ def import_dataset(
 ) -> None:
     """Make a pseudonymised dataset in nnU-Net's layout, grouped by patient."""
     from dicom_node.datasets.gather import attach_labels, find_stacks
-    from dicom_node.datasets.segmentations import Names
+    from dicom_node.datasets.segmentations import LabelNames
     from dicom_node.datasets.write import UNLABELLED, choose, write_dataset
 
-    rule, names = settings_from(config).routing.ct, Names(label or [])
+    rule, names = settings_from(config).routing.ct, LabelNames(label or [])
     out = out.resolve()
     key, folders = out.with_name(f"{out.name}-key.csv"), [source, *([labels] if labels else [])]
     for folder in folders:

@@ -30,7 +30,7 @@ def fetch(
     config: Config = None,
 ) -> None:
     """Pull a study from a PACS, to be analysed and reported as if it had been sent."""
-    from dicom_node.network.scu.query_keys import KEYWORDS, unfit_key
+    from dicom_node.network.scu.query_keys import KEYWORDS, invalid_key_reason
     from dicom_node.runtime.database import existing_log
     from storage.spool import Spool
     from storage.tables.priors import Fetch, FetchKind, FetchState
@@ -39,7 +39,7 @@ def fetch(
         raise InputError("give either --accession or --study")
     kind = FetchKind.ACCESSION if study is None else FetchKind.STUDY
     wanted = (accession or study or "").strip()
-    if reason := unfit_key(KEYWORDS[kind], wanted):
+    if reason := invalid_key_reason(KEYWORDS[kind], wanted):
         raise InputError(reason)
     settings = settings_from(config)
     search = Fetch(peer=_peer_name(settings, peer), kind=kind, wanted=wanted)

@@ -127,7 +127,7 @@ def add(
     """Install a model from this machine. It is not used until `models use` says so."""
     store = _store(config)
     with heavy_imports():
-        from dicom_node.models import adding
+        from dicom_node.models.add import add_model, name_for
         from pipelines.models.nnunet.labels import parse_label_map
         from pipelines.models.nnunet.options import Options
 
@@ -140,9 +140,9 @@ def add(
         mirror,
         tile_step,
     )
-    name = name.strip().lower() if name else adding.name_for(path)
+    name = name.strip().lower() if name else name_for(path)
     with store.installing(name) as (staged, _), progress_bars() as progress:
-        adding.add(path, name, role and role_called(role), licence, options, staged, progress)
+        add_model(path, name, role and role_called(role), licence, options, staged, progress)
     _say_installed(store.folder(name))
 
 

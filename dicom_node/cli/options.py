@@ -21,7 +21,7 @@ Config = Annotated[
 
 def settings_from(config: Path | None) -> Settings:
     from dicom_node.config.settings import load_settings
-    from dicom_node.housekeeping.privacy import keep_private
+    from dicom_node.housekeeping.permissions import keep_private
 
     settings = load_settings(config)
     keep_private(settings.data_dir)

@@ -10,7 +10,7 @@ from dicom_node.analysis.routing import route
 from dicom_node.config.routing import Rule
 from dicom_node.datasets.segmentations import (
     SEG_CLASSES,
-    Names,
+    LabelNames,
     is_own_result,
     read_nifti,
     read_seg,
@@ -28,7 +28,7 @@ _NAMING_TAGS = ("SeriesInstanceUID", "StudyInstanceUID", "AccessionNumber", "Pat
 
 
 @dataclass(eq=False)
-class Found:
+class DatasetCase:
     stack: Stack
     patient: Identity
     is_best: bool  # of its study, by the routing rule
@@ -41,7 +41,7 @@ class Found:
 
 def find_stacks(
     source: Path, rule: Rule, leave_out: Callable[[str], None], progress: Progress
-) -> list[Found]:
+) -> list[DatasetCase]:
     studies, damaged = find_studies(source, progress)
     for path, why in damaged.items():
         leave_out(f"{path}: {why}")
@@ -53,13 +53,13 @@ def find_stacks(
             leave_out(f"study {study_uid}: it has no one patient ID to be grouped by")
         else:
             stacks = route(rule, build_stacks(study.frames)).candidates
-            found += [Found(stack, patient, stack is stacks[0]) for stack in stacks]
+            found += [DatasetCase(stack, patient, stack is stacks[0]) for stack in stacks]
         progress("reading studies", done, len(studies))
     return found
 
 
 def attach_labels(
-    folders: list[Path], found: list[Found], names: Names, progress: Progress
+    folders: list[Path], found: list[DatasetCase], names: LabelNames, progress: Progress
 ) -> None:
     """A label file that fits nothing stops the import: its tumour would be lost unnoticed."""
     files = list({p.resolve(): p for folder in folders for p in files_under(folder)}.values())
@@ -84,7 +84,7 @@ def _is_seg(path: Path) -> bool:
     return text(header, "SOPClassUID") in SEG_CLASSES and not is_own_result(header)
 
 
-def _attach(path: Path, found: list[Found], names: Names) -> None:
+def _attach(path: Path, found: list[DatasetCase], names: LabelNames) -> None:
     if is_nifti(path):
         outlines, stem = read_nifti(path, names), path.name[: path.name.lower().rindex(".nii")]
         named = [f for f in found if stem.lower() in (f.tag(tag).lower() for tag in _NAMING_TAGS)]

@@ -9,7 +9,7 @@ import numpy as np
 from pydicom import Dataset, uid
 
 from dicom_node import NAME
-from dicom_node.series.files import blaming_the_image, read_dataset, text
+from dicom_node.series.files import as_bad_image, read_dataset, text
 from dicom_node.series.pixels import seg_frames, segment_of
 from pipelines import nifti
 from pipelines.clinical.structures import CONTEXT_ORGANS, STRUCTURES, plain, structure_called
@@ -44,7 +44,7 @@ class Segmentations:
         return whole if inside else None
 
 
-class Names:
+class LabelNames:
     """Which structure a segment or a label value is. What is not known is never dropped unasked."""
 
     def __init__(self, options: Sequence[str]) -> None:
@@ -99,7 +99,7 @@ def _joined(pieces: Mapping[str, list[Array]]) -> dict[str, Array]:
     return {n: np.concatenate([np.zeros((0, 3)), *own]) for n, own in pieces.items() if n != IGNORE}
 
 
-def read_nifti(path: Path, names: Names) -> Segmentations:
+def read_nifti(path: Path, names: LabelNames) -> Segmentations:
     values, grid = nifti.read_array(path)
     pieces: dict[str, list[Array]] = {}
     for value, name in names.of_values(np.unique(values), path).items():
@@ -114,15 +114,15 @@ def is_own_result(header: Dataset) -> bool:
     return text(header, "Manufacturer") == NAME
 
 
-def read_seg(path: Path, names: Names) -> Segmentations:
+def read_seg(path: Path, names: LabelNames) -> Segmentations:
     seg = read_dataset(path)
-    with blaming_the_image("its segments"):
+    with as_bad_image("its segments"):
         labels = {int(s.SegmentNumber): str(s.SegmentLabel) for s in seg.SegmentSequence}
         series_uid = str(seg.ReferencedSeriesSequence[0].SeriesInstanceUID)
     structures = names.of_segments({n: label for n, label in labels.items() if n}, path)
     pieces: dict[str, list[Array]] = {name: [] for name in structures.values()}
     origins, sides = [], []
-    with blaming_the_image("its frames"):
+    with as_bad_image("its frames"):
         for number, marked, origin, steps in _frames(seg):
             pieces[structures[number]].append(origin + np.argwhere(marked) @ steps)
             origins.append(origin)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dicom_node.datasets.gather import Found
+from dicom_node.datasets.gather import DatasetCase
 from dicom_node.reports.spreadsheet import write_csv
 from dicom_node.series.pixels import Decoder, UndecodableFrame
 from pipelines import nifti
@@ -42,8 +42,8 @@ _ON_TOP = (
 
 
 def choose(
-    found: list[Found], test_share: float, seed: int, leave_out: Callable[[str], None]
-) -> dict[Found, str]:
+    found: list[DatasetCase], test_share: float, seed: int, leave_out: Callable[[str], None]
+) -> dict[DatasetCase, str]:
     """The folder of each case: all labelled stacks, and the best of each study with no label."""
     labelled_studies = {f.tag("StudyInstanceUID") for f in found if f.outlines}
     patients = sorted({_who(f) for f in found if f.outlines})
@@ -65,12 +65,12 @@ def choose(
     return chosen
 
 
-def _who(found: Found) -> str:
+def _who(found: DatasetCase) -> str:
     """Without the issuer, which is often blank. One patient taken for two could leak."""
     return found.patient.patient_id.casefold()
 
 
-def write_dataset(chosen: dict[Found, str], out: Path, key: Path, progress: Progress) -> None:
+def write_dataset(chosen: dict[DatasetCase, str], out: Path, key: Path, progress: Progress) -> None:
     """It appears whole or not at all."""
     structures = [s for s in STRUCTURES if any(s in each.outlines for each in chosen)]
     labels = {name: value for value, name in enumerate(("background", *structures))}
@@ -106,7 +106,7 @@ def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _write_case(found: Found, folder: Path, name: str, labels: dict[str, int]) -> None:
+def _write_case(found: DatasetCase, folder: Path, name: str, labels: dict[str, int]) -> None:
     volume = Decoder().volume(found.stack)
     try:
         hu = volume.read((slice(None),) * 3).round().clip(-32768, 32767).astype(np.int16)

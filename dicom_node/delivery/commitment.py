@@ -13,7 +13,7 @@ from sqlalchemy.exc import OperationalError
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
 from dicom_node.network.errors import SendError, SopClassRejected, Unreachable
-from dicom_node.network.scu.commitment import Report, asking
+from dicom_node.network.scu.commitment import CommitmentReport, asking
 from dicom_node.runtime.periodic import RETRY_SECONDS
 from storage import commitments, outbox
 from storage.database import Database
@@ -98,7 +98,7 @@ class Commitments:
         peer = next((p for p in self._settings.peers if ae_title and p.ae_title == ae_title), None)
         if peer is None:
             return NOT_AUTHORISED
-        report = Report.of(information)
+        report = CommitmentReport.of(information)
         if not report.transaction_uid:
             return INVALID_ARGUMENT
         try:

@@ -15,7 +15,7 @@ from dicom_node.config.settings import Settings
 from dicom_node.network import stow
 from dicom_node.network.errors import AssociationAborted, SendError, SopClassRejected, Unreachable
 from dicom_node.network.scu.association import UNCOMPRESSED
-from dicom_node.network.scu.storage import Sender
+from dicom_node.network.scu.storage import StorageScu
 from storage import outbox
 from storage.database import Database
 from storage.spool import Spool
@@ -93,7 +93,7 @@ class ResultSender:
             yield partial(stow.store, peer.dicomweb, timeout_seconds=peer.timeout_seconds)
             return
         contexts = [(kind, UNCOMPRESSED) for kind in classes]
-        with Sender(self._settings.node.ae_title, peer, contexts, self._settings.tls) as sender:
+        with StorageScu(self._settings.node.ae_title, peer, contexts, self._settings.tls) as sender:
             yield sender.store
 
     def _send(self, store: Store, peer: Peer, delivery_id: int, path: Path) -> bool:

@@ -9,7 +9,7 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 from dicom_node.config.peers import Peer
 from dicom_node.network.errors import SendError
-from dicom_node.network.scu.storage import Sender
+from dicom_node.network.scu.storage import StorageScu
 from dicom_node.series.files import BadImage, read_dataset
 from pipelines.progress import Progress
 from storage.spool import is_uid
@@ -51,7 +51,7 @@ def send(files: list[Path], node: Peer, progress: Progress) -> dict[Path, str]:
     headers = (read_dataset(path, header_only=True) for path in files)
     kinds = {(header.SOPClassUID, header.file_meta.TransferSyntaxUID) for header in headers}
     refused = {}
-    with Sender(AE_TITLE, node, [(kind, [syntax]) for kind, syntax in kinds]) as sender:
+    with StorageScu(AE_TITLE, node, [(kind, [syntax]) for kind, syntax in kinds]) as sender:
         for done, path in enumerate(files, 1):
             try:
                 sender.store(path)

@@ -30,7 +30,7 @@ from storage.tables.accounts import Role
 from storage.tables.cases import Case
 from storage.tables.core import StudyStatus
 
-PATIENCE_SECONDS = 900
+TIMEOUT_SECONDS = 900
 LOGINS = {
     "radiologist1": Role.RADIOLOGIST,
     "radiologist2": Role.RADIOLOGIST,
@@ -65,7 +65,7 @@ class Demo:
             return [_story(session, row["study_uid"]) for row in rows], refused
 
     def _wait_until(self, reached: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not reached():
             if self.process.poll() is not None or time.monotonic() > deadline:
                 raise InputError(f"the node did not finish; see {self.out / 'node.log'}")

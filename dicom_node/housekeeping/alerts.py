@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from dicom_node.cases.views import WAITING
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.disks import disks_of
-from dicom_node.housekeeping.rounds_file import latest_credible
+from dicom_node.housekeeping.retention_lock import latest_credible
 from storage import outbox, workers
 from storage.database import Database
 from storage.status import UNFINISHED
@@ -82,7 +82,7 @@ class Alert:
     message: str
 
 
-def worded(settings: Settings, counts: dict[AlertKind, int]) -> list[Alert]:
+def describe_alerts(settings: Settings, counts: dict[AlertKind, int]) -> list[Alert]:
     """The gravest first."""
     periods = dict(settings.alerts)
     return [
@@ -92,7 +92,7 @@ def worded(settings: Settings, counts: dict[AlertKind, int]) -> list[Alert]:
     ]
 
 
-def counted(settings: Settings, database: Database) -> dict[AlertKind, int]:
+def alert_counts(settings: Settings, database: Database) -> dict[AlertKind, int]:
     """Those that are raised. While the database is down, only `KNOWN_WITHOUT_LOG` can be."""
     counts = disk_counts(settings)
     try:

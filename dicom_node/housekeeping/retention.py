@@ -20,7 +20,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from dicom_node.config.settings import Settings
-from dicom_node.housekeeping import keeping
+from dicom_node.housekeeping import retention_rules
 from storage import old_entries, tombstones
 from storage.database import Database
 from storage.spool import Spool, is_uid
@@ -65,7 +65,7 @@ def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
 
 
-class Round:
+class RetentionRound:
     """Iterating does the work, a study at a time. With `dry_run`, it only gives the verdicts."""
 
     def __init__(
@@ -139,7 +139,7 @@ class Round:
         folder, resent = self._spool.study_folder(uid), "it was sent again too recently"
 
         def rule(session: Session, study: Study) -> str:
-            return keeping.why_images_stay(self._settings, session, study, before)
+            return retention_rules.why_images_stay(self._settings, session, study, before)
 
         def mark(session: Session, study: Study) -> None:
             study.images_removed = now()
@@ -149,7 +149,7 @@ class Round:
         with self._database.read() as session:
             study = session.get_one(Study, uid)
             is_marked, why = study.images_removed is not None, rule(session, study)
-            if not why and keeping.has_unlogged_images(self._spool, session, uid):
+            if not why and retention_rules.has_unlogged_images(self._spool, session, uid):
                 why = "its folder has images that the log does not know"
         why = why or (resent if _modified(folder) > before else "")
         size_bytes = _size_bytes(folder) if self._dry_run or not why else 0
@@ -173,7 +173,9 @@ class Round:
                 session.add(Event(study_uid=uid, is_error=False, message=message))
 
         size_bytes = sum(map(_size_bytes, (self._results / uid).iterdir()))
-        why = self._unless(lambda s, study: keeping.why_results_stay(s, study, before), uid, mark)
+        why = self._unless(
+            lambda s, study: retention_rules.why_results_stay(s, study, before), uid, mark
+        )
         if not (why or self._dry_run):
             for folder in self._unwanted_folders([uid]):
                 shutil.rmtree(folder)
@@ -212,7 +214,7 @@ class Round:
             for what, folder in folders.items():
                 if folder.exists() and (what, uid) not in self._would_go:
                     return f"its {what} stay"
-            return keeping.why_record_stays(session, study, before)
+            return retention_rules.why_record_stays(session, study, before)
 
         return RetentionDecision(RECORD, uid, self._unless(rule, uid, tombstones.purge))
 

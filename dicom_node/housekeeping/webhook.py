@@ -8,7 +8,7 @@ import httpx
 MAX_SECONDS = 10.0
 
 
-class NotTaken(Exception):
+class WebhookError(Exception):
     """The webhook did not answer with success."""
 
 
@@ -17,13 +17,13 @@ def post(url: str, body: object) -> None:
         # httpx limits each read, which a server that answers a byte at a time never exceeds.
         status = asyncio.run(asyncio.wait_for(_status_of_post(url, body), MAX_SECONDS))
     except TimeoutError:
-        raise NotTaken(f"no answer within {MAX_SECONDS:g} s") from None
+        raise WebhookError(f"no answer within {MAX_SECONDS:g} s") from None
     except httpx.HTTPError as error:
         is_untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
         cause = "its certificate is not trusted" if is_untrusted else type(error).__name__
-        raise NotTaken(cause) from None
+        raise WebhookError(cause) from None
     if not httpx.codes.is_success(status):
-        raise NotTaken(f"HTTP status {status}")
+        raise WebhookError(f"HTTP status {status}")
 
 
 async def _status_of_post(url: str, body: object) -> int:

@@ -19,7 +19,7 @@ VERIFICATION, COMMITMENT = UID("1.2.840.10008.1.1"), UID("1.2.840.10008.1.20.1")
 COMMITMENT_SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
 
 
-class Unresolved(Exception):
+class HostUnresolved(Exception):
     """A peer's host has no address just now, which is no fault of the caller's."""
 
 
@@ -47,7 +47,7 @@ def rejection_reason(
     try:
         known = {_address(str(entry[4][0])) for entry in socket.getaddrinfo(peer.host, None)}
     except OSError as error:
-        raise Unresolved(
+        raise HostUnresolved(
             f"the host {peer.host} of peer {peer.name} cannot be resolved: {error.strerror}"
         ) from error
     return None if _address(address) in known else f"peer {peer.name} is configured at {peer.host}"
@@ -81,7 +81,7 @@ def is_storage(class_uid: UID) -> bool:
     return service is ServiceClass or issubclass(service, StorageServiceClass)
 
 
-def narrow(
+def select_contexts(
     proposed: list[PresentationContext], takes_commitments: bool
 ) -> list[PresentationContext]:
     """Cut each proposal down to the one syntax we want, and return the contexts to support.

@@ -21,7 +21,7 @@ from dicom_node.config.tls import Tls
 from dicom_node.network.errors import AssociationAborted, SendError, SopClassRejected, Unreachable
 from dicom_node.network.scu.association import CONNECT_SECONDS
 from dicom_node.network.scu.storage import ALREADY_THERE, CLASS_NOT_SUPPORTED, in_words
-from dicom_node.network.tls import explained, loaded
+from dicom_node.network.tls import client_failure_reason, configure_context
 from dicom_node.series.files import read_dataset, text
 from pipelines.errors import InputError
 
@@ -147,7 +147,7 @@ def _client(service: DicomWeb) -> httpx.AsyncClient:
     return httpx.AsyncClient(
         auth=auth,
         headers=headers,
-        verify=loaded(context, files, "dicomweb"),
+        verify=configure_context(context, files, "dicomweb"),
         timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
         follow_redirects=False,
         trust_env=False,
@@ -184,7 +184,7 @@ def _failure(url: str, error: BaseException) -> SendError:
     while cause and type(cause) not in (ssl.SSLError, ssl.SSLCertVerificationError):
         cause = cause.__cause__ or cause.__context__
     if isinstance(cause, ssl.SSLError):
-        return Unreachable(f"TLS with {url} failed: {explained(cause)}")
+        return Unreachable(f"TLS with {url} failed: {client_failure_reason(cause)}")
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
         return Unreachable(f"cannot connect to {url}")
     return AssociationAborted(f"{url} broke off, or did not answer in HTTP")

@@ -23,10 +23,10 @@ def _context(side: int, tls: Tls) -> ssl.SSLContext:
     assert tls.certificate and tls.private_key and tls.trusted
     context = ssl.SSLContext(side)
     context.verify_mode = ssl.CERT_REQUIRED
-    return loaded(context, tls, "tls")
+    return configure_context(context, tls, "tls")
 
 
-def loaded(context: ssl.SSLContext, files: Tls, section: str) -> ssl.SSLContext:
+def configure_context(context: ssl.SSLContext, files: Tls, section: str) -> ssl.SSLContext:
     """With those of the files that are given. `section` is where the configuration has them."""
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_ciphers(CIPHERS)
@@ -50,7 +50,7 @@ def loaded(context: ssl.SSLContext, files: Tls, section: str) -> ssl.SSLContext:
     return context
 
 
-def note_errors(context: ssl.SSLContext) -> list[OSError]:
+def record_errors(context: ssl.SSLContext) -> list[OSError]:
     """The list fills with the errors of its connections, which pynetdicom keeps to itself."""
     errors: list[OSError] = []
 
@@ -71,7 +71,7 @@ def note_errors(context: ssl.SSLContext) -> list[OSError]:
     return errors
 
 
-def explained(error: ssl.SSLError) -> str:
+def client_failure_reason(error: ssl.SSLError) -> str:
     """Why a call of ours failed."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not accepted: {error.verify_message.rstrip('.')}"

@@ -11,10 +11,10 @@ from sqlalchemy.orm import Session
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
 from dicom_node.network.errors import SendError
-from dicom_node.network.scp.store import Listener, Store
+from dicom_node.network.scp.storage import StorageObserver, StorageScp
 from dicom_node.network.scu import query_retrieve
 from dicom_node.network.scu.query_keys import KEYWORDS
-from dicom_node.priors import choosing, filing
+from dicom_node.priors import filing, selection
 from dicom_node.priors.history import MODALITY
 from dicom_node.priors.review import review
 from dicom_node.series.files import IMAGE_CLASSES
@@ -34,10 +34,10 @@ REVIEWS_IN_A_STEP = 50
 
 class Fetcher:
     def __init__(
-        self, settings: Settings, spool: Spool, database: Database, listener: Listener
+        self, settings: Settings, spool: Spool, database: Database, listener: StorageObserver
     ) -> None:
         self._settings, self._spool, self._database = settings, spool, database
-        self._store = Store(settings, spool, listener)
+        self._store = StorageScp(settings, spool, listener)
         self._threads: dict[str, threading.Thread] = {}
 
     def step(self) -> None:
@@ -98,7 +98,7 @@ class Fetcher:
 
     def _is_needed(self, session: Session, fetch: Fetch) -> bool:
         is_unlogged_part = fetch.attempts > 0 and session.get(Study, fetch.wanted) is None
-        return is_unlogged_part or choosing.is_lacking(session, self._spool, fetch.wanted)
+        return is_unlogged_part or selection.is_lacking(session, self._spool, fetch.wanted)
 
     def _carry_out(self, fetch: Fetch) -> None:
         peer = next((p for p in self._settings.peers if p.name == fetch.peer and p.retrieve), None)
@@ -115,10 +115,10 @@ class Fetcher:
         )
         with self._database.write() as session:
             if search.for_study_uid is None:
-                uids = [each.uid for each in choosing.asked_for_among(listed)]
+                uids = [each.uid for each in selection.asked_for_among(listed)]
             elif study := session.get(Study, search.for_study_uid):
-                priors = choosing.priors_among(self._settings.priors, session, study, listed)
-                uids = [p.uid for p in priors if choosing.is_lacking(session, self._spool, p.uid)]
+                priors = selection.priors_among(self._settings.priors, session, study, listed)
+                uids = [p.uid for p in priors if selection.is_lacking(session, self._spool, p.uid)]
             else:
                 uids = []
             shared = {"peer": peer.name, "for_study_uid": search.for_study_uid}

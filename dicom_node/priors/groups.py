@@ -6,7 +6,7 @@ from itertools import combinations, product
 from dicom_node.config.settings import Settings
 
 
-class Groups:
+class PeerGroups:
     """Told from where results go. That two peers copy theirs to a third does not join them."""
 
     def __init__(self, settings: Settings) -> None:

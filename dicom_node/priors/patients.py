@@ -8,14 +8,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_node.config.settings import Settings
-from dicom_node.priors.groups import Groups
+from dicom_node.priors.groups import PeerGroups
 from storage.identity import Identity, is_placeholder, mismatch
 from storage.tables.core import Image, Study
 
 MAX_STUDIES = 200  # an ID with more is a phantom's, or one that stands for "unknown"
 
 
-class Alike(NamedTuple):
+class OtherStudies(NamedTuple):
     """Studies with one patient ID, the newest first."""
 
     same: list[Study]
@@ -27,7 +27,7 @@ class PatientIndex:
     """The senders and identities of all studies that have the patient ID of `studies`."""
 
     def __init__(self, settings: Settings, session: Session, studies: Sequence[Study]) -> None:
-        self._groups, patient_id = Groups(settings), studies[0].patient_id
+        self._groups, patient_id = PeerGroups(settings), studies[0].patient_id
         query = select(Study).filter_by(patient_id=patient_id, moved_to=None).limit(MAX_STUDIES)
         query = query.order_by(Study.study_date.desc(), Study.first_received.desc())
         self.studies = [] if is_placeholder(patient_id) else session.scalars(query).all()
@@ -43,19 +43,19 @@ class PatientIndex:
     def is_of_its_group(self, study: Study, ae_title: str) -> bool:
         return self._groups.join(self._senders[study.uid], {ae_title})
 
-    def alike(self, study: Study) -> Alike:
+    def alike(self, study: Study) -> OtherStudies:
         others = [other for other in self.studies if other.uid != study.uid]
         reasons = {
             other: mismatch(self._identities[study.uid], self._identities[other.uid])
             for other in others
             if self._groups.join(self._senders[study.uid], self._senders[other.uid])
         }
-        return Alike(
+        return OtherStudies(
             [other for other, reason in reasons.items() if reason is None],
             {other: reason for other, reason in reasons.items() if reason},
             len(others) - len(reasons),
         )
 
 
-def alike(settings: Settings, session: Session, study: Study) -> Alike:
+def alike(settings: Settings, session: Session, study: Study) -> OtherStudies:
     return PatientIndex(settings, session, [study]).alike(study)

@@ -13,7 +13,7 @@ import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
 
 from dicom_node.series.convert import decimals, derived_uid
-from dicom_node.series.files import BadImage, blaming_the_image, text
+from dicom_node.series.files import BadImage, as_bad_image, text
 from dicom_node.series.frames import Frame
 from dicom_node.series.stacks import Stack
 from storage.spool import is_uid
@@ -86,7 +86,7 @@ def restore_identity(result: Dataset, stack: Stack) -> None:
     header = stack.frames[dates.index(Counter(dates).most_common(1)[0][0])].header
     for keyword in (*_IF_PRESENT, *_ALWAYS):
         try:
-            with blaming_the_image(keyword):
+            with as_bad_image(keyword):
                 if header.get(keyword):
                     result.add(deepcopy(header[keyword]))
         except BadImage:

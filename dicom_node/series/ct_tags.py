@@ -2,7 +2,7 @@
 
 import re
 
-from dicom_node.series.files import BadImage, blaming_the_image, text
+from dicom_node.series.files import BadImage, as_bad_image, text
 from dicom_node.series.frames import Tags
 
 # Virtual monoenergetic images in this range stand for a conventional one.
@@ -48,7 +48,7 @@ def _stated_kev(tags: Tags, words: str) -> float | None:
     if kev := tags.number("MonoenergeticEnergyEquivalent"):  # in an enhanced image's groups
         return kev
     try:
-        with blaming_the_image("its energy"):
+        with as_bad_image("its energy"):
             for item in tags.header.get("MultienergyCTCharacteristicsSequence") or ():
                 return float(text(item, "MonoenergeticEnergyEquivalent"))
     except BadImage:

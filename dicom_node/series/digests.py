@@ -10,7 +10,7 @@ from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.multival import MultiValue
 from pydicom.tag import Tag
 
-from dicom_node.series.files import BadImage, blaming_the_image, text, texts
+from dicom_node.series.files import BadImage, as_bad_image, text, texts
 from dicom_node.series.frames import Frame
 from dicom_node.series.pixels import Decoder
 from storage.identity import Identity
@@ -63,7 +63,7 @@ def attributes_of(header: Dataset, parsed: _Parsed | None = None) -> dict[int, s
 
 def _value_in(header: Dataset, tag: int, parsed: _Parsed) -> str:
     try:
-        with blaming_the_image("it cannot be parsed"):
+        with as_bad_image("it cannot be parsed"):
             return _plain(header[tag], parsed)
     except BadImage:
         return repr(header.get_item(tag, keep_deferred=True).value)

@@ -50,7 +50,7 @@ class NotASlice(BadImage):
 
 
 @contextmanager
-def blaming_the_image(what: str) -> Iterator[None]:
+def as_bad_image(what: str) -> Iterator[None]:
     """pydicom parses lazily, and damaged bytes make it raise almost any exception."""
     try:
         yield
@@ -80,7 +80,7 @@ def texts(value: object) -> list[str]:
 def text(dataset: Dataset, keyword: str) -> str:
     """An optional tag. One that cannot be parsed counts as absent."""
     try:
-        with blaming_the_image(keyword):
+        with as_bad_image(keyword):
             return "\\".join(texts(dataset.get(keyword)))
     except BadImage:
         return ""
@@ -93,14 +93,14 @@ def identity_of(dataset: Dataset) -> Identity:
 
 def read_dataset(path: Path, header_only: bool = False) -> Dataset:
     """Raise `BadImage` if its header is past the limits."""
-    with blaming_the_image("it cannot be parsed as DICOM"), path.open("rb") as file:
+    with as_bad_image("it cannot be parsed as DICOM"), path.open("rb") as file:
         scan_elements(file)
-    return read_surveyed(path, header_only)
+    return read_validated(path, header_only)
 
 
-def read_surveyed(path: Path, header_only: bool) -> Dataset:
+def read_validated(path: Path, header_only: bool) -> Dataset:
     """For a file that is known to be within the limits."""
-    with blaming_the_image("it cannot be parsed as DICOM"):
+    with as_bad_image("it cannot be parsed as DICOM"):
         dataset = pydicom.dcmread(path, force=True, stop_before_pixels=header_only)
         if "TransferSyntaxUID" not in dataset.file_meta:
             implicit, _ = dataset.original_encoding

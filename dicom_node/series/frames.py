@@ -12,7 +12,7 @@ from pydicom.datadict import dictionary_has_tag, dictionary_VR
 from pydicom.pixels.utils import get_nr_frames
 from pydicom.tag import BaseTag, Tag
 
-from dicom_node.series.files import BadImage, NotASlice, blaming_the_image, text, texts
+from dicom_node.series.files import BadImage, NotASlice, as_bad_image, text, texts
 from pipelines.geometry.volume import Array
 
 # What an enhanced image calls the classic attribute.
@@ -43,7 +43,7 @@ class Tags:
             if candidate in self.groups:
                 return texts(self.groups[candidate].value)
         try:
-            with blaming_the_image(str(tag)):
+            with as_bad_image(str(tag)):
                 return texts(self.header[tag].value) if tag in self.header else []
         except BadImage:
             return []
@@ -52,7 +52,7 @@ class Tags:
         values = self.get(keyword)
         if not values:
             return None
-        with blaming_the_image(f"{keyword} is not numeric"):
+        with as_bad_image(f"{keyword} is not numeric"):
             numbers = np.array(values, dtype=float)
         if numbers.shape != (count,) or not (np.abs(numbers) < 1e9).all():
             raise BadImage(
@@ -105,7 +105,7 @@ def _flatten(groups: Dataset) -> dict[int, DataElement]:
 
 def frames_of(path: Path, header: Dataset) -> list[Frame]:
     """Raise `BadImage` if the image cannot be placed in the patient."""
-    with blaming_the_image("its functional groups are corrupt"):
+    with as_bad_image("its functional groups are corrupt"):
         shared = _flatten((header.get("SharedFunctionalGroupsSequence") or [Dataset()])[0])
         own = [
             _flatten(item) for item in header.get("PerFrameFunctionalGroupsSequence") or [Dataset()]

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydicom import Dataset
 
-from dicom_node.series.files import BadImage, blaming_the_image, text
+from dicom_node.series.files import BadImage, as_bad_image, text
 
 _YEARS_IN = {"Y": 1.0, "M": 1 / 12, "W": 7 / 365.25, "D": 1 / 365.25}
 _PROCEDURES = (
@@ -43,7 +43,7 @@ def sex(header: Dataset) -> Literal["F", "M"] | None:
 def procedure_codes(header: Dataset) -> list[str]:
     """The values and meanings of the procedures that were requested, scheduled or done."""
     try:
-        with blaming_the_image("its procedure codes"):
+        with as_bad_image("its procedure codes"):
             return [
                 value
                 for holder in (header, *(header.get("RequestAttributesSequence") or ()))

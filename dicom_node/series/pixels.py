@@ -19,11 +19,11 @@ from pydicom.encaps import encapsulate, get_frame
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import _get_jpg_parameters, pixel_array
 
-from dicom_node.series.files import BadImage, blaming_the_image, identity_of, text
+from dicom_node.series.files import BadImage, as_bad_image, identity_of, text
 from dicom_node.series.frames import Frame
 from dicom_node.series.layout import Layout
 from dicom_node.series.stacks import Stack
-from dicom_node.series.validation import check_stream
+from dicom_node.series.validation import validate_stream
 from pipelines.geometry.volume import Array, Volume
 
 CACHE_BYTES, MAX_SPILLED_BYTES = 400 * 2**20, 2 * 2**30
@@ -51,7 +51,7 @@ class FrameReader:
     def read(self, path: Path, index: int) -> Array:
         try:
             with (
-                blaming_the_image("its pixel data is corrupt and cannot be decoded"),
+                as_bad_image("its pixel data is corrupt and cannot be decoded"),
                 path.open("rb") as file,
             ):
                 layout, options = self._laid_out(file)
@@ -69,7 +69,7 @@ class FrameReader:
         status = os.fstat(file.fileno())
         version = (file.name, status.st_ino, status.st_size, status.st_mtime_ns)
         if (last := self._last) is None or last[0] != version:
-            whole = check_stream(file)
+            whole = validate_stream(file)
             layout, options = whole.layout, dict(whole.description.pixel_options)
             options["pixel_keyword"] = "PixelData"
             options["pixel_vr"] = (layout.pixels_vr or b"OW").decode("latin-1")

@@ -10,7 +10,7 @@ from dicom_node.series.digests import attributes_of, private_values_of
 from dicom_node.series.files import BadImage, NotASlice, read_dataset, text
 from dicom_node.series.frames import Frame, frames_of
 from dicom_node.series.pixels import FrameReader, UndecodableFrame, rescaled
-from dicom_node.series.validation import check_whole
+from dicom_node.series.validation import validate_file
 from pipelines.geometry.volume import Array
 
 LOSSY_NOISE = 20.0  # root mean square, in rescaled units
@@ -22,7 +22,7 @@ def is_correction(stored: Path, resent: Path) -> bool:
     new = read_dataset(resent, header_only=True)
     new_private = private_values_of(new)
     try:
-        check_whole(stored)
+        validate_file(stored)
         old = read_dataset(stored, header_only=True)
         old_private = private_values_of(old)
         old_frames = frames_of(stored, old)

@@ -14,11 +14,11 @@ from dicom_node.series.files import (
     NotASlice,
     identity_of,
     read_dataset,
-    read_surveyed,
+    read_validated,
     text,
 )
 from dicom_node.series.frames import Frame, frames_of
-from dicom_node.series.validation import check_whole
+from dicom_node.series.validation import validate_file
 from pipelines.errors import InputError
 from pipelines.progress import Progress
 from storage.identity import Identity
@@ -42,14 +42,14 @@ def read_study(study_uid: str, paths: Iterable[Path]) -> DicomStudy:
     frame_count = header_bytes = 0
     for path in paths:
         try:
-            whole = check_whole(path)
+            whole = validate_file(path)
             frame_count += whole.description.frames
             header_bytes += whole.layout.pixels.offset if whole.layout.pixels else 0
             if limit := _limit_passed(len(paths), frame_count, header_bytes):
                 # A part of a study must not be taken for the whole.
                 why = f"its study is past the limit of {limit}"
                 return DicomStudy(study_uid, unusable={path: why}, has_damage=True)
-            header = read_surveyed(path, header_only=True)
+            header = read_validated(path, header_only=True)
             study.identities.add(identity_of(header))
             frames = frames_of(path, header)
         except BadImage as error:
@@ -123,5 +123,5 @@ def _image_header(path: Path) -> Dataset | None:
     if is_uid(kind) and kind not in IMAGE_CLASSES:
         return None
     if not is_uid(text(header, "StudyInstanceUID")):
-        check_whole(path)  # raises, with the cause
+        validate_file(path)  # raises, with the cause
     return header

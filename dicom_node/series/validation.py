@@ -13,7 +13,7 @@ from pydicom.pixels.utils import as_pixel_options, get_expected_length, get_nr_f
 from pydicom.tag import Tag
 
 from dicom_node.series import limits
-from dicom_node.series.files import IMAGE_CLASSES, BadImage, blaming_the_image, identity_of, text
+from dicom_node.series.files import IMAGE_CLASSES, BadImage, as_bad_image, identity_of, text
 from dicom_node.series.layout import UNDEFINED_LENGTH, Extent, Layout, Value, scan_elements
 from storage.identity import Identity
 from storage.spool import is_uid
@@ -60,17 +60,17 @@ class DamagedImage(BadImage):
         self.study_uid = study_uid
 
 
-def check_whole(path: Path) -> ValidatedInstance:
+def validate_file(path: Path) -> ValidatedInstance:
     with path.open("rb") as file:
-        return check_stream(file)
+        return validate_stream(file)
 
 
-def check_stream(file: BinaryIO, syntax: str | None = None) -> ValidatedInstance:
+def validate_stream(file: BinaryIO, syntax: str | None = None) -> ValidatedInstance:
     """Raise `BadImage` unless it is within the limits, with usable UIDs and all its pixel data."""
-    with blaming_the_image("it cannot be parsed as DICOM"):
+    with as_bad_image("it cannot be parsed as DICOM"):
         layout = scan_elements(file, _WANTED, syntax)
     try:
-        with blaming_the_image("its pixel data is corrupt or not described"):
+        with as_bad_image("its pixel data is corrupt or not described"):
             return _checked(layout)
     except BadImage as error:
         study_uid = _uid_in(layout.values.get(Tag("StudyInstanceUID")))

@@ -18,7 +18,7 @@ from sqlalchemy.orm import Session
 from dicom_node.config.priors import Priors
 from dicom_node.priors import filing
 from dicom_node.series.files import BadImage
-from dicom_node.series.validation import Description, check_whole
+from dicom_node.series.validation import Description, validate_file
 from storage import moves, studies
 from storage.database import Database
 from storage.spool import Spool
@@ -148,7 +148,7 @@ class Intake:
         for uid, file in files.items():
             if logged.get(uid) != _stamp(file):
                 try:
-                    whole = check_whole(self._spool.image_path(study_uid, uid))
+                    whole = validate_file(self._spool.image_path(study_uid, uid))
                     arrivals.append(_arrival(uid, whole.description, file))
                 except (BadImage, OSError) as error:
                     self.report(f"the spooled image {uid} is damaged", study_uid, cause=str(error))

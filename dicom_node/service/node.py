@@ -14,8 +14,8 @@ from dicom_node.cases.release import review
 from dicom_node.config.settings import Settings
 from dicom_node.delivery.commitment import Commitments
 from dicom_node.delivery.sender import ResultSender
-from dicom_node.housekeeping.housekeeper import Housekeeper
-from dicom_node.housekeeping.watch import Watch
+from dicom_node.housekeeping.alert_notifier import AlertNotifier
+from dicom_node.housekeeping.retention_task import RetentionTask
 from dicom_node.network.scp.server import Receiver
 from dicom_node.priors.fetcher import Fetcher
 from dicom_node.runtime.database import connect
@@ -91,7 +91,7 @@ class _Node:
             station.keep_ready()
         idle = WorkerCondition(WorkerState.NOT_ANALYSING)
         member.keep_beating(station.condition if station else lambda: idle, self._lifetime)
-        keep_doing("alerts", Watch(settings, self._database).step, self._stop)
+        keep_doing("alerts", AlertNotifier(settings, self._database).step, self._stop)
         self._move_studies_along()
 
     def _move_studies_along(self) -> None:
@@ -121,7 +121,7 @@ class _Node:
         chores = {
             "storage commitment": self._commitments.step,
             "fetching": Fetcher(settings, spool, database, self._intake).step,
-            "retention": Housekeeper(settings, spool, database).step,
+            "retention": RetentionTask(settings, spool, database).step,
         }
         analyse = self._station.analyse if self._station else None
         jobs = Jobs(settings, SERVE, analyse, self._courier.send_due)

@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from dicom_node.config.settings import Settings
-from dicom_node.housekeeping.alerts import Alert, AlertKind, counted, worded
+from dicom_node.housekeeping.alerts import Alert, AlertKind, alert_counts, describe_alerts
 from dicom_node.web.auth import ADMINISTRATORS, READERS
 from storage.database import Database
 from storage.tables.accounts import User
@@ -54,7 +54,9 @@ class Banner:
         """One request looks them up, and the others do not wait for it."""
         if time.monotonic() >= self._stale_at and self._looking.acquire(blocking=False):
             try:
-                self._alerts = worded(self._settings, counted(self._settings, self._database))
+                self._alerts = describe_alerts(
+                    self._settings, alert_counts(self._settings, self._database)
+                )
                 self._stale_at = time.monotonic() + FRESH_SECONDS
             finally:
                 self._looking.release()

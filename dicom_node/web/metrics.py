@@ -44,7 +44,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         settings = self._site.settings
         yield _gauge("disk_free_bytes", "For data_dir.", shutil.disk_usage(settings.data_dir).free)
-        raised = alerts.counted(settings, self._site.database)
+        raised = alerts.alert_counts(settings, self._site.database)
         is_down = alerts.AlertKind.DATABASE_DOWN in raised
         known = alerts.KNOWN_WITHOUT_LOG if is_down else alerts.AlertKind
         by_kind = {kind.value: raised.get(kind, 0) for kind in known}

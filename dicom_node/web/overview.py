@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
-from dicom_node.housekeeping.alerts import Alert, disk_counts, log_counts, worded
+from dicom_node.housekeeping.alerts import Alert, describe_alerts, disk_counts, log_counts
 from dicom_node.models.store import ModelStore
 from pipelines.errors import InputError
 from pipelines.models.folder import peek_card
@@ -89,7 +89,7 @@ def overview(settings: Settings, session: Session) -> Overview:
         oldest_queued=figures.oldest_unfinished(session),
         disk_free_gb=disk.free / 1e9,
         disk_total_gb=disk.total / 1e9,
-        alerts=worded(settings, disk_counts(settings) | log_counts(settings, session)),
+        alerts=describe_alerts(settings, disk_counts(settings) | log_counts(settings, session)),
         peers=[_peer(session, peer, waiting.get(peer.name, 0)) for peer in settings.peers],
         workers=[WorkerRow(**asdict(worker)) for worker in workers.listed(session)],
         models=models,

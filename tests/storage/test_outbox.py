@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("no_key_images")
 
 
 def is_alerted(site):
-    return "delivery_failed" in alerts.counted(site.settings, site.database)
+    return "delivery_failed" in alerts.alert_counts(site.settings, site.database)
 
 
 def uids(site):

@@ -6,7 +6,7 @@ from datetime import UTC, timedelta
 import yaml
 
 from dicom_node.config.settings import load_settings
-from dicom_node.housekeeping.retention import Round
+from dicom_node.housekeeping.retention import RetentionRound
 from storage.database import Database
 from storage.spool import Spool
 from storage.tables.cases import Case
@@ -98,7 +98,7 @@ class Archive:
 
     def round(self, **options):
         """The reason why each thing stays, by kind and study; empty for what went."""
-        verdicts = filter(None, Round(self.settings, self.database, now(), **options))
+        verdicts = filter(None, RetentionRound(self.settings, self.database, now(), **options))
         return {(v.what, v.study_uid): v.stays_because for v in verdicts}
 
     def study(self, uid):

@@ -14,7 +14,7 @@ from dicom_node.cases import record, views
 from dicom_node.cases.release import serve_new
 from dicom_node.config.settings import load_settings
 from dicom_node.network.scp.incoming import InstanceMetadata
-from dicom_node.network.scp.store import Store
+from dicom_node.network.scp.storage import StorageScp
 from dicom_node.service.analysis_job import AnalysisJob
 from dicom_node.service.intake import Intake
 from dicom_node.triage.machine import ReadingRole
@@ -137,7 +137,7 @@ class Site:
     def receive(self, images, sender="ORTHANC"):
         """Through the store, which tells a correction from a repeat."""
         intake = Intake(self.spool, self.database, 0, on_senders=partial(serve_new, self.settings))
-        store = Store(self.settings, self.spool, intake)
+        store = StorageScp(self.settings, self.spool, intake)
         store._comparer = IN_THIS_PROCESS
         for image in images:
             uids = (image.SOPClassUID, image.SOPInstanceUID, image.file_meta.TransferSyntaxUID)

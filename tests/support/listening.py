@@ -8,7 +8,7 @@ from pynetdicom import AE, evt
 from dicom_node.config.settings import Settings
 from dicom_node.demo.pacs import free_port
 from dicom_node.network.scp.server import Receiver
-from dicom_node.network.scu.association import keep_answers
+from dicom_node.network.scu.association import keep_responses
 from storage.spool import Spool
 
 PEERS = [
@@ -47,7 +47,7 @@ class Listening:
         ae = AE("ORTHANC")
         for dataset in datasets:
             ae.add_requested_context(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID)
-        handlers = [(evt.EVT_CONN_OPEN, keep_answers)]
+        handlers = [(evt.EVT_CONN_OPEN, keep_responses)]
         association = ae.associate("127.0.0.1", self.port, evt_handlers=handlers)
         statuses = [association.send_c_store(dataset).Status for dataset in datasets]
         association.release()

@@ -22,13 +22,13 @@ from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.transport import AddressInformation, AssociationSocket
 
-from dicom_node.network.scp.c_store import P_DATA_TF, fragments_in
+from dicom_node.network.scp.c_store_codec import P_DATA_TF, fragments_in
 from dicom_node.network.scp.dimse import DimseProvider
-from dicom_node.network.scp.incoming import IncomingInstance, InstanceMetadata, Status
+from dicom_node.network.scp.incoming import IncomingInstance, InstanceMetadata, StoreResponse
 
 MAX_PDU_BYTES = 2**20
 PROGRESS_BYTES = 2**16  # less than this, short of a request's end, is dribbling
-NAP_SECONDS = 0.5  # how late pynetdicom's own timers may be noticed
+WAKE_SECONDS = 0.5  # how late pynetdicom's own timers may be noticed
 _TRANSFERRING, _CLOSING, _CONNECTION_CLOSED = "Sta6", "Sta13", "Evt17"
 _FOR_ITS_LOG = (evt.EVT_DIMSE_RECV, evt.EVT_DIMSE_SENT, evt.EVT_PDU_RECV, evt.EVT_PDU_SENT)
 
@@ -65,7 +65,7 @@ class _AwaitedMessages(DimseProvider):
     def get_msg(self, block: bool = False) -> Any:
         self._news.clear()
         if self.msg_queue.empty() and self.dul.to_user_queue.empty():
-            self._news.wait(NAP_SECONDS)
+            self._news.wait(WAKE_SECONDS)
         return super().get_msg(block)
 
 
@@ -76,7 +76,7 @@ class ScpSocket(AssociationSocket):
         connection: socket.socket,
         address: tuple[Any, ...],
         open_parcel: Callable[[InstanceMetadata], IncomingInstance],
-        answer: Callable[[IncomingInstance], Status],
+        answer: Callable[[IncomingInstance], StoreResponse],
         complain: Callable[[str], None],
     ) -> None:
         association = Association(ae, "acceptor")
@@ -194,7 +194,7 @@ class ScpSocket(AssociationSocket):
         if isinstance(self.socket, ssl.SSLSocket) and self.socket.pending():
             return True
         has_work = state == _CLOSING or self.provider_queue.queue
-        sources = [source for source, _ in self._poll.poll(0 if has_work else NAP_SECONDS * 1000)]
+        sources = [source for source, _ in self._poll.poll(0 if has_work else WAKE_SECONDS * 1000)]
         if self._bell.fileno() in sources:
             self._bell.read(8)
             return False

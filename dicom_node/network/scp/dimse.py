@@ -13,9 +13,9 @@ from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.pdu_primitives import P_DATA
 
-from dicom_node.network.scp import c_store
-from dicom_node.network.scp.c_store import IS_COMMAND, IS_LAST, StoreRequest
-from dicom_node.network.scp.incoming import IncomingInstance, InstanceMetadata, Status
+from dicom_node.network.scp import c_store_codec
+from dicom_node.network.scp.c_store_codec import IS_COMMAND, IS_LAST, StoreRequest
+from dicom_node.network.scp.incoming import IncomingInstance, InstanceMetadata, StoreResponse
 from dicom_node.series import limits
 
 MAX_COMMAND_BYTES = 2**16
@@ -29,7 +29,7 @@ class DimseProvider(DIMSEServiceProvider):
         self,
         association: Association,
         open_parcel: Callable[[InstanceMetadata], IncomingInstance],
-        answer: Callable[[IncomingInstance], Status],
+        answer: Callable[[IncomingInstance], StoreResponse],
         complain: Callable[[str], None],
     ) -> None:
         super().__init__(association)
@@ -96,7 +96,7 @@ class DimseProvider(DIMSEServiceProvider):
         if not fragment[0] & IS_LAST:
             return
         command, self._command = bytes(self._command), bytearray()
-        if request := c_store.store_request(context_id, command):
+        if request := c_store_codec.store_request(context_id, command):
             uids = (request.class_uid, request.instance_uid, self._syntaxes[context_id])
             self._storing = request, self._open_parcel(InstanceMetadata(*self._titles, *uids))
             if not request.has_data_set:
@@ -127,7 +127,7 @@ class DimseProvider(DIMSEServiceProvider):
     def _finish(self, request: StoreRequest, parcel: IncomingInstance) -> None:
         status, self._storing = self._answer(parcel), None
         assert self.dul.socket
-        self.dul.socket.send(c_store.store_response(request, status, self.maximum_pdu_size))
+        self.dul.socket.send(c_store_codec.store_response(request, status, self.maximum_pdu_size))
 
     def _pass_on(self, context_id: int, fragment: bytes) -> None:
         primitive = P_DATA()

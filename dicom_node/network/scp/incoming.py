@@ -24,12 +24,12 @@ class InstanceMetadata(NamedTuple):
     syntax: str
 
 
-class Status(NamedTuple):
+class StoreResponse(NamedTuple):
     code: int
     comment: str = ""
 
 
-class NoRoom(Exception):
+class DiskLow(Exception):
     """The disk is below its watermark."""
 
 
@@ -56,7 +56,7 @@ class IncomingInstance:
             self._held.write(piece)
             if self._held.tell() > HELD_BYTES:
                 self.staged()
-        except (BadImage, NoRoom, OSError) as fault:
+        except (BadImage, DiskLow, OSError) as fault:
             self._fault = fault.with_traceback(None)
             self.discard()
 

@@ -11,9 +11,9 @@ from typing import Any
 from dicom_node.config.node import Node
 from dicom_node.network.scp.connection import ScpSocket
 
-MAX_UNKNOWN_CALLERS = 128
-INTRODUCTION_SECONDS = 10.0  # for the TLS handshake and the association request together
-YIELD_SECONDS = 4.0  # an association that has been silent so long gives way, if all are taken
+MAX_PENDING_CONNECTIONS = 128
+REQUEST_SECONDS = 10.0  # for the TLS handshake and the association request together
+EVICT_IDLE_SECONDS = 4.0  # an association that has been silent so long gives way, if all are taken
 
 
 class AssociationLimiter:
@@ -31,10 +31,11 @@ class AssociationLimiter:
             self._unknown.append(line)
             if self._is_closed:
                 line.hang_up()
-            if len(self._unknown) > MAX_UNKNOWN_CALLERS:
+            if len(self._unknown) > MAX_PENDING_CONNECTIONS:
                 counts = Counter(other.address for other in self._unknown)
                 oldest = max(self._unknown, key=lambda other: counts[other.address])
-                self._cut(oldest, f"over {MAX_UNKNOWN_CALLERS} connections have asked for nothing")
+                why = f"over {MAX_PENDING_CONNECTIONS} connections have asked for nothing"
+                self._cut(oldest, why)
 
     def remove(self, line: ScpSocket) -> None:
         with self._changed:
@@ -45,11 +46,11 @@ class AssociationLimiter:
 
     def admit(self, line: ScpSocket) -> bool:
         """Give a peer a place, waiting until one is free or can be taken from a silent caller."""
-        deadline = time.monotonic() + YIELD_SECONDS + 1
+        deadline = time.monotonic() + EVICT_IDLE_SECONDS + 1
         with self._changed, line.busy():
             while len(self._admitted) >= self._node.max_associations:
                 idlest = max(self._admitted, key=lambda other: other.silent_seconds)
-                if idlest.silent_seconds >= YIELD_SECONDS:
+                if idlest.silent_seconds >= EVICT_IDLE_SECONDS:
                     self._cut(idlest, "it was silent while another caller needed its place")
                 elif time.monotonic() < deadline:
                     self._changed.wait(0.1)
@@ -63,8 +64,8 @@ class AssociationLimiter:
         idle_seconds = self._node.idle_seconds
         with self._changed:
             for line in self._unknown[:]:
-                if line.silent_seconds > INTRODUCTION_SECONDS:
-                    self._cut(line, f"no handshake and request within {INTRODUCTION_SECONDS:g} s")
+                if line.silent_seconds > REQUEST_SECONDS:
+                    self._cut(line, f"no handshake and request within {REQUEST_SECONDS:g} s")
             for line in self._admitted[:]:
                 if line.silent_seconds > idle_seconds:
                     self._cut(line, f"it was silent for node.idle_seconds ({idle_seconds:g})")
@@ -85,7 +86,7 @@ class AssociationLimiter:
         self.remove(line)
 
 
-class Port(socketserver.ThreadingTCPServer):
+class TcpListener(socketserver.ThreadingTCPServer):
     """Each connection gets a thread at once, so that no handshake holds up the next caller."""
 
     allow_reuse_address = daemon_threads = True

@@ -4,11 +4,11 @@ import threading
 import time
 from collections.abc import Callable
 
-SILENT_SECONDS = 300.0
+COOLDOWN_SECONDS = 300.0
 MAX_REMEMBERED = 1000
 
 
-class Repeats:
+class LogThrottle:
     def __init__(self, report: Callable[[str], None]) -> None:
         self._report, self._lock = report, threading.Lock()
         self._said: dict[str, tuple[float, int]] = {}
@@ -16,8 +16,8 @@ class Repeats:
     def report(self, message: str) -> None:
         """Pass a message on, unless it was said lately; the next one counts those left out."""
         with self._lock:
-            said_at, left_out = self._said.pop(message, (-SILENT_SECONDS, 0))
-            if time.monotonic() - said_at < SILENT_SECONDS:
+            said_at, left_out = self._said.pop(message, (-COOLDOWN_SECONDS, 0))
+            if time.monotonic() - said_at < COOLDOWN_SECONDS:
                 self._said[message] = said_at, left_out + 1
                 return
             self._said[message] = time.monotonic(), 0

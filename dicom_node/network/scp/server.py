@@ -18,10 +18,10 @@ from pynetdicom.pdu_primitives import A_ASSOCIATE
 from dicom_node.config.settings import Settings
 from dicom_node.network import negotiation
 from dicom_node.network.scp.connection import ScpSocket
-from dicom_node.network.scp.incoming import IncomingInstance, Status
-from dicom_node.network.scp.limiter import INTRODUCTION_SECONDS, AssociationLimiter, Port
-from dicom_node.network.scp.log_throttle import Repeats
-from dicom_node.network.scp.store import SUCCESS, Listener, Store
+from dicom_node.network.scp.incoming import IncomingInstance, StoreResponse
+from dicom_node.network.scp.limiter import REQUEST_SECONDS, AssociationLimiter, TcpListener
+from dicom_node.network.scp.log_throttle import LogThrottle
+from dicom_node.network.scp.storage import SUCCESS, StorageObserver, StorageScp
 from dicom_node.network.tls import server_context
 from dicom_node.series.files import IMAGE_CLASSES
 from pipelines.errors import InputError
@@ -48,18 +48,18 @@ class Receiver:
         self,
         settings: Settings,
         spool: Spool,
-        listener: Listener,
+        listener: StorageObserver,
         on_commitment: Callable[[str, Dataset], int] | None = None,
     ) -> None:
         self._settings, self._listener = settings, listener
         self._on_commitment = on_commitment if settings.peers else None
-        self._store = Store(settings, spool, listener)
-        self._complain = Repeats(listener.report).report
+        self._store = StorageScp(settings, spool, listener)
+        self._complain = LogThrottle(listener.report).report
         self._switchboard = AssociationLimiter(settings.node, self._complain)
         self._ports = ExitStack()
         self._ae = AE(settings.node.ae_title)
         self._ae.network_timeout = None  # the switchboard's to judge
-        self._ae.acse_timeout = INTRODUCTION_SECONDS + 2
+        self._ae.acse_timeout = REQUEST_SECONDS + 2
 
     def start(self) -> None:
         node = self._settings.node
@@ -76,10 +76,10 @@ class Receiver:
         self._switchboard.close(grace_seconds)
         self._store.close()
 
-    def _listen(self, key: str, number: int, context: ssl.SSLContext | None) -> Port:
+    def _listen(self, key: str, number: int, context: ssl.SSLContext | None) -> TcpListener:
         host, answer = self._settings.node.host, partial(self._answer, context)
         try:
-            return Port(host, number, answer, self._switchboard.cut_off_the_silent)
+            return TcpListener(host, number, answer, self._switchboard.cut_off_the_silent)
         except OSError as error:
             in_use = error.errno == errno.EADDRINUSE
             cause = "the port is already in use" if in_use else error.strerror
@@ -92,7 +92,7 @@ class Receiver:
     ) -> None:
         ignored: Counter[str] = Counter()
 
-        def store(parcel: IncomingInstance) -> Status:
+        def store(parcel: IncomingInstance) -> StoreResponse:
             if (kind := parcel.envelope.class_uid) not in IMAGE_CLASSES:
                 is_named = is_uid(kind) and len(ignored) < MAX_NAMED_CLASSES
                 ignored[UID(kind).name if is_named else "others"] += 1
@@ -150,14 +150,14 @@ class Receiver:
                     self._settings.peers, request.calling_ae_title, line.address, certificate
                 )
             if why is None:
-                association.acceptor.supported_contexts = negotiation.narrow(
+                association.acceptor.supported_contexts = negotiation.select_contexts(
                     request.presentation_context_definition_list, bool(self._on_commitment)
                 )
                 if self._switchboard.admit(line):
                     return
                 limit = self._settings.node.max_associations
                 why, rejection = f"node.max_associations ({limit}) is reached", LOCAL_LIMIT_EXCEEDED
-        except negotiation.Unresolved as error:
+        except negotiation.HostUnresolved as error:
             why, rejection = str(error), NOT_JUST_NOW
         except Exception as error:  # pynetdicom would swallow it, and let the caller in
             why = f"its request cannot be understood ({type(error).__name__})"

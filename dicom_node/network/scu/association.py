@@ -14,7 +14,7 @@ from pynetdicom.association import Association
 from dicom_node.config.peers import Peer
 from dicom_node.config.tls import Tls
 from dicom_node.network.errors import SopClassRejected, Unreachable
-from dicom_node.network.tls import client_context, explained, note_errors
+from dicom_node.network.tls import client_context, client_failure_reason, record_errors
 from pipelines.errors import InputError
 
 UNCOMPRESSED = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
@@ -46,7 +46,7 @@ def associated(
     where, opened = f"{peer.ae_title} at {peer.host}:{peer.port}", threading.Event()
     try:
         context = client_context(tls) if peer.tls else None
-        tls_errors = note_errors(context) if context else []
+        tls_errors = record_errors(context) if context else []
         association = ae.associate(
             peer.host,
             peer.port or 0,
@@ -57,7 +57,7 @@ def associated(
             tls_args=(context, peer.host) if context else None,
             evt_handlers=[
                 (evt.EVT_CONN_OPEN, send_without_delay),
-                (evt.EVT_CONN_OPEN, keep_answers),
+                (evt.EVT_CONN_OPEN, keep_responses),
                 (evt.EVT_CONN_OPEN, lambda _: opened.set()),
                 (evt.EVT_ABORTED, _hang_up_soon),
                 *handlers,
@@ -92,7 +92,7 @@ def _refusal(
     if association.rejected_contexts:
         return SopClassRejected(f"{where} takes none of the classes offered")
     if causes := [error for error in tls_errors if isinstance(error, ssl.SSLError)]:
-        return Unreachable(f"TLS with {where} failed: {explained(causes[0])}")
+        return Unreachable(f"TLS with {where} failed: {client_failure_reason(causes[0])}")
     if opened:
         hint = "does it trust our certificate?" if tls else "if it expects TLS, set tls: true"
         return Unreachable(f"{where} did not answer the association; {hint}")
@@ -106,7 +106,7 @@ def send_without_delay(event: evt.Event) -> None:
         transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
-def keep_answers(event: evt.Event) -> None:
+def keep_responses(event: evt.Event) -> None:
     """pynetdicom pauses its thread during a request, so that the answer goes to the caller.
 
     If that thread wakes late from the last pause it misses this one, and throws the answer away.

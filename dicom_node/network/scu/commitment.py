@@ -27,13 +27,13 @@ Ask = Callable[[str, Iterable[tuple[str, str]]], None]  # a transaction UID; cla
 
 
 @dataclass(frozen=True)
-class Report:
+class CommitmentReport:
     transaction_uid: str
     committed: set[str]
     refused: dict[str, str]  # why, by instance UID
 
     @classmethod
-    def of(cls, information: Dataset) -> "Report":
+    def of(cls, information: Dataset) -> "CommitmentReport":
         def items(keyword: str) -> dict[str, Dataset]:
             found = information.get(keyword) or []
             return {text(item, "ReferencedSOPInstanceUID"): item for item in found}

@@ -12,7 +12,7 @@ _NAMES = {"PatientID": "patient ID", "AccessionNumber": "accession number"}
 MAX_CHARACTERS = 64
 
 
-def unfit_key(keyword: str, value: str) -> str | None:
+def invalid_key_reason(keyword: str, value: str) -> str | None:
     """Why a PACS could take this value for many, in words that do not quote it. Else None."""
     if keyword == "StudyInstanceUID":
         return None if is_uid(value) else "the study's UID is not one valid UID"

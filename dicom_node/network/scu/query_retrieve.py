@@ -16,7 +16,7 @@ from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
 from dicom_node.network.errors import AssociationAborted, SendError, SopClassRejected
 from dicom_node.network.scu.association import UNCOMPRESSED, associated
-from dicom_node.network.scu.query_keys import unfit_key
+from dicom_node.network.scu.query_keys import invalid_key_reason
 from dicom_node.series.files import (
     IMAGE_CLASSES,
     LOSSLESS_SYNTAXES,
@@ -50,7 +50,7 @@ SERIES_KEYS = ("SeriesInstanceUID", "Modality", "NumberOfSeriesRelatedInstances"
 STORED_CLASSES = (*IMAGE_CLASSES, uid.SecondaryCaptureImageStorage, uid.RawDataStorage)
 # All that a C-MOVE may bring: many archives cannot convert what they hold.
 STORED_SYNTAXES = (*LOSSLESS_SYNTAXES, *LOSSY_SYNTAXES)
-MAX_ANSWERS = 2000
+MAX_MATCHES = 2000
 RETRIEVAL_SECONDS = 600  # between two answers: an archive may have to wake a disk or a tape
 
 # They would put patients' names in the process's output.
@@ -72,7 +72,7 @@ class FoundStudy(NamedTuple):
 
 def find_studies(settings: Settings, peer: Peer, keyword: str, value: str) -> list[FoundStudy]:
     """Those with exactly this value, however loosely the peer matches."""
-    if reason := unfit_key(keyword, value):
+    if reason := invalid_key_reason(keyword, value):
         raise InputError(reason)
     with associated(settings.node.ae_title, settings.tls, peer, [(FIND, UNCOMPRESSED)]) as line:
         answers = _find(line, peer, "STUDY", STUDY_KEYS, {keyword: value})
@@ -151,8 +151,8 @@ def _find(
             raise SendError(f"{peer.name} gave an answer to C-FIND that cannot be read")
         else:
             answers.append(answer)
-        if len(answers) > MAX_ANSWERS:
-            raise InputError(f"{peer.name} gives over {MAX_ANSWERS} answers to one query")
+        if len(answers) > MAX_MATCHES:
+            raise InputError(f"{peer.name} gives over {MAX_MATCHES} answers to one query")
     return answers
 
 

@@ -19,7 +19,7 @@ ALREADY_THERE = 0x0111  # a UID of ours always stands for the same bytes
 CLASS_NOT_SUPPORTED = 0x0122
 
 
-class Sender:
+class StorageScu:
     """Associates when first needed, and again if the peer drops the association."""
 
     def __init__(
@@ -75,5 +75,5 @@ def in_words(status: object) -> str:
 
 
 def echo(ae_title: str, peer: Peer, tls: Tls | None = None) -> None:
-    with Sender(ae_title, peer, [(VERIFICATION, UNCOMPRESSED)], tls) as sender:
+    with StorageScu(ae_title, peer, [(VERIFICATION, UNCOMPRESSED)], tls) as sender:
         sender.echo()

@@ -6,7 +6,7 @@ import pytest
 
 from dicom_node.admin import study_actions
 from dicom_node.cases import record, views
-from dicom_node.housekeeping.retention import Round
+from dicom_node.housekeeping.retention import RetentionRound
 from dicom_node.triage.machine import ReadingRole
 from pipelines.findings import NotAssessed
 from storage import queries
@@ -131,7 +131,7 @@ def test_a_rerun_on_what_retention_has_left_does_not_withdraw_a_signed_cancer(si
     let_time_pass(site, state="sent")
     with site.database.write() as session:
         record.case_of(session, site.uid).study.status = "sent"
-    list(Round(site.settings, site.database, now() + timedelta(days=31)))
+    list(RetentionRound(site.settings, site.database, now() + timedelta(days=31)))
     site.receive(site.images[:1])
     site.act(study_actions.rerun)
     with pytest.raises(AssertionError, match="11 images are no longer in the spool"):

@@ -12,7 +12,7 @@ from dicom_node.demo.pacs import free_port
 from dicom_node.network.negotiation import COMMITMENT
 from dicom_node.network.scp.server import Receiver
 from dicom_node.network.scu import commitment
-from dicom_node.network.scu.association import keep_answers
+from dicom_node.network.scu.association import keep_responses
 from dicom_node.service.intake import Intake
 from storage import commitments, figures, outbox
 from storage.status import undelivered
@@ -214,7 +214,7 @@ def test_a_request_outlives_kill_9_and_what_waited_follows_the_new_settings(tmp_
             node.start()
             ae, role = AE("ORTHANC"), build_role(COMMITMENT, scp_role=True)
             ae.add_requested_context(COMMITMENT)
-            handlers = [(evt.EVT_CONN_OPEN, keep_answers)]
+            handlers = [(evt.EVT_CONN_OPEN, keep_responses)]
             call = ae.associate("127.0.0.1", node.port, ext_neg=[role], evt_handlers=handlers)
             for request in list(archive.requests):
                 answer, _ = call.send_n_event_report(

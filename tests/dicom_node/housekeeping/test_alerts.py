@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 from sqlalchemy import update
 
-from dicom_node.housekeeping import alerts, watch, webhook
-from dicom_node.housekeeping.rounds_file import note_round
-from dicom_node.housekeeping.watch import Watch
+from dicom_node.housekeeping import alert_notifier, alerts, webhook
+from dicom_node.housekeeping.alert_notifier import AlertNotifier
+from dicom_node.housekeeping.retention_lock import note_round
 from dicom_node.web import banner
 from pipelines.errors import InputError
 from storage.database import Database
@@ -74,7 +74,7 @@ def test_each_alert_is_raised_only_when_due_and_can_clear(tmp_path, database_url
     archive = Archive(tmp_path, database_url=database_url).begin()
 
     def raised():
-        return alerts.counted(archive.settings, archive.database)
+        return alerts.alert_counts(archive.settings, archive.database)
 
     archive.add("1.1", case="open")  # not urgent
     archive.add("1.2", 0, status="sending", delivery="pending")
@@ -124,7 +124,7 @@ def test_a_disk_of_results_and_one_that_has_failed_are_told_of(tmp_path, monkeyp
     root, stat = archive.spool.root, Path.stat
 
     def raised():
-        return alerts.counted(archive.settings, archive.database).keys() - {"database_down"}
+        return alerts.alert_counts(archive.settings, archive.database).keys() - {"database_down"}
 
     def mounted(path, **options):
         mode, inode, device, *rest = stat(path, **options)
@@ -150,7 +150,7 @@ def told(hook):
 
 def test_the_webhook_hears_of_changes_once_and_of_no_patient(tmp_path, hook, disk, monkeypatch):
     archive = Archive(tmp_path, alerts={"webhook_url": hook.url}).begin()
-    watching = Watch(archive.settings, archive.database)
+    watching = AlertNotifier(archive.settings, archive.database)
 
     def look():
         watching.look()
@@ -161,13 +161,13 @@ def test_the_webhook_hears_of_changes_once_and_of_no_patient(tmp_path, hook, dis
     assert look() == []
     archive.add(UID, status="held", run=None)
     assert look() == [({"study_held": 1}, [])]
-    watching = Watch(archive.settings, archive.database)
+    watching = AlertNotifier(archive.settings, archive.database)
     archive.add(f"{UID}.2", status="held", run=None)
     assert look() == []
-    monkeypatch.setattr(watch, "GROWTH_EVERY_SECONDS", 0)
+    monkeypatch.setattr(alert_notifier, "GROWTH_EVERY_SECONDS", 0)
     assert look() == [({"study_held": 2}, [])]
 
-    watching = Watch(archive.settings, Database(f"sqlite:///{tmp_path}/no/such/folder"))
+    watching = AlertNotifier(archive.settings, Database(f"sqlite:///{tmp_path}/no/such/folder"))
     watching.look()
     assert told(hook) == []
     disk["free_gb"] = 0
@@ -176,7 +176,7 @@ def test_the_webhook_hears_of_changes_once_and_of_no_patient(tmp_path, hook, dis
     disk["free_gb"] = 500
     with archive.database.write() as session:
         session.execute(update(Study).values(status="sent"))
-    watching = Watch(archive.settings, archive.database)
+    watching = AlertNotifier(archive.settings, archive.database)
     assert look() == [({}, ["database_down", "disk_full", "study_held"])]
 
 
@@ -187,7 +187,11 @@ def test_a_failing_webhook_is_tried_again_and_its_address_is_never_shown(
     tmp_path, hook, disk, monkeypatch, caplog, status, cause
 ):
     archive = Archive(tmp_path, alerts={"webhook_url": hook.url}).begin()
-    watching, hook.status, disk["free_gb"] = Watch(archive.settings, archive.database), status, 0
+    watching, hook.status, disk["free_gb"] = (
+        AlertNotifier(archive.settings, archive.database),
+        status,
+        0,
+    )
     with monkeypatch.context() as patch, caplog.at_level(logging.INFO, "dicom_node"):
         patch.setattr(webhook, "MAX_SECONDS", 30 if status else 0.5)
         watching.look()

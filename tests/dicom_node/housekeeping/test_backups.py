@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from dicom_node.cli import app
 from dicom_node.housekeeping.backups import layout
-from dicom_node.housekeeping.rounds_file import MAX_LEAP, latest_credible
+from dicom_node.housekeeping.retention_lock import MAX_LEAP, latest_credible
 from dicom_node.service.intake import Intake
 from pipelines.errors import InputError
 from storage import dump, outbox

@@ -29,11 +29,11 @@ import logging, os, sqlite3, sys, threading, warnings
 from sqlalchemy import create_engine, text
 from dicom_node.runtime import logs
 from dicom_node.runtime.child_process import Isolated
-from dicom_node.series.files import blaming_the_image
+from dicom_node.series.files import as_bad_image
 
 def fail(name):
     warnings.warn(name)
-    with blaming_the_image("a tag"):
+    with as_bad_image("a tag"):
         float(name)
 
 def crash(name):

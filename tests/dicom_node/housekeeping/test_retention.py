@@ -12,10 +12,10 @@ from typer.testing import CliRunner
 from dicom_node.admin import study_actions
 from dicom_node.cases import record as triage
 from dicom_node.cli import app
-from dicom_node.housekeeping import alerts, keeping
-from dicom_node.housekeeping.housekeeper import Housekeeper
-from dicom_node.housekeeping.retention import Round
-from dicom_node.housekeeping.rounds_file import retention_paused
+from dicom_node.housekeeping import alerts, retention_rules
+from dicom_node.housekeeping.retention import RetentionRound
+from dicom_node.housekeeping.retention_lock import retention_paused
+from dicom_node.housekeeping.retention_task import RetentionTask
 from dicom_node.triage.machine import ReadingRole
 from pipelines.errors import InputError
 from storage import outbox
@@ -243,7 +243,7 @@ def test_a_round_costs_the_same_however_many_studies_are_clean(tmp_path):
 
 
 def test_the_housekeeper_waits_for_a_backup_and_passes_over_a_bad_folder(tmp_path, monkeypatch):
-    archive, check = Archive(tmp_path).begin(), keeping.has_unlogged_images
+    archive, check = Archive(tmp_path).begin(), retention_rules.has_unlogged_images
     for uid in "123":
         archive.add(uid)
 
@@ -252,9 +252,9 @@ def test_the_housekeeper_waits_for_a_backup_and_passes_over_a_bad_folder(tmp_pat
             raise PermissionError(13, "Permission denied")
         return check(spool, session, uid)
 
-    monkeypatch.setattr(keeping, "has_unlogged_images", unreadable)
-    monkeypatch.setattr("dicom_node.housekeeping.housekeeper.SLICE_SECONDS", 0)
-    housekeeper = Housekeeper(archive.settings, archive.spool, archive.database)
+    monkeypatch.setattr(retention_rules, "has_unlogged_images", unreadable)
+    monkeypatch.setattr("dicom_node.housekeeping.retention_task.SLICE_SECONDS", 0)
+    housekeeper = RetentionTask(archive.settings, archive.spool, archive.database)
     with retention_paused(archive.spool.root):
         for _ in range(10):
             housekeeper.step()
@@ -269,14 +269,14 @@ def test_a_clock_that_leaps_is_believed_only_after_a_day_with_an_alert(tmp_path,
     archive.add("1", 1, case="closed")
     with archive.database.write() as session:
         session.add(Credential(digest="", kind="token", expires=now() + timedelta(days=90)))
-    module = "dicom_node.housekeeping.housekeeper"
+    module = "dicom_node.housekeeping.retention_task"
     monkeypatch.setattr(f"{module}.SLICE_SECONDS", 600)
 
     def is_behind_after_a_start(days_ahead):
         for name in (module, alerts.__name__):
             monkeypatch.setattr(f"{name}.now", lambda: now() + timedelta(days=days_ahead))
-        Housekeeper(archive.settings, archive.spool, archive.database).step()
-        return "retention_behind" in alerts.counted(archive.settings, archive.database)
+        RetentionTask(archive.settings, archive.spool, archive.database).step()
+        return "retention_behind" in alerts.alert_counts(archive.settings, archive.database)
 
     before = archive.files(), whole_log(archive.database)
     leaps = [0, *[400] * 6, 0]
@@ -313,7 +313,9 @@ def deliver_and_age(node, days):
     settings = node.settings.model_copy(
         update={"retention": node.settings.retention.model_copy(update=EVERYTHING)}
     )
-    assert not any(v.stays_because for v in Round(settings, node.database, now() + days) if v)
+    assert not any(
+        v.stays_because for v in RetentionRound(settings, node.database, now() + days) if v
+    )
 
 
 def test_pages_and_actions_say_what_retention_has_removed(tmp_path):

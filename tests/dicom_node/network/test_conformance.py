@@ -16,7 +16,8 @@ from dicom_node.config.settings import Settings
 from dicom_node.delivery import commitment as commitment_reports
 from dicom_node.network import negotiation, stow, tls
 from dicom_node.network.errors import SendError, SopClassRejected, Unreachable
-from dicom_node.network.scp import connection, limiter, server, store
+from dicom_node.network.scp import connection, limiter, server
+from dicom_node.network.scp import storage as storage_scp
 from dicom_node.network.scu import association, commitment, query_keys, query_retrieve, storage
 from dicom_node.reports import source
 from dicom_node.series.files import IMAGE_CLASSES
@@ -44,7 +45,9 @@ def statuses_in(*modules):
 
 
 def agreed(kind, *syntaxes):
-    contexts = negotiation.narrow([build_context(kind, list(syntaxes))], takes_commitments=True)
+    contexts = negotiation.select_contexts(
+        [build_context(kind, list(syntaxes))], takes_commitments=True
+    )
     return contexts[0].transfer_syntax[0] if contexts else None
 
 
@@ -115,7 +118,7 @@ def test_the_policy_and_the_rejections_are_the_nodes():
         *(
             f"{seconds:g} s"
             for seconds in (
-                limiter.INTRODUCTION_SECONDS,
+                limiter.REQUEST_SECONDS,
                 node.idle_seconds,
                 association.CONNECT_SECONDS,
                 association.ACCEPT_SECONDS,
@@ -131,14 +134,14 @@ def test_the_policy_and_the_rejections_are_the_nodes():
 
 
 def test_the_statuses_are_those_given_and_heeded(tmp_path):
-    assert {row[0] for row in table("Storage, as SCP")} == statuses_in(store)
+    assert {row[0] for row in table("Storage, as SCP")} == statuses_in(storage_scp)
     reporting = {row[0] for row in table("Storage commitment, as SCU")}
     assert reporting == statuses_in(commitment_reports, server)
 
     rows, file = dict(table("Storage, as SCU")), save([image(0)], tmp_path)[0]
     assert rows.keys() >= statuses_in(storage)
     contexts = [(CTImageStorage, association.UNCOMPRESSED)]
-    with Archive() as pacs, storage.Sender("NODE", Peer(**peer(pacs.port)), contexts) as scu:
+    with Archive() as pacs, storage.StorageScu("NODE", Peer(**peer(pacs.port)), contexts) as scu:
         for code, reaction in rows.items():
             pacs.on_store = lambda _, code=code: int(code, 16)
             try:
@@ -194,7 +197,7 @@ def test_the_created_objects_are_as_described(created):
 
 
 def test_the_cipher_suites_are_those_offered():
-    context = tls.loaded(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), tls.Tls(), "tls")
+    context = tls.configure_context(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), tls.Tls(), "tls")
     suites = {suite["name"] for suite in context.get_ciphers() if suite["protocol"] != "TLSv1.3"}
     assert {row[0] for row in table("Cipher suites")} == suites
     assert context.minimum_version == ssl.TLSVersion.TLSv1_2

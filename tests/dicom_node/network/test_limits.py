@@ -256,8 +256,8 @@ def test_a_malformed_association_request_ends_its_connection_with_the_cause(scp)
 
 
 def test_connections_that_ask_for_nothing_keep_no_peer_out(listening, monkeypatch):
-    monkeypatch.setattr(limiter, "MAX_UNKNOWN_CALLERS", 8)
-    monkeypatch.setattr(limiter, "INTRODUCTION_SECONDS", 3600)
+    monkeypatch.setattr(limiter, "MAX_PENDING_CONNECTIONS", 8)
+    monkeypatch.setattr(limiter, "REQUEST_SECONDS", 3600)
     scp = listening(node={"max_associations": 1})
     with ExitStack() as stack:
         silent = [
@@ -268,14 +268,14 @@ def test_connections_that_ask_for_nothing_keep_no_peer_out(listening, monkeypatc
         wait_for(lambda: len(scp.receiver._switchboard._unknown) == 8)
         assert scp.send(image(0)) == [0]
         assert "over 8 connections" in scp.messages[0]
-        monkeypatch.setattr(limiter, "INTRODUCTION_SECONDS", 0)
+        monkeypatch.setattr(limiter, "REQUEST_SECONDS", 0)
         assert [connection.recv(1) for connection in silent] == [b""] * 8
 
 
 def test_a_silent_or_dribbling_association_gives_way_and_a_working_one_does_not(
     listening, monkeypatch
 ):
-    monkeypatch.setattr(limiter, "YIELD_SECONDS", 0.3)
+    monkeypatch.setattr(limiter, "EVICT_IDLE_SECONDS", 0.3)
     scp = listening(node={"max_associations": 1})
     with RawCaller(scp.port) as dribbling, ThreadPoolExecutor() as pool:
         dribbling.begin()

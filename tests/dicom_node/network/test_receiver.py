@@ -21,7 +21,7 @@ from dicom_node.demo.pacs import free_port
 from dicom_node.network import negotiation
 from dicom_node.network.negotiation import COMMITMENT, is_issued_to
 from dicom_node.network.scp import connection, log_throttle
-from dicom_node.network.scp.store import Store
+from dicom_node.network.scp.storage import StorageScp
 from tests.support.callers import RawCaller, encoded, pdu, store_command
 from tests.support.certificates import Authority
 from tests.support.images import enhanced, garbled, image, save, series
@@ -110,7 +110,7 @@ def test_no_new_resent_or_corrected_image_succeeds_if_a_sync_fails(
         fsync(descriptor)
 
     monkeypatch.setattr(os, "fsync", fail)
-    monkeypatch.setattr(Store, "_corrects", lambda *_: earlier == "P2")  # spares a process
+    monkeypatch.setattr(StorageScp, "_corrects", lambda *_: earlier == "P2")  # spares a process
     with RawCaller(scp.port) as caller:
         assert caller.store(encoded(image(0, SOPInstanceUID="1.9"))) == 0xA700
     assert not os.listdir(scp.spool.root / "incoming")
@@ -308,10 +308,10 @@ def test_below_the_watermark_images_are_refused_for_now_and_the_log_is_told_once
 
 def test_a_repeated_message_is_counted_and_said_again_later(monkeypatch):
     said = []
-    report = log_throttle.Repeats(said.append).report
+    report = log_throttle.LogThrottle(said.append).report
     for message in "aaab":
         report(message)
-    monkeypatch.setattr(log_throttle, "SILENT_SECONDS", 0)
+    monkeypatch.setattr(log_throttle, "COOLDOWN_SECONDS", 0)
     report("a")
     assert said == ["a", "b", "a (and 2 times since last said)"]
 
@@ -332,7 +332,7 @@ def test_stopping_answers_the_image_under_way_and_takes_no_more(scp):
 
 
 def test_nothing_waits_for_pynetdicom_to_poll_and_no_thread_is_left(scp, monkeypatch):
-    monkeypatch.setattr(connection, "NAP_SECONDS", 3600)
+    monkeypatch.setattr(connection, "WAKE_SECONDS", 3600)
     before = set(threading.enumerate())
     call("echoscu", "-aet", "ORTHANC", "-ta", 20, "-td", 20, "--repeat", 3, "127.0.0.1", scp.port)
     call("echoscu", "-aet", "ORTHANC", "-ta", 20, "-td", 20, "--abort", "127.0.0.1", scp.port)
@@ -381,7 +381,7 @@ def test_a_retrieval_that_the_archive_aborts_keeps_its_images_and_ends_at_once(s
         *server.server_address,
         ae_title="ARCHIVE",
         ext_neg=[build_role(uid.CTImageStorage, scp_role=True)],
-        evt_handlers=Store(Settings(), scp.spool, scp).handlers(),
+        evt_handlers=StorageScp(Settings(), scp.spool, scp).handlers(),
     )
     assert [bool(status) for status, _ in association.send_c_get(query, get)] == [False]
     server.shutdown()

@@ -8,7 +8,7 @@ from sqlalchemy import event, select, update
 
 from dicom_node.admin import study_actions
 from dicom_node.config.settings import Settings
-from dicom_node.priors.groups import Groups
+from dicom_node.priors.groups import PeerGroups
 from dicom_node.priors.history import history_of
 from dicom_node.priors.review import review
 from dicom_node.triage.machine import ReadingRole
@@ -220,7 +220,7 @@ def peers_with(**results_to):
     ],
 )
 def test_peers_are_joined_by_their_pacs_and_not_by_an_archive_that_gets_copies(results_to, groups):
-    found = Groups(Settings(peers=peers_with(**results_to)))
+    found = PeerGroups(Settings(peers=peers_with(**results_to)))
     for one in results_to:
         for other in results_to:
             is_joined = one == other or any({one, other} <= set(g.split()) for g in groups)

@@ -29,7 +29,7 @@ from dicom_node.series.pixels import Decoder, FrameReader, UndecodableFrame
 from dicom_node.series.resend import is_correction
 from dicom_node.series.stacks import build_stacks
 from dicom_node.series.study import read_study
-from dicom_node.series.validation import check_whole
+from dicom_node.series.validation import validate_file
 from tests.support.images import enhanced, series
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
@@ -93,7 +93,7 @@ def go_through(contents, original):
         for rule in Routing().enabled().values():
             route(rule, stacks)
         for stack in stacks:
-            header, whole = stack.first.header, check_whole(stack.first.path)
+            header, whole = stack.first.header, validate_file(stack.first.path)
             assert identity_of(header) == whole.description.identity  # as the log has it
             assert text(header, "SOPInstanceUID") == whole.instance_uid
             assert str(stack) and tagged_phase(stack)
@@ -106,7 +106,7 @@ def go_through(contents, original):
                     assert values.shape == (header.Rows, header.Columns)
                     assert np.isfinite(values).all() and decoder.fingerprint(frame)
         with suppress(BadImage):
-            check_whole(paths[0])
+            validate_file(paths[0])
             is_correction(paths[0], sound), is_correction(sound, paths[0])
 
 

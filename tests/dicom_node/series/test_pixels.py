@@ -6,7 +6,7 @@ from dicom_node.series.files import BadImage
 from dicom_node.series.pixels import Decoder
 from dicom_node.series.resend import is_correction
 from dicom_node.series.study import read_study
-from dicom_node.series.validation import check_whole
+from dicom_node.series.validation import validate_file
 from tests.support.images import enhanced, garbled, image, save
 from tests.support.peers import call
 
@@ -48,7 +48,7 @@ def test_a_truncated_file_is_noticed_in_every_syntax(tmp_path, name):
     path = encoded(image(0, pixels=SIGNED), name, tmp_path)
     path.write_bytes(path.read_bytes()[:-900])
     with pytest.raises(BadImage, match="truncated"):
-        check_whole(path)
+        validate_file(path)
 
 
 def test_frames_past_the_cache_are_decoded_once_all_the_same(tmp_path, monkeypatch):

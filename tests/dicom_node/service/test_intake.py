@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from dicom_node.config.settings import Settings
 from dicom_node.network.scp.incoming import InstanceMetadata
-from dicom_node.network.scp.store import Store
+from dicom_node.network.scp.storage import StorageScp
 from dicom_node.service import intake as intake_module
 from dicom_node.service.intake import Intake
 from storage.database import Database
@@ -28,7 +28,7 @@ class Receiving:
 
     def restart(self, quiet_seconds=0):
         self.intake = Intake(self.spool, self.database, quiet_seconds)
-        self.store = Store(Settings(), self.spool, self.intake)
+        self.store = StorageScp(Settings(), self.spool, self.intake)
         self.intake.reconcile()
 
     def send(self, *datasets):
@@ -60,8 +60,8 @@ def receiving(tmp_path):
 
 @pytest.fixture
 def headers_read(monkeypatch):
-    paths, real = [], intake_module.check_whole
-    monkeypatch.setattr(intake_module, "check_whole", lambda p: paths.append(p) or real(p))
+    paths, real = [], intake_module.validate_file
+    monkeypatch.setattr(intake_module, "validate_file", lambda p: paths.append(p) or real(p))
     return paths
 
 
@@ -82,7 +82,7 @@ def test_late_word_of_an_image_that_is_logged_already_changes_nothing(receiving)
     receiving.send(image(0))
     before = receiving.logged()
     (path,) = receiving.spool.study_folder("1.2.3").iterdir()
-    receiving.intake.arrived(path.stem, intake_module.check_whole(path).description, path.stat())
+    receiving.intake.arrived(path.stem, intake_module.validate_file(path).description, path.stat())
     assert receiving.logged() == before
     with receiving.database.read() as session:
         assert len(session.get(Study, "1.2.3").runs) == 1

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dicom_node.network.scu.query_keys import unfit_key
+from dicom_node.network.scu.query_keys import invalid_key_reason
 from dicom_node.priors.dates import day_of
 from dicom_node.results.assignment import Subject
 from dicom_node.results.study_result import PipelineResult
@@ -314,7 +314,8 @@ def test_the_rule_is_the_same_both_ways_and_lets_no_conflict_pass(one, other):
 @pytest.mark.parametrize("value", ["", "  ", "*", "A?", "A\\B", '""', "A\n", "9" * 65])
 def test_no_value_that_could_match_many_is_queried_for(value):
     assert all(
-        unfit_key(key, value) for key in ("PatientID", "AccessionNumber", "StudyInstanceUID")
+        invalid_key_reason(key, value)
+        for key in ("PatientID", "AccessionNumber", "StudyInstanceUID")
     )
 
 

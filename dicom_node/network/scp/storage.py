@@ -12,13 +12,18 @@ from pynetdicom import evt
 
 from dicom_node.config.settings import Settings
 from dicom_node.network.scp.dimse import DimseProvider
-from dicom_node.network.scp.incoming import IncomingInstance, InstanceMetadata, NoRoom, Status
-from dicom_node.network.scp.log_throttle import Repeats
+from dicom_node.network.scp.incoming import (
+    DiskLow,
+    IncomingInstance,
+    InstanceMetadata,
+    StoreResponse,
+)
+from dicom_node.network.scp.log_throttle import LogThrottle
 from dicom_node.runtime.child_process import ChildProcess, Crashed
 from dicom_node.series import limits
 from dicom_node.series.files import IMAGE_CLASSES, LOSSLESS_SYNTAXES, LOSSY_SYNTAXES, BadImage
 from dicom_node.series.resend import is_correction
-from dicom_node.series.validation import DamagedImage, Description, check_stream, check_whole
+from dicom_node.series.validation import DamagedImage, Description, validate_file, validate_stream
 from storage.spool import HeldFolder, Spool, is_uid
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
@@ -26,7 +31,7 @@ MAX_COUNTED_STUDIES = 1000
 _SYNTAXES = frozenset((*LOSSLESS_SYNTAXES, *LOSSY_SYNTAXES))
 
 
-class Listener(Protocol):
+class StorageObserver(Protocol):
     """Told what happens. No call may block."""
 
     def heard_from(self, study_uid: str, changed: bool) -> None: ...
@@ -38,11 +43,11 @@ class Listener(Protocol):
     ) -> None: ...
 
 
-class Store:
-    def __init__(self, settings: Settings, spool: Spool, listener: Listener) -> None:
+class StorageScp:
+    def __init__(self, settings: Settings, spool: Spool, listener: StorageObserver) -> None:
         self._min_free_gb, self._spool, self._listener = settings.node.min_free_gb, spool, listener
         self._comparer = ChildProcess("decoding")
-        self._repeats = Repeats(listener.report)
+        self._repeats = LogThrottle(listener.report)
         self._counts: dict[str, int] = {}
         self._counting = threading.Lock()
 
@@ -64,15 +69,15 @@ class Store:
 
     def _check_room(self) -> None:
         if self._spool.room(self._min_free_gb).is_low:
-            raise NoRoom(f"the disk has less free than node.min_free_gb ({self._min_free_gb:g})")
+            raise DiskLow(f"the disk has less free than node.min_free_gb ({self._min_free_gb:g})")
 
-    def answer(self, parcel: IncomingInstance) -> Status:
+    def answer(self, parcel: IncomingInstance) -> StoreResponse:
         """Store an image that has come to its end."""
         envelope = parcel.envelope
         try:
             if envelope.class_uid in IMAGE_CLASSES:  # never our own results, so they cannot loop
                 self._check_and_keep(parcel)
-            return Status(SUCCESS)
+            return StoreResponse(SUCCESS)
         except (BadImage, Crashed) as error:
             name = envelope.instance_uid if is_uid(envelope.instance_uid) else "(no valid UID)"
             self._listener.report(
@@ -80,13 +85,13 @@ class Store:
                 error.study_uid if isinstance(error, DamagedImage) else None,
                 cause=str(error),
             )
-            return Status(CANNOT_UNDERSTAND, str(error))
-        except (NoRoom, OSError) as error:
+            return StoreResponse(CANNOT_UNDERSTAND, str(error))
+        except (DiskLow, OSError) as error:
             cause = str(error)
             if isinstance(error, OSError):
                 cause = f"it cannot be written to disk: {error.strerror}"
             self._repeats.report(f"refused an image from {envelope.sender}, for now: {cause}")
-            return Status(OUT_OF_RESOURCES, cause)
+            return StoreResponse(OUT_OF_RESOURCES, cause)
         finally:
             parcel.discard()
 
@@ -95,7 +100,7 @@ class Store:
         if envelope.syntax not in _SYNTAXES:
             raise BadImage("it came in a transfer syntax that was agreed for another class")
         with parcel.read() as file:
-            whole = check_stream(file, envelope.syntax)
+            whole = validate_stream(file, envelope.syntax)
         labels = whole.description.labels
         study_uid = labels["StudyInstanceUID"]
         self._listener.heard_from(study_uid, changed=False)
@@ -128,7 +133,7 @@ class Store:
         is_a_correction = self._comparer.call(300, is_correction, image, staged)
         # Whichever file stays names one sender, and both are owed the results.
         with suppress(BadImage):
-            first = check_whole(image).description.labels["SendingApplicationEntityTitle"]
+            first = validate_file(image).description.labels["SendingApplicationEntityTitle"]
             if first != sender:
                 folder.note_sender(first if is_a_correction else sender)
         return is_a_correction

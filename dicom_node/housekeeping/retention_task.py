@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from dicom_node.config.settings import Settings
-from dicom_node.housekeeping.retention import RetentionDecision, Round
-from dicom_node.housekeeping.rounds_file import LOCK, latest_credible, note_round
+from dicom_node.housekeeping.retention import RetentionDecision, RetentionRound
+from dicom_node.housekeeping.retention_lock import LOCK, latest_credible, note_round
 from storage.database import Database
 from storage.spool import Spool
 from storage.tables.core import now
@@ -20,7 +20,7 @@ ROUND_EVERY_SECONDS, SLICE_SECONDS = 3600, 0.2
 DOUBT_SECONDS = 24 * 3600  # for someone to see the alert, and put the clock right
 
 
-class Housekeeper:
+class RetentionTask:
     def __init__(self, settings: Settings, spool: Spool, database: Database) -> None:
         self._settings, self._spool, self._database = settings, spool, database
         self._round: Iterator[RetentionDecision | None] | None = None
@@ -37,9 +37,9 @@ class Housekeeper:
     def _new_round(self) -> Iterator[RetentionDecision | None]:
         moment, credible = now(), latest_credible(self._spool.root)
         if moment > credible and time.monotonic() - self._clock_trusted_at < DOUBT_SECONDS:
-            yield from Round(self._settings, self._database, credible)
+            yield from RetentionRound(self._settings, self._database, credible)
             return
-        yield from Round(self._settings, self._database, moment)
+        yield from RetentionRound(self._settings, self._database, moment)
         note_round(self._spool.root, moment)
         self._clock_trusted_at = time.monotonic()
 

@@ -38,7 +38,7 @@ def name_for(path: Path) -> str:
     return re.sub(r"[^a-z0-9_]+", "-", name.lower())[:32].strip("-_")
 
 
-def add(
+def add_model(
     path: Path,
     name: str,
     role: str | None,

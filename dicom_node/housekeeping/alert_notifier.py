@@ -10,7 +10,12 @@ from pydantic import TypeAdapter, ValidationError
 from dicom_node import NAME
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping import webhook
-from dicom_node.housekeeping.alerts import KNOWN_WITHOUT_LOG, AlertKind, counted, worded
+from dicom_node.housekeeping.alerts import (
+    KNOWN_WITHOUT_LOG,
+    AlertKind,
+    alert_counts,
+    describe_alerts,
+)
 from storage.database import Database
 from storage.queries import iso_time
 from storage.tables.core import now
@@ -24,7 +29,7 @@ TOLD = "alerts.json"  # so that a restart repeats no alert, and forgets no recov
 _COUNTS = TypeAdapter(dict[AlertKind, int])
 
 
-class Watch:
+class AlertNotifier:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._database = settings, database
         self._file = settings.data_dir / TOLD
@@ -42,7 +47,7 @@ class Watch:
 
     def look(self) -> None:
         raised = self._count()
-        for alert in worded(self._settings, raised):
+        for alert in describe_alerts(self._settings, raised):
             if alert.kind not in self._raised:
                 logger.warning("alert %s: %s", alert.kind, alert.message)
         for kind in self._raised.keys() - raised.keys():
@@ -55,7 +60,7 @@ class Watch:
             self._tell(raised)
 
     def _count(self) -> dict[AlertKind, int]:
-        raised = counted(self._settings, self._database)
+        raised = alert_counts(self._settings, self._database)
         was_down, self._was_down = self._was_down, AlertKind.DATABASE_DOWN in raised
         if not self._was_down:
             return raised
@@ -67,7 +72,7 @@ class Watch:
     def _tell(self, raised: dict[AlertKind, int]) -> None:
         if (url := self._settings.alerts.webhook_url) is None:
             return
-        alerts, node = worded(self._settings, raised), self._settings.node.ae_title
+        alerts, node = describe_alerts(self._settings, raised), self._settings.node.ae_title
         cleared = sorted(self._told.keys() - raised.keys())
         sentences = [alert.message for alert in alerts] or ["All is well again"]
         sentences += [f"Cleared: {', '.join(cleared)}"] if cleared else []
@@ -80,7 +85,7 @@ class Watch:
         }
         try:
             webhook.post(str(url.get_secret_value()), body)
-        except webhook.NotTaken as error:
+        except webhook.WebhookError as error:
             logger.warning("the alerts' webhook will be tried again: %s", error)
             return
         self._told, self._told_at = raised, time.monotonic()

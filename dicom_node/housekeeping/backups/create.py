@@ -13,7 +13,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from dicom_node.config.settings import Settings
-from dicom_node.housekeeping import keeping
+from dicom_node.housekeeping import retention_rules
 from dicom_node.housekeeping.backups import layout
 from dicom_node.housekeeping.backups.layout import (
     CONTENTS,
@@ -24,7 +24,7 @@ from dicom_node.housekeeping.backups.layout import (
     Manifest,
 )
 from dicom_node.housekeeping.disks import disks_of
-from dicom_node.housekeeping.rounds_file import retention_paused
+from dicom_node.housekeeping.retention_lock import retention_paused
 from dicom_node.models.store import ModelStore
 from pipelines.errors import InputError
 from pipelines.progress import Progress
@@ -53,7 +53,7 @@ def back_up(
     (backup / LOG).mkdir()  # of two backups into one folder, this stops the second
     try:
         with retention_paused(settings.data_dir):
-            return _Taking(settings, backup, progress).take(database, lean)
+            return _BackupWriter(settings, backup, progress).take(database, lean)
     except BaseException:
         for name in (LOG, FILES):
             shutil.rmtree(backup / name, ignore_errors=True)
@@ -62,7 +62,7 @@ def back_up(
         raise
 
 
-class _Taking:
+class _BackupWriter:
     def __init__(self, settings: Settings, backup: Path, progress: Progress) -> None:
         self._settings, self._backup, self._progress = settings, backup, progress
         self._spool = Spool(settings.data_dir)
@@ -131,8 +131,8 @@ class _Taking:
         for uid in self._study_uids():
             modified_ns = self._spool.study_folder(uid).stat().st_mtime_ns
             if (study := session.get(Study, uid)) and not (
-                keeping.why_images_stay(self._settings, session, study, now())
-                or keeping.has_unlogged_images(self._spool, session, uid)
+                retention_rules.why_images_stay(self._settings, session, study, now())
+                or retention_rules.has_unlogged_images(self._spool, session, uid)
             ):
                 yield uid, modified_ns
 

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dicom_node.network.scp.incoming import Status
+from dicom_node.network.scp.incoming import StoreResponse
 
 P_DATA_TF = 0x04
 IS_COMMAND, IS_LAST = 0b01, 0b10  # in a fragment's first byte
@@ -47,7 +47,7 @@ def store_request(context_id: int, command: bytes) -> StoreRequest | None:
     return StoreRequest(context_id, values[_MESSAGE_ID][:2], kind, instance, has_data_set)
 
 
-def store_response(request: StoreRequest, status: Status, most_pdu_bytes: int) -> bytes:
+def store_response(request: StoreRequest, status: StoreResponse, most_pdu_bytes: int) -> bytes:
     """The PDUs. A `most_pdu_bytes` of 0 is no limit."""
     comment = status.comment.replace("\\", "/")[:64].encode("ascii", "replace")
     elements = (

@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from dicom_node import NAME
-from dicom_node.housekeeping.rounds_file import LOCK
+from dicom_node.housekeeping.retention_lock import LOCK
 from pipelines.errors import InputError
 
 RESTORING = "restoring"

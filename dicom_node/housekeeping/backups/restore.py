@@ -14,8 +14,8 @@ from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.backups import layout
 from dicom_node.housekeeping.backups.layout import FILES, FOLDERS, LOG, BackupEntry, Manifest
 from dicom_node.housekeeping.disks import disks_of
-from dicom_node.housekeeping.privacy import RESTORING
-from dicom_node.housekeeping.rounds_file import note_round
+from dicom_node.housekeeping.permissions import RESTORING
+from dicom_node.housekeeping.retention_lock import note_round
 from dicom_node.runtime.database import connect
 from pipelines.errors import InputError
 from pipelines.progress import Progress
@@ -27,7 +27,7 @@ from storage.status import UNFINISHED, refresh_status
 from storage.tables.core import Event, Image, Run, RunState, Study, now
 
 
-def check(backup: Path, progress: Progress) -> Manifest:
+def check_backup(backup: Path, progress: Progress) -> Manifest:
     manifest = layout.read_manifest(backup)
     files = (entry for entry in layout.entries(backup) if entry.sha256)
     for done, entry in enumerate(files, 1):
@@ -36,7 +36,7 @@ def check(backup: Path, progress: Progress) -> Manifest:
     return manifest
 
 
-def restore(settings: Settings, backup: Path, progress: Progress) -> Manifest:
+def restore_backup(settings: Settings, backup: Path, progress: Progress) -> Manifest:
     manifest, spool = layout.read_manifest(backup), Spool(settings.data_dir)
     try:
         lock = spool.lock()
