@@ -67,6 +67,7 @@ class OtherScan(NamedTuple):
     grid: Grid
     used: bool
     reason: str  # what it served as, or why it did not serve
+    phase: str = ""  # that it served as
 
 
 @dataclass(frozen=True)

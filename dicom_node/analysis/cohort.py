@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from io import BytesIO, StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from openpyxl import Workbook
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
@@ -24,6 +25,12 @@ Row = list[str | float | None]
 Source = Path | tuple[str, list[Path]]  # a NIfTI file, or a study's UID and its files
 
 
+class MeasuredStudy(NamedTuple):
+    rows: list[Row]  # one for each cyst
+    remarks: list[str]  # what the user should know; without rows, the reason
+    failed: bool = False
+
+
 def for_cysts_alone(settings: Settings) -> Settings:
     """Whether or not the node itself is set to look for them."""
     rules = {
@@ -33,29 +40,29 @@ def for_cysts_alone(settings: Settings) -> Settings:
     return settings.model_copy(update={"routing": settings.routing.model_copy(update=rules)})
 
 
-def rows_of(source: Source, settings: Settings) -> tuple[list[Row], list[str]]:
-    """A row for each cyst, and what the user should know. Without rows, that is the reason."""
+def rows_of(source: Source, settings: Settings) -> MeasuredStudy:
     try:
         with TemporaryDirectory() as scratch:
             if isinstance(source, Path):
                 (source,) = nifti_input.as_study(source, Path(scratch)).items()
             return _analysed(*source, Path(scratch, "results"), settings)
     except (InputError, OSError) as error:
-        return [], [f"failed: {in_brief(error)}"]
+        return MeasuredStudy([], [f"failed: {in_brief(error)}"], failed=True)
     except Exception as error:  # one study must not cost the others
         logger.exception("a study of the cohort failed")
-        return [], [f"failed: {type(error).__name__}: {in_brief(error)}"]
+        return MeasuredStudy(
+            [], [f"failed: {type(error).__name__}: {in_brief(error)}"], failed=True
+        )
 
 
-def _analysed(
-    study_uid: str, files: list[Path], out: Path, settings: Settings
-) -> tuple[list[Row], list[str]]:
+def _analysed(study_uid: str, files: list[Path], out: Path, settings: Settings) -> MeasuredStudy:
     result = analyse(study_uid, files, out, settings)
     entry = result.pipelines["pcn"]
     if entry.status != "assessed":
-        return [], [f"{entry.status.replace('_', ' ')}: {entry.reason}"]
+        why = f"{entry.status.replace('_', ' ')}: {entry.reason}"
+        return MeasuredStudy([], [why], failed=entry.status == "failed")
     if not (cysts := [lesion for lesion in entry.concerns.lesions if lesion.kind == "cystic"]):
-        return [], [entry.summary]
+        return MeasuredStudy([], [entry.summary])
     usable = next(path for path in files if str(path) not in result.unusable_images)
     patient = text(read_dataset(usable, header_only=True), "PatientID")
     rows: list[Row] = [
@@ -67,10 +74,10 @@ def _analysed(
         ]
         for lesion in cysts
     ]
-    remarks = [*entry.concerns.doubts, *["it has no PatientID"] * (not patient)]
+    remarks = [*entry.concerns.doubts, *([] if patient else ["it has no PatientID"])]
     if missing := entry.concerns.missing_phases:
         remarks.append(f"missing phases: {', '.join(missing)}")
-    return rows, remarks
+    return MeasuredStudy(rows, remarks)
 
 
 def as_csv(rows: Sequence[Row]) -> bytes:

@@ -34,6 +34,7 @@ class PipelineRun:
     stack: Stack | None = None  # what a report refers to; None if no image is usable
     also_used: list[Stack] = field(default_factory=list)
     decisions: list[StackDecision] = field(default_factory=list)
+    further_phases: dict[str, str] = field(default_factory=dict)  # by series UID
 
 
 @dataclass
@@ -153,7 +154,8 @@ def run_pipeline(work: StudyContext, name: str, rule: Rule, has_reported: bool) 
         )
     decisions = decide(name, rule, routed, chosen, passed_over, also_used)
     further = [work.open(candidate)[0] for candidate in also_used]
-    return PipelineRun(outcome, fingerprint, stack, further, decisions)
+    phases = {given[other.grid].series_uid: other.phase for other in looked_at if other.phase}
+    return PipelineRun(outcome, fingerprint, stack, further, decisions, phases)
 
 
 def _summed_up(declined: dict[Stack, NotAssessed], skipped: dict[Stack, str]) -> NotAssessed:

@@ -159,6 +159,7 @@ def _entry(answer: PipelineRun) -> PipelineResult:
     return PipelineResult(
         status="assessed",
         series_uid=answer.stack.series_uid,
+        further_phases=answer.further_phases,
         models=models,
         summary=outcome.summary,
         measurements={

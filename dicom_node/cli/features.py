@@ -14,7 +14,7 @@ from pipelines.errors import InputError
 from pipelines.progress import Progress
 
 if TYPE_CHECKING:
-    from dicom_node.analysis.cohort import Row, Source
+    from dicom_node.analysis.cohort import Source
 
 
 def register(app: typer.Typer) -> None:
@@ -46,8 +46,7 @@ def features(
     settings, encode = cohort.for_cysts_alone(settings), cohort.as_csv
     if kind == ".xlsx":
         encode = cohort.as_xlsx
-    rows: list[Row] = []
-    outcomes: list[tuple[str, int, str]] = []
+    studies: dict[str, cohort.MeasuredStudy] = {}
     with progress_bars() as progress:
         sources = _sources(inputs, progress)
         load_all(settings)  # a faulty model is said once, and not for each study
@@ -55,17 +54,18 @@ def features(
         with out.open("xb") as table:
             try:
                 for name, source in sources.items():
-                    progress("measuring", len(outcomes), len(sources))
-                    own, remarks = cohort.rows_of(source, settings)
-                    rows += own
-                    outcomes.append((name, len(own), "; ".join(remarks)))
+                    progress("measuring", len(studies), len(sources))
+                    studies[name] = cohort.rows_of(source, settings)
             finally:  # an interrupted run keeps the hours that it took
+                rows = [row for study in studies.values() for row in study.rows]
                 table.write(encode(rows))
-    if remarked := [outcome for outcome in outcomes if outcome[2]]:
+    if remarked := [
+        (n, len(s.rows), "; ".join(s.remarks)) for n, s in studies.items() if s.remarks
+    ]:
         show_table(["study", "rows", "why"], remarked)
-    with_cysts = sum(count > 0 for _, count, _ in outcomes)
-    say(f"{len(rows)} cystic lesion(s) in {with_cysts} of {len(outcomes)} studies. Saved in {out}")
-    if any(why.startswith("failed") for *_, why in outcomes):
+    with_cysts = sum(bool(study.rows) for study in studies.values())
+    say(f"{len(rows)} cystic lesion(s) in {with_cysts} of {len(studies)} studies. Saved in {out}")
+    if any(study.failed for study in studies.values()):
         raise typer.Exit(1)
 
 

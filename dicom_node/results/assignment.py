@@ -14,6 +14,11 @@ LONG_AXIS, CALIBRE, BILE_CALIBRE = "long_axis_mm", "calibre_mm", "bile_duct_cali
 _WHO = ("routine reading", "one radiologist", "two radiologists")
 
 
+def on_mr(label: str) -> str:
+    """Verdicts go by label, so in a study with both CT and MR those of the MR must differ."""
+    return f"{label} on MR"
+
+
 class Lane(StrEnum):
     """The worst first."""
 
@@ -76,7 +81,8 @@ class Assignment(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def statement(self) -> str:
-        sentences = [f"{'URGENT. ' * self.urgent}Next: {_WHO[self.readers]}, as {self.reason}."]
+        sentences = ["URGENT."] if self.urgent else []
+        sentences.append(f"Next: {_WHO[self.readers]}, as {self.reason}.")
         if self.floors:
             sentences.append(f"Two readers are needed for safety: {'; '.join(self.floors)}.")
         if self.withdrawn:

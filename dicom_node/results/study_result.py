@@ -5,8 +5,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from dicom_node import NAME, __version__
-from dicom_node.results.assignment import Assignment, Term
-from pipelines.clinical.concerns import Concerns
+from dicom_node.results.assignment import Assignment, Subject, Term, on_mr
+from pipelines.clinical.concerns import Concerns, Lesion
 from storage.tables import core
 
 ObjectKind = Literal["seg", "sr", "key_image"]
@@ -27,6 +27,7 @@ class PipelineResult(BaseModel):
     status: Literal["assessed", "not_assessed", "failed"]
     reason: str | None = None
     series_uid: str | None = None
+    further_phases: dict[str, str] = {}  # of the other series that it used, by their UIDs
     models: list[str] = []
     summary: str = ""
     measurements: dict[str, dict[str, float]] = {}
@@ -38,6 +39,11 @@ class PipelineResult(BaseModel):
     @property
     def is_assessed(self) -> bool:
         return self.status == "assessed"
+
+    def lesion_of(self, subject: Subject) -> Lesion | None:
+        """Its label here is that of its segment, which the subject's may differ from."""
+        lesions = self.concerns.lesions
+        return next((e for e in lesions if subject.label in (e.label, on_mr(e.label))), None)
 
 
 class SavedObject(BaseModel):

@@ -3,7 +3,15 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from dicom_node.results.assignment import BILE_CALIBRE, CALIBRE, Assignment, Kind, Lane, Subject
+from dicom_node.results.assignment import (
+    BILE_CALIBRE,
+    CALIBRE,
+    Assignment,
+    Kind,
+    Lane,
+    Subject,
+    on_mr,
+)
 from dicom_node.results.study_result import PipelineResult
 from pipelines.clinical.codes import private
 from pipelines.clinical.concerns import Lesion
@@ -154,8 +162,8 @@ def _subjects(pipelines: Mapping[str, PipelineResult]) -> Iterator[Subject]:
     for name, entry in pipelines.items():
         for lesion in entry.concerns.lesions:
             subject = _subject(name, entry, lesion.label, lesion.kind, lesion)
-            if subject.label in labels:  # a study with both CT and MR; verdicts go by label
-                subject.label += " on MR"
+            if subject.label in labels:
+                subject.label = on_mr(subject.label)
             labels.add(subject.label)
             yield subject
     # It is a subject of its own, so that rejecting a lesion does not dismiss the duct with it.

@@ -99,19 +99,16 @@ def _age_and_sex(spool: Spool, study_uid: str) -> tuple[float | None, str | None
 
 
 def _phase(series_uid: str, run: Run, results: dict[str, PipelineResult]) -> str:
-    """A series of several stacks may hold several phases, so it is named by none.
-
-    That of a further series is only in the reason that `pipelines.pcn.phases` gave for using it.
-    """
-    decisions = [decision for decision in run.decisions if decision.series_uid == series_uid]
-    said = [decision.reason for decision in decisions if decision.chosen]
-    said += [
-        result.assessments.get(GLAND, {}).get("phase", "")
-        for result in results.values()
+    """A series of several stacks may hold several phases, so it is named by none."""
+    stacks = {decision.stack for decision in run.decisions if decision.series_uid == series_uid}
+    named = {
+        result.assessments.get(GLAND, {}).get("phase")
         if result.series_uid == series_uid
-    ]
-    named = set(" ".join(said).split()) & set(PHASES)
-    return named.pop() if len(named) == len({decision.stack for decision in decisions}) == 1 else ""
+        else result.further_phases.get(series_uid)
+        for result in results.values()
+    }
+    phases = [phase for phase in PHASES if phase in named]
+    return phases[0] if len(phases) == len(stacks) == 1 else ""
 
 
 def _series(run: Run, results: dict[str, PipelineResult]) -> list[SeriesRow]:

@@ -6,6 +6,7 @@ from pipelines.models.folder import Card
 # The row of a card's figures that `evaluate adpkd --real-cysts --record` writes.
 REAL_FIGURES = "real cysts, test"
 SENSITIVITY = "Sensitivity per scan"
+NO_CASES = "no cases"  # in its place, after a test without positive scans
 SOLID = "Solid masses were not assessed."
 PKD2 = (
     "The study is marked as ADPKD. Among patients known to have ADPKD, those with pancreatic cysts "
@@ -41,10 +42,11 @@ def notes(
         )
     if count and has_adpkd:
         lines.append(PKD2)
-    # A test without positive scans records words in its place.
-    if "%" in (sensitivity := str(card.held_out.get(REAL_FIGURES, {}).get(SENSITIVITY))):
+    sensitivity = card.held_out.get(REAL_FIGURES, {}).get(SENSITIVITY, NO_CASES)
+    if sensitivity != NO_CASES:
         lines.append(f"On real cysts, this model's sensitivity per scan was {sensitivity}.")
     else:
-        simulated = " It learned from simulated ones." if "simulated" in card.data else ""
+        is_simulated = card.data in ("simulated", "real and simulated")
+        simulated = " It learned from simulated ones." if is_simulated else ""
         lines.append(f"How many real cysts this model misses is not known.{simulated}")
     return tuple(lines)

@@ -24,6 +24,10 @@ class Criterion(BaseModel):
     status: Status
     basis: str  # the measurement behind it, or why there is none
 
+    @property
+    def assessment_key(self) -> str:
+        return f"kyoto_{self.key}"
+
 
 class Weight(BaseModel):
     feature: str

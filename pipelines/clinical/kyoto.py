@@ -80,9 +80,9 @@ def _enhancing(seen: list[SolidTissue], doubt: str) -> _Verdict:
 def _large_nodule(signs: Signs) -> _Verdict:
     seen = [nodule for nodule in signs.nodules if round(nodule.size_mm) >= LARGE_NODULE_MM]
     thick = f"slices {signs.slice_step_mm:.1f} mm apart can hide one"
-    doubt = signs.inside_doubt or thick * (signs.slice_step_mm > THIN_SLICE_MM)
+    doubt = signs.inside_doubt or (thick if signs.slice_step_mm > THIN_SLICE_MM else "")
     status, basis = _enhancing(seen, doubt)
-    return status, basis + "; a small one can be missed" * (status == "absent")
+    return status, f"{basis}; a small one can be missed" if status == "absent" else basis
 
 
 def _small_nodule(signs: Signs) -> _Verdict:
@@ -119,7 +119,8 @@ def judge_growth(growth: Growth | None) -> _Verdict:
     rate, margin = growth.mm_per_year, growth.margin_mm_per_year
     if rate is None or margin is None:
         return "not assessed", str(growth)
-    doubt = "the margin is too wide to tell" * (round(rate + margin, 1) >= FAST_GROWTH_MM_PER_YEAR)
+    may_be_fast = round(rate + margin, 1) >= FAST_GROWTH_MM_PER_YEAR
+    doubt = "the margin is too wide to tell" if may_be_fast else ""
     return _verdict(rate >= FAST_GROWTH_MM_PER_YEAR and growth.has_grown, str(growth), doubt)
 
 

@@ -93,9 +93,13 @@ class Growth(BaseModel):
         return f"{self.prior_date} {self.days} {self.prior_size_mm or 0:g} {self.remark}"
 
     def __str__(self) -> str:
+        return self.in_words("+/-")
+
+    def in_words(self, plus_minus: str) -> str:
         parts = []
         if self.mm_per_year is not None:
-            parts.append(f"{self.mm_per_year:.1f} +/- {self.margin_mm_per_year:.1f} mm a year")
+            margin = f"{plus_minus} {self.margin_mm_per_year:.1f}"
+            parts.append(f"{self.mm_per_year:.1f} {margin} mm a year")
         if self.prior_size_mm is not None:
             then = f"{self.prior_size_mm:g} mm on {self.prior_date}"
             parts.append(f"from {then} to {self.size_mm:g} mm, {self.days} days later")

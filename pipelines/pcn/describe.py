@@ -82,7 +82,7 @@ def describe(
         Assessment("subregion", "Subregion", " and ".join(parts) or NOT_ASSESSED),
         Assessment("calcification", "Calcification", calcified),
         *(
-            Assessment(f"kyoto_{item.key}", item.title, item.status)
+            Assessment(item.assessment_key, item.title, item.status)
             for item in criteria
             if item.key not in kyoto.LEFT_TO_THE_READER
         ),

@@ -67,7 +67,7 @@ def gather(scan: Scan, gland: Mask, cysts: Sequence[Mask], others: Iterable[Scan
                 volumes[name], blood_hu[name] = motion.undone(other.volume), other.phase.blood_hu
                 moved_mm = np.linalg.norm((motion(in_gland) - in_gland).mean(axis=0))
                 used, reason = True, f"the {name} phase, moved by {moved_mm:.0f} mm to register"
-        looked_at.append(OtherScan(other.volume.grid, used, reason))
+        looked_at.append(OtherScan(other.volume.grid, used, reason, name if used else ""))
         if set(PHASES) <= set(volumes):
             break
     faults = {name: fault for name, fault in faults.items() if name not in volumes}

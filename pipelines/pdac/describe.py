@@ -12,6 +12,7 @@ from pipelines.lesions.examination import FoundLesion
 from pipelines.pdac import staging
 from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA
 from pipelines.pdac.vessels import Contact
+from pipelines.subregion.parts import NAMES
 
 PART_SHARE = 0.25  # of a lesion, for a part to be named
 
@@ -96,8 +97,8 @@ def _subregion(lesion: Mask, parts: Findings | NotAssessed) -> str:
         [KDTree(grid.points(part.mask.indices)).query(sample)[0] for part in parts.segments], axis=0
     )
     return " and ".join(
-        part.label.split()[-1]
-        for number, part in enumerate(parts.segments)
+        name
+        for number, name in enumerate(NAMES.values())
         if np.mean(nearest == number) >= PART_SHARE
     )
 

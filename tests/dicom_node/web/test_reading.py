@@ -6,9 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
-from unittest.mock import MagicMock, patch
 
-import numpy as np
 import pytest
 from pydantic import ValidationError
 from sqlalchemy import select
@@ -19,10 +17,8 @@ from dicom_node.web.cards import cards_of
 from dicom_node.web.case_file import viewer_link
 from dicom_node.web.worklist import LISTS
 from pipelines.clinical.lesion_history import Growth
-from pipelines.gland.model import Gland
 from pipelines.models.folder import BUNDLED, peek_card, write_card
-from pipelines.pcn import phases
-from storage.tables.core import Decision, Image
+from storage.tables.core import Decision, Image, PipelineOutcome
 from tests.support.cases import (
     CYST,
     DOUBLE_DUCT,
@@ -213,24 +209,18 @@ def test_a_card_is_that_of_the_version_that_made_the_result_or_is_said_to_be_gon
     assert cards_of(site.settings.data_dir, [str(card.id)]) == {str(card.id): card}
 
 
-def reason_for_using(phase):
-    """In the pipeline's own words, which is where the page finds a further series' phase."""
-    portal, other = MagicMock(), MagicMock(gland=Gland(*[None] * 7), image_doubt=None)
-    portal.phase.name, other.phase.name = "portal", phase
-    unmoved = MagicMock(side_effect=lambda points: points)
-    stand_ins = {"sample": lambda _: np.zeros((1, 3)), "_register": lambda *_: unmoved}
-    with patch.multiple(phases, Target=MagicMock(), **stand_ins):
-        (looked_at,) = phases.gather(portal, None, [None], [other]).looked_at
-    return looked_at.reason
-
-
 def test_a_series_is_named_by_its_phase_unless_it_has_several_stacks(site):
     site.add_case("1")
     named = [(None, phase) for phase in ("unenhanced", "arterial", "delayed")]
     for stack, phase in (*named, ("a second stack", "")):
         with site.database.write() as session:
             first, second = session.scalars(select(Decision)).all()
-            first.reason = reason_for_using(phase or "arterial")
+            outcome = session.scalars(select(PipelineOutcome)).first()
+            further = {
+                "series_uid": "other",
+                "further_phases": {first.series_uid: phase or "portal"},
+            }
+            outcome.details = outcome.details | further
             second.stack = stack or second.stack
         (series,) = site.program("senior").get("/api/v1/cases/1").json()["series"]
         assert series["phase"] == phase
