@@ -196,10 +196,6 @@ class Spool:
         shutil.rmtree(doomed)
         return True
 
-    def commit(self, staged: Path, image: Path) -> None:
-        with self.holding(image.parent.name) as folder:
-            folder.put(staged, image)
-
     def study_uids(self) -> list[str]:
         return [name for name in os.listdir(self.root / "spool") if is_uid(name)]
 

@@ -25,7 +25,7 @@ from dicom_node.cli import (
     training,
     users,
 )
-from dicom_node.runtime.logs import last_words, set_up_logging
+from dicom_node.runtime.logs import report_fatal, set_up_logging
 from pipelines.errors import InputError
 
 app = typer.Typer(
@@ -76,5 +76,5 @@ def main() -> None:
     try:
         app()
     except (InputError, OSError) as error:
-        last_words(error)
+        report_fatal(error)
         sys.exit(2)

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from datetime import timedelta
 from functools import partial
 
@@ -14,7 +13,7 @@ from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
 from dicom_node.network.errors import SendError, SopClassRejected, Unreachable
 from dicom_node.network.scu.commitment import CommitmentReport, asking
-from dicom_node.runtime.periodic import RETRY_SECONDS
+from dicom_node.runtime.periodic import PeerThreads
 from storage import commitments, outbox
 from storage.database import Database
 from storage.tables.core import DeliveryState
@@ -29,26 +28,13 @@ class Commitments:
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._database = settings, database
-        self._asking: dict[str, threading.Thread] = {}
+        self._threads = PeerThreads("asking for commitment from", self.ask_due)
         self._settled: dict[str, threading.Event] = {}  # by the UID of each request under way
 
     def step(self) -> None:
         with self._database.read() as session:
             names = outbox.peers_with_due(session, DeliveryState.AWAITING_COMMITMENT)
-        for name in names:
-            if name not in self._asking or not self._asking[name].is_alive():
-                self._asking[name] = threading.Thread(
-                    target=self._ask_or_log, args=[name], name=f"commitment {name}", daemon=True
-                )
-                self._asking[name].start()
-
-    def _ask_or_log(self, peer_name: str) -> None:
-        try:
-            self.ask_due(peer_name)
-        except Exception as error:
-            if not isinstance(error, OperationalError):  # the main loop tells of that
-                logger.exception("asking %s for commitment failed", peer_name)
-            time.sleep(RETRY_SECONDS)
+        self._threads.start(names)
 
     def ask_due(self, peer_name: str) -> None:
         """One request, for what has waited longest."""

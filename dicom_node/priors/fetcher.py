@@ -1,7 +1,6 @@
 """Working through the requests to each PACS, and through the reviews that lead to them."""
 
 import logging
-import threading
 from datetime import timedelta
 
 from sqlalchemy import delete, select
@@ -17,6 +16,7 @@ from dicom_node.network.scu.query_keys import KEYWORDS
 from dicom_node.priors import filing, selection
 from dicom_node.priors.history import MODALITY
 from dicom_node.priors.review import review
+from dicom_node.runtime.periodic import PeerThreads
 from dicom_node.series.files import IMAGE_CLASSES
 from pipelines.errors import InputError
 from storage.database import Database
@@ -38,7 +38,7 @@ class Fetcher:
     ) -> None:
         self._settings, self._spool, self._database = settings, spool, database
         self._store = StorageScp(settings, spool, listener)
-        self._threads: dict[str, threading.Thread] = {}
+        self.threads = PeerThreads("fetching from", self._ask)
 
     def step(self) -> None:
         """Waits for no peer: each has a thread of its own."""
@@ -46,10 +46,7 @@ class Fetcher:
             patients = session.scalars(select(Review.patient_id).limit(REVIEWS_IN_A_STEP)).all()
             due = select(Fetch.peer).filter_by(state=FetchState.PENDING).where(Fetch.due <= now())
             peers = session.scalars(due.distinct()).all()
-        for name in peers:
-            if not (name in self._threads and self._threads[name].is_alive()):
-                self._threads[name] = threading.Thread(target=self._ask, args=[name], daemon=True)
-                self._threads[name].start()
+        self.threads.start(peers)
         for patient_id in patients:
             self._review(patient_id)
 
@@ -70,16 +67,13 @@ class Fetcher:
                 session.add(Event(study_uid=uid, is_error=True, message=message))
 
     def _ask(self, peer_name: str) -> None:
-        try:
-            while fetch := self._begin(peer_name):
-                try:
-                    self._carry_out(fetch)
-                except OperationalError:
-                    raise
-                except Exception as error:
-                    self._record_failure(fetch, error)
-        except OperationalError:
-            pass  # the request is still due, and the main loop says that the database is down
+        while fetch := self._begin(peer_name):
+            try:
+                self._carry_out(fetch)
+            except OperationalError:
+                raise
+            except Exception as error:
+                self._record_failure(fetch, error)
 
     def _begin(self, peer_name: str) -> Fetch | None:
         """Counting the attempt marks a study as fetched before its first image can come."""

@@ -95,7 +95,7 @@ def log_as_service(log_format: str) -> None:
     set_up_logging()
 
 
-def last_words(error: Exception) -> None:
+def report_fatal(error: Exception) -> None:
     """Say why a command gives up."""
     if os.environ.get(_INHERITED) == "json":
         logger.error("%s", str(error))

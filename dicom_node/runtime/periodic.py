@@ -1,33 +1,71 @@
-"""Work that recurs. Each chore has its own thread, so that a slow one holds up no other."""
+"""Periodic tasks. Each has its own thread, so that a slow one holds up no other."""
 
 import logging
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from sqlalchemy.exc import OperationalError
 
 logger = logging.getLogger(__name__)
 
 PAUSE_SECONDS, OUTAGE_SECONDS, RETRY_SECONDS = 0.5, 2.0, 5.0
-FAILURES_IN_SILENCE = 15  # the heartbeat tells of an outage, but not of what stops one chore alone
+# The heartbeat reports an outage, but not a database error that stops one task alone.
+FAILURES_BEFORE_LOGGING = 15
 
 
-def keep_doing(
+class _Task:
+    def __init__(self, name: str, step: Callable[[], None]) -> None:
+        self._name, self._step, self._failures = name, step, 0
+
+    def run_once(self) -> float:
+        """Returns the seconds to wait before the next try, or 0 if all went well."""
+        try:
+            self._step()
+        except OperationalError as error:
+            self._failures += 1
+            if self._failures == FAILURES_BEFORE_LOGGING:
+                logger.error("%s waits for the database: %s", self._name, error.orig)
+            return OUTAGE_SECONDS
+        except Exception:
+            logger.exception("%s failed, and will be tried again", self._name)
+            return RETRY_SECONDS
+        self._failures = 0
+        return 0.0
+
+
+def repeat(
     name: str, step: Callable[[], None], stop: threading.Event, pause_seconds: float = PAUSE_SECONDS
 ) -> None:
-    def repeat() -> None:
-        pause, failures = 0.0, 0
+    def loop() -> None:
+        task, pause = _Task(name, step), 0.0
         while not stop.wait(pause):
-            pause = pause_seconds
-            try:
-                step()
-                failures = 0
-            except OperationalError as error:
-                pause, failures = max(pause, OUTAGE_SECONDS), failures + 1
-                if failures == FAILURES_IN_SILENCE:
-                    logger.error("%s waits for the database: %s", name, error.orig)
-            except Exception:
-                pause = max(pause, RETRY_SECONDS)
-                logger.exception("%s failed, and will be tried again", name)
+            pause = max(task.run_once(), pause_seconds)
 
-    threading.Thread(target=repeat, name=name, daemon=True).start()
+    threading.Thread(target=loop, name=name, daemon=True).start()
+
+
+class PeerThreads:
+    """At most one thread for each peer, so that a peer that hangs holds up no other."""
+
+    def __init__(self, name: str, work: Callable[[str], None]) -> None:
+        self._name, self._work = name, work
+        self._threads: dict[str, threading.Thread] = {}
+        self._tasks: dict[str, _Task] = {}
+
+    def start(self, peers: Iterable[str]) -> None:
+        """Begin the work for each peer that has none under way."""
+        for peer in peers:
+            if peer not in self._threads or not self._threads[peer].is_alive():
+                thread = threading.Thread(target=self._run, args=[peer], daemon=True)
+                thread.start()
+                self._threads[peer] = thread
+
+    def _run(self, peer: str) -> None:
+        task = _Task(f"{self._name} {peer}", partial(self._work, peer))
+        time.sleep(self._tasks.setdefault(peer, task).run_once())
+
+    def join(self, seconds_left: Callable[[], float | None] = lambda: None) -> None:
+        for thread in list(self._threads.values()):
+            thread.join(seconds_left())

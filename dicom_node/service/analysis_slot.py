@@ -11,7 +11,7 @@ from sqlalchemy.exc import OperationalError
 
 from dicom_node.config.settings import Settings
 from dicom_node.runtime.child_process import ChildProcess
-from dicom_node.runtime.periodic import OUTAGE_SECONDS, keep_doing
+from dicom_node.runtime.periodic import OUTAGE_SECONDS, repeat
 from dicom_node.runtime.startup import heavy_imports
 from dicom_node.service.analysis_job import AnalysisJob
 from dicom_node.service.heartbeat import WorkerCondition, WorkerHeartbeat
@@ -66,7 +66,7 @@ class AnalysisSlot:
             with self._turn:
                 self._become_fit()
 
-        keep_doing("loading the models", check, self._stop, CHECK_SECONDS)
+        repeat("loading the models", check, self._stop, CHECK_SECONDS)
 
     def _become_fit(self) -> None:
         """Returns when a study can be analysed, or the process is stopping."""

@@ -29,7 +29,6 @@ class Lifetime:
 
     def run(self, body: Callable[[ExitStack], None]) -> NoReturn:
         """`body` returns once `stop` is set. What it left on the stack then winds things down."""
-        os.umask(0o077)
         for number in stop_signals():
             signal.signal(number, lambda number, _: self._on_signal(number))
         threading.Thread(target=self._end_in_time, name="deadline", daemon=True).start()

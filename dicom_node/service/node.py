@@ -19,7 +19,7 @@ from dicom_node.housekeeping.retention_task import RetentionTask
 from dicom_node.network.scp.server import Receiver
 from dicom_node.priors.fetcher import Fetcher
 from dicom_node.runtime.database import connect
-from dicom_node.runtime.periodic import OUTAGE_SECONDS, keep_doing
+from dicom_node.runtime.periodic import OUTAGE_SECONDS, repeat
 from dicom_node.service.analysis_slot import AnalysisSlot
 from dicom_node.service.heartbeat import WorkerCondition, WorkerHeartbeat
 from dicom_node.service.intake import Intake
@@ -91,7 +91,7 @@ class _Node:
             station.keep_ready()
         idle = WorkerCondition(WorkerState.NOT_ANALYSING)
         member.keep_beating(station.condition if station else lambda: idle, self._lifetime)
-        keep_doing("alerts", AlertNotifier(settings, self._database).step, self._stop)
+        repeat("alerts", AlertNotifier(settings, self._database).step, self._stop)
         self._move_studies_along()
 
     def _move_studies_along(self) -> None:
@@ -127,10 +127,10 @@ class _Node:
         jobs = Jobs(settings, SERVE, analyse, self._courier.send_due)
         chores["watching the workers"] = Reaper(settings, database, jobs.recover).step
         for name, step in chores.items():
-            keep_doing(name, step, self._stop)
+            repeat(name, step, self._stop)
         # In an outage DBOS blocks its caller, so these must not be in the main loop.
-        keep_doing("queueing", lambda: self._dispatch(jobs), self._stop, TICK_SECONDS)
-        keep_doing("purging jobs", jobs.purge, self._stop, PURGE_SECONDS)
+        repeat("queueing", lambda: self._dispatch(jobs), self._stop, TICK_SECONDS)
+        repeat("purging jobs", jobs.purge, self._stop, PURGE_SECONDS)
         return jobs
 
     def _dispatch(self, jobs: Jobs) -> None:

@@ -18,6 +18,7 @@ from storage.database import REVISION, Database, SchemaError
 from storage.identity import Identity, conflicting
 from storage.spool import Spool
 from storage.tables.core import Base, Delivery, PipelineOutcome, ResultObject, Study, now
+from tests.support import spooling
 from tests.support.images import image
 
 WEEK = timedelta(days=7)
@@ -33,7 +34,7 @@ class Log:
     def spool_image(self, dataset):
         staged = self.spool.stage([])
         dataset.save_as(staged, enforce_file_format=True)
-        self.spool.commit(staged, self.spool.image_path("1.2.3", dataset.SOPInstanceUID))
+        spooling.put(self.spool, staged, self.spool.image_path("1.2.3", dataset.SOPInstanceUID))
 
     def restart(self, quiet_seconds=0):
         intake = Intake(self.spool, self.database, quiet_seconds)

@@ -20,6 +20,7 @@ from storage.tables.core import (
     Study,
     now,
 )
+from tests.support import spooling
 
 PACS = {"name": "pacs", "ae_title": "PACS", "host": "127.0.0.1", "port": 1}
 NAME, PATIENT_ID, ACCESSION = "Zyxwv^Quirinus", "ID-77431", "ACC-90210"
@@ -78,7 +79,7 @@ class Archive:
             session.flush()
             for number in "12":
                 path = self.spool.image_path(uid, number)
-                self.spool.commit(self.spool.stage([f"{uid} {number}".encode()]), path)
+                spooling.put(self.spool, self.spool.stage([f"{uid} {number}".encode()]), path)
                 file = {"size": path.stat().st_size, "modified_ns": dated(path, at)}
                 labels = {"series_uid": "1", "issuer": "", "birth_date": ""}
                 session.add(Image(study_uid=uid, uid=number, **file, **labels, **who))

@@ -23,6 +23,7 @@ from storage.tables.cases import Case
 from storage.tables.core import Event, Run, Study, now
 from storage.tables.priors import Fetch, Review
 from tests.support import cases as made_up
+from tests.support import spooling
 from tests.support.images import COLUMNS, ROWS, series
 from tests.support.peers import wait_for
 
@@ -85,7 +86,7 @@ class Clinic:
             staged = self.spool.stage([])
             image.save_as(staged, enforce_file_format=True)
             uid = image.StudyInstanceUID
-            self.spool.commit(staged, self.spool.image_path(uid, image.SOPInstanceUID))
+            spooling.put(self.spool, staged, self.spool.image_path(uid, image.SOPInstanceUID))
             self.intake.heard_from(uid, changed=True)
 
     def settle(self):
@@ -95,8 +96,7 @@ class Clinic:
 
     def step(self):
         self.fetcher.step()
-        for thread in self.fetcher._threads.values():
-            thread.join()
+        self.fetcher.threads.join()
         self.analyse()
         due = select(Fetch.id).where(Fetch.finished.is_(None), Fetch.due <= now())
         return self.all(select(Review)) or self.all(due)

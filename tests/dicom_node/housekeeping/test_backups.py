@@ -20,6 +20,7 @@ from storage.database import Database, migrate
 from storage.studies import logged_files
 from storage.tables.accounts import User
 from storage.tables.core import Base, Event, Run, now
+from tests.support import spooling
 from tests.support.archive import Archive
 from tests.support.images import image
 
@@ -115,7 +116,7 @@ def test_a_backup_is_of_one_moment_while_the_node_goes_on(tmp_path, database_url
         if target.match("spool/1/1.dcm"):
             late, staged = image(0, StudyInstanceUID="1"), old.spool.stage([])
             late.save_as(staged, enforce_file_format=True)
-            old.spool.commit(staged, old.spool.image_path("1", "2"))
+            spooling.put(old.spool, staged, old.spool.image_path("1", "2"))
         return copy(source, target)
 
     with monkeypatch.context() as patch:

@@ -163,7 +163,7 @@ def test_a_prior_stays_one_if_the_node_dies_while_it_comes(clinic_with, monkeypa
         clinic.spool_images(new())
         clinic.analyse()
         wait_for(lambda: clinic.fetcher.step() or len(clinic.spool.images(OLD)) == 12)
-        clinic.fetcher._threads["pacs"].join()
+        clinic.fetcher.threads.join()
     assert clinic.study(OLD) is None
     restarted = clinic_with("get")
     restarted.intake.reconcile()

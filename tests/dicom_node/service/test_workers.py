@@ -152,7 +152,7 @@ def test_a_chore_outlives_any_error_and_says_once_what_keeps_stopping_it(monkeyp
             raise errors.pop()
         stop.set()
 
-    periodic.keep_doing("queueing", step, stop, pause_seconds=0)
+    periodic.repeat("queueing", step, stop, pause_seconds=0)
     assert stop.wait(60)
     assert [line for line in caplog.messages if line.startswith("queueing")] == [
         "queueing failed, and will be tried again",
