@@ -20,7 +20,8 @@ from dicom_node.config.settings import Settings
 from dicom_node.delivery.sender import ResultSender
 from dicom_node.network.errors import Unreachable
 from dicom_node.network.scp.incoming import InstanceMetadata
-from dicom_node.network.scp.storage import SUCCESS, StorageScp
+from dicom_node.network.scp.storage import StorageScp
+from dicom_node.network.status import Status
 from dicom_node.service.intake import Intake
 from storage.database import Database
 from storage.spool import Spool
@@ -90,12 +91,12 @@ class Site:
 
     def store(self, peer: str, image: Image) -> None:
         kind, syntax = uid.CTImageStorage, uid.ExplicitVRLittleEndian
-        parcel = self._store.open(
+        instance = self._store.open(
             InstanceMetadata(peer.upper(), "PANCREAS", kind, image.uid, syntax)
         )
-        parcel.write(_encoded(image))
-        status = self._store.answer(parcel)
-        assert status.code == SUCCESS, status
+        instance.write(_encoded(image))
+        status = self._store.store(instance)
+        assert status.code == Status.SUCCESS, status
 
     def catch_up(self) -> None:
         """Twice, since a study that images have left goes quiet after the one that they joined."""

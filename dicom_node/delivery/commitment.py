@@ -12,15 +12,14 @@ from sqlalchemy.exc import OperationalError
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
 from dicom_node.network.errors import SendError, SopClassRejected, Unreachable
-from dicom_node.network.scu.commitment import CommitmentReport, asking
+from dicom_node.network.scu.commitment import CommitmentReport, commitment_association
+from dicom_node.network.status import Status
 from dicom_node.runtime.periodic import PeerThreads
 from storage import commitments, outbox
 from storage.database import Database
 from storage.tables.core import DeliveryState
 
 logger = logging.getLogger(__name__)
-
-SUCCESS, PROCESSING_FAILURE, INVALID_ARGUMENT, NOT_AUTHORISED = 0x0000, 0x0110, 0x0115, 0x0124
 
 
 class Commitments:
@@ -46,30 +45,30 @@ class Commitments:
                 if not peer.commitment:
                     commitments.waive(session, peer_name)
                     return
-                commitments.give_up_on_silence(session, peer_name, _patience(peer))
+                commitments.give_up_on_silence(session, peer_name, _timeout(peer))
                 if not commitments.due(session, peer_name):
                     return
             self._request(peer)
         except (Unreachable, SopClassRejected) as error:
             logger.warning("commitment waits for %s: %s", peer_name, error)
-            patience = timedelta(days=self._settings.results.retry_days)
+            retry_for = timedelta(days=self._settings.results.retry_days)
             with self._database.write() as session:
                 if isinstance(error, SopClassRejected):
                     commitments.mark_not_offered(session, peer_name, str(error))
                 else:
-                    commitments.mark_unreachable(session, peer_name, str(error), patience)
+                    commitments.mark_unreachable(session, peer_name, str(error), retry_for)
 
     def _request(self, peer: Peer) -> None:
         uid = generate_uid(prefix=None)
         settled = self._settled[uid] = threading.Event()
-        node, on_report = self._settings.node, partial(self.on_report, peer.ae_title)
-        with_peer = asking(node.ae_title, self._settings.tls, peer, on_report, settled)
+        ae_title, tls = self._settings.node.ae_title, self._settings.tls
+        on_report = partial(self.on_report, peer.ae_title)
         try:
-            with with_peer as ask:
+            with commitment_association(ae_title, tls, peer, on_report, settled) as send_request:
                 with self._database.write() as session:
-                    asked = commitments.begin(session, peer.name, uid, _patience(peer))
+                    asked = commitments.begin(session, peer.name, uid, _timeout(peer))
                     objects = [(d.object.class_uid, d.object.instance_uid) for d in asked]
-                ask(uid, objects)
+                send_request(uid, objects)
         except (Unreachable, SopClassRejected):
             raise
         except SendError as error:
@@ -80,13 +79,13 @@ class Commitments:
             del self._settled[uid]
 
     def on_report(self, ae_title: str, information: Dataset) -> int:
-        """An N-EVENT-REPORT from an admitted caller. Returns the status to answer with."""
+        """An N-EVENT-REPORT from an accepted peer. Returns the status to answer with."""
         peer = next((p for p in self._settings.peers if ae_title and p.ae_title == ae_title), None)
         if peer is None:
-            return NOT_AUTHORISED
+            return Status.NOT_AUTHORISED
         report = CommitmentReport.of(information)
         if not report.transaction_uid:
-            return INVALID_ARGUMENT
+            return Status.INVALID_ARGUMENT_VALUE
         try:
             with self._database.write() as session:
                 waited = commitments.settle(
@@ -95,10 +94,10 @@ class Commitments:
                     report.transaction_uid,
                     report.committed,
                     report.refused,
-                    _patience(peer),
+                    _timeout(peer),
                 )
         except OperationalError:
-            return PROCESSING_FAILURE  # it is asked again once the database is back
+            return Status.PROCESSING_FAILURE  # it is asked again once the database is back
         if waited:
             counts = len(report.committed), len(report.refused)
             logger.info("%s committed %d object(s), and refused %d", peer.name, *counts)
@@ -107,8 +106,8 @@ class Commitments:
         else:
             # Success all the same: it may be a repeat, which a failure would only bring again.
             logger.info("%s reported on a commitment that nothing waits for", peer.name)
-        return SUCCESS
+        return Status.SUCCESS
 
 
-def _patience(peer: Peer) -> timedelta:
+def _timeout(peer: Peer) -> timedelta:
     return timedelta(hours=peer.commitment_hours)

@@ -14,7 +14,7 @@ from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
 from dicom_node.network import stow
 from dicom_node.network.errors import AssociationAborted, SendError, SopClassRejected, Unreachable
-from dicom_node.network.scu.association import UNCOMPRESSED
+from dicom_node.network.negotiation import UNCOMPRESSED
 from dicom_node.network.scu.storage import StorageScu
 from storage import outbox
 from storage.database import Database
@@ -37,7 +37,7 @@ class ResultSender:
         """`review` applies the release policy to a study, just before its objects are sent."""
         self._review = review
         self._settings, self._spool, self._database = settings, spool, database
-        self._patience = timedelta(days=settings.results.retry_days)
+        self._retry_for = timedelta(days=settings.results.retry_days)
         self._stopping = threading.Event()
 
     def stop(self) -> None:
@@ -45,12 +45,9 @@ class ResultSender:
         self._stopping.set()
 
     def send_due(self, peer_name: str) -> None:
-        peer = next(
-            (p for p in self._settings.peers if p.name == peer_name and p.takes_results),
-            None,
-        )
+        peer = next((p for p in self._settings.peers if p.name == peer_name), None)
         try:
-            if peer is None:
+            if peer is None or not peer.takes_results:
                 raise Unreachable(
                     f"the configuration no longer has a peer {peer_name} that takes results"
                 )
@@ -59,7 +56,7 @@ class ResultSender:
         except Unreachable as error:
             logger.warning("results wait for %s: %s", peer_name, error)
             with self._database.write() as session:
-                outbox.mark_unreachable(session, peer_name, str(error), self._patience)
+                outbox.mark_unreachable(session, peer_name, str(error), self._retry_for)
 
     def _file(self, delivery: Delivery) -> Path:
         run = delivery.object.run
@@ -74,7 +71,7 @@ class ResultSender:
             self._review(self._settings, session, batch[0].object.run.study)
             files = {delivery.id: self._file(delivery) for delivery in batch}
             classes = dict.fromkeys(delivery.object.class_uid for delivery in batch)
-        with self._way_to(peer, classes) as store:
+        with self._connection(peer, classes) as store:
             for delivery_id, path in files.items():
                 with self._database.read() as session:
                     if not outbox.is_sendable(session, delivery_id):
@@ -88,13 +85,13 @@ class ResultSender:
         return True
 
     @contextmanager
-    def _way_to(self, peer: Peer, classes: Iterable[str]) -> Iterator[Store]:
+    def _connection(self, peer: Peer, classes: Iterable[str]) -> Iterator[Store]:
         if peer.dicomweb:
             yield partial(stow.store, peer.dicomweb, timeout_seconds=peer.timeout_seconds)
             return
-        contexts = [(kind, UNCOMPRESSED) for kind in classes]
-        with StorageScu(self._settings.node.ae_title, peer, contexts, self._settings.tls) as sender:
-            yield sender.store
+        contexts = [(uid, UNCOMPRESSED) for uid in classes]
+        with StorageScu(self._settings.node.ae_title, peer, contexts, self._settings.tls) as scu:
+            yield scu.store
 
     def _send(self, store: Store, peer: Peer, delivery_id: int, path: Path) -> bool:
         """False if the peer broke off: other results then get their turn first."""
@@ -112,7 +109,7 @@ class ResultSender:
                 if isinstance(error, SopClassRejected):
                     outbox.mark_refused(session, delivery_id, why)
                 else:
-                    outbox.mark_failed(session, delivery_id, why, self._patience)
+                    outbox.mark_failed(session, delivery_id, why, self._retry_for)
             return not isinstance(error, AssociationAborted)
         logger.info("study %s: sent %s to %s", study_uid, path.name, peer.name)
         with self._database.write() as session:

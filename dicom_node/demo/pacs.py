@@ -10,6 +10,7 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 from dicom_node.config.peers import Peer
 from dicom_node.network.errors import SendError
 from dicom_node.network.scu.storage import StorageScu
+from dicom_node.network.status import Status
 from dicom_node.series.files import BadImage, read_dataset
 from pipelines.progress import Progress
 from storage.spool import is_uid
@@ -31,9 +32,9 @@ def listening(inbox: Path) -> Iterator[int]:
     def save(event: evt.Event) -> int:
         name = str(event.file_meta.MediaStorageSOPInstanceUID)
         if not is_uid(name):
-            return 0xC000
+            return Status.CANNOT_UNDERSTAND
         (inbox / f"{name}.dcm").write_bytes(event.encoded_dataset())
-        return 0
+        return Status.SUCCESS
 
     inbox.mkdir(parents=True)
     ae = AE(AE_TITLE)
@@ -51,10 +52,10 @@ def send(files: list[Path], node: Peer, progress: Progress) -> dict[Path, str]:
     headers = (read_dataset(path, header_only=True) for path in files)
     kinds = {(header.SOPClassUID, header.file_meta.TransferSyntaxUID) for header in headers}
     refused = {}
-    with StorageScu(AE_TITLE, node, [(kind, [syntax]) for kind, syntax in kinds]) as sender:
+    with StorageScu(AE_TITLE, node, [(kind, [syntax]) for kind, syntax in kinds]) as scu:
         for done, path in enumerate(files, 1):
             try:
-                sender.store(path)
+                scu.store(path)
             except SendError as error:
                 refused[path] = error.in_full
             except (BadImage, ValueError) as error:

@@ -1,9 +1,11 @@
 """Fetching a published model's archives. Only `models pull` calls this."""
 
 import hashlib
-import http.client
-import urllib.request
+import math
+import ssl
 from pathlib import Path
+
+import httpx
 
 from dicom_node import NAME
 from pipelines.errors import InputError
@@ -45,30 +47,38 @@ def fetch(archive: Archive, mirror: str | None, scratch: Path, progress: Progres
 
 
 def _download(url: str, path: Path, progress: Progress) -> None:
-    with path.open("wb") as file:
-        try:
-            request = urllib.request.Request(url, headers={"User-Agent": NAME})
-            answer = urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS)
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise DownloadError(f"{url} cannot be fetched: {error}") from error
-        with answer:
-            size = answer.length or 0
-            while max(size, file.tell()) <= MAX_BYTES:
-                try:
-                    chunk = answer.read(_MEGABYTE)
-                except (OSError, http.client.HTTPException) as error:
-                    raise DownloadError(f"the download of {url} broke off: {error}") from error
-                if not chunk:
-                    break
+    try:
+        with (
+            httpx.Client(
+                headers={"User-Agent": NAME, "Accept-Encoding": "identity"},
+                verify=ssl.create_default_context(),  # the system's authorities, as a proxy needs
+                timeout=TIMEOUT_SECONDS,
+                follow_redirects=True,
+            ) as client,
+            client.stream("GET", url) as response,
+        ):
+            _save(url, response, path, progress)
+    # The last two are for a proxy in the environment that httpx cannot use, such as SOCKS.
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, ImportError) as error:
+        raise DownloadError(f"{url} cannot be fetched: {error}") from error
+
+
+def _save(url: str, response: httpx.Response, path: Path, progress: Progress) -> None:
+    if not response.is_success:  # httpx's own error quotes a redirect's URL, which may be signed
+        status = f"HTTP {response.status_code} {response.reason_phrase}"
+        raise DownloadError(f"{url} cannot be fetched: {status}")
+    size = int(response.headers.get("Content-Length", 0))
+    try:
+        with path.open("wb") as file:
+            for done, chunk in enumerate(response.iter_raw(_MEGABYTE), 1):
+                if max(size, response.num_bytes_downloaded) > MAX_BYTES:
+                    raise InputError(f"{url} is over the limit of {MAX_BYTES // 2**30} GB")
                 file.write(chunk)
-                done = -(-file.tell() // _MEGABYTE)
-                progress(f"{path.name}, MB", done, -(-size // _MEGABYTE) or done + 1)
-            else:
-                raise InputError(f"{url} is over the limit of {MAX_BYTES // 2**30} GB")
-        if file.tell() < size:
-            raise DownloadError(
-                f"the download of {url} was truncated at {file.tell():,} of {size:,} bytes"
-            )
+                progress(f"{path.name}, MB", done, math.ceil(size / _MEGABYTE) or done + 1)
+    except httpx.HTTPError as error:
+        received = f"{response.num_bytes_downloaded:,}" + (f" of {size:,}" if size else "")
+        message = f"the download of {url} was truncated at {received} bytes: {error}"
+        raise DownloadError(message) from error
 
 
 def offline_steps(model: Published) -> list[str]:

@@ -1,4 +1,4 @@
-"""Trying a peer by each way that the node uses to reach it."""
+"""Testing the connection to a peer, with each protocol that the node uses for it."""
 
 from contextlib import suppress
 
@@ -8,8 +8,8 @@ from dicom_node.config.peers import KINDS, Peer
 from dicom_node.config.settings import Settings
 from dicom_node.network import stow
 from dicom_node.network.errors import SopClassRejected
-from dicom_node.network.negotiation import COMMITMENT
-from dicom_node.network.scu.association import UNCOMPRESSED, associated
+from dicom_node.network.negotiation import COMMITMENT, UNCOMPRESSED
+from dicom_node.network.scu.association import associated
 from dicom_node.network.scu.storage import echo
 
 MAX_SECONDS = 15  # someone is waiting for the answer
@@ -21,9 +21,8 @@ def try_peer(settings: Settings, peer: Peer) -> str:
     worked = []
     if peer.port:
         echo(settings.node.ae_title, peer, settings.tls)
-        worked.append(
-            f"{peer.ae_title} at {peer.host}:{peer.port} answers C-ECHO{' over TLS' * peer.tls}"
-        )
+        how = " over TLS" if peer.tls else ""
+        worked.append(f"{peer.ae_title} at {peer.host}:{peer.port} answers C-ECHO{how}")
     is_destination = peer.name in settings.destinations({p.ae_title for p in settings.peers})
     kinds = peer.objects if is_destination and not peer.dicomweb else ()
     if kinds or peer.commitment:
@@ -37,19 +36,19 @@ def try_peer(settings: Settings, peer: Peer) -> str:
 
 def _negotiate(settings: Settings, peer: Peer, kinds: tuple[str, ...]) -> None:
     """Many archives answer C-ECHO, yet take no segmentation until they are set up for it."""
-    classes = [KINDS[kind] for kind in kinds] + [COMMITMENT] * peer.commitment
-    contexts, taken = [(uid, UNCOMPRESSED) for uid in classes], set()
+    classes = [KINDS[kind] for kind in kinds] + ([COMMITMENT] if peer.commitment else [])
+    contexts, accepted = [(uid, UNCOMPRESSED) for uid in classes], set()
     with (
         suppress(SopClassRejected),
         associated(settings.node.ae_title, settings.tls, peer, contexts) as association,
     ):
-        taken = {context.abstract_syntax for context in association.accepted_contexts}
-    if refused := [
-        f"{kind} ({UID(KINDS[kind]).name})" for kind in kinds if KINDS[kind] not in taken
+        accepted = {context.abstract_syntax for context in association.accepted_contexts}
+    if rejected := [
+        f"{kind} ({UID(KINDS[kind]).name})" for kind in kinds if KINDS[kind] not in accepted
     ]:
         raise SopClassRejected(
-            f"{peer.ae_title} does not take {' or '.join(refused)}; allow that there, or leave it "
+            f"{peer.ae_title} does not take {' or '.join(rejected)}; allow that there, or leave it "
             "out of objects"
         )
-    if peer.commitment and COMMITMENT not in taken:
+    if peer.commitment and COMMITMENT not in accepted:
         raise SopClassRejected(f"{peer.ae_title} does not offer storage commitment")

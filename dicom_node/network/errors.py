@@ -1,15 +1,15 @@
-"""How a call to a peer can fail, by DIMSE or DICOMweb."""
+"""How a request to a peer can fail, by DIMSE or DICOMweb."""
 
 
 class SendError(Exception):
     """This object did not get through. Another try may.
 
-    `remark` is in the peer's words and may name a patient, so it is no part of the message.
+    The peer's `error_comment` may name a patient, so it is no part of the message.
     """
 
-    def __init__(self, message: str, remark: str = "") -> None:
+    def __init__(self, message: str, error_comment: str = "") -> None:
         super().__init__(message)
-        self.in_full = f"{message} {remark}".strip()
+        self.in_full = f"{message} {error_comment}".strip()
 
 
 class Unreachable(SendError):
@@ -17,8 +17,8 @@ class Unreachable(SendError):
 
 
 class AssociationAborted(SendError):
-    """The peer hung up over this object, or did not answer in time."""
+    """The peer aborted over this object, or did not answer in time."""
 
 
 class SopClassRejected(SendError):
-    """The peer does not take this kind of object."""
+    """The peer does not take this SOP class."""

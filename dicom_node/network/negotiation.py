@@ -1,9 +1,8 @@
-"""Who may connect, and what they may send."""
+"""Association negotiation: which requestors and presentation contexts are accepted."""
 
 import ipaddress
 import socket
-import ssl
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
@@ -16,11 +15,11 @@ from dicom_node.config.peers import Peer
 from dicom_node.series.files import IMAGE_CLASSES, LOSSLESS_SYNTAXES, LOSSY_SYNTAXES
 
 VERIFICATION, COMMITMENT = UID("1.2.840.10008.1.1"), UID("1.2.840.10008.1.20.1")
-COMMITMENT_SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
+UNCOMPRESSED = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
 
 
 class HostUnresolved(Exception):
-    """A peer's host has no address just now, which is no fault of the caller's."""
+    """A peer's host name does not resolve just now, so the rejection is transient."""
 
 
 def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
@@ -31,7 +30,7 @@ def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
 def rejection_reason(
     peers: list[Peer], ae_title: str, address: str, certificate: Mapping[str, Any] | None
 ) -> str | None:
-    """Why this caller is turned away. With no peers the node is on loopback, and takes anyone.
+    """Why this requestor is rejected. With no peers the node is on loopback, and accepts any.
 
     `certificate` is the one that TLS verified; None on the plain port.
     """
@@ -54,7 +53,7 @@ def rejection_reason(
 
 
 def is_issued_to(certificate: Mapping[str, Any], host: str) -> bool:
-    """A hospital's authority vouches for any workstation, so trust alone makes nobody the PACS."""
+    """A hospital's CA also signs its workstations, so a certificate must name the peer's host."""
     names = certificate.get("subjectAltName", ())
     try:
         address = _address(host)
@@ -67,14 +66,6 @@ def is_issued_to(certificate: Mapping[str, Any], host: str) -> bool:
     return any(kind == "IP Address" and _address(name.strip()) == address for kind, name in names)
 
 
-def handshake_fault(error: OSError) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not accepted ({error.verify_message})"
-    if isinstance(error, ssl.SSLError) and error.reason:
-        return error.reason.replace("_", " ").lower()
-    return "the connection ended"
-
-
 def is_storage(class_uid: UID) -> bool:
     """Private and unknown classes are taken for storage, so that a forwarded study goes through."""
     service = uid_to_service_class(class_uid)
@@ -82,28 +73,29 @@ def is_storage(class_uid: UID) -> bool:
 
 
 def select_contexts(
-    proposed: list[PresentationContext], takes_commitments: bool
+    proposed: list[PresentationContext], services: Container[UID]
 ) -> list[PresentationContext]:
     """Cut each proposal down to the one syntax we want, and return the contexts to support.
 
     That is the sender's first choice among those we decode, but never a lossy one beside a
-    lossless one: the sender could then compress for us.
+    lossless one: the sender could then compress for us. `services` are the SOP classes that the
+    node provides beside storage.
     """
     supported: dict[UID, list[UID]] = {}
     for context in proposed:
-        kind, offered = context.abstract_syntax, context.transfer_syntax
-        if kind == COMMITMENT and takes_commitments:
-            offered = [syntax for syntax in offered if syntax in COMMITMENT_SYNTAXES]
-        elif kind is None or not (kind == VERIFICATION or is_storage(kind)):
+        sop_class, offered = context.abstract_syntax, context.transfer_syntax
+        if sop_class is None or not (sop_class in services or is_storage(sop_class)):
             continue
-        if kind in IMAGE_CLASSES:
+        if sop_class in services and sop_class != VERIFICATION:  # C-ECHO has no data set to decode
+            offered = [syntax for syntax in offered if syntax in UNCOMPRESSED]
+        elif sop_class in IMAGE_CLASSES:
             offered = [
                 s for group in (LOSSLESS_SYNTAXES, LOSSY_SYNTAXES) for s in offered if s in group
             ]
         if offered:
             context.transfer_syntax = [offered[0]]
-            supported.setdefault(kind, []).append(offered[0])
-    contexts = {kind: build_context(kind, list(map(str, s))) for kind, s in supported.items()}
+            supported.setdefault(sop_class, []).append(offered[0])
+    contexts = {uid: build_context(uid, list(map(str, s))) for uid, s in supported.items()}
     if COMMITMENT in contexts:  # an archive asks for the SCP's role, though some forget to
         contexts[COMMITMENT].scu_role = contexts[COMMITMENT].scp_role = True
     return list(contexts.values())

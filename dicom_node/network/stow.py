@@ -1,46 +1,41 @@
 """DICOMweb's Store transaction (STOW-RS, PS3.18 section 10.5), as a client.
 
-No message here quotes a header, an answer or httpx's own text: any of them may hold a credential.
+No message here quotes a header, a response or httpx's own text: any of them may hold a credential.
 """
 
-import asyncio
 import json
 import re
 import ssl
 import uuid
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import httpx
 from pydicom.uid import generate_uid
 
 from dicom_node import NAME, __version__
 from dicom_node.config.peers import DicomWeb
-from dicom_node.config.tls import Tls
-from dicom_node.network.errors import AssociationAborted, SendError, SopClassRejected, Unreachable
+from dicom_node.network.errors import AssociationAborted, SendError, Unreachable
+from dicom_node.network.http_request import request, tls_cause
 from dicom_node.network.scu.association import CONNECT_SECONDS
-from dicom_node.network.scu.storage import ALREADY_THERE, CLASS_NOT_SUPPORTED, in_words
+from dicom_node.network.status import Status, describe, storage_error
 from dicom_node.network.tls import client_failure_reason, configure_context
 from dicom_node.series.files import read_dataset, text
 from pipelines.errors import InputError
 
 MAX_ANSWER_BYTES, CHUNK_BYTES = 2**20, 2**18
 _STORED, _FAILED, _INSTANCE, _REASON = "00081199", "00081198", "00081155", "00081197"
-_ALREADY_STORED = (ALREADY_THERE, 0xB00E)  # the second is Azure's
-# These say nothing about the object that was sent. 403 may: of one patient, or from a firewall.
-_OF_THE_SERVICE = {
+_ALREADY_STORED = (Status.DUPLICATE_SOP_INSTANCE, Status.AZURE_ALREADY_STORED)
+# These say nothing about the object that was sent. 403 is left out, since a firewall or a rule
+# about one patient may refuse a single object with it.
+_SERVICE_FAULTS = {
     401: "it does not accept the credentials",
     404: "the url is not that of a DICOMweb service",
     405: "the url is not that of a DICOMweb service that stores",
     429: "it is busy",
     503: "it is busy or down",
 }
-
-
-class _Answer(NamedTuple):
-    status: int
-    body: bytes
 
 
 def store(service: DicomWeb, path: Path, timeout_seconds: float) -> None:
@@ -60,18 +55,17 @@ def store(service: DicomWeb, path: Path, timeout_seconds: float) -> None:
         "Content-Type": f'multipart/related; type="application/dicom"; boundary={boundary}',
         "Content-Length": str(len(head) + path.stat().st_size + len(tail)),
     }
-    answer = _call(service, timeout_seconds, "POST", headers=headers, content=body())
-    _raise_for_the_service(service, answer.status)
-    stored, failed = _outcomes(answer.body)
+    status, response = _call(service, timeout_seconds, "POST", headers=headers, content=body())
+    _check_service(service, status)
+    stored, failed = _outcomes(response)
     reason = failed.get(uid, failed.get(None))
-    if reason in _ALREADY_STORED or (answer.status in (200, 202) and uid in stored and not failed):
+    if reason in _ALREADY_STORED or (status in (200, 202) and uid in stored and not failed):
         return
     if failed:
-        failure = SopClassRejected if reason == CLASS_NOT_SUPPORTED else SendError
-        raise failure(f"{service.url} did not store it: {in_words(reason)}")
+        raise storage_error(reason)(f"{service.url} did not store it: {describe(reason)}")
     # A login page or a proxy may answer 200 as well.
-    unnamed = ", but did not list the object as stored" if answer.status < 300 else ""
-    raise SendError(f"{service.url} answered {_in_words(answer.status)}{unnamed}")
+    unnamed = ", but did not list the object as stored" if status < 300 else ""
+    raise SendError(f"{service.url} answered {_describe_http(status)}{unnamed}")
 
 
 def probe(service: DicomWeb, timeout_seconds: float) -> str:
@@ -80,20 +74,22 @@ def probe(service: DicomWeb, timeout_seconds: float) -> str:
     status, body = _call(service, timeout_seconds, "GET", params=query)
     if status in (403, 405, 501):
         return f"{service.url} is reached, but allows no search ({status}); storing was not tried"
-    _raise_for_the_service(service, status)
+    _check_service(service, status)
     if status not in (200, 204) or b"".join(body.split()) not in (b"", b"[]"):
-        raise SendError(f"{service.url} answered {_in_words(status)}, and not as DICOMweb does")
+        raise SendError(
+            f"{service.url} answered {_describe_http(status)}, and not as DICOMweb does"
+        )
     return f"{service.url} answers a DICOMweb search"
 
 
-def _in_words(status: int) -> str:
+def _describe_http(status: int) -> str:
     return f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
 
 
-def _raise_for_the_service(service: DicomWeb, status: int) -> None:
+def _check_service(service: DicomWeb, status: int) -> None:
     moved = "redirects are not followed, so give the final url" if 300 <= status < 400 else None
-    if why := _OF_THE_SERVICE.get(status, moved):
-        raise Unreachable(f"{service.url} answered {_in_words(status)}: {why}")
+    if why := _SERVICE_FAULTS.get(status, moved):
+        raise Unreachable(f"{service.url} answered {_describe_http(status)}: {why}")
 
 
 def _outcomes(body: bytes) -> tuple[set[str | None], dict[str | None, Any]]:
@@ -129,7 +125,7 @@ def _secret(path: Path, key: str) -> str:
 def _client(service: DicomWeb) -> httpx.AsyncClient:
     headers = {
         "Accept": "application/dicom+json",
-        "Accept-Encoding": "identity",  # so that the answer's size is what it seems
+        "Accept-Encoding": "identity",  # or a response could inflate past its limit
         "User-Agent": f"{NAME}/{__version__}",
     }
     auth = None
@@ -143,48 +139,32 @@ def _client(service: DicomWeb) -> httpx.AsyncClient:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if service.trusted is None and service.url.lower().startswith("https"):
         context.load_default_certs()
-    files = Tls(**service.model_dump(include=set(Tls.model_fields)))
     return httpx.AsyncClient(
         auth=auth,
         headers=headers,
-        verify=configure_context(context, files, "dicomweb"),
+        verify=configure_context(context, service, "dicomweb"),
         timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
         follow_redirects=False,
         trust_env=False,
     )
 
 
-def _call(service: DicomWeb, timeout_seconds: float, method: str, **request: Any) -> _Answer:
-    # httpx's timeouts are for each read, and never end an answer that trickles. asyncio's does.
-    async def exchange() -> _Answer:
-        async with (
-            asyncio.timeout(timeout_seconds),
-            _client(service) as client,
-            client.stream(method, f"{service.url}/studies", **request) as response,
-        ):
-            body = bytearray()
-            async for chunk in response.aiter_raw():
-                body += chunk
-                if len(body) > MAX_ANSWER_BYTES:
-                    raise SendError(f"{service.url} answered with over {MAX_ANSWER_BYTES} bytes")
-            return _Answer(response.status_code, bytes(body))
-
+def _call(service: DicomWeb, seconds: float, method: str, **options: Any) -> tuple[int, bytes]:
+    url = service.url
     try:
-        return asyncio.run(exchange())
+        status, body = request(
+            _client(service), method, f"{url}/studies", seconds, MAX_ANSWER_BYTES + 1, **options
+        )
     except InputError as error:
-        raise Unreachable(f"cannot call {service.url}: {error}") from None
+        raise Unreachable(f"cannot call {url}: {error}") from None
     except TimeoutError:
-        raise AssociationAborted(f"{service.url} did not answer in {timeout_seconds:g} s") from None
+        raise AssociationAborted(f"{url} did not answer in {seconds:g} s") from None
     except (httpx.HTTPError, ssl.SSLError) as error:
-        raise _failure(service.url, error) from None
-
-
-def _failure(url: str, error: BaseException) -> SendError:
-    cause: BaseException | None = error
-    while cause and type(cause) not in (ssl.SSLError, ssl.SSLCertVerificationError):
-        cause = cause.__cause__ or cause.__context__
-    if isinstance(cause, ssl.SSLError):
-        return Unreachable(f"TLS with {url} failed: {client_failure_reason(cause)}")
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-        return Unreachable(f"cannot connect to {url}")
-    return AssociationAborted(f"{url} broke off, or did not answer in HTTP")
+        if cause := tls_cause(error):
+            raise Unreachable(f"TLS with {url} failed: {client_failure_reason(cause)}") from None
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+            raise Unreachable(f"cannot connect to {url}") from None
+        raise AssociationAborted(f"{url} broke off, or did not answer in HTTP") from None
+    if len(body) > MAX_ANSWER_BYTES:
+        raise SendError(f"{url} answered with over {MAX_ANSWER_BYTES} bytes")
+    return status, body

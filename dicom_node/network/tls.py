@@ -4,6 +4,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from dicom_node.config.peers import DicomWeb
 from dicom_node.config.tls import Tls
 from pipelines.errors import InputError
 
@@ -26,8 +27,10 @@ def _context(side: int, tls: Tls) -> ssl.SSLContext:
     return configure_context(context, tls, "tls")
 
 
-def configure_context(context: ssl.SSLContext, files: Tls, section: str) -> ssl.SSLContext:
-    """With those of the files that are given. `section` is where the configuration has them."""
+def configure_context(
+    context: ssl.SSLContext, files: Tls | DicomWeb, section: str
+) -> ssl.SSLContext:
+    """Load whichever files are given. Errors name them by their `section` of the config."""
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_ciphers(CIPHERS)
     try:
@@ -51,28 +54,37 @@ def configure_context(context: ssl.SSLContext, files: Tls, section: str) -> ssl.
 
 
 def record_errors(context: ssl.SSLContext) -> list[OSError]:
-    """The list fills with the errors of its connections, which pynetdicom keeps to itself."""
+    """A list that collects the errors of this context's sockets, which pynetdicom swallows."""
     errors: list[OSError] = []
 
     @contextmanager
-    def noting() -> Iterator[None]:
+    def recording() -> Iterator[None]:
         try:
             yield
         except OSError as error:
             errors.append(error)
             raise
 
-    class Noting(ssl.SSLSocket):
-        connect = noting()(ssl.SSLSocket.connect)
+    class RecordingSocket(ssl.SSLSocket):
+        connect = recording()(ssl.SSLSocket.connect)
         # In TLS 1.3 a client learns that its certificate was refused only when it next reads.
-        read = noting()(ssl.SSLSocket.read)
+        read = recording()(ssl.SSLSocket.read)
 
-    context.sslsocket_class = Noting
+    context.sslsocket_class = RecordingSocket
     return errors
 
 
+def server_failure_reason(error: OSError) -> str:
+    """Why the handshake of a connection that a peer opened failed."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not accepted ({error.verify_message})"
+    if isinstance(error, ssl.SSLError) and error.reason:
+        return error.reason.replace("_", " ").lower()
+    return "the connection ended"
+
+
 def client_failure_reason(error: ssl.SSLError) -> str:
-    """Why a call of ours failed."""
+    """Why a connection that the node opened failed."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not accepted: {error.verify_message.rstrip('.')}"
     reason = (error.reason or "connection closed").lower().replace("_", " ")

@@ -125,8 +125,8 @@ class Fetcher:
 
     def _retrieve(self, peer: Peer, fetch: Fetch) -> None:
         modalities = {MODALITY} if fetch.for_study_uid else set(IMAGE_CLASSES.values())
-        storing = self._store.handlers()
-        series = query_retrieve.retrieve(self._settings, peer, fetch.wanted, modalities, storing)
+        handlers = self._store.handlers()
+        series = query_retrieve.retrieve(self._settings, peer, fetch.wanted, modalities, handlers)
         images = len(self._spool.images(fetch.wanted))
         if series and not images:
             raise SendError(

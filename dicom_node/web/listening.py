@@ -15,6 +15,8 @@ import threading
 import time
 
 from dicom_node.config.settings import Settings, Web
+from dicom_node.config.tls import Tls
+from dicom_node.network.tls import configure_context
 from pipelines.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -23,16 +25,8 @@ RESTART_SECONDS = 1.0
 
 
 def check_certificate(web: Web) -> None:
-    if web.certificate is None:
-        return
-    try:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(web.certificate, web.private_key, password="")  # never a prompt
-    except OSError as error:
-        raise InputError(
-            f"web.certificate {web.certificate} and web.private_key {web.private_key} must be "
-            f"readable PEM files that belong together, with no passphrase: {error.strerror}"
-        ) from error
+    files = Tls(certificate=web.certificate, private_key=web.private_key)
+    configure_context(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), files, "web")
 
 
 def bind(web: Web) -> socket.socket:

@@ -141,9 +141,9 @@ class Site:
         store._comparer = IN_THIS_PROCESS
         for image in images:
             uids = (image.SOPClassUID, image.SOPInstanceUID, image.file_meta.TransferSyntaxUID)
-            parcel = store.open(InstanceMetadata(sender, "PANCREAS", *uids))
-            parcel.write(encoded(image))
-            assert store.answer(parcel).code == 0
+            instance = store.open(InstanceMetadata(sender, "PANCREAS", *uids))
+            instance.write(encoded(image))
+            assert store.store(instance).code == 0
         for _ in range(2):  # a study that images have left goes quiet after the one they joined
             intake.catch_up()
 

@@ -9,12 +9,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from pydicom import Dataset
 from pynetdicom import AE, AllStoragePresentationContexts, evt
+from pynetdicom.sop_class import StorageCommitmentPushModelInstance
 from sqlalchemy import select, update
 
 from dicom_node.cases.release import review
 from dicom_node.delivery.sender import ResultSender
 from dicom_node.network.negotiation import COMMITMENT
-from dicom_node.network.scu.commitment import WELL_KNOWN_INSTANCE
 from storage.tables.core import Delivery, now
 
 
@@ -95,7 +95,7 @@ class Archive:
             information = self.on_request(request)
             kind = 2 if "FailedSOPSequence" in information else 1
             sent = event.assoc.send_n_event_report(
-                information, kind, COMMITMENT, WELL_KNOWN_INSTANCE
+                information, kind, COMMITMENT, StorageCommitmentPushModelInstance
             )
             self.answers.append(sent[0].get("Status"))
 

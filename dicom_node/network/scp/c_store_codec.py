@@ -42,31 +42,32 @@ def store_request(context_id: int, command: bytes) -> StoreRequest | None:
         values[number], at = command[at + 8 : at + 8 + length], at + 8 + length
     if values[_FIELD] != _STORE_REQUEST:
         return None
-    kind, instance = (values[n][:64].decode("latin-1").strip("\0 ") for n in (_CLASS, _INSTANCE))
+    uids = (values[n][:64].decode("latin-1").strip("\0 ") for n in (_CLASS, _INSTANCE))
+    class_uid, instance_uid = uids
     has_data_set = values[_DATA_SET_TYPE] != _NO_DATA_SET
-    return StoreRequest(context_id, values[_MESSAGE_ID][:2], kind, instance, has_data_set)
+    return StoreRequest(context_id, values[_MESSAGE_ID][:2], class_uid, instance_uid, has_data_set)
 
 
-def store_response(request: StoreRequest, status: StoreResponse, most_pdu_bytes: int) -> bytes:
-    """The PDUs. A `most_pdu_bytes` of 0 is no limit."""
-    comment = status.comment.replace("\\", "/")[:64].encode("ascii", "replace")
+def store_response(request: StoreRequest, response: StoreResponse, max_pdu_bytes: int) -> bytes:
+    """The PDUs. A `max_pdu_bytes` of 0 is no limit."""
+    comment = response.comment.replace("\\", "/")[:64].encode("ascii", "replace")
     elements = (
         _element(_CLASS, request.class_uid.encode("latin-1")),
         _element(_FIELD, _STORE_RESPONSE),
         _element(_RESPONDING_TO, request.message_id),
         _element(_DATA_SET_TYPE, _NO_DATA_SET),
-        _element(_STATUS, status.code.to_bytes(2, "little")),
+        _element(_STATUS, response.code.to_bytes(2, "little")),
         _element(_COMMENT, comment, b" ") if comment else b"",
         _element(_INSTANCE, request.instance_uid.encode("latin-1")),
     )
     command = _element(_LENGTH, sum(map(len, elements)).to_bytes(4, "little")) + b"".join(elements)
-    step = max(most_pdu_bytes - 6, 2) if most_pdu_bytes else len(command)
+    step = max(max_pdu_bytes - 6, 2) if max_pdu_bytes else len(command)
     pdus = []
     for start in range(0, len(command), step):
-        piece = command[start : start + step]
-        kind = IS_COMMAND | (IS_LAST if start + step >= len(command) else 0)
-        head = (P_DATA_TF, len(piece) + 6, len(piece) + 2, request.context_id, kind)
-        pdus.append(struct.pack(">BxLLBB", *head) + piece)
+        chunk = command[start : start + step]
+        control = IS_COMMAND | (IS_LAST if start + step >= len(command) else 0)
+        head = (P_DATA_TF, len(chunk) + 6, len(chunk) + 2, request.context_id, control)
+        pdus.append(struct.pack(">BxLLBB", *head) + chunk)
     return b"".join(pdus)
 
 

@@ -1,4 +1,4 @@
-"""An association's messages: images are stored as they come in, and the rest go to pynetdicom.
+"""The DIMSE provider: images are stored as they arrive, and other messages go to pynetdicom.
 
 pynetdicom would gather a message of any size in memory. This stands in for its DIMSE provider.
 """
@@ -20,7 +20,7 @@ from dicom_node.series import limits
 
 MAX_COMMAND_BYTES = 2**16
 MAX_MESSAGE_BYTES = 4 * 2**20  # of what is no image, such as a commitment report
-MAX_UNANSWERED = 8  # a caller may have only one, as the node negotiates no more
+MAX_UNANSWERED = 8  # a peer may have only one, as the node negotiates no more
 _INVALID_PDU = "Evt19"  # the state machine then aborts the association
 
 
@@ -28,24 +28,24 @@ class DimseProvider(DIMSEServiceProvider):
     def __init__(
         self,
         association: Association,
-        open_parcel: Callable[[InstanceMetadata], IncomingInstance],
-        answer: Callable[[IncomingInstance], StoreResponse],
-        complain: Callable[[str], None],
+        open_instance: Callable[[InstanceMetadata], IncomingInstance],
+        store: Callable[[IncomingInstance], StoreResponse],
+        log: Callable[[str], None],
     ) -> None:
         super().__init__(association)
-        self._open_parcel, self._answer, self._complain = open_parcel, answer, complain
-        self._command, self._other_bytes, self._has_given_up = bytearray(), 0, False
+        self._open_instance, self._store, self._log = open_instance, store, log
+        self._command, self._other_bytes, self._is_aborted = bytearray(), 0, False
         self._storing: tuple[StoreRequest, IncomingInstance] | None = None
-        self._fragments = self._passed_on = self._answered = 0
-        association.bind(evt.EVT_CONN_CLOSE, lambda _: self.drop_unfinished())
+        self._fragments = self._forwarded = self._answered = 0
+        association.bind(evt.EVT_CONN_CLOSE, lambda _: self.discard_incomplete())
 
     @property
-    def is_amid_image(self) -> bool:
+    def is_receiving_instance(self) -> bool:
         return self._storing is not None
 
     @property
-    def is_amid_request(self) -> bool:
-        return bool(self._storing or self._command) or self._passed_on > self._answered
+    def has_open_request(self) -> bool:
+        return bool(self._storing or self._command) or self._forwarded > self._answered
 
     def receive_primitive(self, primitive: P_DATA) -> None:
         self.take(primitive.presentation_data_value_list)
@@ -55,7 +55,7 @@ class DimseProvider(DIMSEServiceProvider):
         self._answered += 1
 
     def get_msg(self, block: bool = False) -> Any:
-        """An archive that keeps sending images has not timed out, though it says nothing else."""
+        """An archive that keeps sending images has not timed out, though it sends no response."""
         while True:
             before = self._fragments
             try:
@@ -65,7 +65,7 @@ class DimseProvider(DIMSEServiceProvider):
                     return None, None
 
     def take(self, fragments: Iterable[tuple[int, bytes | memoryview]]) -> None:
-        if self._has_given_up:
+        if self._is_aborted:
             return
         try:
             for context_id, fragment in fragments:
@@ -75,14 +75,14 @@ class DimseProvider(DIMSEServiceProvider):
                 else:
                     self._take_data(context_id, fragment)
         except Exception as error:  # a garbled command makes pynetdicom raise almost anything
-            self._has_given_up = True
-            self.drop_unfinished()
+            self._is_aborted = True
+            self.discard_incomplete()
             cause = f"its message is not understood ({type(error).__name__})"
             cause = str(error) if isinstance(error, OverflowError) else cause
-            self._complain(f"aborted {self._titles[0]} at {self.assoc.remote['address']}: {cause}")
+            self._log(f"aborted {self._titles[0]} at {self.assoc.remote['address']}: {cause}")
             self.dul.event_queue.put(_INVALID_PDU)
 
-    def drop_unfinished(self) -> None:
+    def discard_incomplete(self) -> None:
         storing, self._storing = self._storing, None
         if storing:
             storing[1].discard()
@@ -98,38 +98,38 @@ class DimseProvider(DIMSEServiceProvider):
         command, self._command = bytes(self._command), bytearray()
         if request := c_store_codec.store_request(context_id, command):
             uids = (request.class_uid, request.instance_uid, self._syntaxes[context_id])
-            self._storing = request, self._open_parcel(InstanceMetadata(*self._titles, *uids))
+            self._storing = request, self._open_instance(InstanceMetadata(*self._titles, *uids))
             if not request.has_data_set:
                 self._finish(*self._storing)
             return
-        self._passed_on, self._other_bytes = self._passed_on + 1, 0
-        if self.assoc.is_acceptor and self._passed_on - self._answered > MAX_UNANSWERED:
+        self._forwarded, self._other_bytes = self._forwarded + 1, 0
+        if self.assoc.is_acceptor and self._forwarded - self._answered > MAX_UNANSWERED:
             raise OverflowError("it sends requests without waiting for the answers")
-        self._pass_on(context_id, bytes([IS_COMMAND | IS_LAST]) + command)
+        self._forward(context_id, bytes([IS_COMMAND | IS_LAST]) + command)
 
     def _take_data(self, context_id: int, fragment: bytes | memoryview) -> None:
         if self._storing:
-            request, parcel = self._storing
-            parcel.write(fragment[1:])
-            # An image somewhat past the limit is heard out, so that it alone is refused.
-            if parcel.size > 2 * limits.MAX_IMAGE_BYTES:
+            request, instance = self._storing
+            instance.write(fragment[1:])
+            # An image somewhat past the limit is read to its end, so that it alone is refused.
+            if instance.size > 2 * limits.MAX_IMAGE_BYTES:
                 raise OverflowError(f"its object goes on past {limits.MAX_IMAGE_BYTES >> 19} MiB")
             if fragment[0] & IS_LAST:
-                self._finish(request, parcel)
+                self._finish(request, instance)
             return
         if self.message is None:
             raise ValueError("data came where a command was due")
         self._other_bytes += len(fragment)
         if self._other_bytes > MAX_MESSAGE_BYTES:
             raise OverflowError(f"its message goes on past {MAX_MESSAGE_BYTES >> 20} MiB")
-        self._pass_on(context_id, bytes(fragment))
+        self._forward(context_id, bytes(fragment))
 
-    def _finish(self, request: StoreRequest, parcel: IncomingInstance) -> None:
-        status, self._storing = self._answer(parcel), None
+    def _finish(self, request: StoreRequest, instance: IncomingInstance) -> None:
+        response, self._storing = self._store(instance), None
         assert self.dul.socket
-        self.dul.socket.send(c_store_codec.store_response(request, status, self.maximum_pdu_size))
+        self.dul.socket.send(c_store_codec.store_response(request, response, self.maximum_pdu_size))
 
-    def _pass_on(self, context_id: int, fragment: bytes) -> None:
+    def _forward(self, context_id: int, fragment: bytes) -> None:
         primitive = P_DATA()
         primitive.presentation_data_value_list.append((context_id, fragment))
         super().receive_primitive(primitive)
@@ -140,7 +140,7 @@ class DimseProvider(DIMSEServiceProvider):
 
     @cached_property
     def _titles(self) -> tuple[str, str]:
-        """The other side's, whichever of the two called, and then ours."""
+        """The remote AE title and the local one, whichever side requested the association."""
         request = self.assoc.requestor.primitive
         assert request is not None
         calling, called = request.calling_ae_title, request.called_ae_title

@@ -1,4 +1,4 @@
-"""An image on its way in, of which only a little is ever in memory."""
+"""An instance that is being received. At most about a megabyte of it is in memory."""
 
 import struct
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from dicom_node.series import limits
 from dicom_node.series.files import IMAGE_CLASSES, BadImage
 from storage.spool import Spool
 
-HELD_BYTES = 2**20  # an ordinary slice is checked in memory, and written in one go
+BUFFER_BYTES = 2**20  # an ordinary slice is checked in memory, and written in one go
 
 
 class InstanceMetadata(NamedTuple):
@@ -30,76 +30,76 @@ class StoreResponse(NamedTuple):
 
 
 class DiskLow(Exception):
-    """The disk is below its watermark."""
+    """The disk has less free than node.min_free_gb."""
 
 
 class IncomingInstance:
-    """What is no CT or MR image, and all that comes after a fault, is counted and dropped."""
+    """Other classes than CT and MR, and all bytes after an error, are counted and dropped."""
 
     def __init__(
-        self, envelope: InstanceMetadata, spool: Spool, check_room: Callable[[], None]
+        self, metadata: InstanceMetadata, spool: Spool, check_disk: Callable[[], None]
     ) -> None:
-        self.envelope, self._spool, self._check_room = envelope, spool, check_room
+        self.metadata, self._spool, self._check_disk = metadata, spool, check_disk
         self.size = 0
-        self._held = BytesIO()
-        self._held.write(_file_header(envelope))
+        self._buffer = BytesIO()
+        self._buffer.write(_file_header(metadata))
         self._path: Path | None = None
-        self._fault: Exception | None = None
+        self._error: Exception | None = None
 
-    def write(self, piece: bytes | memoryview) -> None:
-        self.size += len(piece)
-        if self._fault or self.envelope.class_uid not in IMAGE_CLASSES:
+    def write(self, chunk: bytes | memoryview) -> None:
+        self.size += len(chunk)
+        if self._error or self.metadata.class_uid not in IMAGE_CLASSES:
             return
         try:
             if self.size > limits.MAX_IMAGE_BYTES:
                 raise BadImage(f"it is past the limit of {limits.MAX_IMAGE_BYTES >> 20} MiB")
-            self._held.write(piece)
-            if self._held.tell() > HELD_BYTES:
+            self._buffer.write(chunk)
+            if self._buffer.tell() > BUFFER_BYTES:
                 self.staged()
-        except (BadImage, DiskLow, OSError) as fault:
-            self._fault = fault.with_traceback(None)
+        except (BadImage, DiskLow, OSError) as error:
+            self._error = error.with_traceback(None)
             self.discard()
 
     def read(self) -> BinaryIO:
-        """The whole file, once it has come. Raises what went wrong on the way."""
-        if self._fault:
-            raise self._fault
-        return self.staged().open("rb") if self._path else BytesIO(self._held.getvalue())
+        """The complete file. Raises any error that came up while it was received."""
+        if self._error:
+            raise self._error
+        return self.staged().open("rb") if self._path else BytesIO(self._buffer.getvalue())
 
     def staged(self) -> Path:
-        """Write out what is held."""
-        held, self._held = self._held.getvalue(), BytesIO()
-        if held:
-            self._check_room()
+        """Flush the buffer to a staged file."""
+        buffered, self._buffer = self._buffer.getvalue(), BytesIO()
+        if buffered:
+            self._check_disk()
         if self._path is None:
-            self._path = self._spool.stage([held])
-        elif held:
+            self._path = self._spool.stage([buffered])
+        elif buffered:
             with self._path.open("ab") as file:
-                file.write(held)
+                file.write(buffered)
         return self._path
 
-    def let_go(self) -> None:
-        """The staged file has its place in the spool."""
+    def mark_stored(self) -> None:
+        """The staged file has moved into the spool, so `discard` must leave it."""
         self._path = None
 
     def discard(self) -> None:
-        path, self._path, self._held = self._path, None, BytesIO()
+        path, self._path, self._buffer = self._path, None, BytesIO()
         if path:
             with suppress(OSError):  # the next start clears it
                 path.unlink()
 
 
-def _file_header(envelope: InstanceMetadata) -> bytes:
+def _file_header(metadata: InstanceMetadata) -> bytes:
     """It names the sender, so that the spool alone says where results go."""
     elements = [struct.pack("<HH2s2xL2s", 2, 0x0001, b"OB", 2, b"\0\1")]
     for number, vr, value in (
-        (0x0002, b"UI", envelope.class_uid),
-        (0x0003, b"UI", envelope.instance_uid),
-        (0x0010, b"UI", envelope.syntax),
+        (0x0002, b"UI", metadata.class_uid),
+        (0x0003, b"UI", metadata.instance_uid),
+        (0x0010, b"UI", metadata.syntax),
         (0x0012, b"UI", PYNETDICOM_IMPLEMENTATION_UID),
         (0x0013, b"SH", PYNETDICOM_IMPLEMENTATION_VERSION),
-        (0x0017, b"AE", envelope.sender),
-        (0x0018, b"AE", envelope.called),
+        (0x0017, b"AE", metadata.sender),
+        (0x0018, b"AE", metadata.called),
     ):
         encoded = value[:64].encode("ascii", "replace")
         encoded += (b"\0" if vr == b"UI" else b" ") * (len(encoded) % 2)

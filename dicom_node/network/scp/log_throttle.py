@@ -1,4 +1,4 @@
-"""Keeping a fault that comes with every image or call from flooding the log."""
+"""Keeping an error that comes with every image or call from flooding the log."""
 
 import threading
 import time
@@ -11,16 +11,17 @@ MAX_REMEMBERED = 1000
 class LogThrottle:
     def __init__(self, report: Callable[[str], None]) -> None:
         self._report, self._lock = report, threading.Lock()
-        self._said: dict[str, tuple[float, int]] = {}
+        self._logged: dict[str, tuple[float, int]] = {}
 
     def report(self, message: str) -> None:
-        """Pass a message on, unless it was said lately; the next one counts those left out."""
+        """Pass a message on, unless it is in its cooldown. The next one counts those suppressed."""
         with self._lock:
-            said_at, left_out = self._said.pop(message, (-COOLDOWN_SECONDS, 0))
-            if time.monotonic() - said_at < COOLDOWN_SECONDS:
-                self._said[message] = said_at, left_out + 1
+            logged_at, suppressed = self._logged.pop(message, (-COOLDOWN_SECONDS, 0))
+            if time.monotonic() - logged_at < COOLDOWN_SECONDS:
+                self._logged[message] = logged_at, suppressed + 1
                 return
-            self._said[message] = time.monotonic(), 0
-            if len(self._said) > MAX_REMEMBERED:
-                del self._said[next(iter(self._said))]
-        self._report(f"{message} (and {left_out} times since last said)" if left_out else message)
+            self._logged[message] = time.monotonic(), 0
+            if len(self._logged) > MAX_REMEMBERED:
+                del self._logged[next(iter(self._logged))]
+        repeats = f" (and {suppressed} times since last said)" if suppressed else ""
+        self._report(message + repeats)

@@ -1,4 +1,4 @@
-"""Storing one image, whoever brings it. Success means that it is on disk; no database is needed."""
+"""The Storage SCP, also for C-GET. Success means that the image is on disk, with no database."""
 
 import filecmp
 import os
@@ -19,6 +19,7 @@ from dicom_node.network.scp.incoming import (
     StoreResponse,
 )
 from dicom_node.network.scp.log_throttle import LogThrottle
+from dicom_node.network.status import Status
 from dicom_node.runtime.child_process import ChildProcess, Crashed
 from dicom_node.series import limits
 from dicom_node.series.files import IMAGE_CLASSES, LOSSLESS_SYNTAXES, LOSSY_SYNTAXES, BadImage
@@ -26,13 +27,12 @@ from dicom_node.series.resend import is_correction
 from dicom_node.series.validation import DamagedImage, Description, validate_file, validate_stream
 from storage.spool import HeldFolder, Spool, is_uid
 
-SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 MAX_COUNTED_STUDIES = 1000
 _SYNTAXES = frozenset((*LOSSLESS_SYNTAXES, *LOSSY_SYNTAXES))
 
 
 class StorageObserver(Protocol):
-    """Told what happens. No call may block."""
+    """Is told of each image and each error. No call may block."""
 
     def heard_from(self, study_uid: str, changed: bool) -> None: ...
     def arrived(
@@ -44,86 +44,89 @@ class StorageObserver(Protocol):
 
 
 class StorageScp:
-    def __init__(self, settings: Settings, spool: Spool, listener: StorageObserver) -> None:
-        self._min_free_gb, self._spool, self._listener = settings.node.min_free_gb, spool, listener
+    def __init__(self, settings: Settings, spool: Spool, observer: StorageObserver) -> None:
+        self._min_free_gb, self._spool, self._observer = settings.node.min_free_gb, spool, observer
         self._comparer = ChildProcess("decoding")
-        self._repeats = LogThrottle(listener.report)
+        self._throttle = LogThrottle(observer.report)
         self._counts: dict[str, int] = {}
         self._counting = threading.Lock()
 
     def close(self) -> None:
         self._comparer.close()
 
-    def open(self, envelope: InstanceMetadata) -> IncomingInstance:
-        return IncomingInstance(envelope, self._spool, self._check_room)
+    def open(self, metadata: InstanceMetadata) -> IncomingInstance:
+        return IncomingInstance(metadata, self._spool, self._check_disk)
 
     def handlers(self) -> list[evt.EventHandlerType]:
         """For an association that the node requests, and on which images come back."""
 
-        def take_over(event: evt.Event) -> None:
+        def replace_provider(event: evt.Event) -> None:
             event.assoc.dimse = DimseProvider(
-                event.assoc, self.open, self.answer, self._repeats.report
+                event.assoc, self.open, self.store, self._throttle.report
             )
 
-        return [(evt.EVT_CONN_OPEN, take_over)]
+        return [(evt.EVT_CONN_OPEN, replace_provider)]
 
-    def _check_room(self) -> None:
+    def _check_disk(self) -> None:
         if self._spool.room(self._min_free_gb).is_low:
             raise DiskLow(f"the disk has less free than node.min_free_gb ({self._min_free_gb:g})")
 
-    def answer(self, parcel: IncomingInstance) -> StoreResponse:
-        """Store an image that has come to its end."""
-        envelope = parcel.envelope
+    def store(self, instance: IncomingInstance) -> StoreResponse:
+        """Store an instance whose last fragment has arrived."""
+        metadata = instance.metadata
         try:
-            if envelope.class_uid in IMAGE_CLASSES:  # never our own results, so they cannot loop
-                self._check_and_keep(parcel)
-            return StoreResponse(SUCCESS)
+            if metadata.class_uid in IMAGE_CLASSES:  # never our own results, so they cannot loop
+                self._validate_and_store(instance)
+            return StoreResponse(Status.SUCCESS)
         except (BadImage, Crashed) as error:
-            name = envelope.instance_uid if is_uid(envelope.instance_uid) else "(no valid UID)"
-            self._listener.report(
-                f"refused image {name} from {envelope.sender}",
+            name = metadata.instance_uid if is_uid(metadata.instance_uid) else "(no valid UID)"
+            self._observer.report(
+                f"refused image {name} from {metadata.sender}",
                 error.study_uid if isinstance(error, DamagedImage) else None,
                 cause=str(error),
             )
-            return StoreResponse(CANNOT_UNDERSTAND, str(error))
+            return StoreResponse(Status.CANNOT_UNDERSTAND, str(error))
         except (DiskLow, OSError) as error:
             cause = str(error)
             if isinstance(error, OSError):
                 cause = f"it cannot be written to disk: {error.strerror}"
-            self._repeats.report(f"refused an image from {envelope.sender}, for now: {cause}")
-            return StoreResponse(OUT_OF_RESOURCES, cause)
+            self._throttle.report(f"refused an image from {metadata.sender}, for now: {cause}")
+            return StoreResponse(Status.OUT_OF_RESOURCES, cause)
         finally:
-            parcel.discard()
+            instance.discard()
 
-    def _check_and_keep(self, parcel: IncomingInstance) -> None:
-        envelope = parcel.envelope
-        if envelope.syntax not in _SYNTAXES:
+    def _validate_and_store(self, instance: IncomingInstance) -> None:
+        metadata = instance.metadata
+        if metadata.syntax not in _SYNTAXES:
             raise BadImage("it came in a transfer syntax that was agreed for another class")
-        with parcel.read() as file:
-            whole = validate_stream(file, envelope.syntax)
-        labels = whole.description.labels
+        with instance.read() as file:
+            validated = validate_stream(file, metadata.syntax)
+        labels = validated.description.labels
         study_uid = labels["StudyInstanceUID"]
-        self._listener.heard_from(study_uid, changed=False)
+        self._observer.heard_from(study_uid, changed=False)
         try:
-            if labels["SOPClassUID"] != envelope.class_uid:
-                name = UID(envelope.class_uid).name
+            if labels["SOPClassUID"] != metadata.class_uid:
+                name = UID(metadata.class_uid).name
                 raise BadImage(f"it was sent as {name}, but its SOPClassUID says otherwise")
-            if labels["SendingApplicationEntityTitle"] != envelope.sender.strip():
+            if labels["SendingApplicationEntityTitle"] != metadata.sender.strip():
                 raise BadImage("its data set names another sender")
-            staged, image = parcel.staged(), self._spool.image_path(study_uid, whole.instance_uid)
+            staged, image = (
+                instance.staged(),
+                self._spool.image_path(study_uid, validated.instance_uid),
+            )
             with self._spool.holding(study_uid) as folder:
                 if not image.exists():
-                    self._count_in(study_uid)
-                elif not self._corrects(folder, image, staged, envelope.sender.strip()):
+                    self._check_study_limit(study_uid)
+                elif not self._corrects(folder, image, staged, metadata.sender.strip()):
                     folder.note_resend()
                     return
                 try:
                     written = folder.put(staged, image)
-                except OSError:  # it may have its name all the same
-                    self._listener.heard_from(study_uid, changed=True)
+                except OSError:  # the file may be in place even so
+                    self._observer.heard_from(study_uid, changed=True)
                     raise
-                parcel.let_go()
-                self._listener.arrived(whole.instance_uid, whole.description, written)
+                instance.mark_stored()
+                self._observer.arrived(validated.instance_uid, validated.description, written)
         except BadImage as error:
             raise DamagedImage(str(error), study_uid) from error
 
@@ -138,8 +141,8 @@ class StorageScp:
                 folder.note_sender(first if is_a_correction else sender)
         return is_a_correction
 
-    def _count_in(self, study_uid: str) -> None:
-        """The count may run high, since images also leave; so only a fresh one refuses."""
+    def _check_study_limit(self, study_uid: str) -> None:
+        """The cached count may be too high, as images get removed, so it is redone at the limit."""
         with self._counting:
             count = self._counts.pop(study_uid, None)
             if count is None or count >= limits.MAX_STUDY_IMAGES:

@@ -1,13 +1,12 @@
-"""Calling a peer. Every association that the node requests is opened here."""
+"""Every association that the node requests is opened here."""
 
 import socket
 import ssl
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, build_context, build_role, evt
 from pynetdicom.association import Association
 
@@ -17,7 +16,6 @@ from dicom_node.network.errors import SopClassRejected, Unreachable
 from dicom_node.network.tls import client_context, client_failure_reason, record_errors
 from pipelines.errors import InputError
 
-UNCOMPRESSED = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
 CONNECT_SECONDS, ABORT_SECONDS = 7, 1
 ACCEPT_SECONDS = 30  # an archive may first wait for a reverse DNS lookup to time out
 MAX_PDU_BYTES = 2**18
@@ -38,7 +36,7 @@ def associated(
     """An established association, or `Unreachable` or `SopClassRejected`.
 
     `as_scp` are the classes that the peer is to send us, as in C-GET. `timeout_seconds` is for
-    each answer, in place of the peer's own.
+    each response, in place of the peer's own.
     """
     ae = AE(ae_title)
     ae.connection_timeout, ae.acse_timeout = CONNECT_SECONDS, ACCEPT_SECONDS
@@ -50,16 +48,16 @@ def associated(
         association = ae.associate(
             peer.host,
             peer.port or 0,
-            [build_context(kind, list(map(str, syntaxes))) for kind, syntaxes in contexts],
+            [build_context(uid, list(map(str, syntaxes))) for uid, syntaxes in contexts],
             peer.ae_title,
             MAX_PDU_BYTES,
-            [build_role(kind, scp_role=True) for kind in dict.fromkeys(as_scp)],
+            [build_role(uid, scp_role=True) for uid in dict.fromkeys(as_scp)],
             tls_args=(context, peer.host) if context else None,
             evt_handlers=[
                 (evt.EVT_CONN_OPEN, send_without_delay),
                 (evt.EVT_CONN_OPEN, keep_responses),
                 (evt.EVT_CONN_OPEN, lambda _: opened.set()),
-                (evt.EVT_ABORTED, _hang_up_soon),
+                (evt.EVT_ABORTED, _disconnect_soon),
                 *handlers,
             ],
         )
@@ -68,7 +66,7 @@ def associated(
     except OSError as error:
         raise Unreachable(f"cannot connect to {where}: {error.strerror}") from error
     if not association.is_established:
-        raise _refusal(association, where, peer.tls, tls_errors, opened.is_set())
+        raise _failure(association, where, peer.tls, tls_errors, opened.is_set())
     association.acse_timeout = CONNECT_SECONDS  # for the release, on which nothing depends
     try:
         yield association
@@ -77,18 +75,20 @@ def associated(
             association.abort()  # an operation may be under way, and would delay a release
         raise
     # pynetdicom's release can wait for ever if a request comes in at the same moment.
-    watchdog = threading.Timer(2 * CONNECT_SECONDS, association.abort)
-    watchdog.daemon = True
-    watchdog.start()
+    watchdog = _call_later(2 * CONNECT_SECONDS, association.abort)
     association.release()
     watchdog.cancel()
 
 
-def _refusal(
+def accepts(association: Association, sop_class: str) -> bool:
+    return any(context.abstract_syntax == sop_class for context in association.accepted_contexts)
+
+
+def _failure(
     association: Association, where: str, tls: bool, tls_errors: list[OSError], opened: bool
 ) -> Exception:
-    if association.is_rejected and (answer := association.acceptor.primitive):
-        return Unreachable(f"{where} rejected the association: {answer.reason_str}")
+    if association.is_rejected and (rejection := association.acceptor.primitive):
+        return Unreachable(f"{where} rejected the association: {rejection.reason_str}")
     if association.rejected_contexts:
         return SopClassRejected(f"{where} takes none of the classes offered")
     if causes := [error for error in tls_errors if isinstance(error, ssl.SSLError)]:
@@ -107,9 +107,9 @@ def send_without_delay(event: evt.Event) -> None:
 
 
 def keep_responses(event: evt.Event) -> None:
-    """pynetdicom pauses its thread during a request, so that the answer goes to the caller.
+    """pynetdicom pauses its thread during a request, so that the caller gets the response.
 
-    If that thread wakes late from the last pause it misses this one, and throws the answer away.
+    If that thread wakes late from the last pause it misses this one, and drops the response.
     """
     take, unpaused = event.assoc.dimse.get_msg, event.assoc._reactor_checkpoint
 
@@ -119,14 +119,19 @@ def keep_responses(event: evt.Event) -> None:
     event.assoc.dimse.get_msg = take_in_turn  # type: ignore[method-assign]
 
 
-def _hang_up_soon(event: evt.Event) -> None:
+def _disconnect_soon(event: evt.Event) -> None:
     """pynetdicom's abort waits for its socket, which blocks if the peer stops within a PDU."""
 
-    def hang_up() -> None:
+    def disconnect() -> None:
         if (transport := event.assoc.dul.socket) and (connection := transport.socket):
             with suppress(OSError):
                 socket.socket.shutdown(connection, socket.SHUT_RDWR)  # beneath any TLS
 
-    timer = threading.Timer(ABORT_SECONDS, hang_up)
+    _call_later(ABORT_SECONDS, disconnect)
+
+
+def _call_later(seconds: float, action: Callable[[], None]) -> threading.Timer:
+    timer = threading.Timer(seconds, action)
     timer.daemon = True
     timer.start()
+    return timer

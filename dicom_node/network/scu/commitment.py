@@ -7,23 +7,23 @@ from dataclasses import dataclass
 from functools import partial
 
 from pydicom import Dataset
-from pydicom.uid import UID
 from pynetdicom import evt
 from pynetdicom.association import Association
+from pynetdicom.sop_class import StorageCommitmentPushModelInstance
 
 from dicom_node.config.peers import Peer
 from dicom_node.config.tls import Tls
-from dicom_node.network.errors import SendError, SopClassRejected
-from dicom_node.network.negotiation import COMMITMENT
-from dicom_node.network.scu.association import UNCOMPRESSED, associated
-from dicom_node.network.scu.storage import in_words
+from dicom_node.network.errors import SopClassRejected
+from dicom_node.network.negotiation import COMMITMENT, UNCOMPRESSED
+from dicom_node.network.scu.association import associated
+from dicom_node.network.status import check_response, describe
 from dicom_node.series.files import text
 
-WELL_KNOWN_INSTANCE = UID("1.2.840.10008.1.20.1.1")
 REQUEST_COMMITMENT = 1
 LINGER_SECONDS = 5.0  # for a report on the same association; after that the peer must call
 
-Ask = Callable[[str, Iterable[tuple[str, str]]], None]  # a transaction UID; class and instance UIDs
+# It takes the Transaction UID, and the class and instance UIDs of each object.
+SendRequest = Callable[[str, Iterable[tuple[str, str]]], None]
 
 
 @dataclass(frozen=True)
@@ -42,39 +42,39 @@ class CommitmentReport:
             text(information, "TransactionUID"),
             set(items("ReferencedSOPSequence")),
             {
-                uid: f"it did not commit the object: {in_words(item.get('FailureReason'))}"
+                uid: f"it did not commit the object: {describe(item.get('FailureReason'))}"
                 for uid, item in items("FailedSOPSequence").items()
             },
         )
 
 
 @contextmanager
-def asking(
+def commitment_association(
     ae_title: str,
     tls: Tls,
     peer: Peer,
     on_report: Callable[[Dataset], int],
-    settled: threading.Event,
-) -> Iterator[Ask]:
-    """An association for one request. It stays open a little, unless `settled` is set first."""
-    answering: list[threading.Thread] = []
+    reported: threading.Event,
+) -> Iterator[SendRequest]:
+    """An association for one request. It then waits for a report, until `reported` is set."""
+    responding: list[threading.Thread] = []
 
-    def reported(event: evt.Event) -> tuple[int, None]:
-        answering.append(threading.current_thread())
+    def handle_report(event: evt.Event) -> tuple[int, None]:
+        responding.append(threading.current_thread())
         return on_report(event.event_information), None
 
-    contexts, handler = [(COMMITMENT, UNCOMPRESSED)], (evt.EVT_N_EVENT_REPORT, reported)
+    contexts, handler = [(COMMITMENT, UNCOMPRESSED)], (evt.EVT_N_EVENT_REPORT, handle_report)
     try:
         with associated(ae_title, tls, peer, contexts, [handler]) as association:
-            yield partial(_ask, association, peer)
-            settled.wait(LINGER_SECONDS)
-            for thread in answering:  # pynetdicom gives each its own, which has yet to respond
+            yield partial(_send_request, association, peer)
+            reported.wait(LINGER_SECONDS)
+            for thread in responding:  # pynetdicom gives each its own, which has yet to respond
                 thread.join(peer.timeout_seconds)
     except SopClassRejected:
         raise SopClassRejected(f"{peer.ae_title} does not offer storage commitment") from None
 
 
-def _ask(
+def _send_request(
     association: Association, peer: Peer, transaction_uid: str, objects: Iterable[tuple[str, str]]
 ) -> None:
     request = Dataset()
@@ -85,15 +85,9 @@ def _ask(
         request.ReferencedSOPSequence.append(item)
     if not request.ReferencedSOPSequence:  # a late report or a new version came first
         return
-    status = Dataset()
+    response = Dataset()
     if association.is_established:
-        status, _ = association.send_n_action(
-            request, REQUEST_COMMITMENT, COMMITMENT, WELL_KNOWN_INSTANCE
+        response, _ = association.send_n_action(
+            request, REQUEST_COMMITMENT, COMMITMENT, StorageCommitmentPushModelInstance
         )
-    if "Status" not in status:
-        raise SendError(f"{peer.ae_title} did not answer the request for commitment")
-    if status.Status != 0:
-        raise SendError(
-            f"{peer.ae_title} declined the request for commitment: {in_words(status.Status)}",
-            text(status, "ErrorComment"),
-        )
+    check_response(response, peer.ae_title, "request for commitment")

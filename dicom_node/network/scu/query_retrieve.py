@@ -6,17 +6,14 @@ from typing import NamedTuple
 from pydicom import Dataset, uid
 from pynetdicom import _config, evt
 from pynetdicom.association import Association
-from pynetdicom.status import (
-    QR_FIND_SERVICE_CLASS_STATUS,
-    QR_MOVE_SERVICE_CLASS_STATUS,
-    code_to_category,
-)
 
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
 from dicom_node.network.errors import AssociationAborted, SendError, SopClassRejected
-from dicom_node.network.scu.association import UNCOMPRESSED, associated
+from dicom_node.network.negotiation import UNCOMPRESSED
+from dicom_node.network.scu.association import accepts, associated
 from dicom_node.network.scu.query_keys import invalid_key_reason
+from dicom_node.network.status import check_response, is_pending
 from dicom_node.series.files import (
     IMAGE_CLASSES,
     LOSSLESS_SYNTAXES,
@@ -51,7 +48,7 @@ STORED_CLASSES = (*IMAGE_CLASSES, uid.SecondaryCaptureImageStorage, uid.RawDataS
 # All that a C-MOVE may bring: many archives cannot convert what they hold.
 STORED_SYNTAXES = (*LOSSLESS_SYNTAXES, *LOSSY_SYNTAXES)
 MAX_MATCHES = 2000
-RETRIEVAL_SECONDS = 600  # between two answers: an archive may have to wake a disk or a tape
+RETRIEVAL_SECONDS = 600  # between two responses: an archive may have to wake a disk or a tape
 
 # They would put patients' names in the process's output.
 _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
@@ -74,18 +71,18 @@ def find_studies(settings: Settings, peer: Peer, keyword: str, value: str) -> li
     """Those with exactly this value, however loosely the peer matches."""
     if reason := invalid_key_reason(keyword, value):
         raise InputError(reason)
-    with associated(settings.node.ae_title, settings.tls, peer, [(FIND, UNCOMPRESSED)]) as line:
-        answers = _find(line, peer, "STUDY", STUDY_KEYS, {keyword: value})
+    with associated(settings.node.ae_title, settings.tls, peer, [(FIND, UNCOMPRESSED)]) as assoc:
+        matches = _find(assoc, peer, "STUDY", STUDY_KEYS, {keyword: value})
     listed = {
         study_uid: FoundStudy(
             study_uid,
-            identity_of(answer),
-            text(answer, "StudyDate"),
-            text(answer, "StudyDescription"),
-            texts(answer.get("ModalitiesInStudy")),
+            identity_of(match),
+            text(match, "StudyDate"),
+            text(match, "StudyDescription"),
+            texts(match.get("ModalitiesInStudy")),
         )
-        for answer in answers
-        if text(answer, keyword) == value and is_uid(study_uid := text(answer, "StudyInstanceUID"))
+        for match in matches
+        if text(match, keyword) == value and is_uid(study_uid := text(match, "StudyInstanceUID"))
     }
     return list(listed.values())
 
@@ -95,30 +92,32 @@ def retrieve(
     peer: Peer,
     study_uid: str,
     modalities: Collection[str],
-    storing: Iterable[evt.EventHandlerType],
+    store_handlers: Iterable[evt.EventHandlerType],  # for the images of a C-GET
 ) -> int:
-    """All series of these modalities, or an error. Returns their number. `storing` is for C-GET."""
+    """Retrieve all series of these modalities, and return their number, or raise."""
     assert peer.retrieve and is_uid(study_uid)
     model, is_get = RETRIEVE[peer.retrieve], peer.retrieve == "get"
-    stored = STORED_CLASSES * is_get
+    stored = STORED_CLASSES if is_get else ()
     contexts: list[tuple[str, list[uid.UID]]] = [(FIND, UNCOMPRESSED), (model, UNCOMPRESSED)]
-    contexts += [(kind, [syntax]) for kind in stored for syntax in STORED_SYNTAXES]
+    contexts += [(each, [syntax]) for each in stored for syntax in STORED_SYNTAXES]
     ae_title, seconds = settings.node.ae_title, max(RETRIEVAL_SECONDS, peer.timeout_seconds)
-    handlers = storing if is_get else ()
-    with associated(ae_title, settings.tls, peer, contexts, handlers, stored, seconds) as line:
-        listed = _find(line, peer, "SERIES", SERIES_KEYS, {"StudyInstanceUID": study_uid})
+    handlers = store_handlers if is_get else ()
+    with associated(ae_title, settings.tls, peer, contexts, handlers, stored, seconds) as assoc:
+        listed = _find(assoc, peer, "SERIES", SERIES_KEYS, {"StudyInstanceUID": study_uid})
         if not listed:
             raise SendError(f"{peer.name} lists no series of the study")
         wanted = [series for series in listed if text(series, "Modality") in modalities]
         for series in wanted:
             if not is_uid(series_uid := text(series, "SeriesInstanceUID")):
                 raise InputError(f"{peer.name} lists a series without a valid UID")
-            _check_offered(line, peer, model)
+            _check_offered(assoc, peer, model)
             keys = _identifier("SERIES", StudyInstanceUID=study_uid, SeriesInstanceUID=series_uid)
-            *_, (status, _) = (
-                line.send_c_get(keys, model) if is_get else line.send_c_move(keys, ae_title, model)
+            *_, (response, _) = (
+                assoc.send_c_get(keys, model)
+                if is_get
+                else assoc.send_c_move(keys, ae_title, model)
             )
-            _check_whole(peer, status, text(series, "NumberOfSeriesRelatedInstances"))
+            _check_suboperations(peer, response, text(series, "NumberOfSeriesRelatedInstances"))
     return len(wanted)
 
 
@@ -132,45 +131,34 @@ def _identifier(level: str, **keys: str) -> Dataset:
     return identifier
 
 
-def _check_offered(line: Association, peer: Peer, model: uid.UID) -> None:
-    if not line.is_established:
+def _check_offered(assoc: Association, peer: Peer, model: uid.UID) -> None:
+    if not assoc.is_established:
         raise AssociationAborted(f"{peer.name} broke off")
-    if all(context.abstract_syntax != model for context in line.accepted_contexts):
+    if not accepts(assoc, model):
         raise SopClassRejected(f"{peer.name} does not offer {model.name}")
 
 
 def _find(
-    line: Association, peer: Peer, level: str, keywords: Iterable[str], matching: dict[str, str]
+    assoc: Association, peer: Peer, level: str, keywords: Iterable[str], matching: dict[str, str]
 ) -> list[Dataset]:
-    _check_offered(line, peer, FIND)
-    identifier, answers = _identifier(level, **dict.fromkeys(keywords, "") | matching), []
-    for status, answer in line.send_c_find(identifier, FIND):
-        if "Status" not in status or code_to_category(status.Status) != "Pending":
-            _check_success(peer, "C-FIND", status, QR_FIND_SERVICE_CLASS_STATUS)
-        elif answer is None:
+    _check_offered(assoc, peer, FIND)
+    identifier, matches = _identifier(level, **dict.fromkeys(keywords, "") | matching), []
+    for response, match in assoc.send_c_find(identifier, FIND):
+        if not is_pending(response):
+            check_response(response, peer.name, "C-FIND")
+        elif match is None:
             raise SendError(f"{peer.name} gave an answer to C-FIND that cannot be read")
         else:
-            answers.append(answer)
-        if len(answers) > MAX_MATCHES:
+            matches.append(match)
+        if len(matches) > MAX_MATCHES:
             raise InputError(f"{peer.name} gives over {MAX_MATCHES} answers to one query")
-    return answers
+    return matches
 
 
-def _check_success(
-    peer: Peer, request: str, status: Dataset, meanings: dict[int, tuple[str, str]]
-) -> None:
-    if "Status" not in status:
-        raise AssociationAborted(f"{peer.name} broke off the {request}, or did not answer in time")
-    if status.Status:
-        meaning = meanings.get(status.Status, ("", "unknown status"))[1]
-        message = f"{peer.name} answered the {request} with 0x{status.Status:04X} ({meaning})"
-        raise SendError(message, text(status, "ErrorComment"))
-
-
-def _check_whole(peer: Peer, status: Dataset, listed: str) -> None:
-    _check_success(peer, f"C-{peer.retrieve}".upper(), status, QR_MOVE_SERVICE_CLASS_STATUS)
+def _check_suboperations(peer: Peer, response: Dataset, listed: str) -> None:
+    check_response(response, peer.name, "C-GET" if peer.retrieve == "get" else "C-MOVE")
     done, warned, failed = (
-        status.get(f"NumberOf{kind}Suboperations") for kind in ("Completed", "Warning", "Failed")
+        response.get(f"NumberOf{kind}Suboperations") for kind in ("Completed", "Warning", "Failed")
     )
     is_short = done is not None and listed.isdecimal() and done + (warned or 0) < int(listed)
     if failed or is_short:

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 from pynetdicom import AE, build_role, evt
+from pynetdicom.sop_class import StorageCommitmentPushModelInstance
 
 from dicom_node.admin import study_actions
 from dicom_node.delivery.commitment import Commitments
@@ -52,7 +53,7 @@ def sent_site(folder, archive, *others, **settings):
 
 
 @pytest.fixture
-def impatient(monkeypatch):
+def no_linger(monkeypatch):
     monkeypatch.setattr(commitment, "LINGER_SECONDS", 0)
 
 
@@ -121,7 +122,7 @@ def test_a_report_may_come_on_the_same_association_and_refusals_are_bounded(tmp_
 
 
 def test_silence_ends_visibly_and_only_the_peer_that_was_asked_can_answer(
-    tmp_path, impatient, database_url
+    tmp_path, no_linger, database_url
 ):
     with Archive() as archive:
         other = peer(name="other", ae_title="OTHER")
@@ -148,11 +149,12 @@ def test_silence_ends_visibly_and_only_the_peer_that_was_asked_can_answer(
     assert status(site) == ("sent", "")
 
 
-def test_a_peer_that_declines_or_lacks_commitment_is_named(tmp_path, impatient):
+def test_a_peer_that_declines_or_lacks_commitment_is_named(tmp_path, no_linger):
     with Archive() as archive:
         site, archive.action_status = sent_site(tmp_path / "a", archive), 0x0213
         ask(site)
-        assert status(site)[0] == "sending" and "declined" in status(site)[1]
+        assert status(site)[0] == "sending"
+        assert "the request for commitment with 0x0213 (Resource Limitation)" in status(site)[1]
     ask(site)
     assert status(site)[0] == "sending" and "cannot connect" in status(site)[1]
     site.settings = site.settings.model_copy(
@@ -218,7 +220,7 @@ def test_a_request_outlives_kill_9_and_what_waited_follows_the_new_settings(tmp_
             call = ae.associate("127.0.0.1", node.port, ext_neg=[role], evt_handlers=handlers)
             for request in list(archive.requests):
                 answer, _ = call.send_n_event_report(
-                    report(request), 1, COMMITMENT, commitment.WELL_KNOWN_INSTANCE
+                    report(request), 1, COMMITMENT, StorageCommitmentPushModelInstance
                 )
                 assert answer.Status == 0
             call.release()

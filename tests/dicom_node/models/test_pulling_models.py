@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from dicom_node.demo.pacs import free_port
+from dicom_node.models import download
 from pipelines.errors import InputError
 from pipelines.models.folder import peek_card
 from pipelines.models.published import PUBLISHED
@@ -71,6 +72,14 @@ def server(archives, monkeypatch):
         def __init__(self, *arguments):
             super().__init__(*arguments, directory=archives)
 
+        def do_GET(self):
+            if "/moved/" not in self.path:
+                self.path = "/" + self.path.split("/")[-1]  # a proxy is given the whole URL
+                return super().do_GET()
+            self.send_response(302)
+            self.send_header("Location", f"/{self.path.split('/')[-1]}?signature=SECRET")
+            self.end_headers()
+
         def copyfile(self, source, output):
             running.asked.append(self.path)
             output.write(source.read(running.most_bytes))
@@ -131,6 +140,28 @@ def test_a_download_that_breaks_off_installs_nothing(server):
     with pytest.raises(InputError, match="truncated at 100,000"):
         invoke("models", "pull", "totalsegmentator-ct", "--from", server.url)
     assert installed() == {}
+
+
+def test_a_download_follows_redirects_and_never_quotes_where_they_lead(server, archives, tmp_path):
+    archive = next(iter(PUBLISHED["totalsegmentator-ct"].archives.values()))
+    path = download.fetch(archive, f"{server.url}/moved", tmp_path, lambda *_: None)
+    assert path.read_bytes() == (archives / archive.file_name).read_bytes()
+    missing = replace(archive, url=f"{server.url}/moved/missing.zip")
+    with pytest.raises(download.DownloadError, match="HTTP 404") as raised:
+        download.fetch(missing, None, tmp_path, lambda *_: None)
+    assert "SECRET" not in str(raised.value)
+
+
+def test_a_download_goes_through_the_proxy_and_stops_at_the_limit(server, tmp_path, monkeypatch):
+    archive = next(iter(PUBLISHED["totalsegmentator-ct"].archives.values()))
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", server.url)
+    monkeypatch.setattr(download, "MAX_BYTES", 1000)
+    # Nothing listens there, so only the proxy can redirect, and it redirects to the same host.
+    mirror = f"http://127.0.0.1:{free_port()}/moved"
+    with pytest.raises(InputError, match="over the limit"):
+        download.fetch(archive, mirror, tmp_path, lambda *_: None)
 
 
 def test_with_no_network_it_says_how_to_install_offline(monkeypatch):

@@ -17,6 +17,7 @@ from dicom_node.delivery.sender import ResultSender
 from dicom_node.demo.pacs import free_port
 from dicom_node.network.connectivity import try_peer
 from dicom_node.network.errors import SopClassRejected, Unreachable
+from dicom_node.network.negotiation import UNCOMPRESSED
 from dicom_node.network.scu import association
 from dicom_node.service import health
 from storage import outbox
@@ -69,7 +70,7 @@ def test_an_answer_is_not_lost_when_threads_wake_late(monkeypatch):
 
     with Archive() as archive:
         settings = Settings(peers=[peer(archive.port, timeout_seconds=30)])
-        contexts = [(Verification, association.UNCOMPRESSED)]
+        contexts = [(Verification, UNCOMPRESSED)]
         with association.associated("PANCREAS", settings.tls, settings.peers[0], contexts) as call:
             pause = call._reactor_checkpoint
             monkeypatch.setattr(pause, "wait", slowed(pause.wait, 0.1))
@@ -173,20 +174,23 @@ def test_a_study_that_makes_the_peer_abort_holds_up_no_other(tmp_path, caplog):
         good = Site(folder, [peer(archive.port)], {"StudyInstanceUID": "1.2.4"}).analyse()
         bad_uids = [o.SOPInstanceUID for o in bad.objects().values()]
         good_uids = [o.SOPInstanceUID for o in good.objects().values()]
-        courier = ResultSender(bad.settings, bad.spool, bad.database, review)
+        sender = ResultSender(bad.settings, bad.spool, bad.database, review)
 
         def abort_over_the_bad(event):
             if archive.stored[-1] == good_uids[-1]:
-                courier.stop()
+                sender.stop()
             if archive.stored[-1] in bad_uids:
                 event.assoc.abort()
             return 0
 
         archive.on_store = abort_over_the_bad
-        courier.send_due("pacs")
+        sender.send_due("pacs")
         assert archive.stored == [bad_uids[0], *good_uids]
         assert status(good) == ("sent", "")
-        assert status(bad) == ("sending", "pacs: ORTHANC broke off, or did not answer in time")
+        assert status(bad) == (
+            "sending",
+            "pacs: ORTHANC broke off the C-STORE, or did not answer in time",
+        )
 
         # Its other objects go first, and what the peer says of it stays out of the output.
         refusal = Dataset()
@@ -212,15 +216,15 @@ def test_a_hanging_peer_holds_up_no_other_and_a_dead_one_is_given_up(tmp_path, d
             peer(other.port, name="vna", ae_title="VNA"),
         ]
         site, go_on = Site(tmp_path, peers, database_url=database_url).analyse(), threading.Event()
-        courier = ResultSender(site.settings, site.spool, site.database, review)
+        sender = ResultSender(site.settings, site.spool, site.database, review)
         hanging.on_store = lambda _: 0 if go_on.wait() else 1
-        stuck = threading.Thread(target=courier.send_due, args=["pacs"], daemon=True)
+        stuck = threading.Thread(target=sender.send_due, args=["pacs"], daemon=True)
         stuck.start()
         wait_for(lambda: hanging.stored)
-        courier.send_due("vna")
+        sender.send_due("vna")
         assert len(other.stored) == len(site.files()) > 1
         assert list(site.ask(outbox.stuck_since)) == ["pacs"]
-        courier.stop()
+        sender.stop()
         go_on.set()
         stuck.join()
         assert len(hanging.stored) == 1

@@ -14,9 +14,9 @@ from dicom_node.config.node import Node
 from dicom_node.config.peers import KINDS, DicomWeb, Peer
 from dicom_node.config.settings import Settings
 from dicom_node.delivery import commitment as commitment_reports
-from dicom_node.network import negotiation, stow, tls
+from dicom_node.network import negotiation, status, stow, tls
 from dicom_node.network.errors import SendError, SopClassRejected, Unreachable
-from dicom_node.network.scp import connection, limiter, server
+from dicom_node.network.scp import connection, limiter, server, services
 from dicom_node.network.scp import storage as storage_scp
 from dicom_node.network.scu import association, commitment, query_keys, query_retrieve, storage
 from dicom_node.reports import source
@@ -41,12 +41,12 @@ def table(heading):
 
 def statuses_in(*modules):
     sources = "".join(Path(module.__file__).read_text() for module in modules)
-    return set(re.findall(r"\b0x([0-9A-F]{4})\b", sources))
+    return {f"{status.Status[name]:04X}" for name in re.findall(r"\bStatus\.(\w+)", sources)}
 
 
 def agreed(kind, *syntaxes):
     contexts = negotiation.select_contexts(
-        [build_context(kind, list(syntaxes))], takes_commitments=True
+        [build_context(kind, list(syntaxes))], services.services(print, print)
     )
     return contexts[0].transfer_syntax[0] if contexts else None
 
@@ -75,7 +75,7 @@ def test_the_sop_classes_are_those_negotiated(created):
     assert {uid for _, uid, _, scp in rows if scp == "Kept"} == set(IMAGE_CLASSES)
 
     known = {value for value in vars(sop_class).values() if isinstance(value, sop_class.SOPClass)}
-    accepted = {kind for kind in known if agreed(kind, *association.UNCOMPRESSED)}
+    accepted = {kind for kind in known if agreed(kind, *negotiation.UNCOMPRESSED)}
     accepted.remove(negotiation.COMMITMENT)  # for reports, in which the node is still the SCU
     assert all((uid in accepted) == (scp != "No") for _, uid, _, scp in rows)
     services = {kind for kind in accepted if not negotiation.is_storage(kind)}
@@ -85,11 +85,11 @@ def test_the_sop_classes_are_those_negotiated(created):
 def test_the_transfer_syntaxes_are_those_negotiated():
     expected = {}
     for syntax in (s for s in AllTransferSyntaxes if agreed(CTImageStorage, s)):
-        is_preferred = agreed(CTImageStorage, syntax, association.UNCOMPRESSED[0]) == syntax
+        is_preferred = agreed(CTImageStorage, syntax, negotiation.UNCOMPRESSED[0]) == syntax
         proposed = "In C-GET" if syntax in query_retrieve.STORED_SYNTAXES else "No"
         expected[syntax] = [
             "Yes" if is_preferred else "As a last resort",
-            "Always" if syntax in association.UNCOMPRESSED else proposed,
+            "Always" if syntax in negotiation.UNCOMPRESSED else proposed,
         ]
     assert {uid: rest for _, uid, *rest in table("Transfer syntaxes")} == expected
 
@@ -102,7 +102,7 @@ def test_the_policy_and_the_rejections_are_the_nodes():
             node.ae_title,
             tls.Tls(),
             Peer(**peer(archive.port)),
-            [(negotiation.VERIFICATION, association.UNCOMPRESSED)],
+            [(negotiation.VERIFICATION, negotiation.UNCOMPRESSED)],
         ) as call,
     ):
         request = call.requestor.primitive
@@ -136,11 +136,11 @@ def test_the_policy_and_the_rejections_are_the_nodes():
 def test_the_statuses_are_those_given_and_heeded(tmp_path):
     assert {row[0] for row in table("Storage, as SCP")} == statuses_in(storage_scp)
     reporting = {row[0] for row in table("Storage commitment, as SCU")}
-    assert reporting == statuses_in(commitment_reports, server)
+    assert reporting == statuses_in(commitment_reports, services)
 
     rows, file = dict(table("Storage, as SCU")), save([image(0)], tmp_path)[0]
-    assert rows.keys() >= statuses_in(storage)
-    contexts = [(CTImageStorage, association.UNCOMPRESSED)]
+    assert rows.keys() >= statuses_in(storage, status)
+    contexts = [(CTImageStorage, negotiation.UNCOMPRESSED)]
     with Archive() as pacs, storage.StorageScu("NODE", Peer(**peer(pacs.port)), contexts) as scu:
         for code, reaction in rows.items():
             pacs.on_store = lambda _, code=code: int(code, 16)

@@ -265,7 +265,7 @@ def test_connections_that_ask_for_nothing_keep_no_peer_out(listening, monkeypatc
             for _ in range(8)
         ]
         silent[0].sendall(b"\1\0\0\0\1")
-        wait_for(lambda: len(scp.receiver._switchboard._unknown) == 8)
+        wait_for(lambda: len(scp.receiver._limiter._pending) == 8)
         assert scp.send(image(0)) == [0]
         assert "over 8 connections" in scp.messages[0]
         monkeypatch.setattr(limiter, "REQUEST_SECONDS", 0)
@@ -283,7 +283,7 @@ def test_a_silent_or_dribbling_association_gives_way_and_a_working_one_does_not(
         with suppress(ConnectionError):
             wait_for(lambda: dribbling.socket.sendall(pdu((0, b"\0"))) or newcomer.done())
         assert dribbling.is_hung_up_on()
-        with newcomer.result(), scp.receiver._switchboard._admitted[0].busy():
+        with newcomer.result(), scp.receiver._limiter._accepted[0].busy():
             assert not RawCaller(scp.port).is_accepted
     assert "another caller needed its place" in scp.messages[0]
     assert "node.max_associations (1) is reached" in scp.messages[1]
@@ -292,7 +292,7 @@ def test_a_silent_or_dribbling_association_gives_way_and_a_working_one_does_not(
 def test_an_idle_association_is_ended(listening):
     scp = listening(node={"idle_seconds": 1000})
     with RawCaller(scp.port) as caller:
-        scp.receiver._switchboard._admitted[0].progress_at -= 1001
+        scp.receiver._limiter._accepted[0].progress_at -= 1001
         assert caller.is_hung_up_on()
     assert "node.idle_seconds (1000)" in scp.messages[0]
 

@@ -266,17 +266,17 @@ def test_images_that_come_back_to_back_with_an_echo_between_are_all_answered(scp
 def test_a_sender_that_waits_for_acknowledgements_gets_them_without_delay(scp):
     with RawCaller(scp.port) as caller:
         assert [caller.store(encoded(dataset)) for dataset in series(range(3))] == [0] * 3
-        (admitted,) = scp.receiver._switchboard._admitted
-        wait_for(lambda: admitted.connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK), 5)
+        (accepted,) = scp.receiver._limiter._accepted
+        wait_for(lambda: accepted.connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK), 5)
 
 
 def test_a_slow_name_server_is_not_held_against_the_caller(scp, monkeypatch):
-    board, objection = scp.receiver._switchboard, negotiation.rejection_reason
+    limiter, rejection_reason = scp.receiver._limiter, negotiation.rejection_reason
 
     def slowly(*arguments):
-        board._unknown[0].progress_at -= 60
-        board.cut_off_the_silent()
-        return objection(*arguments)
+        limiter._pending[0].progress_at -= 60
+        limiter.disconnect_idle()
+        return rejection_reason(*arguments)
 
     monkeypatch.setattr(negotiation, "rejection_reason", slowly)
     assert RawCaller(scp.port).is_accepted

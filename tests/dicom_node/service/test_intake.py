@@ -38,9 +38,9 @@ class Receiving:
                 dataset.SOPInstanceUID,
                 dataset.file_meta.TransferSyntaxUID,
             )
-            parcel = self.store.open(InstanceMetadata("PACS", "PANCREAS", *uids))
-            parcel.write(encoded(dataset))
-            assert self.store.answer(parcel).code == 0
+            instance = self.store.open(InstanceMetadata("PACS", "PANCREAS", *uids))
+            instance.write(encoded(dataset))
+            assert self.store.store(instance).code == 0
 
     def logged(self):
         self.intake.catch_up()
