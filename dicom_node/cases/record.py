@@ -10,7 +10,7 @@ from dicom_node.cases.signing import FILES_REMOVED, sign
 from dicom_node.config.settings import Settings
 from dicom_node.delivery import release_policy
 from dicom_node.results.assignment import Assignment, Lane
-from dicom_node.triage import machine, owed
+from dicom_node.triage import carry_over, machine
 from dicom_node.triage.conclusion import Outcome
 from dicom_node.triage.lanes import GLAND, unmarked
 from dicom_node.triage.machine import Progress, ReadingEntry, ReadingRole, Refused
@@ -92,7 +92,7 @@ def _started_again(
     live = [c for c in earlier if c.state != CaseState.ROUTINE and c.outcome != Outcome.NO_LESION]
     flags = [(c.flagged_by, c.flag_comment) for c in live if c.flagged_by]
     case.flagged_by, case.flag_comment = next(iter(flags), (None, None))
-    assignment = owed.with_what_is_owed(
+    assignment = carry_over.with_what_is_owed(
         new,
         [(Assignment.model_validate(c.assignment), progress_of(c)) for c in live],
         is_flagged=bool(flags),
@@ -119,7 +119,9 @@ def raise_urgency(session: Session) -> None:
     """At the start, since a case in the log may have been read under another rule."""
     waiting = select(Case).where(Case.state.in_((CaseState.OPEN, CaseState.ARBITRATION)))
     for case in session.scalars(waiting.where(~Case.urgent, Case.readings_used > 0)):
-        case.urgent = owed.is_urgent(Assignment.model_validate(case.assignment), progress_of(case))
+        case.urgent = carry_over.is_urgent(
+            Assignment.model_validate(case.assignment), progress_of(case)
+        )
 
 
 def record(
@@ -228,7 +230,7 @@ def _settle(session: Session, settings: Settings, case: Case) -> None:
     assignment, progress = Assignment.model_validate(case.assignment), progress_of(case)
     conclusion, worst = progress.conclusion, next(iter(assignment.subjects), None)
     case.state, case.lane = progress.state, assignment.lane
-    case.urgent = assignment.urgent or owed.is_urgent(assignment, progress)
+    case.urgent = assignment.urgent or carry_over.is_urgent(assignment, progress)
     case.readings_needed, case.readings_used = assignment.readers, len(progress.standing)
     case.readings_saved = machine.readings_saved(assignment) if conclusion else 0
     case.ai_class = proposal(worst).lesion_class if worst else None

@@ -15,29 +15,22 @@ from starlette.exceptions import HTTPException
 from dicom_node import NAME, __version__
 from dicom_node.config.settings import Settings
 from dicom_node.runtime.database import connect
-from dicom_node.web.auth import API, Auth
-from dicom_node.web.banner import Banner
-from dicom_node.web.metrics import Metrics
-from dicom_node.web.middleware import SecurityMiddleware
-from dicom_node.web.pages import go_to, problem
-from dicom_node.web.routes import (
-    account,
-    api,
-    cases,
-    cases_api,
-    console,
-    images,
-    login,
-    probes,
-    studies,
-    users,
-)
-from dicom_node.web.site import Site
+from dicom_node.web.console import study, users
+from dicom_node.web.core.auth import API, Auth
+from dicom_node.web.core.banner import Banner
+from dicom_node.web.core.middleware import SecurityMiddleware
+from dicom_node.web.core.pages import go_to, problem
+from dicom_node.web.core.site import Site
+from dicom_node.web.monitoring import Metrics
+from dicom_node.web.reading import case
+from dicom_node.web.routes import api, cases, console, probes
+from dicom_node.web.signin import account, login
+from dicom_node.web.viewer import routes
 from pipelines.errors import InputError, in_brief
 
 logger = logging.getLogger(__name__)
 
-_MODULES = (login, account, cases, images, console, studies, users, api, cases_api, probes)
+_MODULES = (login, account, cases, routes, console, study, users, api, case, probes)
 ROUTERS = [module.router for module in _MODULES]
 PUBLIC = ("/login", "/healthz", "/metrics")  # with /openapi.json and /static
 LARGEST_BODY_BYTES = 64 * 1024

@@ -17,11 +17,11 @@ from dicom_node.triage.conclusion import Conclusion
 from dicom_node.triage.lanes import GLAND
 from dicom_node.triage.machine import ReadingRole
 from dicom_node.triage.verdicts import Verdict
-from dicom_node.web.auth import AuthenticatedRequest
 from dicom_node.web.cards import cards_of
-from dicom_node.web.earlier import OtherStudies, history
-from dicom_node.web.overview import Moment
-from dicom_node.web.worklist import CaseRow, reader_of
+from dicom_node.web.console.overview import Moment
+from dicom_node.web.core.auth import AuthenticatedRequest
+from dicom_node.web.other_studies import OtherStudies, history
+from dicom_node.web.reading.worklist import CaseRow, reader_of
 from pipelines.models.folder import Card
 from pipelines.pcn.feature_list import PHASES
 from storage.spool import Spool

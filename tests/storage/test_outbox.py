@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from dicom_node.admin import study_actions
 from dicom_node.cli import app
 from dicom_node.housekeeping import alerts
-from dicom_node.web.timeline import timeline
+from dicom_node.web.console.timeline import timeline
 from pipelines.errors import InputError
 from storage import queries
 from storage.tables.core import now

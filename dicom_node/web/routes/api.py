@@ -6,14 +6,14 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from dicom_node.admin import study_actions
-from dicom_node.web import listing
-from dicom_node.web.auth import ADMINISTRATORS, EVERYONE, AuthenticatedRequest, allow
-from dicom_node.web.listing import Page, study_called
-from dicom_node.web.overview import Moment, Overview, overview
-from dicom_node.web.plots import Plot
+from dicom_node.web.console import lists
+from dicom_node.web.console.lists import Page, study_called
+from dicom_node.web.console.overview import Moment, Overview, overview
+from dicom_node.web.console.plots import Plot
+from dicom_node.web.console.study import Asked, AskedOfAudit
+from dicom_node.web.console.trends import trends
+from dicom_node.web.core.auth import ADMINISTRATORS, EVERYONE, AuthenticatedRequest, allow
 from dicom_node.web.routes.console import Days
-from dicom_node.web.routes.studies import Asked, AskedOfAudit
-from dicom_node.web.trends import trends
 from storage import queries
 from storage.queries import Row
 from storage.tables.accounts import Role
@@ -81,7 +81,7 @@ def search_studies(
     visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "search studies")], search: Asked
 ) -> Any:
     """The newest first."""
-    return listing.find(visit, queries.studies, search)
+    return lists.find(visit, queries.studies, search)
 
 
 @router.get("/studies/{study_uid}", response_model=Story)
@@ -116,7 +116,7 @@ def resend(
 def search_errors(
     visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "search errors")], search: Asked
 ) -> Any:
-    return listing.find(visit, queries.errors, search)
+    return lists.find(visit, queries.errors, search)
 
 
 @router.get("/audit", response_model=Page[AuditRow])
@@ -124,7 +124,7 @@ def search_audit(
     visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "search audit")],
     search: AskedOfAudit,
 ) -> Any:
-    return listing.find(visit, search.lister, search)
+    return lists.find(visit, search.lister, search)
 
 
 @router.get("/overview")

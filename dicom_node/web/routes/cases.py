@@ -14,11 +14,11 @@ from dicom_node.triage.verdicts import (
     choices,
     proposal,
 )
-from dicom_node.web.auth import READERS, SENIORS, AuthenticatedRequest, allow
 from dicom_node.web.case_file import case_file
-from dicom_node.web.pages import page
-from dicom_node.web.routes.cases_api import AskedOfCases
-from dicom_node.web.worklist import LISTS, CaseSearch, find_cases, reader_of
+from dicom_node.web.core.auth import READERS, SENIORS, AuthenticatedRequest, allow
+from dicom_node.web.core.pages import page
+from dicom_node.web.reading.case import AskedOfCases
+from dicom_node.web.reading.worklist import LISTS, CaseSearch, find_cases, reader_of
 
 router = APIRouter(include_in_schema=False)
 

@@ -6,10 +6,10 @@ from fastapi import APIRouter, Form, HTTPException, Query, Response
 
 from dicom_node.network.connectivity import try_peer
 from dicom_node.network.errors import SendError
-from dicom_node.web.auth import ADMINISTRATORS, AuthenticatedRequest, allow
-from dicom_node.web.overview import overview
-from dicom_node.web.pages import page
-from dicom_node.web.trends import MAX_DAYS, trends
+from dicom_node.web.console.overview import overview
+from dicom_node.web.console.trends import MAX_DAYS, trends
+from dicom_node.web.core.auth import ADMINISTRATORS, AuthenticatedRequest, allow
+from dicom_node.web.core.pages import page
 
 router = APIRouter(include_in_schema=False)
 Days = Annotated[int, Query(ge=1, le=MAX_DAYS)]

@@ -5,7 +5,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from sqlalchemy.exc import DBAPIError
 
-from dicom_node.web.site import TheSite
+from dicom_node.web.core.site import TheSite
 from storage.database import REVISION
 
 router = APIRouter(tags=["monitoring"])

@@ -9,7 +9,7 @@ from sqlalchemy import update
 from dicom_node.admin import study_actions
 from dicom_node.cases import views
 from dicom_node.triage.machine import Refused
-from dicom_node.web import earlier
+from dicom_node.web import other_studies
 from pipelines.errors import InputError
 from storage import outbox, queries
 from storage.tables.accounts import User
@@ -122,7 +122,7 @@ def test_a_study_whose_images_are_moved_hands_its_case_over(site):
     waiting = [(case.study_uid, case.lane, case.urgent) for case in site.ask(views.worklist)]
     assert waiting == [("1.2.4", "withdrawn", True)]
     assert [reading.counts for reading in site.ask(views.case_view, "1.2.3").readings] == [False]
-    others = site.ask(lambda s: earlier.history(site.settings, s, s.get_one(Study, "1.2.4")))
+    others = site.ask(lambda s: other_studies.history(site.settings, s, s.get_one(Study, "1.2.4")))
     assert (others.studies, others.left_out) == ([], 0)
 
 

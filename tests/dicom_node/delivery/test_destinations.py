@@ -8,7 +8,7 @@ from dicom_node.cases import record
 from dicom_node.cases.release import follow_settings
 from dicom_node.config.peers import Peer
 from dicom_node.triage.machine import ReadingRole
-from dicom_node.web.timeline import DELIVERY_TITLES, timeline
+from dicom_node.web.console.timeline import DELIVERY_TITLES, timeline
 from pipelines.errors import InputError
 from storage import figures, outbox, queries
 from storage.status import undelivered

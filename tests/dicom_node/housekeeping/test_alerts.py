@@ -15,7 +15,7 @@ from sqlalchemy import update
 from dicom_node.housekeeping import alert_notifier, alerts, webhook
 from dicom_node.housekeeping.alert_notifier import AlertNotifier
 from dicom_node.housekeeping.retention_lock import note_round
-from dicom_node.web import banner
+from dicom_node.web.core import banner
 from pipelines.errors import InputError
 from storage.database import Database
 from storage.tables.cases import Case

@@ -18,9 +18,9 @@ from dicom_node.accounts import users
 from dicom_node.cli import app
 from dicom_node.config.settings import load_settings
 from dicom_node.runtime.database import created_log
-from dicom_node.web import passwords
-from dicom_node.web.auth import READERS, AuthenticatedRequest, allow
-from dicom_node.web.throttle import Throttle
+from dicom_node.web.core.auth import READERS, AuthenticatedRequest, allow
+from dicom_node.web.core.throttle import Throttle
+from dicom_node.web.signin import passwords
 from pipelines.errors import InputError
 from storage.tables.accounts import Credential, CredentialKind, Role
 from storage.tables.core import now

@@ -15,8 +15,8 @@ from sqlalchemy import inspect, text
 from sqlalchemy.exc import DBAPIError
 
 from dicom_node.results.assignment import Assignment, Subject
-from dicom_node.web.auth import READERS, AuthenticatedRequest, allow
-from dicom_node.web.plots import Plot
+from dicom_node.web.console.plots import Plot
+from dicom_node.web.core.auth import READERS, AuthenticatedRequest, allow
 from storage import queries
 from storage.tables.cases import Case, Reading
 from storage.tables.core import Event, Run, now

@@ -15,7 +15,7 @@ from dicom_node.cases import views
 from dicom_node.config.settings import Web
 from dicom_node.web.cards import cards_of
 from dicom_node.web.case_file import viewer_link
-from dicom_node.web.worklist import LISTS
+from dicom_node.web.reading.worklist import LISTS
 from pipelines.clinical.lesion_history import Growth
 from pipelines.models.folder import BUNDLED, peek_card, write_card
 from storage.tables.core import Decision, Image, PipelineOutcome

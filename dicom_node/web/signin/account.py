@@ -7,11 +7,12 @@ from fastapi import APIRouter, Form, Response
 
 from dicom_node.accounts import users
 from dicom_node.cases.views import signed_after_a_reset
-from dicom_node.web import cookies, passwords
-from dicom_node.web.auth import EVERYONE, AuthenticatedRequest, allow
-from dicom_node.web.pages import go_to, links_for, page
-from dicom_node.web.routes.login import start_session
-from dicom_node.web.worklist import reader_of
+from dicom_node.web.core import cookies
+from dicom_node.web.core.auth import EVERYONE, AuthenticatedRequest, allow
+from dicom_node.web.core.pages import go_to, links_for, page
+from dicom_node.web.reading.worklist import reader_of
+from dicom_node.web.signin import passwords
+from dicom_node.web.signin.login import start_session
 from pipelines.errors import InputError
 from storage import credentials
 from storage.tables.accounts import User

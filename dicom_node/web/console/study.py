@@ -6,11 +6,11 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Response
 
 from dicom_node.admin import study_actions
-from dicom_node.web import listing
-from dicom_node.web.auth import ADMINISTRATORS, AuthenticatedRequest, allow
-from dicom_node.web.listing import AuditSearch, Lister, Paged, study_called
-from dicom_node.web.pages import go_to, page
-from dicom_node.web.timeline import timeline
+from dicom_node.web.console import lists
+from dicom_node.web.console.lists import AuditSearch, Lister, Paged, study_called
+from dicom_node.web.console.timeline import timeline
+from dicom_node.web.core.auth import ADMINISTRATORS, AuthenticatedRequest, allow
+from dicom_node.web.core.pages import go_to, page
 from pipelines.errors import InputError
 from storage import queries
 from storage.tables.core import StudyStatus
@@ -21,9 +21,9 @@ AskedOfAudit = Annotated[AuditSearch, Query()]
 
 
 def _list(visit: AuthenticatedRequest, template: str, lister: Lister, search: Paged) -> Response:
-    found, error = listing.Page[queries.Row](rows=[], next_offset=None), ""
+    found, error = lists.Page[queries.Row](rows=[], next_offset=None), ""
     try:
-        found = listing.find(visit, lister, search)
+        found = lists.find(visit, lister, search)
     except InputError as refusal:
         error = str(refusal)
     values = {"statuses": list(StudyStatus), "peers": visit.settings.peers, "error": error}
@@ -42,7 +42,7 @@ def search_studies(
 def export_studies(
     visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "export studies")], search: Asked
 ) -> Response:
-    return listing.export(visit, queries.studies, search, queries.STUDY_COLUMNS, "studies")
+    return lists.export(visit, queries.studies, search, queries.STUDY_COLUMNS, "studies")
 
 
 @router.get("/errors")
@@ -56,7 +56,7 @@ def search_errors(
 def export_errors(
     visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "export errors")], search: Asked
 ) -> Response:
-    return listing.export(visit, queries.errors, search, queries.EVENT_COLUMNS, "errors")
+    return lists.export(visit, queries.errors, search, queries.EVENT_COLUMNS, "errors")
 
 
 @router.get("/audit")
@@ -72,7 +72,7 @@ def export_audit(
     visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "export audit")],
     search: AskedOfAudit,
 ) -> Response:
-    return listing.export(visit, search.lister, search, queries.AUDIT_COLUMNS, "audit")
+    return lists.export(visit, search.lister, search, queries.AUDIT_COLUMNS, "audit")
 
 
 @router.get("/studies/{study_uid}")

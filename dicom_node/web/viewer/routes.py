@@ -7,11 +7,11 @@ import numpy as np
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import JSONResponse
 
-from dicom_node.web.auth import READERS, AuthenticatedRequest, allow
-from dicom_node.web.listing import study_called
-from dicom_node.web.viewer.opened import GONE, Opened, open_study
+from dicom_node.web.console.lists import study_called
+from dicom_node.web.core.auth import READERS, AuthenticatedRequest, allow
 from dicom_node.web.viewer.planes import towards
 from dicom_node.web.viewer.slices import Levels, StackPixels
+from dicom_node.web.viewer.study import GONE, Opened, open_study
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Grid
 from storage.spool import Spool

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from sqlalchemy.exc import DBAPIError
 
 from dicom_node.housekeeping import alerts
-from dicom_node.web.site import Site
+from dicom_node.web.core.site import Site
 from storage import figures, workers
 from storage.tables.core import now
 from storage.tables.workers import WorkerState

@@ -12,8 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dicom_node.config.addresses import is_loopback
 from dicom_node.config.settings import Web
-from dicom_node.web.auth import SAFE_METHODS, address_of
-from dicom_node.web.pages import problem
+from dicom_node.web.core.auth import SAFE_METHODS, address_of
+from dicom_node.web.core.pages import problem
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.alerts import Alert, AlertKind, alert_counts, describe_alerts
-from dicom_node.web.auth import ADMINISTRATORS, READERS
+from dicom_node.web.core.auth import ADMINISTRATORS, READERS
 from storage.database import Database
 from storage.tables.accounts import User
 

@@ -10,10 +10,11 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from dicom_node.accounts import users
-from dicom_node.web import cookies, passwords
-from dicom_node.web.auth import address_of
-from dicom_node.web.pages import go_to, page
-from dicom_node.web.site import Site, TheSite
+from dicom_node.web.core import cookies
+from dicom_node.web.core.auth import address_of
+from dicom_node.web.core.pages import go_to, page
+from dicom_node.web.core.site import Site, TheSite
+from dicom_node.web.signin import passwords
 from pipelines.errors import InputError
 from storage import credentials
 from storage.tables.accounts import AuditEntry, CredentialKind, User

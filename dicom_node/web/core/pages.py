@@ -10,8 +10,8 @@ from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dicom_node import NAME, __version__
-from dicom_node.web import cookies
-from dicom_node.web.auth import ADMINISTRATORS, API, EVERYONE, READERS
+from dicom_node.web.core import cookies
+from dicom_node.web.core.auth import ADMINISTRATORS, API, EVERYONE, READERS
 from pipelines.catalogue import TITLES
 from storage.tables.accounts import Role, User
 from storage.tables.core import now

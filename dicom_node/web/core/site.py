@@ -7,7 +7,7 @@ from anyio import CapacityLimiter
 from fastapi import Depends, Request
 
 from dicom_node.config.settings import Settings
-from dicom_node.web.throttle import Throttle
+from dicom_node.web.core.throttle import Throttle
 from storage.database import Database
 
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 from sqlalchemy.orm import Session
 
 from dicom_node.admin.log_search import midnight
-from dicom_node.web.plots import Plot
+from dicom_node.web.console.plots import Plot
 from storage import figures
 from storage.figures import Closed
 

@@ -9,10 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from dicom_node.cases import record
 from dicom_node.triage.machine import ReadingRole
 from dicom_node.triage.verdicts import Verdict
-from dicom_node.web.auth import READERS, AuthenticatedRequest, allow
 from dicom_node.web.case_file import CaseFile, case_file
-from dicom_node.web.listing import Page, study_called
-from dicom_node.web.worklist import CaseRow, CaseSearch, find_cases, reader_of
+from dicom_node.web.console.lists import Page, study_called
+from dicom_node.web.core.auth import READERS, AuthenticatedRequest, allow
+from dicom_node.web.reading.worklist import CaseRow, CaseSearch, find_cases, reader_of
 from storage.tables.cases import Case, CaseState
 
 router = APIRouter(prefix="/api/v1/cases", tags=["reading"])

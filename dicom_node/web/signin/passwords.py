@@ -7,10 +7,10 @@ from anyio import to_thread
 from fastapi import HTTPException, Request
 
 from dicom_node.accounts import users
-from dicom_node.web import cookies
-from dicom_node.web.auth import address_of
-from dicom_node.web.site import Site
-from dicom_node.web.throttle import WINDOW_MINUTES
+from dicom_node.web.core import cookies
+from dicom_node.web.core.auth import address_of
+from dicom_node.web.core.site import Site
+from dicom_node.web.core.throttle import WINDOW_MINUTES
 from pipelines.errors import InputError
 from storage import credentials
 from storage.tables.accounts import CredentialKind, User

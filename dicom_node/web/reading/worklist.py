@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from dicom_node.cases import views
 from dicom_node.results.assignment import Lane
 from dicom_node.triage.verdicts import Reader
-from dicom_node.web.auth import SENIORS, AuthenticatedRequest
-from dicom_node.web.listing import Page
-from dicom_node.web.overview import Moment
+from dicom_node.web.console.lists import Page
+from dicom_node.web.console.overview import Moment
+from dicom_node.web.core.auth import SENIORS, AuthenticatedRequest
 from storage.tables.cases import CaseState
 
 LISTS = {

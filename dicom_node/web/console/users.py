@@ -8,8 +8,8 @@ from fastapi import APIRouter, Form, HTTPException, Path, Response
 from sqlalchemy.orm import Session
 
 from dicom_node.accounts import users
-from dicom_node.web.auth import ADMINISTRATORS, AuthenticatedRequest, allow
-from dicom_node.web.pages import go_to, page
+from dicom_node.web.core.auth import ADMINISTRATORS, AuthenticatedRequest, allow
+from dicom_node.web.core.pages import go_to, page
 from pipelines.errors import InputError
 from storage.tables.accounts import Role, User
 

@@ -16,8 +16,8 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy import update
 
 from dicom_node.config.settings import Settings
-from dicom_node.web import cookies
-from dicom_node.web.site import Site, TheSite
+from dicom_node.web.core import cookies
+from dicom_node.web.core.site import Site, TheSite
 from storage import credentials
 from storage.database import Database
 from storage.tables.accounts import AuditEntry, Credential, CredentialKind, Role, User

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from dicom_node.accounts import users
 from dicom_node.admin.log_search import LogSearch
 from dicom_node.reports.spreadsheet import write_csv
-from dicom_node.web.auth import AuthenticatedRequest
+from dicom_node.web.core.auth import AuthenticatedRequest
 from storage import queries
 from storage.queries import Filters, Row
 from storage.tables.core import Study
