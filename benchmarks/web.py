@@ -53,7 +53,7 @@ GIVEN = ("Ada", "Bruno", "Chen", "Dara", "Emil", "Farah", "Gita")
 SEARCHES = {
     "newest studies": "/studies",
     "a common name": "/studies?patient=costa",
-    "a name that nobody has": "/studies?patient=nobody",
+    "an absent name": "/studies?patient=nobody",
     "the same, beyond ASCII": "/studies?patient=bjørn",
     "patient ID": "/studies?patient=P0000007",
     "accession": "/studies?accession=A0000007",
@@ -149,7 +149,7 @@ def wait_until(reached: Callable[[], object]) -> None:
     deadline = time.monotonic() + 300
     while not reached():
         if time.monotonic() > deadline:
-            sys.exit("the node did not get on")
+            sys.exit("timed out waiting for the node")
         time.sleep(0.1)
 
 

@@ -20,7 +20,7 @@ from storage.database import Database
 from storage.tables.accounts import AuditEntry, CredentialKind, Role, User
 from storage.tables.core import now
 
-SHORTEST_PASSWORD, LONGEST_PASSWORD = 12, 256
+MIN_PASSWORD, MAX_PASSWORD = 12, 256
 INVITATION_HOURS = 24
 _NAME = re.compile(r"\w[\w.@'-]{0,63}")
 # RFC 9106's second choice, but in one lane: a sign-in must not take every core from receiving.
@@ -38,23 +38,23 @@ def plain_name(name: str) -> str:
 
 def hash_password(password: str) -> str:
     """Slow on purpose, so call it before a transaction."""
-    if not SHORTEST_PASSWORD <= len(password) <= LONGEST_PASSWORD:
-        raise InputError(f"a password has {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters")
+    if not MIN_PASSWORD <= len(password) <= MAX_PASSWORD:
+        raise InputError(f"a password has {MIN_PASSWORD} to {MAX_PASSWORD} characters")
     if len(set(password)) < 5:
         raise InputError("a password has at least 5 different characters")
     return _HASHER.hash(_normal(password))
 
 
 @cache
-def _nobodys_hash() -> str:
+def _dummy_hash() -> str:
     return _HASHER.hash(secrets.token_urlsafe())
 
 
-def password_fits(user: User | None, password: str) -> bool:
-    """It takes as long for a name that nobody has."""
+def password_matches(user: User | None, password: str) -> bool:
+    """It takes as long for an unknown user, so that timing reveals no names."""
     known = user.password_hash if user and not user.disabled else None
     try:
-        return _HASHER.verify(known or _nobodys_hash(), _normal(password))
+        return _HASHER.verify(known or _dummy_hash(), _normal(password))
     except VerificationError:
         return False
 
@@ -69,18 +69,18 @@ def find(session: Session, name: str) -> User | None:
     return session.scalar(select(User).filter_by(name=name))
 
 
-def roles_called(names: Iterable[str]) -> list[str]:
+def parse_roles(names: Iterable[str]) -> list[str]:
     given = {word for name in names for word in name.lower().replace(",", " ").split()}
     if not given or not given <= set(Role):
         raise InputError(f"choose one or more of the roles {', '.join(Role)}")
     return [role.value for role in Role if role in given]
 
 
-def fit_to_sign(full_name: str) -> str:
+def checked_full_name(full_name: str) -> str:
     return Reader(full_name).name if full_name.strip() else ""
 
 
-def reader_called(session: Session, name: str, senior: bool = False) -> Reader:
+def find_reader(session: Session, name: str, senior: bool = False) -> Reader:
     """A user's full name stands for that user, or they could read a case once under each."""
     typed, users = Reader(name, senior), everyone(session)
     named = [user for user in users if Reader(user.name).key == typed.key]
@@ -93,15 +93,19 @@ def reader_called(session: Session, name: str, senior: bool = False) -> Reader:
 def add(session: Session, name: str, roles: Iterable[str], full_name: str = "") -> User:
     if not _NAME.fullmatch(name := plain_name(name)):
         raise InputError("a user name has up to 64 letters, digits and . @ ' - _, and no space")
-    key = Reader(name).key  # two users who were one reader would see each other's verdicts
-    if twin := next((user for user in everyone(session) if Reader(user.name).key == key), None):
-        raise InputError(f"there is a user {twin.name} already")
-    user = User(name=name, full_name=fit_to_sign(full_name), roles=roles_called(roles))
+    key = Reader(name).key  # two users with one reader key would see each other's verdicts
+    if existing := next((user for user in everyone(session) if Reader(user.name).key == key), None):
+        raise InputError(f"there is a user {existing.name} already")
+    user = User(name=name, full_name=checked_full_name(full_name), roles=parse_roles(roles))
     session.add(user)
     session.flush()
     if Role.ADMINISTRATOR in user.roles:
         credentials.end_all(session, None)  # the first link must not outlive this account
     return user
+
+
+def audit_detail(user: User) -> str:
+    return f"{user.name}: {', '.join(user.roles)}"
 
 
 def require_enabled(user: User) -> None:
@@ -110,14 +114,14 @@ def require_enabled(user: User) -> None:
 
 
 def set_password(session: Session, user: User, password_hash: str | None) -> None:
-    """Whoever knew the old one is out: every session, token and link ends."""
+    """This also ends every session, token and link of the user."""
     require_enabled(user)
     user.password_hash = password_hash
     credentials.end_all(session, user)
 
 
 def note_reset(user: User, by: str) -> None:
-    """Nothing undoes this, since whoever holds the new password could be the one to do it."""
+    """The note cannot be cleared, or whoever reset the password could hide that they did."""
     user.reset_by, user.reset_at = by, now()
 
 

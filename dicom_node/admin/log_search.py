@@ -1,11 +1,12 @@
 """A search of the log as people type it: in `log`'s options, the console's form or the API."""
 
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from dicom_node.config.settings import Settings
+from dicom_node.runtime.times import midnight
 from pipelines.catalogue import TITLES
 from pipelines.errors import InputError
 from storage.queries import Filters
@@ -15,7 +16,7 @@ MAX_WORDS = 12
 
 
 class LogSearch(BaseModel):
-    """What is left empty matches everything."""
+    """An empty field matches everything."""
 
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
@@ -42,8 +43,8 @@ class LogSearch(BaseModel):
             status=_one_of(f"{prefix}status", self.status, list(StudyStatus)),
             sender=ae_titles.get(self.sender, self.sender) or None,
             pipeline=_one_of(f"{prefix}pipeline", self.pipeline, list(TITLES)),
-            since=_day(f"{prefix}since", self.since, days_on=0),
-            before=_day(f"{prefix}until", self.until, days_on=1),
+            since=_day(f"{prefix}since", self.since, days_later=0),
+            before=_day(f"{prefix}until", self.until, days_later=1),
             limit=limit,
             offset=offset,
         )
@@ -56,13 +57,8 @@ def _one_of(field: str, value: str, known: Sequence[str]) -> str | None:
     return plain or None
 
 
-def midnight(day: date) -> datetime:
-    """The start of a local day, in the log's UTC."""
-    return datetime.combine(day, time()).astimezone(UTC).replace(tzinfo=None)
-
-
-def _day(field: str, day: str, days_on: int) -> datetime | None:
+def _day(field: str, day: str, days_later: int) -> datetime | None:
     try:
-        return midnight(date.fromisoformat(day) + timedelta(days_on)) if day else None
+        return midnight(date.fromisoformat(day) + timedelta(days_later)) if day else None
     except (ValueError, OverflowError):
         raise InputError(f"{field} is '{day}'; write the day as YYYY-MM-DD or YYYYMMDD") from None

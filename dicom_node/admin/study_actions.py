@@ -1,4 +1,4 @@
-"""What an administrator can ask for one study. Each returns the line that it put in the log."""
+"""An administrator's actions on one study. Each returns the message that it logged."""
 
 from sqlalchemy.orm import Session
 
@@ -59,10 +59,10 @@ def resend(settings: Settings, session: Session, study: Study, by: str) -> str:
 
 
 def cancel_deliveries(session: Session, study: Study, peer: str, by: str) -> str:
-    """The decision that ends what a peer is owed, and the alert about it."""
+    """Cancel a peer's outstanding deliveries, which also ends the alert about them."""
     deliveries = [delivery for delivery in owed(study) if delivery.peer == peer]
     if not deliveries:
-        raise InputError(f"nothing of this study is owed to a peer called {peer[:80]}")
+        raise InputError(f"this study has no outstanding delivery to a peer called {peer[:80]}")
     for delivery in deliveries:
         cancel(delivery)
     refresh_status(study)

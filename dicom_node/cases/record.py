@@ -1,4 +1,4 @@
-"""Changing a case. Each function is one step within `Database.write`, where writers take turns."""
+"""Changing a case. Call each function within `Database.write`, which serialises writers."""
 
 import hashlib
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_node.cases.signing import FILES_REMOVED, sign
+from dicom_node.cases.worklist import WAITING
 from dicom_node.config.settings import Settings
 from dicom_node.delivery import release_policy
 from dicom_node.results.assignment import Assignment, Lane
@@ -28,6 +29,10 @@ def case_of(session: Session, study_uid: str) -> Case:
     raise InputError(f"the log has no results of a study {study_uid[:80]}")
 
 
+def assignment_of(case: Case) -> Assignment:
+    return Assignment.model_validate(case.assignment)
+
+
 def entry_of(reading: Reading) -> ReadingEntry:
     verdicts = {label: Verdict.model_validate(v) for label, v in reading.verdicts.items()}
     return ReadingEntry(
@@ -36,8 +41,7 @@ def entry_of(reading: Reading) -> ReadingEntry:
 
 
 def progress_of(case: Case) -> Progress:
-    entries = map(entry_of, case.current_readings)
-    return machine.progress(Assignment.model_validate(case.assignment), list(entries))
+    return machine.progress(assignment_of(case), [entry_of(r) for r in case.current_readings])
 
 
 def follow(session: Session, settings: Settings, run: Run, assignment: Assignment) -> None:
@@ -45,29 +49,29 @@ def follow(session: Session, settings: Settings, run: Run, assignment: Assignmen
     assert run.version is not None
     case = session.get(Case, run.study_uid)
     findings_hash, moved = _findings_hash(assignment), _moved_here(session, run.study_uid)
-    if case and case.findings_hash == findings_hash and not moved and _is_of_the_same(case, run):
+    if case and case.findings_hash == findings_hash and not moved and _has_same_source(case, run):
         assignment = _refreshed(case, assignment)
     else:
-        earlier = [*([case] if case else []), *moved]
+        previous = [*([case] if case else []), *moved]
         case = case or Case(study_uid=run.study_uid)
-        assignment = _started_again(session, case, earlier, assignment, run.version)
+        assignment = _restart(session, case, previous, assignment, run.version)
         case.since_version, case.findings_hash = run.version, findings_hash
     case.version, case.assignment = run.version, assignment.model_dump(mode="json")
     # A case that stays closed is signed again, or the PACS's newest report would be unverified.
-    _settle(session, settings, case)
+    _update_state(session, settings, case)
     for old in moved:
-        _retire(session, settings, old)
+        _mark_moved(session, settings, old)
 
 
 def _moved_here(session: Session, study_uid: str) -> list[Case]:
-    theirs = select(Case).join(Study).where(Study.moved_to == study_uid, Case.lane != Lane.MOVED)
-    return list(session.scalars(theirs))
+    query = select(Case).join(Study).where(Study.moved_to == study_uid, Case.lane != Lane.MOVED)
+    return list(session.scalars(query))
 
 
-def _is_of_the_same(case: Case, run: Run) -> bool:
+def _has_same_source(case: Case, run: Run) -> bool:
     """Whether the new version is of the patient and the images that its readers were shown."""
     shown = [r for r in run.study.published[:-1] if (r.version or 0) >= case.since_version]
-    if not shown or any(earlier.misidentified for earlier in shown):
+    if not shown or any(previous.misidentified for previous in shown):
         return False
     if shown[-1].images_hash:
         return shown[-1].images_hash == run.images_hash
@@ -75,53 +79,53 @@ def _is_of_the_same(case: Case, run: Run) -> bool:
 
 
 def _refreshed(case: Case, new: Assignment) -> Assignment:
-    """For the same findings. What was read or added stays, and what nobody signs is the newest."""
-    old = Assignment.model_validate(case.assignment)
-    is_the_nodes_own = not (case.readings or GLAND in [subject.label for subject in old.subjects])
-    if case.state == CaseState.ROUTINE or (is_the_nodes_own and old.readers == new.readers):
+    """For unchanged findings: keep what readers saw or added, and update the score and growth."""
+    old = assignment_of(case)
+    is_unread = not (case.readings or GLAND in [subject.label for subject in old.subjects])
+    if case.state == CaseState.ROUTINE or (is_unread and old.readers == new.readers):
         return new.model_copy(update={"urgent": new.urgent or old.urgent})
     growths = {subject.label: subject.growth for subject in new.subjects}
     subjects = [s.model_copy(update={"growth": growths.get(s.label)}) for s in old.subjects]
     return old.model_copy(update={"subjects": subjects, "score": new.score})
 
 
-def _started_again(
-    session: Session, case: Case, earlier: list[Case], new: Assignment, version: int
+def _restart(
+    session: Session, case: Case, previous: list[Case], new: Assignment, version: int
 ) -> Assignment:
-    """The node's assignment, with all that the `earlier` cases are still owed."""
-    live = [c for c in earlier if c.state != CaseState.ROUTINE and c.outcome != Outcome.NO_LESION]
-    flags = [(c.flagged_by, c.flag_comment) for c in live if c.flagged_by]
+    """The new assignment, with the findings, flag and urgency of the `previous` cases."""
+    unresolved = [
+        c for c in previous if c.state != CaseState.ROUTINE and c.outcome != Outcome.NO_LESION
+    ]
+    flags = [(c.flagged_by, c.flag_comment) for c in unresolved if c.flagged_by]
     case.flagged_by, case.flag_comment = next(iter(flags), (None, None))
-    assignment = carry_over.with_what_is_owed(
+    assignment = carry_over.carry_over_findings(
         new,
-        [(Assignment.model_validate(c.assignment), progress_of(c)) for c in live],
+        [(assignment_of(c), progress_of(c)) for c in unresolved],
         is_flagged=bool(flags),
-        was_read=any(c.readings for c in earlier),
+        was_read=any(c.readings for c in previous),
     )
     if case.state == CaseState.CLOSED and assignment.readers:
         why = f"version {version} has another patient, other images or other findings"
         _log(session, case, f"the case is reopened: {why}")
-    waiting = (c.opened for c in earlier if c.state in (CaseState.OPEN, CaseState.ARBITRATION))
+    waiting = (c.opened for c in previous if c.state in WAITING)
     case.opened = min(waiting, default=now())
     return assignment
 
 
-def _retire(session: Session, settings: Settings, case: Case) -> None:
-    """Another study's case has taken over. The readings stay, and count no more."""
+def _mark_moved(session: Session, settings: Settings, case: Case) -> None:
+    """Another study's case has taken over. The readings are kept, but no longer count."""
     reason = f"its images and its case are now those of study {case.study.moved_to}"
     case.assignment = Assignment(lane=Lane.MOVED, reason=reason).model_dump(mode="json")
     case.since_version, case.findings_hash = case.version + 1, ""
     case.flagged_by = case.flag_comment = None
-    _settle(session, settings, case)
+    _update_state(session, settings, case)
 
 
 def raise_urgency(session: Session) -> None:
-    """At the start, since a case in the log may have been read under another rule."""
-    waiting = select(Case).where(Case.state.in_((CaseState.OPEN, CaseState.ARBITRATION)))
+    """Run at startup, since an earlier release may have judged urgency by another rule."""
+    waiting = select(Case).where(Case.state.in_(WAITING))
     for case in session.scalars(waiting.where(~Case.urgent, Case.readings_used > 0)):
-        case.urgent = carry_over.is_urgent(
-            Assignment.model_validate(case.assignment), progress_of(case)
-        )
+        case.urgent = carry_over.is_urgent(assignment_of(case), progress_of(case))
 
 
 def record(
@@ -139,11 +143,10 @@ def record(
     `role` is what the reader meant to do, so that a blind reading that comes a moment too late is
     refused and never taken for an arbitration.
     """
-    case = _as_read(session, study_uid, version)
-    assignment = Assignment.model_validate(case.assignment)
-    progress = progress_of(case)
-    if objection := machine.refusal_reason(progress, reader, role):
-        raise Refused(objection)
+    case = _case_for_reading(session, study_uid, version)
+    assignment, progress = assignment_of(case), progress_of(case)
+    if refusal := machine.refusal_reason(progress, reader, role):
+        raise Refused(refusal)
     verdicts, comment = checked(assignment.subjects, verdicts), checked_comment(comment)
     # Else a correction that is sent twice would put two signed reports in the PACS.
     own = (entry for entry in progress.standing if entry.reader.key == reader.key)
@@ -166,15 +169,15 @@ def record(
             reset_at=reset.reset_at if reset else None,
         )
     )
-    _settle(session, settings, case)
+    _update_state(session, settings, case)
     return case
 
 
 def flag(
     session: Session, settings: Settings, study_uid: str, version: int, reader: Reader, comment: str
 ) -> Case:
-    """Ask for two readings of a routine study. A flag is no verdict, and every reader sees it."""
-    case = _as_read(session, study_uid, version)
+    """Ask for two readings of a routine study. Unlike a verdict, every reader sees a flag."""
+    case = _case_for_reading(session, study_uid, version)
     if case.state != CaseState.ROUTINE:
         raise Refused(f"only a routine study can be flagged, and this case is {case.state}")
     if not (comment := checked_comment(comment)):
@@ -183,16 +186,16 @@ def flag(
         raise Refused("the node reported nothing on this study, so there is no report to dispute")
     if case.study.published[-1].files_removed:
         raise Refused(FILES_REMOVED)
-    routine = Assignment.model_validate(case.assignment)
+    routine = assignment_of(case)
     flagged = unmarked(Lane.FLAGGED, routine.not_assessed)
     case.assignment = flagged.model_dump(mode="json") | {"score": routine.score}
     case.flagged_by, case.flag_comment, case.opened = reader.name, comment, now()
     _log(session, case, f"flagged for reading by {reader.name}")
-    _settle(session, settings, case)
+    _update_state(session, settings, case)
     return case
 
 
-def _as_read(session: Session, study_uid: str, version: int) -> Case:
+def _case_for_reading(session: Session, study_uid: str, version: int) -> Case:
     case = case_of(session, study_uid)
     if case.study.status == StudyStatus.HELD:
         raise Refused("the study has images of several patients; an administrator must resolve it")
@@ -208,9 +211,9 @@ def _as_read(session: Session, study_uid: str, version: int) -> Case:
 
 
 def _findings_hash(assignment: Assignment) -> str:
-    """Of what a reader signs. Probabilities, the score and the models' names may change beneath it.
+    """Hash what a reader signs. It leaves out probabilities, the score and the models' names.
 
-    Stored cases hold it, so a field that they lack may enter it only where it is set.
+    Stored cases hold this hash, so a new field may enter it only where that field is set.
     """
     findings = [
         (
@@ -225,9 +228,9 @@ def _findings_hash(assignment: Assignment) -> str:
     return hashlib.sha256(repr((assignment.readers, findings)).encode()).hexdigest()
 
 
-def _settle(session: Session, settings: Settings, case: Case) -> None:
+def _update_state(session: Session, settings: Settings, case: Case) -> None:
     """Derive the case's columns from its assignment and readings, and sign it if it is closed."""
-    assignment, progress = Assignment.model_validate(case.assignment), progress_of(case)
+    assignment, progress = assignment_of(case), progress_of(case)
     conclusion, worst = progress.conclusion, next(iter(assignment.subjects), None)
     case.state, case.lane = progress.state, assignment.lane
     case.urgent = assignment.urgent or carry_over.is_urgent(assignment, progress)

@@ -1,4 +1,4 @@
-"""Looking again at what waits, since the settings or the senders may have changed."""
+"""Applying the release policy again, after the settings or a study's senders have changed."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -41,13 +41,15 @@ def serve_new(settings: Settings, session: Session, study: Study) -> None:
 
 
 def follow_settings(settings: Settings, session: Session) -> None:
-    """At the start. What was withheld stays so, or one changed line could send years of results."""
-    still = [peer.name for peer in settings.peers if peer.wait_for_reading]
+    """Run at startup. Withheld results stay so, or one new setting could send years of them."""
+    waiting_peers = [peer.name for peer in settings.peers if peer.wait_for_reading]
     freed = (
         select(Run.study_uid)
         .join(ResultObject)
         .join(Delivery)
-        .where(Delivery.state == DeliveryState.AWAITING_READING, Delivery.peer.not_in(still))
+        .where(
+            Delivery.state == DeliveryState.AWAITING_READING, Delivery.peer.not_in(waiting_peers)
+        )
     )
     for study in session.scalars(select(Study).where(Study.uid.in_(freed))).all():
         review(settings, session, study)

@@ -57,8 +57,8 @@ app.add_typer(training.train, name="train")
 app.add_typer(training.evaluate, name="evaluate")
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(NAME, __version__)
         raise typer.Exit
 

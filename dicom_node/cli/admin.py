@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dicom_node.cli.display import say, show_table
-from dicom_node.cli.options import Config, settings_from
+from dicom_node.cli.options import Config, StudyUid, database_session, settings_from
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,28 +18,21 @@ if TYPE_CHECKING:
     from dicom_node.config.settings import Settings
     from storage.tables.core import Study
 
-StudyUid = Annotated[str, typer.Argument(help="The study's UID, as `log` shows it.")]
-
 
 @contextmanager
 def _editing(settings: Settings, study_uid: str) -> Iterator[tuple[Session, Study]]:
-    from dicom_node.runtime.database import existing_log
     from storage.tables.core import Study
 
-    with existing_log(settings) as database:
-        if database is None:
-            raise InputError(f"there is no log in {settings.log_place}")
-        with database.write() as session:
-            study = session.get(Study, study_uid.strip())
-            if study is None:
-                raise InputError(f"the log has no study {study_uid}")
-            yield session, study
+    with database_session(settings, write=True) as session:
+        if (study := session.get(Study, study_uid.strip())) is None:
+            raise InputError(f"the log has no study {study_uid}")
+        yield session, study
 
 
-def _say_queued(settings: Settings, done: str) -> None:
+def _say_queued(settings: Settings, message: str) -> None:
     from storage.spool import Spool
 
-    say(done)
+    say(message)
     if not Spool(settings.data_dir).is_in_use():
         say("The node is not running, so this waits for `pancreas-node serve`.")
 
@@ -50,8 +43,8 @@ def rerun(study_uid: StudyUid, config: Config = None) -> None:
 
     settings = settings_from(config)
     with _editing(settings, study_uid) as (session, study):
-        done = study_actions.rerun(session, study, "command")
-    _say_queued(settings, done)
+        message = study_actions.rerun(session, study, "command")
+    _say_queued(settings, message)
 
 
 def resend(study_uid: StudyUid, config: Config = None) -> None:
@@ -60,8 +53,8 @@ def resend(study_uid: StudyUid, config: Config = None) -> None:
 
     settings = settings_from(config)
     with _editing(settings, study_uid) as (session, study):
-        done = study_actions.resend(settings, session, study, "command")
-    _say_queued(settings, done)
+        message = study_actions.resend(settings, session, study, "command")
+    _say_queued(settings, message)
 
 
 def cancel(
@@ -69,12 +62,12 @@ def cancel(
     peer: Annotated[str, typer.Option(help="The peer's name, as the study's log gives it.")],
     config: Config = None,
 ) -> None:
-    """Decide that a peer does not get what it is still owed of a study."""
+    """Cancel a study's outstanding deliveries to one peer."""
     from dicom_node.admin import study_actions
 
     with _editing(settings_from(config), study_uid) as (session, study):
-        done = study_actions.cancel_deliveries(session, study, peer, "command")
-    say(done)
+        message = study_actions.cancel_deliveries(session, study, peer, "command")
+    say(message)
 
 
 def resolve(
@@ -99,7 +92,7 @@ def resolve(
         if not keep:
             show_table(
                 ["number", "identity", "images"],
-                ((n, who, len(uids)) for n, (who, uids) in numbered.items()),
+                ((n, identity, len(uids)) for n, (identity, uids) in numbered.items()),
             )
             say("Choose with --keep NUMBER.")
             return
@@ -112,6 +105,6 @@ def resolve(
         ]
         folder = Spool(settings.data_dir).set_aside(study.uid, others)
         record_changes(session, study.uid, [], others)
-        done = f"released by command; {len(others)} image(s) moved to {folder}"
-        study_actions.record(session, study, done)
-    say(done)
+        message = f"released by command; {len(others)} image(s) moved to {folder}"
+        study_actions.record(session, study, message)
+    say(message)

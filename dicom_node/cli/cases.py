@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dicom_node.cli import training
-from dicom_node.cli.admin import StudyUid
-from dicom_node.cli.display import say, show_table
-from dicom_node.cli.options import Config, settings_from
+from dicom_node.cli.display import node_verdict, say, show_table
+from dicom_node.cli.options import Config, StudyUid, database_session, settings_from
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
-    from sqlalchemy.orm import Session
-
     from dicom_node.cases.views import CaseView
-    from dicom_node.config.settings import Settings
     from dicom_node.results.assignment import Subject
 
 cases = typer.Typer(help="List the cases that need reading, and read them.", no_args_is_help=True)
@@ -38,17 +32,6 @@ def register(app: typer.Typer) -> None:
     training.evaluate.command("triage")(evaluate_triage)
 
 
-@contextmanager
-def _log(settings: Settings, write: bool = False) -> Iterator[Session]:
-    from dicom_node.runtime.database import existing_log, readable_log
-
-    with existing_log(settings) if write else readable_log(settings) as database:
-        if database is None:
-            raise InputError(f"there is no log in {settings.log_place}")
-        with database.write() if write else database.read() as session:
-            yield session
-
-
 @cases.command("list")
 def list_cases(
     reader: Annotated[str | None, typer.Option(help="Only what this reader may take.")] = None,
@@ -64,58 +47,55 @@ def list_cases(
     config: Config = None,
 ) -> None:
     """The waiting cases: the urgent first, then the oldest."""
-    from dicom_node.accounts.users import reader_called
-    from dicom_node.cases import views
+    from dicom_node.accounts.users import find_reader
+    from dicom_node.cases.worklist import WAITING, worklist
     from storage.queries import iso_time
     from storage.tables.cases import CaseState
 
-    states, most = (
-        list(CaseState) if everything else views.WAITING,
-        limit or (None if as_json else 100),
-    )
-    with _log(settings_from(config)) as session:
-        who = None if reader is None else reader_called(session, reader, senior)
-        rows = views.worklist(session, who, states, search=search, limit=most)
+    states = list(CaseState) if everything else WAITING
+    max_rows = limit or (None if as_json else 100)
+    with database_session(settings_from(config)) as session:
+        who = None if reader is None else find_reader(session, reader, senior)
+        rows = worklist(session, who, states, search=search, limit=max_rows)
     if as_json:
-        print(json.dumps([row._asdict() for row in rows], indent=1, default=iso_time))
+        print(json.dumps([dict(row) for row in rows], indent=1, default=iso_time))
         return
     show_table(
         ["opened", "", "lane", "state", "readings", "patient_id", "accession", "study_uid"],
         (
-            (iso_time(r.opened), "URGENT" * r.urgent, r.lane, r.outcome or r.state)
+            (iso_time(r.opened), "URGENT" if r.urgent else "", r.lane, r.outcome or r.state)
             + (f"{r.readings_used} of {r.readings_needed}", r.patient_id, r.accession, r.study_uid)
             for r in rows
         ),
     )
-    if len(rows) == most and limit is None:
-        say(f"These are the first {most}; see more with --limit.", error=True)
+    if len(rows) == max_rows and limit is None:
+        say(f"These are the first {max_rows}; see more with --limit.", error=True)
 
 
 @cases.command()
 def show(study_uid: StudyUid, config: Config = None) -> None:
-    """A case's findings. Its readings are shown once no first or second one is owed."""
+    """A case's findings. Its readings are shown once it awaits no first or second one."""
     from dicom_node.cases.views import case_view
     from storage.queries import iso_time
 
-    with _log(settings_from(config)) as session:
+    with database_session(settings_from(config)) as session:
         view = case_view(session, study_uid.strip())
     listed = view.listed
     say(f"Study {listed.study_uid}, patient {listed.patient_id}, version {listed.version}", "bold")
     say(view.assignment.model_copy(update={"urgent": listed.urgent}).statement)
     if view.assignment.score is not None:
         say(f"Case score: {view.assignment.score:.2f}, from 0 to 1, for a lesion that is no cyst.")
-    if view.flag:
-        say(f"Flagged by {view.flag[0]}: {view.flag[1]}")
+    if view.flagged_by:
+        say(f"Flagged by {view.flagged_by}: {view.flag_comment}")
     for number, subject in enumerate(view.assignment.subjects, 1):
         _show_subject(number, subject)
     if view.readings:
         show_table(
             ["at", "version", "reader", "role", "counts", "verdicts", "comment"],
             (
-                (iso_time(r.at), r.version, e.reader.name, e.role, "yes" if r.counts else "no")
-                + ("; ".join(f"{k}: {v.in_full}" for k, v in e.verdicts.items()), e.comment)
+                (iso_time(r.at), r.version, r.reader, r.role, "yes" if r.counts else "no")
+                + ("; ".join(f"{k}: {v.in_full}" for k, v in r.verdicts.items()), r.comment)
                 for r in view.readings
-                for e in [r.entry]
             ),
             "Readings",
         )
@@ -124,14 +104,11 @@ def show(study_uid: StudyUid, config: Config = None) -> None:
 
 def _show_subject(number: int, subject: Subject) -> None:
     from dicom_node.reports.triaged import explained
-    from dicom_node.triage.verdicts import proposal
 
-    classed = subject.classification
-    doubt = " (not validated on patients)" if classed and not classed.validated else ""
-    say(f"{number}. {subject.label}: the node says {proposal(subject)}{doubt}", "bold")
+    say(f"{number}. {subject.label}: the node says {node_verdict(subject)}", "bold")
     if subject.obstruction:
         say(subject.obstruction)
-    for answer in classed.answers if classed else ():
+    for answer in subject.classification.answers if subject.classification else ():
         say(explained(answer))
     rows = [
         (k, t.title, f"{subject.measurements[k]:g} {t.symbol}") for k, t in subject.terms.items()
@@ -194,8 +171,8 @@ def read(
     config: Config = None,
 ) -> None:
     """Record a reading. One that closes the case queues the signed report."""
-    import dicom_node.reports.verified  # noqa: F401  (now, and not while other writers wait)
-    from dicom_node.accounts.users import reader_called
+    import dicom_node.reports.verified  # noqa: F401  (slow, so not while holding the write lock)
+    from dicom_node.accounts.users import find_reader
     from dicom_node.cases.record import record
     from dicom_node.cases.views import case_view
     from dicom_node.cli.typed_verdicts import verdicts_from
@@ -203,16 +180,10 @@ def read(
 
     if arbitrate and correct:
         raise InputError("choose one of --arbitrate and --correct")
-    role = (
-        ReadingRole.ARBITRATION
-        if arbitrate
-        else ReadingRole.CORRECTION
-        if correct
-        else ReadingRole.READING
-    )
+    role = ReadingRole("arbitration" if arbitrate else "correction" if correct else "reading")
     settings, study_uid = settings_from(config), study_uid.strip()
-    with _log(settings, write=True) as session:
-        view, who = case_view(session, study_uid), reader_called(session, reader, senior)
+    with database_session(settings, write=True) as session:
+        view, who = case_view(session, study_uid), find_reader(session, reader, senior)
         subjects, version = view.assignment.subjects, _version_read(view, version)
         verdicts = verdicts_from(subjects, verdict, set_ or []) if subjects else {}
         record(session, settings, study_uid, version, who, verdicts, comment, role)
@@ -235,7 +206,7 @@ def flag_case(
     from dicom_node.triage.verdicts import Reader
 
     settings, study_uid = settings_from(config), study_uid.strip()
-    with _log(settings, write=True) as session:
+    with database_session(settings, write=True) as session:
         version = _version_read(case_view(session, study_uid), version)
         flag(session, settings, study_uid, version, Reader(reader), comment)
     say("The study is flagged, and waits for two readings.")

@@ -1,3 +1,5 @@
+"""The `check` command."""
+
 import typer
 
 from dicom_node.cli.display import say

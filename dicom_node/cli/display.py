@@ -14,11 +14,11 @@ from rich.text import Text
 from pipelines.progress import Progress
 
 if TYPE_CHECKING:
-    from dicom_node.results.assignment import Assignment
+    from dicom_node.results.assignment import Assignment, Subject
 
 
 def printable(value: object) -> str:
-    """Tags and file names are outside text: no escape sequence in them reaches the terminal."""
+    """Tags and file names are untrusted, so no escape sequence in them may reach the terminal."""
     return "".join(c if c.isprintable() else " " for c in ("" if value is None else str(value)))
 
 
@@ -60,13 +60,18 @@ def show_pipeline(name: str, entry: Mapping[str, Any]) -> None:
         say(f"Models: {', '.join(entry['models'])}")
 
 
-def show_triage(assignment: "Assignment") -> None:
+def node_verdict(subject: "Subject") -> str:
+    from dicom_node.triage.floors import is_unvalidated
     from dicom_node.triage.verdicts import proposal
 
+    caveat = " (not validated on patients)" if is_unvalidated(subject) else ""
+    return f"{proposal(subject)}{caveat}"
+
+
+def show_triage(assignment: "Assignment") -> None:
     for subject in assignment.subjects:
-        if classed := subject.classification:
-            doubt = "" if classed.validated else " (not validated on patients)"
-            say(f"{subject.label} is classed as {proposal(subject)}{doubt}.")
+        if subject.classification:
+            say(f"{subject.label} is classed as {node_verdict(subject)}.")
     say(assignment.statement, "bold")
 
 

@@ -1,3 +1,5 @@
+"""The `log` command."""
+
 import json
 import sys
 from collections.abc import Sequence
@@ -75,7 +77,7 @@ def log(
     elif as_csv:
         write_csv(sys.stdout, columns, ([row[column] for column in columns] for row in rows))
     elif rows and "runs" in rows[0]:
-        _show_story(rows[0], columns)
+        _show_history(rows[0], columns)
     else:
         shown = (
             columns
@@ -87,14 +89,14 @@ def log(
             say(f"These are the newest {len(rows)}; see more with --limit or a filter.", error=True)
 
 
-def _show_story(story: Row, columns: Sequence[str]) -> None:
+def _show_history(history: Row, columns: Sequence[str]) -> None:
     def table(title: str, rows: list[Row], *keys: str) -> None:
         if rows:
             show_table(keys, ([row[key] for key in keys] for row in rows), title)
 
-    show_table(["study", ""], ((column, story[column]) for column in columns))
-    table("Series", story["series"], "number", "modality", "images", "description", "uid")
-    for run in story["runs"]:
+    show_table(["study", ""], ((column, history[column]) for column in columns))
+    table("Series", history["series"], "number", "modality", "images", "description", "uid")
+    for run in history["runs"]:
         version = f" as version {run['version']}" if run["version"] else ""
         say(f"Run queued {run['queued']}: {run['state']}{version} {run['error']}", "bold")
         show_decisions(run["decisions"])
@@ -106,4 +108,4 @@ def _show_story(story: Row, columns: Sequence[str]) -> None:
                 + ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in run["timings"].items())
             )
         table("Deliveries", run["deliveries"], "file", "peer", "state", "attempts", "sent", "error")
-    table("Events", story["events"], "at", "message")
+    table("Events", history["events"], "at", "message")

@@ -1,15 +1,20 @@
-"""The `--config` option that most commands share, and what it leads to."""
+"""The options that commands share, and the settings, database and models that they lead to."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dicom_node.runtime.startup import heavy_imports
+from pipelines.errors import InputError
 
 if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
     from dicom_node.config.settings import Settings
     from pipelines.context import Models
 
@@ -17,6 +22,7 @@ Config = Annotated[
     Path | None,
     typer.Option("--config", "-c", help="The config file; else ./config.yaml, else the defaults."),
 ]
+StudyUid = Annotated[str, typer.Argument(help="The study's UID, as `log` shows it.")]
 
 
 def settings_from(config: Path | None) -> Settings:
@@ -26,6 +32,18 @@ def settings_from(config: Path | None) -> Settings:
     settings = load_settings(config)
     keep_private(settings.data_dir)
     return settings
+
+
+@contextmanager
+def database_session(settings: Settings, write: bool = False) -> Iterator[Session]:
+    """For commands on a study or a case, which need a database that exists."""
+    from dicom_node.runtime.database import existing_log, readable_log
+
+    with existing_log(settings) if write else readable_log(settings) as database:
+        if database is None:
+            raise InputError(f"there is no log in {settings.log_place}")
+        with database.write() if write else database.read() as session:
+            yield session
 
 
 def models_from(config: Path | None, role: str = "", model: str | None = None) -> Models:

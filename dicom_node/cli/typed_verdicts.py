@@ -21,29 +21,29 @@ def verdicts_from(
     subjects: list[Subject], verdicts: list[str], corrections: list[str]
 ) -> dict[str, Verdict]:
     """Each verdict is `[LESION=]VERDICT`, and each correction `[LESION.]KEY=VALUE`."""
-    said: dict[str, dict[str, Any]] = {}
+    given: dict[str, dict[str, Any]] = {}
     for typed in verdicts:
         name, _, words = typed.rpartition("=")
         label = _subject(subjects, name, typed).label
         if folded(words) not in _VERDICTS:
             raise InputError(
-                f"{words[:80]!r} is no verdict; write {', '.join(Diagnosis)}. "
+                f"{words[:80]!r} is not a verdict; write {', '.join(Diagnosis)}. "
                 f"IPMN and MCN are followed by {' or '.join(get_args(Grade))}"
             )
-        if label in said:
+        if label in given:
             raise InputError(f"{label} is given two verdicts")
-        said[label] = defaultdict(dict, _VERDICTS[folded(words)])
+        given[label] = defaultdict(dict, _VERDICTS[folded(words)])
     for typed in corrections:
-        place, _, value = typed.partition("=")
-        name, _, key = place.rpartition(".")
+        target, _, value = typed.partition("=")
+        name, _, key = target.rpartition(".")
         subject, key = _subject(subjects, name, typed), key.strip().lower()
-        if subject.label not in said:
+        if subject.label not in given:
             raise InputError(f"a verdict is still needed on {subject.label}")
         if folded(value) in _STATUSES:
-            said[subject.label]["criteria"][key] = _STATUSES[folded(value)]
+            given[subject.label]["criteria"][key] = _STATUSES[folded(value)]
         else:
-            said[subject.label]["measurements"][key] = _number(subject, key, value, typed)
-    return {label: Verdict(**fields) for label, fields in said.items()}
+            given[subject.label]["measurements"][key] = _number(subject, key, value, typed)
+    return {label: Verdict(**fields) for label, fields in given.items()}
 
 
 def _subject(subjects: list[Subject], name: str, typed: str) -> Subject:

@@ -50,12 +50,12 @@ def _changing(
         if user is None:
             raise InputError(f"there is no user {name}; see `pancreas-node users list`")
         yield session, user
-        detail = f"{user.name}: {', '.join(user.roles)}"
+        detail = users.audit_detail(user)
         by = f"uid {os.environ.get('SUDO_UID', os.getuid())}"
         session.add(AuditEntry(user_name="(command)", address=by, action=action, detail=detail))
 
 
-def _give_way_in(
+def _set_password_or_invite(
     config: Config, action: str, name: str, stdin: bool, new: tuple[list[str], str] | None = None
 ) -> None:
     from dicom_node.accounts import users
@@ -89,13 +89,13 @@ def add(
     config: Config = None,
 ) -> None:
     """Add a user, and print the link at which they choose a password."""
-    _give_way_in(config, "add user", name, stdin, (roles, full_name))
+    _set_password_or_invite(config, "add user", name, stdin, (roles, full_name))
 
 
 @users.command()
 def reset(name: Name, stdin: FromStdin = False, config: Config = None) -> None:
     """End a user's password, sessions and tokens, and print a new link."""
-    _give_way_in(config, "reset password", name, stdin)
+    _set_password_or_invite(config, "reset password", name, stdin)
 
 
 @users.command("list")
@@ -124,7 +124,7 @@ def set_roles(name: Name, roles: Roles, config: Config = None) -> None:
     from dicom_node.accounts import users
 
     with _changing(settings_from(config), "set roles", name) as (_, user):
-        user.roles = users.roles_called(roles)
+        user.roles = users.parse_roles(roles)
     say(f"{user.name} is {' and '.join(user.roles)}")
 
 
@@ -138,7 +138,7 @@ def set_full_name(
     from dicom_node.accounts import users
 
     with _changing(settings_from(config), "set full name", name) as (_, user):
-        user.full_name = users.fit_to_sign(full_name)
+        user.full_name = users.checked_full_name(full_name)
     say(f"{user.name} signs as {user.full_name or user.name}")
 
 
@@ -152,7 +152,7 @@ def _set_disabled(config: Config, verb: str, name: str) -> None:
 
 @users.command()
 def disable(name: Name, config: Config = None) -> None:
-    """Shut a user out, and end their sessions and tokens."""
+    """Disable a user, and end their sessions and tokens."""
     _set_disabled(config, "disable", name)
 
 

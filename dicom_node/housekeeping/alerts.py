@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from dicom_node.cases.views import WAITING
+from dicom_node.cases.worklist import WAITING
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.disks import disks_of
 from dicom_node.housekeeping.retention_lock import latest_credible

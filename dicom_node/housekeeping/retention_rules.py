@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from dicom_node.cases.views import WAITING
+from dicom_node.cases.worklist import WAITING
 from dicom_node.config.settings import Settings
 from storage.spool import Spool
 from storage.status import deliveries_of, undelivered

@@ -1,1 +1,1 @@
-"""The rules for who must read a case and how it closes, with no database."""
+"""Who must read a case (`lanes`, `floors`) and how it closes (`machine`), with no database."""

@@ -1,4 +1,4 @@
-"""What a set of verdicts comes to: the corrected findings, and what follows for the patient."""
+"""From a set of verdicts to the corrected findings and the patient's next step."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from enum import StrEnum
 from math import inf
 
 from dicom_node.results.assignment import CALIBRE, LONG_AXIS, Subject
-from dicom_node.triage.lanes import stigmata
+from dicom_node.triage.floors import stigmata
 from dicom_node.triage.verdicts import CYSTIC, Diagnosis, Verdict
 from pipelines.clinical import kyoto
 from pipelines.clinical.concerns import Status
@@ -93,7 +93,7 @@ def conclude(subjects: list[Subject], verdicts: Mapping[str, Verdict]) -> Conclu
 
 
 def _size_in_doubt(finding: Finding) -> bool:
-    """Ticking the item off does not do: the long axis of a cut-off cyst is still too short."""
+    """Only a new measurement removes the doubt: a cut-off cyst's long axis is too short."""
     measured = LONG_AXIS in finding.verdict.measurements
     criteria = finding.corrected.criteria + ([] if measured else finding.proposed.criteria)
     return any(c.key == _LARGE and c.status == "not assessed" for c in criteria)
@@ -103,9 +103,9 @@ def _corrected(subject: Subject, verdict: Verdict, duct: Verdict | None) -> Subj
     """Checklist items follow a corrected measurement, unless they were corrected themselves."""
     sizes = (duct.measurements if duct else {}) | verdict.measurements
     changes: dict[str, tuple[Status, str]] = {}
-    for key, (size, least, under) in _BOUNDS.items():
+    for key, (size, lower, upper) in _BOUNDS.items():
         if size in sizes:
-            status: Status = "present" if least <= sizes[size] < under else "absent"
+            status: Status = "present" if lower <= sizes[size] < upper else "absent"
             changes[key] = status, f"{sizes[size]:g} mm, as corrected in reading"
         elif size == CALIBRE and duct and duct.diagnosis == Diagnosis.NO_LESION:
             changes[key] = "absent", "the duct was read as not dilated"
@@ -129,7 +129,7 @@ def _corrected(subject: Subject, verdict: Verdict, duct: Verdict | None) -> Subj
 def _suspicion(subject: Subject, verdict: Verdict) -> str:
     """Why a cancer is still in question, though the verdict names none.
 
-    No calibre disproves an obstruction, and naming its cause confirms it.
+    A corrected calibre does not rule out an obstruction, and naming its cause confirms it.
     """
     if subject.kind == "indeterminate" and verdict.diagnosis == Diagnosis.INDETERMINATE:
         return "it may be solid"

@@ -1,4 +1,4 @@
-"""The triage table and its safety floors: from the pipelines' results to an assignment."""
+"""The triage table: from the pipelines' results to a lane and a number of readers."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
@@ -13,9 +13,16 @@ from dicom_node.results.assignment import (
     on_mr,
 )
 from dicom_node.results.study_result import PipelineResult
+from dicom_node.triage.floors import (
+    DILATED_DUCT,
+    OBSTRUCTED_DUCT,
+    StudyFacts,
+    floor_reasons,
+    is_unvalidated,
+    stigmata,
+)
 from pipelines.clinical.codes import private
 from pipelines.clinical.concerns import Lesion
-from pipelines.clinical.kyoto import FAST_GROWTH_MM_PER_YEAR, HIGH_RISK_DUCT_MM
 from pipelines.clinical.lesion_history import MARGIN_KEY, RATE_KEY
 
 DUCT, BILE_DUCT, GLAND = "Pancreatic duct", "Bile duct", "Pancreas"
@@ -30,13 +37,13 @@ class TriageRow(NamedTuple):
 TABLE = {
     Lane.SOLID: TriageRow(2, True, "a solid lesion was found"),
     Lane.INDETERMINATE: TriageRow(2, True, "a lesion was found that may be solid or cystic"),
-    Lane.OBSTRUCTED: TriageRow(2, True, "the pancreatic duct shows a sign of obstruction"),
+    Lane.OBSTRUCTED: TriageRow(2, True, OBSTRUCTED_DUCT),
     Lane.MALIGNANT: TriageRow(2, True, "a cyst was classed as mucinous and malignant"),
     Lane.UNCLASSIFIED: TriageRow(2, False, "a cystic lesion was found, and no class is given"),
     Lane.PRECANCEROUS: TriageRow(1, False, "a cyst was classed as mucinous and precancerous"),
     Lane.NON_MUCINOUS: TriageRow(1, False, "a cyst was classed as non-mucinous"),
     Lane.MR_CYST: TriageRow(1, False, "a cyst was found on MR"),
-    Lane.DUCT: TriageRow(2, False, "the pancreatic duct is dilated"),
+    Lane.DUCT: TriageRow(2, False, DILATED_DUCT),
     Lane.FLAGGED: TriageRow(2, False, "a reader flagged the study"),
     Lane.WITHDRAWN: TriageRow(2, False, "the node no longer reports an earlier finding"),
     Lane.NOT_ASSESSED: TriageRow(0, False, "nothing is marked, though the search was incomplete"),
@@ -48,7 +55,7 @@ _LANES = {
     "cystic on MR": Lane.MR_CYST,
     "duct": Lane.DUCT,
 }
-# For each pipeline that seeks lesions: the modality that it is owed to, and what it seeks.
+# For each pipeline that seeks lesions: the modality that it must assess, and what it seeks.
 SEEKERS = {
     "pdac": ("CT", "solid lesions"),
     "pcn": ("CT", "cystic lesions"),
@@ -62,10 +69,10 @@ def assign(
     trust_unvalidated: bool = False,
     for_pacs: bool = False,
 ) -> Assignment:
-    """`for_pacs` removes unvalidated classes first, so that nothing in the answer rests on one."""
+    """`for_pacs` removes unvalidated classes first, so that nothing returned depends on one."""
     subjects = list(_subjects(pipelines))
     if for_pacs and not trust_unvalidated:
-        subjects = [_withheld(s) if _is_unvalidated(s) else s for s in subjects]
+        subjects = [_withheld(s) if is_unvalidated(s) else s for s in subjects]
     assessed = [name for name in SEEKERS if name in pipelines and pipelines[name].is_assessed]
     unseen = [
         sought
@@ -83,22 +90,15 @@ def assign(
         return Assignment(lane=Lane.NO_LESION, reason=reason, score=score)
 
     assignment = by_the_table(subjects)
-    floors = []
-    if any(subject.kind in ("cystic", "cystic on MR") for subject in subjects):
-        missing = [phase for e in pipelines.values() for phase in e.concerns.missing_phases]
-        floors = [
-            *(floor for s in subjects for floor in _own_floors(s, trust_unvalidated)),
-            *(f"the {phase} phase is missing" for phase in missing),
-            *(f"a plausibility check failed ({doubt})" for doubt in doubts),
-            *(f"{sought} were not assessed" for sought in unseen),
-        ]
+    missing = [phase for entry in pipelines.values() for phase in entry.concerns.missing_phases]
+    floors = floor_reasons(subjects, StudyFacts(missing, doubts, unseen, trust_unvalidated))
     return assignment.model_copy(
         update={
             "readers": 2 if floors else assignment.readers,
             "urgent": assignment.urgent or any(map(stigmata, subjects)),
-            "floors": list(dict.fromkeys(floors)),
+            "floors": floors,
             "not_assessed": unseen,
-            "trusts_unvalidated": trust_unvalidated and any(map(_is_unvalidated, subjects)),
+            "trusts_unvalidated": trust_unvalidated and any(map(is_unvalidated, subjects)),
             "score": score,
         }
     )
@@ -117,14 +117,6 @@ def unmarked(lane: Lane, not_assessed: list[str]) -> Assignment:
     )
 
 
-def stigmata(subject: Subject) -> list[str]:
-    if subject.kind == "duct" and subject.measurements.get(CALIBRE, 0) >= HIGH_RISK_DUCT_MM:
-        return [f"Main duct of {HIGH_RISK_DUCT_MM} mm or more"]
-    return [
-        c.title for c in subject.criteria if c.grade == "high-risk stigma" and c.status == "present"
-    ]
-
-
 def _in_lane(lane: Lane, **more: object) -> Assignment:
     return Assignment.model_validate({"lane": lane, **TABLE[lane]._asdict(), **more})
 
@@ -133,24 +125,6 @@ def _lane(subject: Subject) -> Lane:
     if subject.kind == "cystic" and subject.classification:
         return Lane(subject.classification.cyst_class)
     return Lane.OBSTRUCTED if subject.obstruction else _LANES[subject.kind]
-
-
-def _own_floors(subject: Subject, trust_unvalidated: bool) -> Iterator[str]:
-    yield from (f"high-risk stigma ({title})" for title in stigmata(subject))
-    growth = subject.growth if subject.kind == "cystic" else None
-    if growth and growth.apparent_mm_per_year >= FAST_GROWTH_MM_PER_YEAR:
-        grows = "grows" if growth.has_grown else "may grow"
-        yield f"a cyst {grows} by {FAST_GROWTH_MM_PER_YEAR} mm a year or more"
-    if subject.kind == "duct":
-        yield TABLE[_lane(subject)].reason
-    if subject.class_withheld or (_is_unvalidated(subject) and not trust_unvalidated):
-        yield "the classifier is not validated on patients"
-    if subject.classification and subject.classification.near_threshold:
-        yield "a probability is near its threshold"
-
-
-def _is_unvalidated(subject: Subject) -> bool:
-    return subject.classification is not None and not subject.classification.validated
 
 
 def _withheld(subject: Subject) -> Subject:

@@ -12,7 +12,7 @@ from statistics import fmean
 
 from dicom_node.results.assignment import Assignment, Subject
 from dicom_node.triage.conclusion import Conclusion, conclude
-from dicom_node.triage.lanes import stigmata
+from dicom_node.triage.floors import stigmata
 from dicom_node.triage.verdicts import CYSTIC, Diagnosis, Reader, Verdict, proposal
 from pipelines.errors import InputError
 from storage.tables.cases import CaseState
@@ -25,7 +25,7 @@ class ReadingRole(StrEnum):
 
 
 class Refused(InputError):
-    """The entry is sound, but the case does not take it from this reader, or not now."""
+    """The entry is valid, but this reader may not record it in the current state of the case."""
 
 
 @dataclass(frozen=True)
@@ -52,19 +52,19 @@ class Progress:
 
 def progress(assignment: Assignment, entries: Sequence[ReadingEntry] = ()) -> Progress:
     """Raises `Refused` at an entry that is not allowed."""
-    now = Progress(CaseState.OPEN if assignment.readers else CaseState.ROUTINE)
+    current = Progress(CaseState.OPEN if assignment.readers else CaseState.ROUTINE)
     for entry in entries:
-        now = _step(assignment, now, entry)
-    return now
+        current = _step(assignment, current, entry)
+    return current
 
 
-def role_for(now: Progress, reader: Reader) -> ReadingRole | None:
+def role_for(current: Progress, reader: Reader) -> ReadingRole | None:
     """The one thing that this reader may do."""
-    return next((role for role in ReadingRole if not refusal_reason(now, reader, role)), None)
+    return next((role for role in ReadingRole if not refusal_reason(current, reader, role)), None)
 
 
 def readings_saved(assignment: Assignment) -> int:
-    """Against two readers and the same arbitration."""
+    """Compared with double reading that has the same arbitration."""
     return 2 - assignment.readers
 
 
@@ -76,39 +76,39 @@ def confirms(verdict: Verdict, subject: Subject) -> bool:
     return str(verdict) == str(proposed)
 
 
-def refusal_reason(now: Progress, reader: Reader, role: ReadingRole) -> str | None:
-    has_read = any(entry.reader.key == reader.key for entry in now.standing)
-    if now.state == CaseState.ROUTINE:
+def refusal_reason(current: Progress, reader: Reader, role: ReadingRole) -> str | None:
+    has_read = any(entry.reader.key == reader.key for entry in current.standing)
+    if current.state == CaseState.ROUTINE:
         return "the node found nothing to read in this study; flag it first"
     if role == ReadingRole.CORRECTION:
         if not has_read:
             return f"{reader.name} has given no reading to correct"
-        overruled = now.arbiter and now.arbiter.key != reader.key
-        return "a senior has decided the case, and alone can correct it" if overruled else None
+        overruled = current.arbiter and current.arbiter.key != reader.key
+        return "a senior has decided the case, and only they can correct it" if overruled else None
     if has_read:
         return f"{reader.name} has read this case already, and nobody reads a case twice"
-    if now.state == CaseState.CLOSED:
+    if current.state == CaseState.CLOSED:
         return "the case is closed"
     if role == ReadingRole.READING:
-        is_open = now.state == CaseState.OPEN
+        is_open = current.state == CaseState.OPEN
         return None if is_open else "the case has its readings, and awaits a senior's arbitration"
     if not reader.senior:
         return "only a senior arbitrates"
-    return None if now.state == CaseState.ARBITRATION else "there is nothing to arbitrate yet"
+    return None if current.state == CaseState.ARBITRATION else "there is nothing to arbitrate yet"
 
 
-def _step(assignment: Assignment, now: Progress, entry: ReadingEntry) -> Progress:
-    if why := refusal_reason(now, entry.reader, entry.role):
+def _step(assignment: Assignment, current: Progress, entry: ReadingEntry) -> Progress:
+    if why := refusal_reason(current, entry.reader, entry.role):
         raise Refused(why)
-    standing = tuple({e.reader.key: e for e in (*now.standing, entry)}.values())
+    standing = tuple({e.reader.key: e for e in (*current.standing, entry)}.values())
     subjects = assignment.subjects
-    if entry.role == ReadingRole.ARBITRATION or now.arbiter:
+    if entry.role == ReadingRole.ARBITRATION or current.arbiter:
         return Progress(
             CaseState.CLOSED, standing, entry.reader, conclude(subjects, entry.verdicts)
         )
-    # Readers who have seen each other's verdicts cannot correct the senior away.
-    if now.state == CaseState.ARBITRATION or len(standing) < assignment.readers:
-        return Progress(now.state, standing)
+    # Readers have now seen each other's verdicts, so a correction does not end the arbitration.
+    if current.state == CaseState.ARBITRATION or len(standing) < assignment.readers:
+        return Progress(current.state, standing)
     verdicts = [e.verdicts for e in standing]
     agreed = (_with_the_node if len(verdicts) == 1 else _with_each_other)(subjects, verdicts)
     return Progress(CaseState.CLOSED if agreed else CaseState.ARBITRATION, standing, None, agreed)

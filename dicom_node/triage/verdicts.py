@@ -1,4 +1,4 @@
-"""What a reader may say about a subject, and checking what they said."""
+"""A reader's verdict on a subject, and its validation."""
 
 import unicodedata
 from collections.abc import Mapping
@@ -81,37 +81,37 @@ class Reader:
         name = " ".join(self.name.split())
         object.__setattr__(self, "name", name)
         # It is signed into a DICOM person name, in which these characters have a meaning.
-        unfit = not name.isprintable() or set(name) & set("\\=") or name.count("^") > 4
-        if unfit or not self.key or len(name.encode()) > MAX_NAME:
+        invalid = not name.isprintable() or set(name) & set("\\=") or name.count("^") > 4
+        if invalid or not self.key or len(name.encode()) > MAX_NAME:
             raise InputError(
-                f"{name[:80]!r} is no reader's name: it takes letters, no \\ or =, "
+                f"{name[:80]!r} is not a valid reader's name: it takes letters, no \\ or =, "
                 f"and at most {MAX_NAME} bytes"
             )
 
     @property
     def key(self) -> str:
         """The same however the name is cased or spaced."""
-        # Through upper case and without the dot above, Turkish's two letters i meet ours.
+        # Upper case first, and no dot above, so that Turkish dotted and dotless i match i.
         folded = unicodedata.normalize("NFKD", self.name).upper().casefold().replace("\u0307", "")
         return " ".join(folded.replace("^", " ").replace(",", " ").split())
 
 
 def proposal(subject: Subject) -> Verdict:
-    """What the node says of it."""
+    """The node's own verdict."""
     if subject.obstruction:
         return Verdict(diagnosis=Diagnosis.OBSTRUCTED)
-    if not (classed := subject.classification):
+    if not (classification := subject.classification):
         return Verdict(diagnosis=_PROPOSED.get(subject.kind, Diagnosis.CYST))
-    grade = None if classed.cyst_class == "non-mucinous" else classed.cyst_class
-    return Verdict(diagnosis=Diagnosis(classed.diagnosis), grade=grade)
+    grade = None if classification.cyst_class == "non-mucinous" else classification.cyst_class
+    return Verdict(diagnosis=Diagnosis(classification.diagnosis), grade=grade)
 
 
 def choices(subject: Subject) -> list[Diagnosis]:
     """`agree` would be ambiguous where a reader, not the node, raised the subject."""
-    unfit = {Diagnosis.AGREE} if subject.kind == "unmarked" else set()
+    invalid = {Diagnosis.AGREE} if subject.kind == "unmarked" else set()
     if subject.kind not in ("duct", "unmarked"):
-        unfit |= {Diagnosis.DUCT, Diagnosis.OBSTRUCTED}
-    return [diagnosis for diagnosis in Diagnosis if diagnosis not in unfit]
+        invalid |= {Diagnosis.DUCT, Diagnosis.OBSTRUCTED}
+    return [diagnosis for diagnosis in Diagnosis if diagnosis not in invalid]
 
 
 def checked(subjects: list[Subject], given: Mapping[str, Verdict]) -> dict[str, Verdict]:
@@ -119,8 +119,8 @@ def checked(subjects: list[Subject], given: Mapping[str, Verdict]) -> dict[str, 
     labels = [subject.label for subject in subjects]
     if unknown := [label for label in given if label not in labels]:
         raise InputError(f"the case has no {unknown[0][:80]!r}; it has {', '.join(labels)}")
-    if lacking := [label for label in labels if label not in given]:
-        raise InputError(f"a verdict is still needed on {', '.join(lacking)}")
+    if missing := [label for label in labels if label not in given]:
+        raise InputError(f"a verdict is still needed on {', '.join(missing)}")
     return {subject.label: _checked(subject, given[subject.label]) for subject in subjects}
 
 
@@ -137,13 +137,13 @@ def _checked(subject: Subject, verdict: Verdict) -> Verdict:
 
     if verdict.diagnosis not in choices(subject):
         raise fault(f"'{verdict.diagnosis}' does not apply; choose {', '.join(choices(subject))}")
-    said = proposal(subject) if verdict.diagnosis == Diagnosis.AGREE else verdict
-    if verdict.grade not in (None, said.grade):
-        raise fault(f"the node said {said}; to give another grade, name the diagnosis too")
-    if said.diagnosis in MUCINOUS and not said.grade:
-        raise fault(f"{said.diagnosis} needs a grade: precancerous or malignant")
-    if said.grade and said.diagnosis not in MUCINOUS:
-        raise fault(f"only IPMN and MCN carry a grade, not {said.diagnosis}")
+    stated = proposal(subject) if verdict.diagnosis == Diagnosis.AGREE else verdict
+    if verdict.grade not in (None, stated.grade):
+        raise fault(f"the node said {stated}; to give another grade, name the diagnosis too")
+    if stated.diagnosis in MUCINOUS and not stated.grade:
+        raise fault(f"{stated.diagnosis} needs a grade: precancerous or malignant")
+    if stated.grade and stated.diagnosis not in MUCINOUS:
+        raise fault(f"only IPMN and MCN carry a grade, not {stated.diagnosis}")
 
     statuses = {criterion.key: criterion.status for criterion in subject.criteria}
     for what, keys, known in (
@@ -157,13 +157,13 @@ def _checked(subject: Subject, verdict: Verdict) -> Verdict:
     measurements = {}
     for key, value in verdict.measurements.items():
         term = subject.terms[key]
-        least = -MAX_MEASURED if term.symbol == "HU" else 0
-        most = _MAX_BY_UNIT.get(term.symbol, MAX_MEASURED)
-        if not least <= value <= most:
-            raise fault(f"{key} is {value:g}; it lies between {least} and {most} {term.symbol}")
+        low = -MAX_MEASURED if term.symbol == "HU" else 0
+        high = _MAX_BY_UNIT.get(term.symbol, MAX_MEASURED)
+        if not low <= value <= high:
+            raise fault(f"{key} is {value:g}; it lies between {low} and {high} {term.symbol}")
         if (rounded := round(value, term.decimals) + 0.0) != subject.measurements[key]:
             measurements[key] = rounded
     criteria = {key: status for key, status in verdict.criteria.items() if status != statuses[key]}
-    if said.diagnosis == Diagnosis.NO_LESION and (measurements or criteria):
-        raise fault("what is no lesion has nothing to correct")
-    return said.model_copy(update={"measurements": measurements, "criteria": criteria})
+    if stated.diagnosis == Diagnosis.NO_LESION and (measurements or criteria):
+        raise fault("a verdict of 'no lesion' has nothing to correct")
+    return stated.model_copy(update={"measurements": measurements, "criteria": criteria})

@@ -1,4 +1,4 @@
-"""The card of the very model that made a result, which may have been replaced since."""
+"""The card of the model version that made a result, which may have been replaced since."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,7 +16,7 @@ def _card(folder: Path, _modified_ns: int) -> Card:
 
 
 def cards_of(data_dir: Path, models: Iterable[str]) -> dict[str, Card | None]:
-    """By name and version, as results spell them. None where the node has that version no more."""
+    """By name and version, as in results. None for a version that is no longer installed."""
     known = {}
     for folder in (*BUNDLED.iterdir(), *ModelStore(data_dir).installed().values()):
         with suppress(OSError, InputError):

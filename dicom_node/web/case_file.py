@@ -6,22 +6,21 @@ from urllib.parse import quote
 from fastapi import HTTPException
 from pydantic import BaseModel, Field
 
-from dicom_node.cases.views import case_view
+from dicom_node.cases.views import ReadingRow, case_view
+from dicom_node.cases.worklist import CaseRow
 from dicom_node.config.settings import VIEWER_FIELDS
 from dicom_node.results.assignment import Assignment
 from dicom_node.results.study_result import PipelineResult
+from dicom_node.runtime.times import Moment
 from dicom_node.series import patient
 from dicom_node.series.files import BadImage, read_dataset
 from dicom_node.triage import wording
 from dicom_node.triage.conclusion import Conclusion
 from dicom_node.triage.lanes import GLAND
 from dicom_node.triage.machine import ReadingRole
-from dicom_node.triage.verdicts import Verdict
 from dicom_node.web.cards import cards_of
-from dicom_node.web.console.overview import Moment
 from dicom_node.web.core.auth import AuthenticatedRequest
-from dicom_node.web.other_studies import OtherStudies, history
-from dicom_node.web.reading.worklist import CaseRow, reader_of
+from dicom_node.web.other_studies import OtherStudies, other_studies
 from pipelines.models.folder import Card
 from pipelines.pcn.feature_list import PHASES
 from storage.spool import Spool
@@ -38,17 +37,6 @@ class SeriesRow(BaseModel):
     images: int
     analysed: bool
     phase: str = Field(description="Empty unless a pipeline judged it.")
-
-
-class ReadingRow(BaseModel):
-    reader: str
-    role: ReadingRole
-    at: Moment
-    version: int
-    counts: bool = Field(description="False once it was corrected, or the findings changed.")
-    verdicts: dict[str, Verdict]
-    comment: str
-    reset_by: str | None = Field(description="Who had reset the reader's password shortly before.")
 
 
 class CaseFile(CaseRow):
@@ -127,22 +115,21 @@ def _series(run: Run, results: dict[str, PipelineResult]) -> list[SeriesRow]:
     ]
 
 
-def case_file(visit: AuthenticatedRequest, study_uid: str) -> CaseFile:
-    settings = visit.settings
-    with visit.database.read() as session:
+def case_file(auth: AuthenticatedRequest, study_uid: str) -> CaseFile:
+    settings = auth.settings
+    with auth.database.read() as session:
         if (case := session.get(Case, study_uid)) is None:
             raise HTTPException(404, "the log has no results of such a study")
-        view, study = case_view(session, study_uid, reader_of(visit)), case.study
+        view, study = case_view(session, study_uid, auth.reader), case.study
         run = next(run for run in study.published if run.version == case.version)
         results = {o.pipeline: PipelineResult.model_validate(o.details) for o in run.outcomes}
-        series, earlier = _series(run, results), history(settings, session, study)
+        series, earlier = _series(run, results), other_studies(settings, session, study)
         is_current = has_current_results(study)
-    listed = CaseRow(**view.listed._asdict())
     age_years, sex = _age_and_sex(Spool(settings.data_dir), study_uid)
     models = [subject.model for subject in view.assignment.subjects if subject.model]
     models += [model for result in results.values() for model in result.models]
     return CaseFile(
-        **dict(listed),
+        **dict(view.listed),
         study_status=StudyStatus(study.status),
         results_are_current=is_current,
         misidentified=run.misidentified,
@@ -152,25 +139,13 @@ def case_file(visit: AuthenticatedRequest, study_uid: str) -> CaseFile:
         sex=sex,
         assignment=view.assignment,
         role=view.role,
-        flagged_by=view.flag[0] if view.flag else None,
-        flag_comment=view.flag[1] if view.flag else None,
-        readings=[
-            ReadingRow(
-                reader=seen.entry.reader.name,
-                role=seen.entry.role,
-                at=seen.at,
-                version=seen.version,
-                counts=seen.counts,
-                verdicts=dict(seen.entry.verdicts),
-                comment=seen.entry.comment,
-                reset_by=seen.reset_by,
-            )
-            for seen in view.readings
-        ],
+        flagged_by=view.flagged_by,
+        flag_comment=view.flag_comment,
+        readings=view.readings,
         conclusion=in_words(view.conclusion),
         series=series,
         results=results,
         cards=cards_of(settings.data_dir, models),
         earlier=earlier,
-        viewer_url=viewer_link(settings.web.viewer_url, listed),
+        viewer_url=viewer_link(settings.web.viewer_url, view.listed),
     )

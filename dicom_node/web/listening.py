@@ -1,4 +1,4 @@
-"""The node's side of the web server: it holds the port, and keeps a process there to answer.
+"""The node's side of the web server: it holds the port, and restarts the web process if it ends.
 
 That process shares no interpreter with receiving, so no request can slow or crash it.
 """
@@ -40,13 +40,13 @@ def bind(web: Web) -> socket.socket:
             f"cannot serve the web pages on {web.host}:{web.port}: {cause}; "
             "change web.host or web.port"
         ) from error
-    # Connections inherit this. Without it, an answer's body waits 40 ms behind its headers.
+    # Connections inherit this. Without it, a response's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 def keep_serving(settings: Settings, listener: socket.socket) -> None:
-    """Returns at once. The process starts with the first visit, and ends with this one."""
+    """Returns at once. The web process starts at the first request, and ends with the node."""
 
     def supervise() -> None:
         command = [sys.executable, "-P", "-m", "dicom_node.web.process", str(listener.fileno())]

@@ -1,18 +1,25 @@
-"""Figures for Prometheus. Every label comes from the code or the config, never from a study."""
+"""`/healthz` and `/metrics`. They are public, so no label may come from a study."""
 
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
 from prometheus_client import CollectorRegistry, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 from sqlalchemy.exc import DBAPIError
 
 from dicom_node.housekeeping import alerts
-from dicom_node.web.core.site import Site
+from dicom_node.web.core.site import Site, TheSite
 from storage import figures, workers
+from storage.database import REVISION
 from storage.tables.core import now
 from storage.tables.workers import WorkerState
+
+router = APIRouter(tags=["monitoring"])
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:
@@ -28,18 +35,15 @@ def _gauges(name: str, meaning: str, label: str, values: dict[str, int]) -> Metr
 
 class Metrics(Collector):
     def __init__(self, site: Site) -> None:
-        self._site, self._registry = site, CollectorRegistry()
-        self._registry.register(self)
+        self._site, self.registry = site, CollectorRegistry()
+        self.registry.register(self)
         self.durations = Histogram(
             "pancreas_web_request_seconds",
             "Time to answer a request.",
             ["route"],
             buckets=(0.05, 0.2, 1, 5),
-            registry=self._registry,
+            registry=self.registry,
         )
-
-    def text(self) -> bytes:
-        return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
         settings = self._site.settings
@@ -71,3 +75,18 @@ class Metrics(Collector):
         yield _gauges("workers", "Workers, and `serve` itself.", "state", by_state)
         by_peer = dict.fromkeys((peer.name for peer in settings.peers), 0) | waiting
         yield _gauges("deliveries_waiting", "Objects not yet sent.", "peer", by_peer)
+
+
+@router.get("/healthz", responses={503: {"description": "The database does not answer."}})
+def health(site: TheSite) -> Response:
+    with suppress(DBAPIError):
+        if site.database.revision() == REVISION:
+            return JSONResponse({"status": "ok"})
+    return JSONResponse({"status": "the database is not ready"}, 503)
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(request: Request) -> Response:
+    """In Prometheus's text format."""
+    text = generate_latest(request.app.state.metrics.registry)
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -3,11 +3,12 @@
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
+from dicom_node.cases.record import assignment_of
 from dicom_node.config.settings import Settings
 from dicom_node.priors.dates import days_between
 from dicom_node.priors.history import lesions_of
 from dicom_node.priors.patients import alike
-from dicom_node.results.assignment import LONG_AXIS, Assignment
+from dicom_node.results.assignment import LONG_AXIS
 from storage.tables.cases import Case
 from storage.tables.core import Study
 
@@ -31,14 +32,14 @@ class OtherStudies(BaseModel):
     left_out: int = Field(description="Studies with this ID that may be another patient's.")
 
 
-def history(settings: Settings, session: Session, study: Study) -> OtherStudies:
+def other_studies(settings: Settings, session: Session, study: Study) -> OtherStudies:
     same, declined, elsewhere = alike(settings, session, study)
-    shown = [_described(s, session.get(Case, s.uid), study) for s in same[:MAX_STUDIES]]
+    shown = [_other_study(s, session.get(Case, s.uid), study) for s in same[:MAX_STUDIES]]
     return OtherStudies(studies=shown, left_out=len(declined) + elsewhere)
 
 
-def _described(other: Study, case: Case | None, study: Study) -> OtherStudy:
-    subjects = Assignment.model_validate(case.assignment).subjects if case else []
+def _other_study(other: Study, case: Case | None, study: Study) -> OtherStudy:
+    subjects = assignment_of(case).subjects if case else []
     sizes = {s.label: s.measurements[LONG_AXIS] for s in subjects if LONG_AXIS in s.measurements}
     if other.is_prior:
         lesions = (lesion for each in lesions_of(other).values() for lesion in each)

@@ -69,7 +69,9 @@ def test_results_that_a_failed_analysis_holds_back_alert_until_they_are_cancelle
         site.analyse(pdac=RuntimeError("boom"), pcn=RuntimeError("boom"))
     assert is_alerted(site)
     arguments = ["cancel", site.uid, "--config", str(site.config), "--peer"]
-    with pytest.raises(InputError, match="nothing of this study is owed to a peer called vna"):
+    with pytest.raises(
+        InputError, match="this study has no outstanding delivery to a peer called vna"
+    ):
         CliRunner().invoke(app, [*arguments, "vna"], catch_exceptions=False)
     assert "for pacs cancelled by command" in CliRunner().invoke(app, [*arguments, "pacs"]).stdout
     assert not is_alerted(site)

@@ -2,22 +2,28 @@
 
 import shutil
 from dataclasses import asdict
-from datetime import UTC, datetime
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, Field
+from fastapi import APIRouter, Form, HTTPException, Response
+from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.alerts import Alert, describe_alerts, disk_counts, log_counts
 from dicom_node.models.store import ModelStore
+from dicom_node.network.connectivity import try_peer
+from dicom_node.network.errors import SendError
+from dicom_node.runtime.times import Moment
+from dicom_node.web.core.auth import ADMINISTRATORS, AuthenticatedRequest, allow
+from dicom_node.web.core.pages import page
 from pipelines.errors import InputError
 from pipelines.models.folder import peek_card
 from storage import figures, workers
 from storage.tables.core import DeliveryState
 
-Moment = Annotated[datetime, AfterValidator(lambda moment: moment.replace(tzinfo=UTC))]
+router = APIRouter(tags=["console"])
+Viewing = Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "view overview")]
 
 
 class PeerState(BaseModel):
@@ -75,7 +81,7 @@ def _peer(session: Session, peer: Peer, waiting: int) -> PeerState:
     )
 
 
-def overview(settings: Settings, session: Session) -> Overview:
+def _overview(settings: Settings, session: Session) -> Overview:
     models, models_error = [], ""
     try:
         for role, folder in ModelStore(settings.data_dir).in_use().items():
@@ -95,3 +101,34 @@ def overview(settings: Settings, session: Session) -> Overview:
         models=models,
         models_error=models_error,
     )
+
+
+@router.get("/api/v1/overview")
+def show_overview(auth: Viewing) -> Overview:
+    with auth.database.read() as session:
+        return _overview(auth.settings, session)
+
+
+def _page(auth: AuthenticatedRequest, notice: str = "", error: str = "") -> Response:
+    values = {"node": auth.settings.node, "notice": notice, "error": error}
+    return page(auth.request, "overview.html", state=show_overview(auth), **values)
+
+
+@router.get("/console", include_in_schema=False)
+def overview_page(auth: Viewing) -> Response:
+    return _page(auth)
+
+
+@router.post("/console/echo", include_in_schema=False)
+def echo_peer(
+    auth: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "call peer")],
+    name: Annotated[str, Form()],
+) -> Response:
+    peer = next((p for p in auth.settings.peers if p.name == name), None)
+    if peer is None or not (peer.port or peer.dicomweb):
+        raise HTTPException(404, "there is no such peer with a port or a URL")
+    auth.audit(detail=peer.name)
+    try:
+        return _page(auth, notice=try_peer(auth.settings, peer))
+    except SendError as error:
+        return _page(auth, error=str(error))

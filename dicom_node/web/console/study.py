@@ -1,104 +1,76 @@
-"""The log in the console: its lists, and one study's story."""
+"""One study: its history, and the rerun and resend actions."""
 
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, Field
 
 from dicom_node.admin import study_actions
-from dicom_node.web.console import lists
-from dicom_node.web.console.lists import AuditSearch, Lister, Paged, study_called
+from dicom_node.runtime.times import Moment
+from dicom_node.web.console.lists import StudyRow
 from dicom_node.web.console.timeline import timeline
 from dicom_node.web.core.auth import ADMINISTRATORS, AuthenticatedRequest, allow
-from dicom_node.web.core.pages import go_to, page
-from pipelines.errors import InputError
+from dicom_node.web.core.lookup import study_or_404
+from dicom_node.web.core.pages import page, redirect
 from storage import queries
-from storage.tables.core import StudyStatus
+from storage.queries import Row
 
-router = APIRouter(include_in_schema=False)
-Asked = Annotated[Paged, Query()]
-AskedOfAudit = Annotated[AuditSearch, Query()]
-
-
-def _list(visit: AuthenticatedRequest, template: str, lister: Lister, search: Paged) -> Response:
-    found, error = lists.Page[queries.Row](rows=[], next_offset=None), ""
-    try:
-        found = lists.find(visit, lister, search)
-    except InputError as refusal:
-        error = str(refusal)
-    values = {"statuses": list(StudyStatus), "peers": visit.settings.peers, "error": error}
-    status = 400 if error else 200
-    return page(visit.request, template, status, search=search, found=found, **values)
+router = APIRouter(tags=["console"])
+Viewing = Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "view study")]
+Rerunning = Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "rerun")]
+Resending = Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "resend")]
 
 
-@router.get("/studies")
-def search_studies(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "search studies")], search: Asked
-) -> Response:
-    return _list(visit, "studies.html", queries.studies, search)
+class StudyHistory(StudyRow):
+    first_received: Moment
+    series: list[Row]
+    runs: list[Row] = Field(description="Each with its decisions, results, timings and deliveries.")
+    events: list[Row]
 
 
-@router.get("/studies.csv")
-def export_studies(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "export studies")], search: Asked
-) -> Response:
-    return lists.export(visit, queries.studies, search, queries.STUDY_COLUMNS, "studies")
+class Queued(BaseModel):
+    message: str
 
 
-@router.get("/errors")
-def search_errors(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "search errors")], search: Asked
-) -> Response:
-    return _list(visit, "errors.html", queries.errors, search)
+# Generated clients know this route by the operation ID that `name` gives it.
+@router.get("/api/v1/studies/{study_uid}", name="story", response_model=StudyHistory)
+def history(auth: Viewing, study_uid: str) -> Any:
+    with auth.database.read() as session:
+        return queries.story(session, study_or_404(session, study_uid).uid)
 
 
-@router.get("/errors.csv")
-def export_errors(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "export errors")], search: Asked
-) -> Response:
-    return lists.export(visit, queries.errors, search, queries.EVENT_COLUMNS, "errors")
+@router.get("/studies/{study_uid}", include_in_schema=False)
+def study_page(auth: Viewing, study_uid: str) -> Response:
+    study = history(auth, study_uid)
+    with auth.database.read() as session:
+        steps = timeline(session, study)
+    return page(auth.request, "study.html", study=study, steps=steps)
 
 
-@router.get("/audit")
-def search_audit(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "search audit")],
-    search: AskedOfAudit,
-) -> Response:
-    return _list(visit, "audit.html", search.lister, search)
+@router.post("/api/v1/studies/{study_uid}/rerun", status_code=202)
+def rerun(auth: Rerunning, study_uid: str) -> Queued:
+    """Analyse it again, and send the results as a new version."""
+    with auth.database.write() as session:
+        study = study_or_404(session, study_uid)
+        return Queued(message=study_actions.rerun(session, study, auth.user.name))
 
 
-@router.get("/audit.csv")
-def export_audit(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "export audit")],
-    search: AskedOfAudit,
-) -> Response:
-    return lists.export(visit, search.lister, search, queries.AUDIT_COLUMNS, "audit")
+@router.post("/studies/{study_uid}/rerun", include_in_schema=False)
+def rerun_form(auth: Rerunning, study_uid: str) -> Response:
+    rerun(auth, study_uid)
+    return redirect(f"/studies/{quote(study_uid)}")
 
 
-@router.get("/studies/{study_uid}")
-def show(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "view study")], study_uid: str
-) -> Response:
-    with visit.database.read() as session:
-        story = queries.story(session, study_called(session, study_uid).uid)
-        steps = timeline(session, story)
-    return page(visit.request, "study.html", study=story, steps=steps)
+@router.post("/api/v1/studies/{study_uid}/resend", status_code=202)
+def resend(auth: Resending, study_uid: str) -> Queued:
+    """Send its current results again, unchanged."""
+    with auth.database.write() as session:
+        study = study_or_404(session, study_uid)
+        return Queued(message=study_actions.resend(auth.settings, session, study, auth.user.name))
 
 
-@router.post("/studies/{study_uid}/rerun")
-def rerun(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "rerun")], study_uid: str
-) -> Response:
-    with visit.database.write() as session:
-        study_actions.rerun(session, study_called(session, study_uid), visit.user.name)
-    return go_to(f"/studies/{quote(study_uid)}")
-
-
-@router.post("/studies/{study_uid}/resend")
-def resend(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "resend")], study_uid: str
-) -> Response:
-    with visit.database.write() as session:
-        study = study_called(session, study_uid)
-        study_actions.resend(visit.settings, session, study, visit.user.name)
-    return go_to(f"/studies/{quote(study_uid)}")
+@router.post("/studies/{study_uid}/resend", include_in_schema=False)
+def resend_form(auth: Resending, study_uid: str) -> Response:
+    resend(auth, study_uid)
+    return redirect(f"/studies/{quote(study_uid)}")

@@ -1,4 +1,4 @@
-"""A study's story as steps in the order of time."""
+"""A study's history as steps in chronological order."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ RUN_TITLES = {
     "running": "Being analysed",
     "published": "Analysed: version {version}",
     "unchanged": "Analysed again: the same images were chosen, so nothing was sent",
-    "superseded": "Analysis overtaken by new images or a rerun",
+    "superseded": "Analysis superseded by new images or a rerun",
     "failed": "Analysis failed",
 }
 DELIVERY_TITLES = {
@@ -45,11 +45,11 @@ def _run_steps(run: Row) -> Iterator[Step]:
     yield Step(at, RUN_TITLES[run["state"]].format(**run), "run", run, run["state"] == "failed")
 
     # A resend is a step of its own.
-    times: Counter[tuple[str, str]] = Counter()
+    sends: Counter[tuple[str, str]] = Counter()
     groups: dict[tuple[str, str, bool, int], list[Row]] = defaultdict(list)
     for row in run["deliveries"]:
-        times[each := (row["peer"], row["file"])] += 1
-        groups[row["peer"], row["state"], row["pipeline"] == VERIFIED, times[each]].append(row)
+        sends[each := (row["peer"], row["file"])] += 1
+        groups[row["peer"], row["state"], row["pipeline"] == VERIFIED, sends[each]].append(row)
     for (peer, state, signed, _), rows in sorted(groups.items()):
         what = "The signed report" if signed else f"Version {run['version']}"
         title = DELIVERY_TITLES[state].format(what=what, peer=peer)
@@ -58,25 +58,25 @@ def _run_steps(run: Row) -> Iterator[Step]:
 
 
 def _case_steps(session: Session, study_uid: str) -> Iterator[Step]:
-    """The administrator may also be a reader, so nothing is told of readings before the end."""
+    """An administrator may also be a reader, so readings are hidden until the case is closed."""
     if session.get(Case, study_uid) is None:
         return
     case = case_view(session, study_uid)
     listed = case.listed
     yield Step(iso_time(listed.opened), f"Triaged: {listed.lane}", "case", case)
     for reading in case.readings if listed.state == CaseState.CLOSED else ():
-        title = f"{reading.entry.role} by {reading.entry.reader.name}"
+        title = f"{reading.role} by {reading.reader}"
         if reading.reset_by:
             title += f", after a password reset by {reading.reset_by}"
         yield Step(iso_time(reading.at), title, "reading", reading)
 
 
-def timeline(session: Session, story: Row) -> list[Step]:
-    received = f"Received from {story['sender']}"
-    series = sorted(story["series"], key=lambda row: row["number"].zfill(12))
-    steps = [Step(story["first_received"], received, "series", story | {"series": series})]
-    steps += [step for run in story["runs"] for step in _run_steps(run)]
-    steps += _case_steps(session, story["study_uid"])
-    steps += [Step(e["at"], e["message"], is_error=e["is_error"]) for e in story["events"]]
+def timeline(session: Session, history: Row) -> list[Step]:
+    received = f"Received from {history['sender']}"
+    series = sorted(history["series"], key=lambda row: row["number"].zfill(12))
+    steps = [Step(history["first_received"], received, "series", history | {"series": series})]
+    steps += [step for run in history["runs"] for step in _run_steps(run)]
+    steps += _case_steps(session, history["study_uid"])
+    steps += [Step(e["at"], e["message"], is_error=e["is_error"]) for e in history["events"]]
     # Times are whole seconds. Within one, sending follows whatever caused it.
     return sorted(steps, key=lambda step: (step.at, step.kind == "deliveries"))

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from dicom_node.accounts import users
 from dicom_node.web.core.auth import ADMINISTRATORS, AuthenticatedRequest, allow
-from dicom_node.web.core.pages import go_to, page
+from dicom_node.web.core.pages import page, redirect
 from pipelines.errors import InputError
 from storage.tables.accounts import Role, User
 
@@ -18,78 +18,78 @@ Roles = Annotated[list[str], Form(default_factory=list)]
 UserId = Annotated[int, Path(ge=1, lt=2**31)]
 
 
-def _list(visit: AuthenticatedRequest, invited: str = "", link: str = "") -> Response:
-    with visit.database.read() as session:
+def _list(auth: AuthenticatedRequest, invited: str = "", link: str = "") -> Response:
+    with auth.database.read() as session:
         everyone = users.everyone(session)
     values = {"invited": invited, "link": link, "hours": users.INVITATION_HOURS}
-    return page(visit.request, "users.html", users=everyone, roles=list(Role), **values)
+    return page(auth.request, "users.html", users=everyone, roles=list(Role), **values)
 
 
 @contextmanager
-def _changing(visit: AuthenticatedRequest, user_id: int) -> Iterator[tuple[Session, User]]:
-    with visit.database.write() as session:
+def _changing(auth: AuthenticatedRequest, user_id: int) -> Iterator[tuple[Session, User]]:
+    with auth.database.write() as session:
         user = session.get(User, user_id)
         if user is None:
             raise HTTPException(404, "there is no such user")
-        if user.id == visit.user.id:  # which also keeps the last administrator
+        if user.id == auth.user.id:  # this also prevents removing the last administrator
             raise InputError("your own account is changed by another administrator, or by command")
         yield session, user
-    visit.note(detail=f"{user.name}: {', '.join(user.roles)}")
+    auth.audit(detail=users.audit_detail(user))
 
 
 @router.get("")
-def show(visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "list users")]) -> Response:
-    return _list(visit)
+def show(auth: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "list users")]) -> Response:
+    return _list(auth)
 
 
 @router.post("")
 def add(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "add user")],
+    auth: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "add user")],
     roles: Roles,
     name: Annotated[str, Form()] = "",
     full_name: Annotated[str, Form()] = "",
 ) -> Response:
-    with visit.database.write() as session:
+    with auth.database.write() as session:
         user = users.add(session, name, roles, full_name)
-        link = users.invite(session, visit.settings.web, user)
-    visit.note(detail=f"{user.name}: {', '.join(user.roles)}")
-    return _list(visit, user.name, link)
+        link = users.invite(session, auth.settings.web, user)
+    auth.audit(detail=users.audit_detail(user))
+    return _list(auth, user.name, link)
 
 
 @router.post("/{user_id}/roles")
 def set_roles(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "set roles")],
+    auth: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "set roles")],
     user_id: UserId,
     roles: Roles,
 ) -> Response:
-    with _changing(visit, user_id) as (_, user):
-        user.roles = users.roles_called(roles)
-    return go_to("/users")
+    with _changing(auth, user_id) as (_, user):
+        user.roles = users.parse_roles(roles)
+    return redirect("/users")
 
 
 @router.post("/{user_id}/reset")
 def reset(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "reset password")], user_id: UserId
+    auth: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "reset password")], user_id: UserId
 ) -> Response:
-    with _changing(visit, user_id) as (session, user):
-        users.note_reset(user, visit.user.name)
-        link = users.invite(session, visit.settings.web, user)
-    return _list(visit, user.name, link)
+    with _changing(auth, user_id) as (session, user):
+        users.note_reset(user, auth.user.name)
+        link = users.invite(session, auth.settings.web, user)
+    return _list(auth, user.name, link)
 
 
 @router.post("/{user_id}/disable")
 def disable(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "disable user")], user_id: UserId
+    auth: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "disable user")], user_id: UserId
 ) -> Response:
-    with _changing(visit, user_id) as (session, user):
+    with _changing(auth, user_id) as (session, user):
         users.set_disabled(session, user, True)
-    return go_to("/users")
+    return redirect("/users")
 
 
 @router.post("/{user_id}/enable")
 def enable(
-    visit: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "enable user")], user_id: UserId
+    auth: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "enable user")], user_id: UserId
 ) -> Response:
-    with _changing(visit, user_id) as (session, user):
+    with _changing(auth, user_id) as (session, user):
         users.set_disabled(session, user, False)
-    return go_to("/users")
+    return redirect("/users")

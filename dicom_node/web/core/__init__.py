@@ -1,0 +1,1 @@
+"""What every part of the site uses: auth, middleware, rendering and paging."""

@@ -1,12 +1,12 @@
-"""Who may use a route. The same dependency checks the form token and writes the audit trail.
+"""Authentication and roles. The same dependency checks the CSRF token and writes the audit trail.
 
-    def show(uid: str, visit: Annotated[AuthenticatedRequest, allow(READERS, "view case")]): ...
+    def show(uid: str, auth: Annotated[AuthenticatedRequest, allow(READERS, "view case")]): ...
 
-The application refuses to start with a route that has no guard and is not listed as public.
+The application refuses to start with a route that has no `allow` and is not listed as public.
 """
 
 import hmac
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Any
@@ -16,6 +16,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy import update
 
 from dicom_node.config.settings import Settings
+from dicom_node.triage.verdicts import Reader
 from dicom_node.web.core import cookies
 from dicom_node.web.core.site import Site, TheSite
 from storage import credentials
@@ -24,24 +25,23 @@ from storage.tables.accounts import AuditEntry, Credential, CredentialKind, Role
 from storage.tables.core import now
 
 ADMINISTRATORS = frozenset({Role.ADMINISTRATOR})
-SENIORS = frozenset({Role.SENIOR})
 READERS = frozenset({Role.RADIOLOGIST, Role.SENIOR})
 EVERYONE = frozenset(Role)
 
 API = "/api/"
 SAFE_METHODS = ("GET", "HEAD")
-LONGEST_DETAIL = 1000
+MAX_DETAIL = 1000
 _BEARER = HTTPBearer(auto_error=False, description="From `pancreas-node users token`.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class AuthenticatedRequest:
-    """A request that was let in, and is in the audit trail."""
+    """A request whose user has the role that the route needs, with its audit entry."""
 
     request: Request
     site: Site
     user: User
-    entry_id: int | None
+    entry_id: int | None = None
 
     @property
     def settings(self) -> Settings:
@@ -51,11 +51,12 @@ class AuthenticatedRequest:
     def database(self) -> Database:
         return self.site.database
 
-    def has(self, roles: Collection[Role]) -> bool:
-        return any(role in self.user.roles for role in roles)
+    @property
+    def reader(self) -> Reader:
+        return Reader(self.user.name, senior=Role.SENIOR in self.user.roles)
 
-    def note(self, **columns: str) -> None:
-        """Set the audit entry's `detail` or `study_uid`. Not within a write transaction."""
+    def audit(self, **columns: str) -> None:
+        """Update the audit entry. Do not call this within a write transaction."""
         if self.entry_id is not None:
             with self.database.write() as session:
                 session.execute(update(AuditEntry).filter_by(id=self.entry_id).values(columns))
@@ -98,50 +99,50 @@ class Auth:
         if refusal:
             self._record(request, site, user, "refused")
             raise HTTPException(403, refusal)
-        entry_id = None
-        # Another study is another view, and so is another search.
+        # Repeated requests share an audit entry only if they are for the same study or search.
         viewed = request.path_params.get("study_uid") or request.scope["query_string"]
-        same = (user.id, address_of(request), self.action, viewed)
-        due = site.audited.admit({same: 1} if self.repeats or self.unattended else {})
+        key = (user.id, address_of(request), self.action, viewed)
+        due = site.audited.admit({key: 1} if self.repeats or self.unattended else {})
+        auth = AuthenticatedRequest(request, site, user)
         try:
-            if due:  # before the route runs: what cannot be recorded is not shown or done
-                entry_id = self._record(request, site, user, "done")
-            yield AuthenticatedRequest(request, site, user, entry_id)
+            if due:  # before the route runs, so that nothing is shown or done unaudited
+                auth.entry_id = self._record(request, site, user, "done")
+            yield auth
         except Exception as error:
             if due:
-                site.audited.forgive(due)
+                site.audited.refund(due)
             forbidden = isinstance(error, HTTPException) and error.status_code == 403
-            AuthenticatedRequest(request, site, user, entry_id).note(
-                outcome="refused" if forbidden else "failed"
-            )
+            auth.audit(outcome="refused" if forbidden else "failed")
             raise
 
     def _user(self, request: Request, site: Site, token: str | None) -> User:
         with site.database.read() as session:
             if token is None:
                 secret = cookies.read(request, cookies.SESSION)
-                found = credentials.find(session, CredentialKind.SESSION, secret)
+                credential = credentials.find(session, CredentialKind.SESSION, secret)
             else:
-                found = credentials.find(session, CredentialKind.TOKEN, token)
-        idle = now() - found.last_used if found else timedelta()
+                credential = credentials.find(session, CredentialKind.TOKEN, token)
+        idle = now() - credential.last_used if credential else timedelta()
         timed_out = token is None and idle > timedelta(minutes=site.settings.web.idle_minutes)
-        if found is None or found.user is None or timed_out:
+        if credential is None or credential.user is None or timed_out:
             raise HTTPException(401, "sign in, or send a token", {"WWW-Authenticate": "Bearer"})
         if idle > timedelta(seconds=30) and not self.unattended:
             with site.database.write() as session:
-                session.execute(update(Credential).filter_by(id=found.id).values(last_used=now()))
-        return found.user
+                session.execute(
+                    update(Credential).filter_by(id=credential.id).values(last_used=now())
+                )
+        return credential.user
 
     def _record(self, request: Request, site: Site, user: User, outcome: str) -> int:
-        asked = [*request.path_params.items(), *request.query_params.multi_items()]
-        detail = ", ".join(f"{k}: {v}" for k, v in asked if v != "" and k != "study_uid")
+        parameters = [*request.path_params.items(), *request.query_params.multi_items()]
+        detail = ", ".join(f"{k}: {v}" for k, v in parameters if v != "" and k != "study_uid")
         entry = AuditEntry(
             user_name=user.name,
             address=address_of(request),
             action=self.action,
             outcome=outcome,
             study_uid=request.path_params.get("study_uid"),
-            detail=detail[:LONGEST_DETAIL],
+            detail=detail[:MAX_DETAIL],
         )
         with site.database.write() as session:
             session.add(entry)
@@ -153,7 +154,7 @@ def allow(
 ) -> Any:
     """`action` names it in the audit trail, beside the path's `study_uid` and the query.
 
-    `repeats` is for such as slices: one entry a minute for each user and study. `unattended` is
-    for a page's own refreshing, which is audited likewise, by query, and keeps no session alive.
+    A route that `repeats`, such as that of slices, gets one entry a minute for each user and study
+    or query. So does an `unattended` one, which a page polls; it also keeps no session alive.
     """
     return Depends(Auth(roles, action, repeats, unattended), scope="function")

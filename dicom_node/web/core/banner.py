@@ -34,7 +34,7 @@ class Banner:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._database = settings, database
         self._alerts: list[Alert] = []
-        self._stale_at, self._looking = 0.0, threading.Lock()
+        self._stale_at, self._refreshing = 0.0, threading.Lock()
 
     def lines_for(self, user: User) -> list[BannerLine]:
         is_administrator = bool(ADMINISTRATORS.intersection(user.roles))
@@ -51,13 +51,13 @@ class Banner:
         return lines
 
     def _current(self) -> list[Alert]:
-        """One request looks them up, and the others do not wait for it."""
-        if time.monotonic() >= self._stale_at and self._looking.acquire(blocking=False):
+        """One request refreshes the alerts; the others use the cached ones meanwhile."""
+        if time.monotonic() >= self._stale_at and self._refreshing.acquire(blocking=False):
             try:
                 self._alerts = describe_alerts(
                     self._settings, alert_counts(self._settings, self._database)
                 )
                 self._stale_at = time.monotonic() + FRESH_SECONDS
             finally:
-                self._looking.release()
+                self._refreshing.release()
         return self._alerts

@@ -1,4 +1,4 @@
-"""The site's cookies, and the form token that follows from a session."""
+"""The site's cookies, and the CSRF token that is derived from a session."""
 
 import hashlib
 import hmac

@@ -17,7 +17,7 @@ from storage.tables.accounts import Role, User
 from storage.tables.core import now
 
 JSON = "application/json"
-# Results keep an assessment's key and not its title, which mostly spells it.
+# Results store only an assessment's key. These are the keys that do not read as a title.
 _ASSESSMENTS = {
     "t_class": "T class by size alone",
     "dpcg": "DPCG, by contact",
@@ -49,7 +49,7 @@ def links_for(user: User) -> list[Link]:
 
 
 def _aware(moment: datetime | str) -> datetime:
-    """The log's times are UTC, as they are stored or as its rows spell them."""
+    """A stored UTC time, or its ISO form from `storage.queries`."""
     return (datetime.fromisoformat(moment) if isinstance(moment, str) else moment).replace(
         tzinfo=UTC
     )
@@ -130,7 +130,7 @@ def page(request: Request, template: str, status: int = 200, /, **values: object
     return HTMLResponse(html, status)
 
 
-def go_to(path: str) -> Response:
+def redirect(path: str) -> Response:
     return RedirectResponse(path, HTTPStatus.SEE_OTHER)
 
 

@@ -1,4 +1,4 @@
-"""What every request may use."""
+"""The state that all requests share."""
 
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -18,7 +18,7 @@ class Site:
     throttle: Throttle = field(default_factory=Throttle)
     # Passwords are hashed one at a time, so a flood of sign-ins takes one core and one thread.
     hashing: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(1))
-    # Of the requests that repeat, those that were audited within the last minute.
+    # The repeating requests that were audited within the last minute.
     audited: Throttle = field(default_factory=lambda: Throttle(window_seconds=60))
 
 

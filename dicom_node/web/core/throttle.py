@@ -40,7 +40,7 @@ class Throttle:
             self._counts.update(list(limits))
             return self._attempts[-1]
 
-    def forgive(self, attempt: Attempt) -> None:
+    def refund(self, attempt: Attempt) -> None:
         with self._lock:
             self._uncount(attempt)
 

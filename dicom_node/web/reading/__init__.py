@@ -1,0 +1,1 @@
+"""The radiologists' pages and API."""

@@ -1,32 +1,37 @@
-"""Cases as JSON. The case page signs and flags through these calls too."""
+"""One case: its page, and the API through which that page signs and flags it."""
 
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, get_args
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from dicom_node.cases import record
+from dicom_node.results.assignment import Subject
+from dicom_node.triage import verdicts
 from dicom_node.triage.machine import ReadingRole
-from dicom_node.triage.verdicts import Verdict
+from dicom_node.triage.verdicts import Grade, Reader, Verdict
 from dicom_node.web.case_file import CaseFile, case_file
-from dicom_node.web.console.lists import Page, study_called
 from dicom_node.web.core.auth import READERS, AuthenticatedRequest, allow
-from dicom_node.web.reading.worklist import CaseRow, CaseSearch, find_cases, reader_of
+from dicom_node.web.core.lookup import study_or_404
+from dicom_node.web.core.pages import page
+from dicom_node.web.reading.worklist import CaseSearch, search_cases
 from storage.tables.cases import Case, CaseState
 
-router = APIRouter(prefix="/api/v1/cases", tags=["reading"])
-AskedOfCases = Annotated[CaseSearch, Query()]
+router = APIRouter(tags=["reading"])
+Viewing = Annotated[AuthenticatedRequest, allow(READERS, "view case")]
+Signing = Annotated[AuthenticatedRequest, allow(READERS, "sign reading")]
+Flagging = Annotated[AuthenticatedRequest, allow(READERS, "flag case")]
 
 
-class Said(BaseModel):
+class FlagRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     version: int = Field(description="Of the results that were read.")
     comment: str = ""
 
 
-class Signed(Said):
+class ReadingRequest(FlagRequest):
     role: ReadingRole = Field(description="As the case gave it when it was read.")
     verdicts: dict[str, Verdict] = Field(description="One for each subject, by its label.")
 
@@ -37,55 +42,54 @@ class Recorded(BaseModel):
     next_study_uid: str | None = Field(description="The first other case on your worklist.")
 
 
-def _recorded(visit: AuthenticatedRequest, case: Case) -> Recorded:
-    waiting = (row.study_uid for row in find_cases(visit, CaseSearch(limit=2)).rows)
+def _recorded(auth: AuthenticatedRequest, case: Case) -> Recorded:
+    waiting = (row.study_uid for row in search_cases(auth, CaseSearch(limit=2)).rows)
     following = next((uid for uid in waiting if uid != case.study_uid), None)
     return Recorded(state=CaseState(case.state), outcome=case.outcome, next_study_uid=following)
 
 
-@router.get("")
-def search_cases(
-    visit: Annotated[AuthenticatedRequest, allow(READERS, "search cases")], asked: AskedOfCases
-) -> Page[CaseRow]:
-    """Waiting cases come urgent first, then oldest first; any others, newest first."""
-    return find_cases(visit, asked)
+def _offered(subject: Subject) -> list[Verdict]:
+    return [
+        Verdict(diagnosis=diagnosis, grade=grade)
+        for diagnosis in verdicts.choices(subject)
+        for grade in (get_args(Grade) if diagnosis in verdicts.MUCINOUS else [None])
+    ]
 
 
-@router.get("/{study_uid}")
-def show_case(
-    visit: Annotated[AuthenticatedRequest, allow(READERS, "view case")], study_uid: str
-) -> CaseFile:
-    return case_file(visit, study_uid)
+@router.get("/api/v1/cases/{study_uid}")
+def show_case(auth: Viewing, study_uid: str) -> CaseFile:
+    return case_file(auth, study_uid)
 
 
-@router.post("/{study_uid}/readings", status_code=201)
-def record_reading(
-    visit: Annotated[AuthenticatedRequest, allow(READERS, "sign reading")],
-    study_uid: str,
-    said: Signed,
-) -> Recorded:
+@router.get("/cases/{study_uid}", include_in_schema=False)
+def case_page(auth: Viewing, study_uid: str) -> Response:
+    case = case_file(auth, study_uid)
+    own = [r for r in case.readings if r.counts and Reader(r.reader).key == auth.reader.key]
+    return page(
+        auth.request,
+        "case.html",
+        case=case,
+        own=own[-1] if own and case.role else None,
+        offered=_offered,
+        proposal=verdicts.proposal,
+        most_comment=verdicts.MAX_COMMENT,
+    )
+
+
+@router.post("/api/v1/cases/{study_uid}/readings", status_code=201)
+def record_reading(auth: Signing, study_uid: str, body: ReadingRequest) -> Recorded:
     """A reading, arbitration or correction. One that closes the case queues the signed report."""
-    import_module("dicom_node.reports.verified")  # now, and not while other writers wait
-    with visit.database.write() as session:
-        case = record.record(
-            session,
-            visit.settings,
-            study_called(session, study_uid).uid,
-            said.version,
-            reader_of(visit),
-            said.verdicts,
-            said.comment,
-            said.role,
-        )
-    return _recorded(visit, case)
+    import_module("dicom_node.reports.verified")  # slow, so not while holding the write lock
+    with auth.database.write() as session:
+        uid = study_or_404(session, study_uid).uid
+        case = record.record(session, auth.settings, uid, reader=auth.reader, **dict(body))
+    return _recorded(auth, case)
 
 
-@router.post("/{study_uid}/flag", status_code=201)
-def flag_case(
-    visit: Annotated[AuthenticatedRequest, allow(READERS, "flag case")], study_uid: str, said: Said
-) -> Recorded:
+@router.post("/api/v1/cases/{study_uid}/flag", status_code=201)
+def flag_case(auth: Flagging, study_uid: str, body: FlagRequest) -> Recorded:
     """Ask for two readings of a routine study. Every reader sees the comment."""
-    with visit.database.write() as session:
-        uid, reader = study_called(session, study_uid).uid, reader_of(visit)
-        case = record.flag(session, visit.settings, uid, said.version, reader, said.comment)
-    return _recorded(visit, case)
+    with auth.database.write() as session:
+        uid = study_or_404(session, study_uid).uid
+        case = record.flag(session, auth.settings, uid, body.version, auth.reader, body.comment)
+    return _recorded(auth, case)

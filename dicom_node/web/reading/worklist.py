@@ -1,21 +1,21 @@
-"""The lists of cases, for the page and the API alike."""
+"""The worklist. Its columns are the fields of `CaseRow`, drawn by `worklist_rows.html`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from fastapi import APIRouter, Query, Response
+from pydantic import ConfigDict, Field
 
-from dicom_node.cases import views
+from dicom_node.cases.worklist import WAITING, CaseRow, worklist
 from dicom_node.results.assignment import Lane
-from dicom_node.triage.verdicts import Reader
-from dicom_node.web.console.lists import Page
-from dicom_node.web.console.overview import Moment
-from dicom_node.web.core.auth import SENIORS, AuthenticatedRequest
+from dicom_node.web.core.auth import READERS, AuthenticatedRequest, allow
+from dicom_node.web.core.lookup import Page, Paging
+from dicom_node.web.core.pages import page
 from storage.tables.cases import CaseState
 
 LISTS = {
-    "mine": ("Mine to read", views.WAITING),
+    "mine": ("Mine to read", WAITING),
     "arbitration": ("Disagreements", (CaseState.ARBITRATION,)),
-    "waiting": ("All waiting", views.WAITING),
+    "waiting": ("All waiting", WAITING),
     "read": ("Read by me", tuple(CaseState)),
     "closed": ("Closed", (CaseState.CLOSED,)),
     "routine": ("Routine", (CaseState.ROUTINE,)),
@@ -23,52 +23,48 @@ LISTS = {
 }
 
 
-class CaseSearch(BaseModel):
+router = APIRouter(tags=["reading"])
+
+
+class CaseSearch(Paging):
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
     show: Literal["mine", "arbitration", "waiting", "read", "closed", "routine", "all"] = "mine"
     lane: Lane | Literal[""] = ""
     search: str = Field(default="", description="Parts of a name, patient ID or accession.")
-    limit: int = Field(default=50, ge=1, le=1000)
-    offset: int = Field(default=0, ge=0, lt=2**31)
 
 
-class CaseRow(BaseModel):
-    study_uid: str
-    state: CaseState
-    lane: Lane
-    urgent: bool
-    opened: Moment
-    closed: Moment | None
-    outcome: str | None
-    version: int
-    readings_needed: int
-    readings_used: int
-    patient_id: str
-    patient_name: str
-    accession: str
-    study_date: str
-    description: str
+Search = Annotated[CaseSearch, Query()]
+Searching = Annotated[AuthenticatedRequest, allow(READERS, "search cases")]
+Polling = Annotated[AuthenticatedRequest, allow(READERS, "refresh worklist", unattended=True)]
 
 
-def reader_of(visit: AuthenticatedRequest) -> Reader:
-    return Reader(visit.user.name, visit.has(SENIORS))
-
-
-def find_cases(visit: AuthenticatedRequest, asked: CaseSearch) -> Page[CaseRow]:
-    reader = reader_of(visit)
-    with visit.database.read() as session:
-        rows = views.worklist(
+@router.get("/api/v1/cases")
+def search_cases(auth: Searching, search: Search) -> Page[CaseRow]:
+    """Waiting cases come urgent first, then oldest first; any others, newest first."""
+    with auth.database.read() as session:
+        rows = worklist(
             session,
-            reader if asked.show == "mine" else None,
-            LISTS[asked.show][1],
-            asked.lane,
-            asked.search,
-            asked.limit + 1,
-            asked.offset,
-            read_by=reader if asked.show == "read" else None,
+            auth.reader if search.show == "mine" else None,
+            LISTS[search.show][1],
+            search.lane,
+            search.search,
+            search.limit + 1,
+            search.offset,
+            read_by=auth.reader if search.show == "read" else None,
         )
-    return Page(
-        rows=[CaseRow(**row._asdict()) for row in rows[: asked.limit]],
-        next_offset=asked.offset + asked.limit if len(rows) > asked.limit else None,
-    )
+    return Page.of(rows, search)
+
+
+@router.get("/worklist", include_in_schema=False)
+def worklist_page(auth: Searching, search: Search) -> Response:
+    titles = {name: title for name, (title, _) in LISTS.items()}
+    if not auth.reader.senior:
+        del titles["arbitration"]
+    values = {"found": search_cases(auth, search), "lists": titles, "lanes": list(Lane)}
+    return page(auth.request, "worklist.html", search=search, **values)
+
+
+@router.get("/worklist/rows", include_in_schema=False)
+def worklist_rows(auth: Polling, search: Search) -> Response:
+    return page(auth.request, "worklist_rows.html", search=search, found=search_cases(auth, search))

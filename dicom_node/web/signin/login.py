@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from dicom_node.accounts import users
 from dicom_node.web.core import cookies
 from dicom_node.web.core.auth import address_of
-from dicom_node.web.core.pages import go_to, page
+from dicom_node.web.core.pages import page, redirect
 from dicom_node.web.core.site import Site, TheSite
 from dicom_node.web.signin import passwords
 from pipelines.errors import InputError
@@ -22,9 +22,9 @@ from storage.tables.core import now
 
 router = APIRouter(include_in_schema=False)
 
-BROWSER_IS_KNOWN_FOR = timedelta(days=90)
-# A path of this site. Browsers read `//`, `/\` and `/<tab>/` as the start of another's address.
-_OUR_PATH = re.compile(r"/(?!/)[!-\[\]-~]*")
+KNOWN_BROWSER_LIFETIME = timedelta(days=90)
+# A path of this site. Browsers read `//`, `/\` and `/<tab>/` as the start of another site's URL.
+_LOCAL_PATH = re.compile(r"/(?!/)[!-\[\]-~]*")
 
 
 class SignIn(BaseModel):
@@ -36,16 +36,16 @@ class SignIn(BaseModel):
 
 
 def start_session(
-    request: Request, site: Site, session: Session, user: User, back: str = "/"
+    request: Request, site: Site, session: Session, user: User, next_path: str = "/"
 ) -> Response:
-    response = go_to(back if _OUR_PATH.fullmatch(back) else "/")
-    for purpose, kind, lasts in (
+    response = redirect(next_path if _LOCAL_PATH.fullmatch(next_path) else "/")
+    for purpose, kind, lifetime in (
         (cookies.SESSION, CredentialKind.SESSION, timedelta(hours=site.settings.web.session_hours)),
-        (cookies.browser_of(user.name), CredentialKind.BROWSER, BROWSER_IS_KNOWN_FOR),
+        (cookies.browser_of(user.name), CredentialKind.BROWSER, KNOWN_BROWSER_LIFETIME),
     ):
         credentials.end(session, cookies.read(request, purpose))
-        seconds = None if kind == CredentialKind.SESSION else int(lasts.total_seconds())
-        secret = credentials.issue(session, kind, user, lasts)
+        seconds = None if kind == CredentialKind.SESSION else int(lifetime.total_seconds())
+        secret = credentials.issue(session, kind, user, lifetime)
         cookies.write(request, response, purpose, secret, seconds)
     user.last_signed_in = now()
     return response
@@ -67,18 +67,20 @@ def show(request: Request, site: TheSite, code: str = "", next: str = "") -> Res
 @router.post("/login")
 async def sign_in(request: Request, site: TheSite, form: Annotated[SignIn, Form()]) -> Response:
     if form.code:
-        return await _accept(request, site, form)
-    user, fits = await passwords.check(request, site, form.name, form.password)
-    return await to_thread.run_sync(_admit, request, site, form, user, fits)
+        return await _use_link(request, site, form)
+    user, matches = await passwords.check(request, site, form.name, form.password)
+    return await to_thread.run_sync(_finish_sign_in, request, site, form, user, matches)
 
 
-def _admit(request: Request, site: Site, form: SignIn, user: User | None, fits: bool) -> Response:
+def _finish_sign_in(
+    request: Request, site: Site, form: SignIn, user: User | None, matches: bool
+) -> Response:
     with site.database.write() as session:
-        # A name that nobody has may be a password in the wrong box, so it is not kept.
+        # An unknown name may be a password typed into the wrong field, so it is not stored.
         name = user.name if user else "(unknown)"
         entry = AuditEntry(user_name=name, address=address_of(request), action="sign in")
         session.add(entry)
-        if user and fits:
+        if user and matches:
             current = session.get_one(User, user.id)  # it may have changed during the check
             if current.password_hash == user.password_hash and not current.disabled:
                 return start_session(request, site, session, current, form.next)
@@ -86,7 +88,7 @@ def _admit(request: Request, site: Site, form: SignIn, user: User | None, fits: 
     return _form(request, site, form, 401, "the name or the password is wrong")
 
 
-async def _accept(request: Request, site: Site, form: SignIn) -> Response:
+async def _use_link(request: Request, site: Site, form: SignIn) -> Response:
     def accept(password_hash: str) -> Response:
         with site.database.write() as session:
             user = users.accept(session, form.code, form.name, password_hash)
@@ -94,7 +96,7 @@ async def _accept(request: Request, site: Site, form: SignIn) -> Response:
             session.add(AuditEntry(user_name=user.name, address=address, action="use link"))
             return start_session(request, site, session, user)
 
-    await to_thread.run_sync(_form, request, site, form, 200)  # a dead link costs no hashing
+    await to_thread.run_sync(_form, request, site, form, 200)  # rejects a bad link early
     try:
         password_hash = await passwords.hash_new(site, form.password, form.again)
         return await to_thread.run_sync(accept, password_hash)

@@ -1,4 +1,4 @@
-"""Checking a typed password, no more often than a guesser could use."""
+"""Checking passwords, with rate limits against guessing."""
 
 from collections.abc import Callable, Hashable
 from typing import TypeVar
@@ -18,27 +18,27 @@ from storage.tables.accounts import CredentialKind, User
 T = TypeVar("T")
 
 # Wrong passwords in the throttle's window.
-MAX_FROM_ONE_PLACE, MAX_FOR_A_NAME, MAX_FOR_AN_ADDRESS = 5, 20, 100
+MAX_PER_CLIENT, MAX_PER_NAME, MAX_PER_ADDRESS = 5, 20, 100
 
 
-async def slowly(site: Site, function: Callable[..., T], *arguments: object) -> T:
-    """For work that hashes a password."""
+async def _hashing(site: Site, function: Callable[..., T], *arguments: object) -> T:
+    """Run a function that hashes a password, one at a time and off the event loop."""
     return await to_thread.run_sync(function, *arguments, limiter=site.hashing)
 
 
 def _limits(request: Request, site: Site, name: str) -> tuple[User | None, dict[Hashable, int]]:
     with site.database.read() as session:
         user = users.find(session, name)
-        mark = cookies.read(request, cookies.browser_of(name))
-        browser = credentials.find(session, CredentialKind.BROWSER, mark)
-    # A browser that this user has signed in from has its own count, which no stranger can use up.
+        secret = cookies.read(request, cookies.browser_of(name))
+        browser = credentials.find(session, CredentialKind.BROWSER, secret)
+    # A browser that this user has signed in from has its own count, so nobody can lock them out.
     if user and browser and browser.user_id == user.id:
-        return user, {("browser", browser.id): MAX_FROM_ONE_PLACE}
+        return user, {("browser", browser.id): MAX_PER_CLIENT}
     address = address_of(request)
     return user, {
-        ("both", name, address): MAX_FROM_ONE_PLACE,
-        ("name", name): MAX_FOR_A_NAME,
-        ("address", address): MAX_FOR_AN_ADDRESS,
+        ("both", name, address): MAX_PER_CLIENT,
+        ("name", name): MAX_PER_NAME,
+        ("address", address): MAX_PER_ADDRESS,
     }
 
 
@@ -53,12 +53,12 @@ async def check(request: Request, site: Site, name: str, password: str) -> tuple
             "or ask an administrator for a new link",
             {"Retry-After": str(WINDOW_MINUTES * 60)},
         )
-    if fits := await slowly(site, users.password_fits, user, password):
-        site.throttle.forgive(attempt)
-    return user, fits
+    if matches := await _hashing(site, users.password_matches, user, password):
+        site.throttle.refund(attempt)
+    return user, matches
 
 
 async def hash_new(site: Site, password: str, again: str) -> str:
     if password != again:
         raise InputError("the two passwords differ")
-    return await slowly(site, users.hash_password, password)
+    return await _hashing(site, users.hash_password, password)

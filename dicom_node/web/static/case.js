@@ -73,7 +73,7 @@ for (const subject of subjects) {
   }
 }
 
-// With the pointer back on the images, the keys are theirs again.
+// When the pointer returns to the images, keys control the viewer again.
 viewer.canvas.addEventListener("wheel", () => document.activeElement.matches("select") && viewer.canvas.focus());
 // The Back button must not bring up a form that was signed already.
 addEventListener("pageshow", (event) => event.persisted && location.reload());

@@ -23,7 +23,7 @@ addEventListener("keydown", (event) => {
   }
 });
 
-// Unsigned comments do not outlast their writer's signing out.
+// Signing out discards unsigned comments.
 addEventListener("submit", (event) => {
   if (event.target.matches('[action="/logout"]')) sessionStorage.clear();
 });

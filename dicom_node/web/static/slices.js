@@ -1,4 +1,4 @@
-// Fetching series and slices, with the neighbours ahead of need.
+// Fetching series and slices, and prefetching the neighbours.
 
 const MAX_BYTES = 160 * 2 ** 20;
 const AT_ONCE = 2;
@@ -7,7 +7,7 @@ const BEHIND = 4;
 
 export class SignedOut extends Error {}
 
-/** The answer, or an error with the node's reason. */
+/** The response, or an error with the node's reason. */
 export async function ask(url, options = {}) {
   const headers = { Accept: "application/json", ...options.headers };
   const answer = await fetch(url, { ...options, headers }).catch(() => {
@@ -57,7 +57,7 @@ export class Slices {
     return this.#failed.get(url);
   }
 
-  /** Drops earlier wishes, so that fast scrolling builds no backlog. */
+  /** Drops earlier requests, so that fast scrolling builds no backlog. */
   want(urlOf, index, count, direction) {
     const offsets = [0];
     for (let n = 1; n <= AHEAD; n++) offsets.push(n * direction, ...(n <= BEHIND ? [-n * direction] : []));

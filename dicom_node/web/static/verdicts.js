@@ -26,7 +26,7 @@ function mark() {
     subject.classList.toggle("rejected", select.value === "no lesion");
     for (const field of subject.querySelectorAll("[data-node]")) {
       field.classList.toggle("corrected", isCorrected(field));
-      // Nothing is signed that is folded out of sight.
+      // A corrected item is unfolded, so that nothing hidden is signed.
       if (isCorrected(field)) field.closest("details")?.setAttribute("open", "");
     }
   }
@@ -65,10 +65,10 @@ function verdictOn(subject) {
 }
 
 function send() {
-  const said = { version: Number(version), comment: comment.value };
+  const entry = { version: Number(version), comment: comment.value };
   if (action !== "flag") {
-    said.role = action;
-    said.verdicts = Object.fromEntries(subjects.map((subject) => [subject.dataset.label, verdictOn(subject)]));
+    entry.role = action;
+    entry.verdicts = Object.fromEntries(subjects.map((subject) => [subject.dataset.label, verdictOn(subject)]));
   }
   return ask(`/api/v1/cases/${encodeURIComponent(study)}/${action === "flag" ? "flag" : "readings"}`, {
     method: "POST",
@@ -76,7 +76,7 @@ function send() {
       "Content-Type": "application/json",
       "X-CSRF-Token": document.querySelector("meta[name=csrf-token]").content,
     },
-    body: JSON.stringify(said),
+    body: JSON.stringify(entry),
     signal: AbortSignal.timeout(TIMEOUT_MS),
   });
 }

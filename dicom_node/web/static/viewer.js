@@ -4,7 +4,7 @@ import { dot, length, middleOf, minus, nearestSlice, pixelOf, pointAt } from "./
 import { BLANK, Painter } from "./painter.js";
 import { Slices, ask, explain } from "./slices.js";
 
-// Level and width: in HU, and for MR as shares of the bright end of the first slice shown.
+// Level and width: in HU, and for MR as fractions of the bright end of the first slice shown.
 const PRESETS = {
   CT: { Abdomen: [40, 400], Pancreas: [70, 220], Vessels: [150, 600], Bone: [450, 1800] },
   MR: { Auto: [0.5, 1], Brighter: [0.3, 0.6], Darker: [0.8, 1.6] },
@@ -343,7 +343,7 @@ export class Viewer {
     const sources = new Set(outlines.filter(([{ own }]) => !own).map(([{ source }]) => source));
     say(
       "caution",
-      sources.size && `Dashed outlines are from ${[...sources].join(" and ")}, not registered: they may lie off.`,
+      sources.size && `Dashed outlines are from ${[...sources].join(" and ")}, not registered: they may be misaligned.`,
       this.unmarked && `${this.unmarked} has no outline here.`,
       (lacking || stack.missing_slices) && "Some images of this series are missing here.",
     );

@@ -10,7 +10,7 @@ async function refresh() {
     const answer = await fetch(`/worklist/rows${location.search}`, {
       signal: AbortSignal.timeout(REFRESH_MS),
     });
-    // The session has ended, so the names leave the screen.
+    // The session has ended, so take patient names off the screen.
     if (answer.redirected || answer.status === 403) return location.reload();
     if (!answer.ok) throw new Error(answer.statusText);
     const html = await answer.text();

@@ -1,1 +1,1 @@
-"""The images and outlines of a case, cut for the browser. Nothing here imports torch."""
+"""The slices and segments of a case, for the browser. Nothing here imports torch."""

@@ -19,8 +19,8 @@ _NAMED_FROM = 0.25  # of a unit vector: about 15 degrees
 
 
 @dataclass(frozen=True)
-class Turn:
-    """What brings stored slices upright. No value is interpolated."""
+class Reorientation:
+    """The transpose and flips that bring stored slices upright. No value is interpolated."""
 
     transposed: bool
     row_sign: int
@@ -28,13 +28,13 @@ class Turn:
     slice_sign: int
 
     @staticmethod
-    def of(grid: Grid, plane: str) -> "Turn":
+    def of(grid: Grid, plane: str) -> "Reorientation":
         right, down, onward = AXES[plane]
         rows, columns = (step / np.linalg.norm(step) for step in (grid.row_step, grid.column_step))
         if transposed := bool(abs(rows @ right) > abs(columns @ right)):
             rows, columns = columns, rows
         along = (rows @ down, columns @ right, grid.normal @ onward)
-        return Turn(transposed, *(1 if share >= 0 else -1 for share in along))
+        return Reorientation(transposed, *(1 if cosine >= 0 else -1 for cosine in along))
 
     def pixels(self, stored: Array) -> Array:
         return (stored.T if self.transposed else stored)[:: self.row_sign, :: self.column_sign]
@@ -42,9 +42,9 @@ class Turn:
     def grid(self, stored: Grid) -> Grid:
         sides = [(stored.row_step, stored.rows), (stored.column_step, stored.columns)]
         (down, rows), (right, columns) = sides[:: -1 if self.transposed else 1]
-        corner = (self.row_sign < 0) * (rows - 1) * down
-        corner = corner + (self.column_sign < 0) * (columns - 1) * right
-        origins = stored.origins[:: self.slice_sign] + corner
+        top = rows - 1 if self.row_sign < 0 else 0
+        left = columns - 1 if self.column_sign < 0 else 0
+        origins = stored.origins[:: self.slice_sign] + (top * down + left * right)
         return Grid(origins, down * self.row_sign, right * self.column_sign, rows, columns)
 
 
@@ -62,7 +62,7 @@ def reformat_grid(source: Grid, plane: str) -> Grid:
     return Grid.regular((slices, rows, columns), low @ axes, vectors)
 
 
-def towards(direction: Array) -> str:
+def orientation_letters(direction: Array) -> str:
     """As DICOM's PatientOrientation: L for the left, LP for the left and somewhat to the back."""
     unit = direction / np.linalg.norm(direction)
     named = (axis for axis in np.argsort(-np.abs(unit)) if abs(unit[axis]) > _NAMED_FROM)

@@ -1,4 +1,4 @@
-"""What the case page's viewer asks for. Windowing and drawing are the browser's work."""
+"""The geometry and slices of a series. The browser does the windowing and drawing."""
 
 import json
 from typing import Annotated, Any
@@ -7,25 +7,25 @@ import numpy as np
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import JSONResponse
 
-from dicom_node.web.console.lists import study_called
 from dicom_node.web.core.auth import READERS, AuthenticatedRequest, allow
-from dicom_node.web.viewer.planes import towards
+from dicom_node.web.core.lookup import study_or_404
+from dicom_node.web.viewer.planes import orientation_letters
 from dicom_node.web.viewer.slices import Levels, StackPixels
-from dicom_node.web.viewer.study import GONE, Opened, open_study
+from dicom_node.web.viewer.study import IMAGES_REMOVED, ViewerStudy, open_study
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Grid
 from storage.spool import Spool
 
 router = APIRouter(prefix="/cases/{study_uid}/series/{series_uid}", include_in_schema=False)
-Looking = Annotated[AuthenticatedRequest, allow(READERS, "view images", repeats=True)]
+Viewing = Annotated[AuthenticatedRequest, allow(READERS, "view images", repeats=True)]
 
 
-def _open(visit: AuthenticatedRequest, study_uid: str, version: int) -> Opened:
-    with visit.database.read() as session:
-        study = study_called(session, study_uid)
+def _open(auth: AuthenticatedRequest, study_uid: str, version: int) -> ViewerStudy:
+    with auth.database.read() as session:
+        study = study_or_404(session, study_uid)
         if not 1 <= version <= len(study.published):
             raise HTTPException(404, "the study's results have no such version")
-    return open_study(visit.database, Spool(visit.settings.data_dir), study, version)
+    return open_study(auth.database, Spool(auth.settings.data_dir), study, version)
 
 
 def _view(grid: Grid) -> dict[str, Any]:
@@ -37,11 +37,11 @@ def _view(grid: Grid) -> dict[str, Any]:
         "normal": grid.normal.tolist(),
         "columns": grid.columns,
         "rows": grid.rows,
-        "sides": [towards(side) for side in (-down, right, down, -right)],
+        "sides": [orientation_letters(side) for side in (-down, right, down, -right)],
     }
 
 
-def _stack(opened: Opened, stack: StackPixels) -> dict[str, Any]:
+def _stack(study: ViewerStudy, stack: StackPixels) -> dict[str, Any]:
     return {
         "part": stack.part,
         "modality": stack.modality,
@@ -53,33 +53,33 @@ def _stack(opened: Opened, stack: StackPixels) -> dict[str, Any]:
         "views": {plane: _view(grid) for plane, grid in stack.views.items()},
         "outlines": [
             {
-                "label": outline.label,
-                "pipeline": outline.pipeline,
-                "colour": outline.colour,
-                "centre": outline.centre.tolist(),
-                "own": outline.stack is stack,
-                "source": f"series {outline.stack.series_number} {outline.stack.part}".strip(),
+                "label": segment.label,
+                "pipeline": segment.pipeline,
+                "colour": segment.colour,
+                "centre": segment.centre.tolist(),
+                "own": segment.stack is stack,
+                "source": f"series {segment.stack.series_number} {segment.stack.part}".strip(),
             }
-            for outline in opened.outlines_on(stack)
+            for segment in study.segments_on(stack)
         ],
     }
 
 
 @router.get("")
-def describe(visit: Looking, study_uid: str, series_uid: str, version: int) -> Response:
-    opened = _open(visit, study_uid, version)
-    described = {
-        "stamp": opened.stamp,
-        "stacks": [_stack(opened, stack) for stack in opened.stacks(series_uid)],
-        "lacking": opened.lacking(series_uid),
-        "elsewhere": opened.outlined_elsewhere(series_uid),
+def describe(auth: Viewing, study_uid: str, series_uid: str, version: int) -> Response:
+    study = _open(auth, study_uid, version)
+    series = {
+        "stamp": study.stamp,
+        "stacks": [_stack(study, stack) for stack in study.stacks(series_uid)],
+        "lacking": study.lacking(series_uid),
+        "elsewhere": study.segmented_elsewhere(series_uid),
     }
-    return JSONResponse(described)
+    return JSONResponse(series)
 
 
 @router.get("/{stack}/{plane}/{index}")
-def cut(
-    visit: Looking,
+def get_slice(
+    auth: Viewing,
     study_uid: str,
     series_uid: str,
     stack: int,
@@ -89,21 +89,21 @@ def cut(
     stamp: str,
 ) -> Response:
     """The length of a JSON header in four bytes, the header, then 16 bits for each pixel."""
-    opened = _open(visit, study_uid, version)
-    if stamp != opened.stamp:
+    study = _open(auth, study_uid, version)
+    if stamp != study.stamp:
         raise HTTPException(409, "the study's images have changed; load the page again")
-    slices = dict(enumerate(opened.stacks(series_uid))).get(stack)
+    slices = dict(enumerate(study.stacks(series_uid))).get(stack)
     if not slices or plane not in slices.views or not 0 <= index < slices.views[plane].shape[0]:
         raise HTTPException(404, "the series has no such slice")
     try:
-        levels = Levels.of(slices.values(plane, index, visit.settings.data_dir))
+        levels = Levels.of(slices.values(plane, index, auth.settings.data_dir))
     except FileNotFoundError:
-        raise InputError(GONE) from None
+        raise InputError(IMAGES_REMOVED) from None
     contours = [
         [np.round(line, 1).ravel().tolist() for line in o.contours(slices.views[plane], index)]
-        for o in opened.outlines_on(slices)
+        for o in study.segments_on(slices)
     ]
     header = json.dumps({"low": levels.low, "step": levels.step, "contours": contours}).encode()
-    header += b" " * (len(header) % 2)  # the browser reads 16 bits at even places only
+    header += b" " * (len(header) % 2)  # the browser reads 16 bits at even offsets only
     body = len(header).to_bytes(4, "little") + header + levels.pixels.tobytes()
     return Response(body, media_type="application/octet-stream")

@@ -1,4 +1,4 @@
-"""The outlines that went to the PACS, read back from their SEG and cut along any view."""
+"""The segments that went to the PACS, read back from their SEG and cut along any view."""
 
 import itertools
 from collections import defaultdict
@@ -51,8 +51,8 @@ class ViewerSegment:
         pixels = np.indices((stop - start).astype(int)).transpose(1, 2, 0) + start
         indices = own.indices(view.origins[index] + pixels @ steps[:2]).transpose(2, 0, 1)
         voxels = self.mask.voxels.view(np.uint8)
-        share = ndimage.map_coordinates(voxels, indices, np.float32, 1, "grid-constant")
-        return [(line + start - 1)[:, ::-1] for line in find_contours(np.pad(share, 1), 0.5)]
+        fraction = ndimage.map_coordinates(voxels, indices, np.float32, 1, "grid-constant")
+        return [(line + start - 1)[:, ::-1] for line in find_contours(np.pad(fraction, 1), 0.5)]
 
     @cached_property
     def _box_grid(self) -> Grid:
@@ -64,41 +64,43 @@ def source_series(seg_path: Path) -> str:
     return str(seg.ReferencedSeriesSequence[0].SeriesInstanceUID)
 
 
-def read_outlines(seg_path: Path, pipeline: str, stacks: list[StackPixels]) -> list[ViewerSegment]:
+def read_segments(seg_path: Path, pipeline: str, stacks: list[StackPixels]) -> list[ViewerSegment]:
     """Frame by frame: unpacked at once, the SEG of a long series would take a gigabyte."""
-    places = {
+    positions = {
         (source.path.stem, source.frame): (stack, index)
         for stack in stacks
         for index, source in enumerate(stack.sources)
     }
-    pieces: dict[tuple[StackPixels, int], list[tuple[Array, Array]]] = defaultdict(list)
+    sections_of: dict[tuple[StackPixels, int], list[tuple[Array, Array]]] = defaultdict(list)
     with seg_path.open("rb") as file:
         seg = pydicom.dcmread(file, stop_before_pixels=True)
         for number, stored in _filled_frames(file, int(seg.NumberOfFrames), seg.Rows, seg.Columns):
             groups = seg.PerFrameFunctionalGroupsSequence[number]
             image = groups.DerivationImageSequence[0].SourceImageSequence[0]
             key = image.ReferencedSOPInstanceUID, int(image.get("ReferencedFrameNumber", 1)) - 1
-            if key in places:
-                stack, index = places[key]
-                section = stack.turn.pixels(stored)
+            if key in positions:
+                stack, index = positions[key]
+                section = stack.upright.pixels(stored)
                 if section.shape == stack.grid.shape[1:]:  # unless the image was corrected since
                     (box,) = ndimage.find_objects(section)
                     corner = np.array([index, box[0].start, box[1].start])
-                    pieces[stack, segment_of(seg, groups)].append((corner, section[box].copy()))
-    outlines = []
-    for (stack, number), sections in pieces.items():
+                    sections_of[stack, segment_of(seg, groups)].append(
+                        (corner, section[box].copy())
+                    )
+    segments = []
+    for (stack, number), sections in sections_of.items():
         segment = seg.SegmentSequence[number - 1]
         rgb = CIELabColor.from_dicom_value(segment.RecommendedDisplayCIELabValue).to_rgb(clip=True)
         colour = "#" + bytes(rgb).hex()
         mask = _mask(stack.grid, sections)
-        outlines.append(ViewerSegment(str(segment.SegmentLabel), pipeline, colour, stack, mask))
-    return outlines
+        segments.append(ViewerSegment(str(segment.SegmentLabel), pipeline, colour, stack, mask))
+    return segments
 
 
 def _filled_frames(
     file: BinaryIO, count: int, rows: int, columns: int
 ) -> Iterator[tuple[int, Array]]:
-    """The file stands at its pixel data. A frame of single bits may begin within a byte."""
+    """The file is positioned at its pixel data. A frame of single bits may begin within a byte."""
     first, size = file.tell() + _PIXEL_DATA_HEADER_BYTES, rows * columns
     for number in range(count):
         byte, bit = divmod(number * size, 8)
@@ -111,7 +113,7 @@ def _filled_frames(
 
 
 def _mask(grid: Grid, sections: list[tuple[Array, Array]]) -> Mask:
-    # With an empty slice on each side, whose place tells how far the outermost one reaches.
+    # With an empty slice on each side, whose position shows how far the outermost one reaches.
     start = np.maximum(np.min([corner for corner, _ in sections], axis=0) - (1, 0, 0), 0)
     ends = [corner + (2, *section.shape) for corner, section in sections]
     stop = np.minimum(np.max(ends, axis=0), grid.shape)

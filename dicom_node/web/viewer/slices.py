@@ -1,4 +1,4 @@
-"""One stack's pixels: as acquired, straight from the spool, and reformatted, by way of the disk."""
+"""One stack's slices: as acquired, from the spool, and reformatted, from a temporary file."""
 
 import os
 import shutil
@@ -16,12 +16,12 @@ from scipy import ndimage
 from dicom_node.series.files import BadImage, text
 from dicom_node.series.pixels import FrameReader
 from dicom_node.series.stacks import Stack
-from dicom_node.web.viewer.planes import AXES, REFORMATS, Turn, reformat_grid
+from dicom_node.web.viewer.planes import AXES, REFORMATS, Reorientation, reformat_grid
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Array, Grid
 
 BLANK = 0xFFFF  # the level of a pixel for which there is no image
-MAX_COPIES = 8
+MAX_DECODED = 8
 MIN_FREE_GB = 1.0
 _BAND_BYTES = 8 * 2**20
 
@@ -65,15 +65,15 @@ class StackPixels:
     frame_of_reference: str
     thickness_mm: float | None
     plane: str  # as acquired
-    turn: Turn
+    upright: Reorientation
     sources: list[Source]  # in the order of the acquired view
     views: dict[str, Grid]  # the acquired one first
     _reader: FrameReader = field(default_factory=FrameReader)
 
     @staticmethod
     def of(stack: Stack) -> "StackPixels":
-        turn, header = Turn.of(stack.grid, stack.plane), stack.first.header
-        views = {stack.plane: turn.grid(stack.grid)}
+        upright, header = Reorientation.of(stack.grid, stack.plane), stack.first.header
+        views = {stack.plane: upright.grid(stack.grid)}
         if other := REFORMATS.get(stack.plane):
             views[other] = reformat_grid(views[stack.plane], other)
         sources = [
@@ -84,7 +84,7 @@ class StackPixels:
                 frame.intercept,
                 str(frame.index + 1) if frame.is_enhanced else text(frame.header, "InstanceNumber"),
             )
-            for frame in stack.frames[:: turn.slice_sign]
+            for frame in stack.frames[:: upright.slice_sign]
         ]
         return StackPixels(
             stack.series_uid,
@@ -94,7 +94,7 @@ class StackPixels:
             text(header, "FrameOfReferenceUID"),
             stack.first.tags.number("SliceThickness"),
             stack.plane,
-            turn,
+            upright,
             sources,
             views,
         )
@@ -104,21 +104,21 @@ class StackPixels:
         return self.views[self.plane]
 
     def values(self, plane: str, index: int, scratch: Path) -> Array:
-        """NaN where nothing was scanned. A reformat keeps a nameless file in `scratch`."""
+        """NaN where nothing was scanned. A reformat keeps a temporary file in `scratch`."""
         if plane == self.plane:
             return self.acquired(index)
-        with _COPIES_LOCK:  # else requests that come together would each make a copy
-            copy = _copy_of(self, scratch)
-        return _reformat(copy, self.views[plane], plane, index)
+        with _DECODED_LOCK:  # else requests that come together would each make a copy
+            decoded = _decoded(self, scratch)
+        return _reformat(decoded, self.views[plane], plane, index)
 
     def acquired(self, index: int) -> Array:
         source = self.sources[index]
         stored = self._reader.read(source.path, source.frame)
-        upright = self.turn.pixels(stored).astype(np.float32)
-        return np.asarray(upright * np.float32(source.slope) + np.float32(source.intercept))
+        pixels = self.upright.pixels(stored).astype(np.float32)
+        return np.asarray(pixels * np.float32(source.slope) + np.float32(source.intercept))
 
 
-class _Copy:
+class _DecodedStack:
     """A stack decoded once into a file, from which a few rows of every slice can be read."""
 
     def __init__(self, stack: StackPixels, scratch: Path) -> None:
@@ -149,9 +149,11 @@ class _Copy:
             if self._scales is None:
                 self._scales = self._fill()
         width = self.stack.grid.columns
-        astray = np.abs([*(step - (0, 1)) * length, *starts[:, 1], length - width])
+        deviation = np.abs([*(step - (0, 1)) * length, *starts[:, 1], length - width])
         levels = (
-            self._rows(starts[:, 0]) if astray.max() < 0.01 else self._any(starts, step, length)
+            self._rows(starts[:, 0])
+            if deviation.max() < 0.01
+            else self._oblique(starts, step, length)
         )
         return np.asarray(self._scales[:, :1] + self._scales[:, 1:] * levels)
 
@@ -165,14 +167,14 @@ class _Copy:
         """Where each line runs along the rows, as in nearly all CT. Several times quicker."""
         count, height, _ = self.stack.grid.shape
         tops = rows.astype(int).clip(0, height - 2)
-        share = np.where(_beyond(rows, height), np.nan, (rows - tops).clip(0, 1))
+        fraction = np.where(_outside(rows, height), np.nan, (rows - tops).clip(0, 1))
         bands = self._bands(np.arange(count), tops, 2).astype(np.float32)
-        return np.asarray(bands[:, 0] + np.float32(share[:, None]) * (bands[:, 1] - bands[:, 0]))
+        return np.asarray(bands[:, 0] + np.float32(fraction[:, None]) * (bands[:, 1] - bands[:, 0]))
 
-    def _any(self, starts: Array, step: Array, length: int) -> Array:
+    def _oblique(self, starts: Array, step: Array, length: int) -> Array:
         count, height, width = self.stack.grid.shape
         rows, columns = (starts[:, [n]] + step[n] * np.arange(length) for n in (0, 1))
-        outside = _beyond(rows, height) | _beyond(columns, width)
+        outside = _outside(rows, height) | _outside(columns, width)
         rows, columns = rows.clip(0, height - 1), columns.clip(0, width - 1)
         tops = rows.min(axis=1).astype(int)
         band = min(int((rows.max(axis=1) - tops).max()) + 2, height)
@@ -182,43 +184,43 @@ class _Copy:
         for first in range(0, count, at_once):
             some = np.arange(first, min(first + at_once, count))
             bands = self._bands(some, tops[some], band).reshape(-1, width)
-            places = (rows[some] + ((some - first) * band - tops[some])[:, None], columns[some])
-            lines[some] = ndimage.map_coordinates(bands, places, np.float32, 1, "nearest")
+            positions = (rows[some] + ((some - first) * band - tops[some])[:, None], columns[some])
+            lines[some] = ndimage.map_coordinates(bands, positions, np.float32, 1, "nearest")
         lines[outside] = np.nan
         return lines
 
 
-def _beyond(places: Array, count: int) -> Array:
-    return np.asarray(np.abs(places - (count - 1) / 2) > count / 2)
+def _outside(positions: Array, count: int) -> Array:
+    return np.asarray(np.abs(positions - (count - 1) / 2) > count / 2)
 
 
-_copy_of = lru_cache(maxsize=MAX_COPIES)(_Copy)
-_COPIES_LOCK = threading.Lock()
+_decoded = lru_cache(maxsize=MAX_DECODED)(_DecodedStack)
+_DECODED_LOCK = threading.Lock()
 
 
-def _reformat(copy: _Copy, view: Grid, plane: str, index: int) -> Array:
+def _reformat(decoded: _DecodedStack, view: Grid, plane: str, index: int) -> Array:
     """The plane meets each slice in a line. Those lines are then spaced as the slices are."""
-    grid = copy.stack.grid
+    grid = decoded.stack.grid
     right, down, onward = AXES[plane]
     in_slice, across = np.stack([grid.row_step, grid.column_step]), np.stack([right, onward]).T
     to_index = across @ np.linalg.inv(in_slice @ across)
     first, step = (view.origins[index] - grid.origins) @ to_index, view.column_step @ to_index
-    lines = copy.lines(first, step, view.columns)
+    lines = decoded.lines(first, step, view.columns)
 
     # Down the view is onward through the slices, in both kinds of reformat.
     starts_mm = (grid.origins + first @ in_slice - view.origins[index]) @ down
     wanted_mm = np.arange(view.rows)[:, None] * view.spacing_mm[1]
     if abs(slope_mm := step @ in_slice @ down) * view.columns > 0.01:
         wanted_mm = wanted_mm - slope_mm * np.arange(view.columns)
-    place = np.interp(wanted_mm, starts_mm, np.arange(len(lines)))
-    before = np.minimum(place.astype(int), len(lines) - 2)
-    share = (place - before).astype(np.float32)
+    position = np.interp(wanted_mm, starts_mm, np.arange(len(lines)))
+    before = np.minimum(position.astype(int), len(lines) - 2)
+    fraction = (position - before).astype(np.float32)
     reach_mm = grid.spacing_mm[0] / 2
     blank = (wanted_mm < starts_mm[0] - reach_mm) | (wanted_mm > starts_mm[-1] + reach_mm)
-    for gap in grid.gaps:  # what was never received is not made up
+    for gap in grid.gaps:  # missing slices stay blank, and are not interpolated
         top_mm, bottom_mm = starts_mm[gap.after_slice : gap.after_slice + 2]
         blank |= (wanted_mm > top_mm + reach_mm) & (wanted_mm < bottom_mm - reach_mm)
     # Whole rows are gathered much faster than single values.
     at = (before[:, 0],) if before.shape[1] == 1 else (before, np.arange(view.columns))
     above, below = lines[at], lines[1:][at]
-    return np.where(blank, np.float32(np.nan), above + share * (below - above))
+    return np.where(blank, np.float32(np.nan), above + fraction * (below - above))

@@ -1,4 +1,4 @@
-"""The studies that are being looked at. Each series is read when it is first asked for."""
+"""The studies that are open in the viewer. Each series is read when it is first asked for."""
 
 import hashlib
 import threading
@@ -14,7 +14,7 @@ from sqlalchemy import select
 from dicom_node.series.files import BadImage, read_dataset
 from dicom_node.series.frames import frames_of
 from dicom_node.series.stacks import build_stacks
-from dicom_node.web.viewer.segments import ViewerSegment, read_outlines, source_series
+from dicom_node.web.viewer.segments import ViewerSegment, read_segments, source_series
 from dicom_node.web.viewer.slices import StackPixels
 from pipelines.errors import InputError
 from storage.database import Database
@@ -25,25 +25,27 @@ from storage.tables.core import Image, ResultObject, Run, Study
 
 T = TypeVar("T")
 MAX_STUDIES = 8
-GONE = "these images are no longer on the node; read them in the PACS, or have the study sent again"
+IMAGES_REMOVED = (
+    "these images are no longer on the node; read them in the PACS, or have the study sent again"
+)
 
 
-class Opened:
-    """A study's images as they are now, with the outlines of one version of its results."""
+class ViewerStudy:
+    """A study's images as they are now, with the segments of one version of its results."""
 
     def __init__(self, database: Database, spool: Spool, uid: str, version: int, stamp: str):
         self.stamp = stamp
         self._database, self._spool, self._uid, self._version = database, spool, uid, version
-        self._made: dict[object, Any] = {}
+        self._cache: dict[object, Any] = {}
         self._locks: dict[object, threading.Lock] = {}
 
     def _once(self, make: Callable[..., T], *arguments: object) -> T:
         """Requests come several at a time. One does the work, and those that need it wait."""
         key = (make.__name__, *arguments)
         with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._made:
-                self._made[key] = make(*arguments)
-            return cast(T, self._made[key])
+            if key not in self._cache:
+                self._cache[key] = make(*arguments)
+            return cast(T, self._cache[key])
 
     def stacks(self, series_uid: str) -> list[StackPixels]:
         if not (paths := self._once(self._paths).get(series_uid)):
@@ -51,29 +53,29 @@ class Opened:
         if stacks := self._once(self._stacks, series_uid):
             return stacks
         if any(path.exists() for path in paths):
-            raise InputError("this series is no stack of slices; see it in the PACS")
-        raise InputError(GONE)
+            raise InputError("this series is not a stack of slices; see it in the PACS")
+        raise InputError(IMAGES_REMOVED)
 
     def lacking(self, series_uid: str) -> int:
         """How many of the series' logged images are in none of its stacks."""
         shown = {source.path for stack in self.stacks(series_uid) for source in stack.sources}
         return len(self._once(self._paths)[series_uid]) - len(shown)
 
-    def outlines_on(self, stack: StackPixels) -> list[ViewerSegment]:
+    def segments_on(self, stack: StackPixels) -> list[ViewerSegment]:
         """Its own, then those of other stacks in its frame of reference, which are unregistered."""
-        everywhere = self._once(self._outlines)
-        chosen = {o.label: o for o in everywhere if o.stack is stack}
-        for outline in everywhere if stack.frame_of_reference else ():
-            if outline.stack.frame_of_reference == stack.frame_of_reference:
-                chosen.setdefault(outline.label, outline)
+        segments = self._once(self._segments)
+        chosen = {o.label: o for o in segments if o.stack is stack}
+        for segment in segments if stack.frame_of_reference else ():
+            if segment.stack.frame_of_reference == stack.frame_of_reference:
+                chosen.setdefault(segment.label, segment)
         return list(chosen.values())
 
-    def outlined_elsewhere(self, series_uid: str) -> dict[str, str]:
+    def segmented_elsewhere(self, series_uid: str) -> dict[str, str]:
         """For each label that only other series of this modality have, the first of them."""
         modality = self.stacks(series_uid)[0].modality
-        alike = [o for o in self._once(self._outlines) if o.stack.modality == modality]
-        here = {o.label for o in alike if o.stack.series_uid == series_uid}
-        return {o.label: o.stack.series_uid for o in reversed(alike) if o.label not in here}
+        comparable = [o for o in self._once(self._segments) if o.stack.modality == modality]
+        here = {o.label for o in comparable if o.stack.series_uid == series_uid}
+        return {o.label: o.stack.series_uid for o in reversed(comparable) if o.label not in here}
 
     def _paths(self) -> dict[str, list[Path]]:
         paths = defaultdict(list)
@@ -92,7 +94,7 @@ class Opened:
                 frames += frames_of(path, read_dataset(path, header_only=True))
         return [StackPixels.of(stack) for stack in build_stacks(frames) if not stack.defect]
 
-    def _outlines(self) -> list[ViewerSegment]:
+    def _segments(self) -> list[ViewerSegment]:
         segs = (
             select(Run.id, Run.attempt, ResultObject.file, ResultObject.pipeline)
             .join(Run.objects)
@@ -101,29 +103,29 @@ class Opened:
         )
         with self._database.read() as session:
             rows = session.execute(segs.order_by(ResultObject.id)).all()
-        outlines = []
+        segments = []
         for run_id, attempt, file, pipeline in rows:
             path = self._spool.result_folder(self._uid, run_id, attempt) / file
-            with suppress(FileNotFoundError):  # the page names a lesion that has no outline
+            with suppress(FileNotFoundError):  # the page names a lesion that has no segment
                 stacks = self._once(self._stacks, source_series(path))
-                outlines += read_outlines(path, pipeline, stacks)
-        return outlines
+                segments += read_segments(path, pipeline, stacks)
+        return segments
 
 
-_opened = lru_cache(maxsize=MAX_STUDIES)(Opened)
+_cached_study = lru_cache(maxsize=MAX_STUDIES)(ViewerStudy)
 
 
 @lru_cache(maxsize=MAX_STUDIES)
 def _contents(spool: Spool, study_uid: str, _modified_ns: int) -> str:
-    """The folder's time alone also moves when an image comes again unchanged."""
+    """Hashes the files' times, since the folder's also changes on an identical resend."""
     files = sorted((uid, file.st_mtime_ns) for uid, file in spool.images(study_uid).items())
     return hashlib.sha256(repr(files).encode()).hexdigest()
 
 
-def open_study(database: Database, spool: Spool, study: Study, version: int) -> Opened:
-    """Its `stamp` changes when an image comes, is corrected or leaves."""
+def open_study(database: Database, spool: Spool, study: Study, version: int) -> ViewerStudy:
+    """Its `stamp` changes when an image is received, corrected or removed."""
     if (modified_ns := spool.modified_ns(study.uid)) is None:
-        raise InputError(GONE)
+        raise InputError(IMAGES_REMOVED)
     state = repr((_contents(spool, study.uid, modified_ns), study.images, study.last_received))
     stamp = hashlib.sha256(state.encode()).hexdigest()[:12]
-    return _opened(database, spool, study.uid, version, stamp)
+    return _cached_study(database, spool, study.uid, version, stamp)

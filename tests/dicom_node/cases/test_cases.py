@@ -19,8 +19,8 @@ from typer.testing import CliRunner
 from dicom_node.accounts import users
 from dicom_node.admin import study_actions
 from dicom_node.analysis import study_analysis
-from dicom_node.cases import views
 from dicom_node.cases.release import review
+from dicom_node.cases.worklist import worklist
 from dicom_node.cli import app
 from dicom_node.delivery.sender import ResultSender
 from dicom_node.triage.machine import ReadingRole, Refused
@@ -131,7 +131,7 @@ def test_a_lesion_whose_report_cannot_be_written_is_still_read(site, monkeypatch
     assert [site.read(reader, "agree") for reader in (ANN, BOB)] == ["open", "closed"]
 
 
-def test_a_new_reason_for_silence_is_logged_and_sends_nothing(site):
+def test_a_new_reason_for_not_assessing_is_logged_and_sends_nothing(site):
     site.analyse(pdac=NotAssessed("one reason"))
     site.receive(series([0], SeriesInstanceUID="1.2.3.9"))
     site.analyse(pdac=NotAssessed("another reason"))
@@ -193,7 +193,7 @@ def test_a_disputed_case_reaches_orthanc_signed_corrected_and_partly_rejected(tm
 
 def test_a_second_reader_can_learn_nothing_of_the_first_verdict(site):
     def all_that_shows():
-        listed = [site.ask(views.worklist, who) for who in (None, BOB, SUE)]
+        listed = [site.ask(worklist, who) for who in (None, BOB, SUE)]
         asked = [site.view(), site.view(BOB), site.view(SUE), closed(site)]
         printed = [command(site, "show", UID), command(site, "list", "--all", "--json")]
         return listed, asked, printed, site.ask(queries.story, UID)
@@ -204,10 +204,10 @@ def test_a_second_reader_can_learn_nothing_of_the_first_verdict(site):
         site.read(ANN, said, ReadingRole.CORRECTION, comment="Telling words.")
         assert all_that_shows() == first
     assert [reading.counts for reading in site.view(ANN).readings] == [False, False, True]
-    assert [len(site.ask(views.worklist, who)) for who in (Reader("ANN"), BOB)] == [0, 1]
+    assert [len(site.ask(worklist, who)) for who in (Reader("ANN"), BOB)] == [0, 1]
 
     assert site.read(BOB, "agree") == "arbitration"
-    assert [len(site.ask(views.worklist, who)) for who in (Reader("Cy"), SUE)] == [0, 1]
+    assert [len(site.ask(worklist, who)) for who in (Reader("Cy"), SUE)] == [0, 1]
     assert len(site.view(SUE).readings) == 4
     with pytest.raises(Refused, match="awaits a senior's arbitration"):
         site.read(SUE, "agree")  # she began it as a blind second reading
@@ -238,12 +238,8 @@ def test_readings_that_come_at_once_close_a_case_once(tmp_path, request, kind):
     )
     assert report.SeriesDescription == "URGENT Pancreas signed report (verified)"
     assert closed(site) == [("classifier 1", True, 2, 0)]
-    assert len(site.ask(views.worklist, states=["closed"], search="one, TEST")) == 1
-    assert (
-        site.ask(views.worklist, states=["closed"], search="%")
-        == site.ask(views.worklist, SUE)
-        == []
-    )
+    assert len(site.ask(worklist, states=["closed"], search="one, TEST")) == 1
+    assert site.ask(worklist, states=["closed"], search="%") == site.ask(worklist, SUE) == []
     site.database.engine.dispose()
 
 
@@ -321,13 +317,13 @@ def test_commands_take_several_lesions_and_name_what_is_wrong(site):
     both = ["--verdict", "1=agree", "--verdict", "cystic lesion 1=SCN"]
     for arguments, cause in (
         (["--verdict", "agree"], "must name one of 1 .Solid lesion 1., 2"),
-        (["--verdict", "1=maybe"], "'maybe' is no verdict"),
+        (["--verdict", "1=maybe"], "'maybe' is not a verdict"),
         (["--verdict", "1=agree"], "still needed on Cystic lesion 1"),
         ([*both, "--set", "2.long_axis_mm=2 cm"], "key's own unit"),
         ([*both, "--arbitrate"], "only a senior"),
         ([*both, "--version", "2"], "no version 2"),
         ([*both, "--comment", "x" * 5000], "the limit is 4000"),
-        ([*both, "--reader", "a\\b"], "no reader's name"),
+        ([*both, "--reader", "a\\b"], "not a valid reader's name"),
     ):
         with pytest.raises(InputError, match=cause):
             command(site, *read, *arguments)
@@ -350,7 +346,9 @@ def test_the_same_findings_stay_signed_and_changed_ones_reopen_the_case(site):
     }
 
     view = site.analyse(pcn=[cyst("precancerous")], long_axis_mm=25).view()
-    assert view.listed == view.listed._replace(state="open", outcome=None, readings_used=0)
+    assert view.listed == view.listed.model_copy(
+        update={"state": "open", "outcome": None, "readings_used": 0}
+    )
     assert (view.listed.readings_needed, view.readings, site.files("verified")) == (2, [], {})
     with pytest.raises(Refused, match="changed since version 2"):
         site.read(BOB, "agree", version=2)
@@ -513,7 +511,7 @@ def test_a_correction_is_a_new_entry_and_a_new_signed_report(site):
         site.read(ANN, verdict("agree", measurements={"long_axis_mm": 18}), ReadingRole.CORRECTION)
     assert site.read(ANN, "IPMN, malignant", ReadingRole.CORRECTION) == "arbitration"
     view = site.view()
-    assert [str(r.entry.verdicts[CYST]) for r in view.readings] == [
+    assert [str(r.verdicts[CYST]) for r in view.readings] == [
         *["IPMN, precancerous"] * 2,
         "IPMN, malignant",
     ]
@@ -522,11 +520,12 @@ def test_a_correction_is_a_new_entry_and_a_new_signed_report(site):
 
 
 def test_a_flagged_study_gets_two_readings_whatever_later_versions_find(site):
-    assert site.analyse().view().listed.lane == "no lesion" and site.ask(views.worklist) == []
+    assert site.analyse().view().listed.lane == "no lesion" and site.ask(worklist) == []
     with pytest.raises(Refused, match="flag it first"):
         site.read(ANN, "SCN")
     command(site, "flag", UID, "--reader", "Ann", "--comment", "In the tail.")
-    assert site.analyse().view(BOB).flag == ("Ann", "In the tail.")
+    view = site.analyse().view(BOB)
+    assert (view.flagged_by, view.flag_comment) == ("Ann", "In the tail.")
     assert [site.read(reader, "solid tumour") for reader in (ANN, BOB)] == ["open", "closed"]
     assert "Outcome: surgical referral" in sr_text(site.objects()[SIGNED])
     assert dciodvfy_errors(site.files()[SIGNED]) == []

@@ -8,6 +8,7 @@ from sqlalchemy import update
 
 from dicom_node.admin import study_actions
 from dicom_node.cases import views
+from dicom_node.cases.worklist import worklist
 from dicom_node.triage.machine import Refused
 from dicom_node.web import other_studies
 from pipelines.errors import InputError
@@ -119,10 +120,12 @@ def test_a_study_whose_images_are_moved_hands_its_case_over(site):
         site.act(study_actions.rerun)
     site.uid = "1.2.4"
     site.analyse()  # which does not find the tumour again
-    waiting = [(case.study_uid, case.lane, case.urgent) for case in site.ask(views.worklist)]
+    waiting = [(case.study_uid, case.lane, case.urgent) for case in site.ask(worklist)]
     assert waiting == [("1.2.4", "withdrawn", True)]
     assert [reading.counts for reading in site.ask(views.case_view, "1.2.3").readings] == [False]
-    others = site.ask(lambda s: other_studies.history(site.settings, s, s.get_one(Study, "1.2.4")))
+    others = site.ask(
+        lambda s: other_studies.other_studies(site.settings, s, s.get_one(Study, "1.2.4"))
+    )
     assert (others.studies, others.left_out) == ([], 0)
 
 

@@ -5,7 +5,8 @@ from datetime import timedelta
 import pytest
 
 from dicom_node.admin import study_actions
-from dicom_node.cases import record, views
+from dicom_node.cases import record
+from dicom_node.cases.worklist import worklist
 from dicom_node.housekeeping.retention import RetentionRound
 from dicom_node.triage.machine import ReadingRole
 from pipelines.findings import NotAssessed
@@ -36,7 +37,7 @@ def site(tmp_path):
 
 
 def listed(site):
-    return [(case.lane, case.urgent) for case in site.ask(views.worklist)]
+    return [(case.lane, case.urgent) for case in site.ask(worklist)]
 
 
 def labels(site):
@@ -75,7 +76,7 @@ def test_a_milder_class_does_not_end_the_urgency_but_the_readers_do(site):
     assert listed(site) == [("non-mucinous", False)]
 
 
-def test_a_finding_that_the_readers_rejected_is_not_owed(site):
+def test_a_finding_that_the_readers_rejected_is_not_carried_over(site):
     site.analyse(pcn=[cyst("non-mucinous")], pdac=[solid()])
     for reader in (ANN, BOB):
         site.read(reader, {SOLID: "no lesion", CYST: "agree"})
@@ -92,7 +93,7 @@ def test_a_tumour_is_published_although_another_pipeline_fails(site):
     assert error["message"] == "pcn: RuntimeError: boom"
 
 
-def test_a_failure_with_no_news_beside_it_makes_no_version(site):
+def test_a_failure_with_no_new_finding_makes_no_version(site):
     site.analyse(pdac=[solid()])
     with pytest.raises(AssertionError, match="boom"):
         site.analyse(pdac=RuntimeError("boom"))

@@ -281,7 +281,7 @@ def test_two_readers_overrule_the_node_and_their_corrections_are_merged():
     assert after(assignment, first, larger).state == "arbitration"
 
 
-def test_a_reader_cannot_correct_the_senior_away():
+def test_a_correction_does_not_end_an_arbitration():
     assignment = on_ct(cyst("precancerous"))
     entries = [
         entry(assignment, ANN, "SCN"),
@@ -329,7 +329,7 @@ def test_nobody_reads_a_case_twice_however_their_name_is_typed(one, other):
         (verdict("no lesion", measurements={"long_axis_mm": 3}), "nothing to correct"),
     ],
 )
-def test_an_unsound_verdict_is_refused_with_its_cause(said, cause):
+def test_an_invalid_verdict_is_refused_with_its_cause(said, cause):
     with pytest.raises(InputError, match=cause):
         entry(on_ct(cyst("precancerous")), ANN, said)
 

@@ -1,4 +1,4 @@
-"""Signing in, staying in and being put out."""
+"""Signing in, sessions, tokens and rate limits."""
 
 import re
 import stat
@@ -185,7 +185,7 @@ def test_an_administrator_cannot_shut_themselves_out(site):
         (("add", "sen\u0131or", "--role", "senior"), "a user senior already"),
         (("add", "a b", "--role", "senior"), "no space"),
         (("add", "ab", "--role", "chief"), "radiologist, senior, administrator"),
-        (("full-name", "senior", "A=B"), "no reader's name"),
+        (("full-name", "senior", "A=B"), "not a valid reader's name"),
         (("token", "nobody"), "no user nobody"),
     ],
 )
@@ -206,13 +206,13 @@ def test_users_can_be_added_before_the_first_start_and_only_its_user_reads_them(
         logins = {"ada": PASSWORD} | users.make_logins(database, {"bo": Role.RADIOLOGIST})
         with database.read() as session:
             for name, password in logins.items():
-                assert users.password_fits(users.find(session, name), password)
+                assert users.password_matches(users.find(session, name), password)
 
 
 def test_guessing_is_stopped_whatever_the_headers_say_and_the_owner_still_gets_in(site, name):
     owner, guesser = site.browser(), site.browser()
     owner.sign_in(name)
-    for number in range(passwords.MAX_FROM_ONE_PLACE):
+    for number in range(passwords.MAX_PER_CLIENT):
         guesser.headers["X-Forwarded-For"] = f"127.0.1.{number}"
         assert guesser.sign_in(name, NEW).status_code == 401
     assert guesser.sign_in(name.upper()).status_code == 429
@@ -224,7 +224,7 @@ def test_guessing_is_stopped_whatever_the_headers_say_and_the_owner_still_gets_i
 
 
 def test_one_address_cannot_try_every_name_nor_lock_out_a_known_browser(site, name, monkeypatch):
-    monkeypatch.setattr(passwords, "MAX_FOR_AN_ADDRESS", 3)
+    monkeypatch.setattr(passwords, "MAX_PER_ADDRESS", 3)
     owner, guesser = elsewhere(site, 3), elsewhere(site, 3)
     owner.sign_in(name)
     names = [site.add_user(f"tried{n}", "senior", password_hash=QUICK).name for n in range(4)]
@@ -243,15 +243,15 @@ def test_the_throttle_counts_exactly_the_failures_within_its_window(attempts):
         attempt = throttle.admit({key: 2})
         assert (attempt is not None) == (recent < 2)
         if attempt and succeeds:
-            throttle.forgive(attempt)
+            throttle.refund(attempt)
         elif attempt:
             failures.append((time, key))
 
 
 def test_a_page_that_refreshes_itself_does_not_keep_a_session_alive(site, name):
     @site.app.get("/refresh")
-    def refresh(visit: Annotated[AuthenticatedRequest, allow(READERS, "refresh", unattended=True)]):
-        return visit.user.name
+    def refresh(auth: Annotated[AuthenticatedRequest, allow(READERS, "refresh", unattended=True)]):
+        return auth.user.name
 
     browser, earlier = site.browser(name), now() - timedelta(minutes=20)
     with site.database.write() as session:

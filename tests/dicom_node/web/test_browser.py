@@ -250,4 +250,4 @@ def test_a_flagged_study_reaches_the_worklist_unasked_and_signing_opens_the_next
     press(page, "Escape", "a", "Control+Enter")
     expect(page).not_to_have_url(re.compile("3.2$"))
     (reading,) = urgent.view(cases.Reader("radiologist")).readings
-    assert reading.entry.verdicts[cases.CYST].in_full == "IPMN, malignant, thick_wall present"
+    assert reading.verdicts[cases.CYST].in_full == "IPMN, malignant, thick_wall present"

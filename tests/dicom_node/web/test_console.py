@@ -229,8 +229,8 @@ def test_nothing_is_shown_if_the_audit_trail_cannot_be_written(empty_site):
 
 def test_a_request_that_repeats_is_audited_once_for_each_user_and_study(empty_site):
     @empty_site.app.get("/slices/{study_uid}")
-    def slices(visit: Annotated[AuthenticatedRequest, allow(READERS, "view images", repeats=True)]):
-        return visit.user.name
+    def slices(auth: Annotated[AuthenticatedRequest, allow(READERS, "view images", repeats=True)]):
+        return auth.user.name
 
     for name, uid in [("senior", 1), ("senior", 2), ("radiologist", 1)] * 2:
         assert empty_site.browser(name).get(f"/slices/{uid}").json() == name

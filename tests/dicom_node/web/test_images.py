@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from dicom_node.web.viewer import slices
-from dicom_node.web.viewer.planes import towards
+from dicom_node.web.viewer.planes import orientation_letters
 from dicom_node.web.viewer.slices import StackPixels
 from pipelines.geometry.volume import Grid
 from tests.support import balls
@@ -58,7 +58,7 @@ def test_each_view_is_upright_and_true_however_the_stack_is_stored(
     assert len(stack.views) == (1 if stack.plane == "sagittal" else 2)
     for plane, view in stack.views.items():
         sides = (-view.row_step, view.column_step, view.row_step, -view.column_step)
-        assert "".join(towards(side)[0] for side in sides) == SIDES[plane]
+        assert "".join(orientation_letters(side)[0] for side in sides) == SIDES[plane]
         index = view.shape[0] // 2
         values, points = stack.values(plane, index, folder), view.slice_points(index)
         places, last = stored.grid.indices(points), np.array(stored.grid.shape) - 1
@@ -71,7 +71,7 @@ def test_each_view_is_upright_and_true_however_the_stack_is_stored(
 
 
 def test_an_oblique_side_has_two_letters():
-    assert [towards(np.array(v)) for v in [(1, 0.5, 0), (-0.1, 0, -1)]] == ["LP", "F"]
+    assert [orientation_letters(np.array(v)) for v in [(1, 0.5, 0), (-0.1, 0, -1)]] == ["LP", "F"]
 
 
 def lies_on_its_ball(looking, plane, label, within_mm):
@@ -144,7 +144,7 @@ def test_missing_and_damaged_slices_are_blank_and_never_made_up(site, browser):
     assert {-12, 2, 4, 6} <= set(z_mm[blank]) <= {*range(-14, -9), *range(2, 7)}
 
 
-def test_images_that_change_or_leave_are_said_to_and_the_case_can_still_be_signed(site, browser):
+def test_changed_or_removed_images_are_reported_and_the_case_can_still_be_signed(site, browser):
     node = site.add_case("3.2", images=scan_of(AXIAL, "3.2"), **CYSTS)
     looking, folder = Looking(browser, "3.2"), node.spool.study_folder("3.2")
     assert [looking.ask(*place).status_code for place in [("axial", -1), ("x", 0)]] == [404, 404]

@@ -11,7 +11,6 @@ import pytest
 from pydantic import ValidationError
 from sqlalchemy import select
 
-from dicom_node.cases import views
 from dicom_node.config.settings import Web
 from dicom_node.web.cards import cards_of
 from dicom_node.web.case_file import viewer_link
@@ -58,7 +57,7 @@ def test_the_worklist_has_what_is_mine_with_the_urgent_first(site, monkeypatch):
     assert (listed("radiologist"), listed("senior", limit=1, offset=1)) == ("21", "1")
     assert listed("senior", lane="solid") == listed("senior", search="a77") == "2"
     for few in (900, 1):
-        monkeypatch.setattr(views, "FEW_MATCHES", few)
+        monkeypatch.setattr("dicom_node.cases.worklist.FEW_MATCHES", few)
         assert listed("senior", show="all", search="muller") == "31"
     assert listed("senior", show="routine") == "3"
 

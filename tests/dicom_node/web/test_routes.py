@@ -7,7 +7,7 @@ import pytest
 from fastapi import APIRouter
 from fastapi.routing import iter_route_contexts
 
-from dicom_node.web.app import require_guards
+from dicom_node.web.app import require_auth
 from tests.support import cases
 from tests.support.site import Site
 
@@ -114,15 +114,15 @@ def test_the_table_knows_every_route(site):
     assert served == set(ROUTES)
 
 
-def test_the_site_will_not_start_with_an_unguarded_route():
+def test_the_site_will_not_start_with_a_route_without_auth():
     router = APIRouter()
     router.get("/patients")(lambda: [PATIENT])
-    with pytest.raises(TypeError, match="/patients has no guard"):
-        require_guards([router])
+    with pytest.raises(TypeError, match="/patients has no auth"):
+        require_auth([router])
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_a_route_lets_in_its_roles_and_nobody_else_and_audits_them(site, route):
+def test_a_route_admits_its_roles_and_nobody_else_and_audits_them(site, route):
     (allowed, status), method, path = ROUTES[route], route.split()[0], fresh_path(site, route)
     body = BODIES.get(route.rpartition("/")[2])
 

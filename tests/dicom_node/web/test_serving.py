@@ -56,7 +56,7 @@ def test_an_error_is_logged_without_the_patient(site, monkeypatch, caplog):
     assert "/studies failed with ValueError" in caplog.text and "Quill" not in caplog.text
 
 
-def test_only_a_declared_proxy_is_believed_and_it_must_speak_https(tmp_path):
+def test_only_a_declared_proxy_is_trusted_and_it_must_speak_https(tmp_path):
     with Site(tmp_path, proxies=["127.0.0.2"], url="https://node.invalid") as site:
         told = {"Host": "node.invalid", "X-Forwarded-For": "192.0.2.9, 192.0.2.7"}
         secure = told | {"X-Forwarded-Proto": "https"}
@@ -104,7 +104,7 @@ def web_process(node):
     return int(pid)
 
 
-def test_a_new_node_offers_one_way_in_and_receives_whatever_becomes_of_its_pages(tmp_path):
+def test_a_new_node_prints_one_sign_in_link_and_receives_even_if_its_web_process_dies(tmp_path):
     node = Node(tmp_path / "node", free_port(), peers=[])
     node.configure(node={"port": node.port, "quiet_seconds": 600})
     address = ("127.0.0.1", node.settings["web"]["port"])

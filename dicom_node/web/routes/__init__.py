@@ -1,1 +1,0 @@
-"""A module for each part of the site. `dicom_node.web.app` lists them."""
