@@ -11,10 +11,10 @@ from dicom_node.results.assignment import Subject
 from dicom_node.triage import verdicts
 from dicom_node.triage.machine import ReadingRole
 from dicom_node.triage.verdicts import Grade, Reader, Verdict
-from dicom_node.web.case_file import CaseFile, case_file
 from dicom_node.web.core.auth import READERS, AuthenticatedRequest, allow
 from dicom_node.web.core.lookup import study_or_404
 from dicom_node.web.core.pages import page
+from dicom_node.web.reading.case_file import CaseFile, case_file
 from dicom_node.web.reading.worklist import CaseSearch, search_cases
 from storage.tables.cases import Case, CaseState
 

@@ -10,7 +10,7 @@ from dicom_node.admin import study_actions
 from dicom_node.cases import views
 from dicom_node.cases.worklist import worklist
 from dicom_node.triage.machine import Refused
-from dicom_node.web import other_studies
+from dicom_node.web.reading import other_studies
 from pipelines.errors import InputError
 from storage import outbox, queries
 from storage.tables.accounts import User

@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from sqlalchemy import select
 
 from dicom_node.config.settings import Web
-from dicom_node.web.cards import cards_of
-from dicom_node.web.case_file import viewer_link
+from dicom_node.web.reading.cards import cards_of
+from dicom_node.web.reading.case_file import viewer_link
 from dicom_node.web.reading.worklist import LISTS
 from pipelines.clinical.lesion_history import Growth
 from pipelines.models.folder import BUNDLED, peek_card, write_card

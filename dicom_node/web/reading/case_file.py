@@ -18,9 +18,9 @@ from dicom_node.triage import wording
 from dicom_node.triage.conclusion import Conclusion
 from dicom_node.triage.lanes import GLAND
 from dicom_node.triage.machine import ReadingRole
-from dicom_node.web.cards import cards_of
 from dicom_node.web.core.auth import AuthenticatedRequest
-from dicom_node.web.other_studies import OtherStudies, other_studies
+from dicom_node.web.reading.cards import cards_of
+from dicom_node.web.reading.other_studies import OtherStudies, other_studies
 from pipelines.models.folder import Card
 from pipelines.pcn.feature_list import PHASES
 from storage.spool import Spool
