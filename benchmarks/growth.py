@@ -17,7 +17,7 @@ from math import dist
 import numpy as np
 
 from benchmarks.comparison import DATA
-from benchmarks.planted import AuthenticatedRequest, one_patients_visits, planted_in
+from benchmarks.inserted_cysts import AuthenticatedRequest, one_patients_visits, planted_in
 from dicom_node.cli.display import say, show_table
 from pipelines import catalogue
 from pipelines.clinical.kyoto import judge_growth

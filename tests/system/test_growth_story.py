@@ -5,7 +5,7 @@ import json
 import highdicom as hd
 import pytest
 
-from benchmarks.planted import one_patients_visits
+from benchmarks.inserted_cysts import one_patients_visits
 from dicom_node.series.convert import write_ct_series
 from pipelines.context import Models
 from storage.tables.core import Study
