@@ -17,7 +17,7 @@ from math import dist
 import numpy as np
 
 from benchmarks.comparison import DATA
-from benchmarks.inserted_cysts import AuthenticatedRequest, one_patients_visits, planted_in
+from benchmarks.inserted_cysts import PatientScan, inserted_in, one_patients_scans
 from dicom_node.cli.display import say, show_table
 from pipelines import catalogue
 from pipelines.clinical.kyoto import judge_growth
@@ -41,7 +41,7 @@ def across_patients(models: Models, split: str, seed: int) -> float:
     cases = [case for case in cases if case.split == split and not case.is_slab]
     sizes, planted = defaultdict(list), 0
     for case in cases[:: len(cases) // MAX_SCANS + 1]:
-        for design, cyst in planted_in(case, models, seed):
+        for design, cyst in inserted_in(case, models, seed):
             planted += 1
             if cyst and not cyst.may_be_cut:
                 sizes[design].append(cyst.axes.long.length_mm)
@@ -55,16 +55,16 @@ def across_patients(models: Models, split: str, seed: int) -> float:
 
 
 def _sighted(
-    visit: AuthenticatedRequest, models: Models, mm: float, point: Array, seed: int
+    scan: PatientScan, models: Models, mm: float, point: Array, seed: int
 ) -> list[Sighting]:
-    volume = visit.with_cyst(mm, point, seed)
+    volume = scan.with_cyst(mm, point, seed)
     outcome = volume and catalogue.assess("pcn", Scan(volume, models))
     lesions = outcome.concerns.lesions if isinstance(outcome, Findings) else []
     return [lesion.sighting for lesion in lesions if lesion.sighting]
 
 
 def in_one_patient(models: Models, places: int) -> None:
-    first, second = one_patients_visits(DATA, models)
+    first, second = one_patients_scans(DATA, models)
     motion, rows, growths = first.motion_to(second), [], defaultdict(list)
     for seed in range(places):
         point = first.site(seed)

@@ -64,7 +64,7 @@ class Models:
         def load(folder: Path, compute: Compute) -> LesionSource:
             card = read_card(folder, role)
             if folder == self.folder("gland"):
-                return LesionSource(card, self.gland.outliner)
+                return LesionSource(card, self.gland.segmenter)
             if role != SOLID_ROLE and folder == self.folder(SOLID_ROLE):
                 return self.source(SOLID_ROLE)
             return LesionSource(card, load_main_segmenter(folder, compute))

@@ -73,7 +73,7 @@ class Cell:
         text = value if isinstance(value, str) else repr(value).removesuffix(".0")
         return "" if text.casefold() in _BLANKS else text
 
-    def number(self, least: float = -math.inf, most: float = math.inf) -> float | None:
+    def number(self, minimum: float = -math.inf, maximum: float = math.inf) -> float | None:
         """None for an empty cell."""
         if not (text := self.text().replace("−", "-")):
             return None
@@ -85,8 +85,8 @@ class Cell:
                 f"{text!r} may mean {text.replace(mark[1], '')} or about {value:.1f}; "
                 "use one decimal mark throughout, and no separator for thousands"
             )
-        if not least <= value <= most:
-            bound = f"under {least:g}" if value < least else f"over {most:g}"
+        if not minimum <= value <= maximum:
+            bound = f"under {minimum:g}" if value < minimum else f"over {maximum:g}"
             raise self.fault(f"{text} cannot be right: it is {bound}")
         return value
 

@@ -20,7 +20,7 @@ from pipelines.models.folder import Card, read_card
 from pipelines.models.weights import load_main_segmenter
 
 ROLE = "adpkd"
-SMALLEST_MM = 2.0
+MIN_DIAMETER_MM = 2.0
 # Means over a cyst, of the region model's probabilities.
 MIN_IN_GLAND, MAX_IN_NEIGHBOUR = 0.05, 0.3
 # That model sees a cyst of this size, and must take it for part of the gland and not for bowel.
@@ -79,10 +79,10 @@ class CystModel:
     def load(folder: Path, compute: Compute) -> CystModel:
         return CystModel(read_card(folder, ROLE), load_main_segmenter(folder, compute))
 
-    def is_sure(self, sighting: CystDetection) -> bool:
-        return sighting.confidence >= self.segmenter.plan.detection.least_confidence
+    def is_sure(self, detection: CystDetection) -> bool:
+        return detection.confidence >= self.segmenter.plan.detection.least_confidence
 
-    def sightings(self, volume: Volume, region: Region) -> list[CystDetection]:
+    def detect(self, volume: Volume, region: Region) -> list[CystDetection]:
         """The most confident first, including those too weak to report by themselves."""
         plan, box = self.segmenter.plan, region.gland.box
         turned = as_axial(volume.grid) if _works_in_slices(plan) else volume.grid
@@ -93,31 +93,31 @@ class CystModel:
         probability = interpolate(prediction.probabilities()[1:], prediction.grid, searched)[0]
         numbered, _ = ndimage.label(probability > plan.detection.outline_at)
         image = volume.read(box)
-        least_peak = MIN_BRIGHTNESS * np.median(image[region.gland.voxels])
+        min_peak = MIN_BRIGHTNESS * np.median(image[region.gland.voxels])
         found = []
-        for number, piece in enumerate(ndimage.find_objects(numbered), 1):
+        for number, own_box in enumerate(ndimage.find_objects(numbered), 1):
             # Padded, since whatever draws a mask needs two voxels along each axis.
-            piece = tuple(
+            own_box = tuple(
                 slice(max(axis.start - 1, 0), min(axis.stop + 1, side))
-                for axis, side in zip(piece, numbered.shape, strict=True)
+                for axis, side in zip(own_box, numbered.shape, strict=True)
             )
-            voxels = numbered[piece] == number
-            in_gland = region.in_gland[piece][voxels].mean()
+            voxels = numbered[own_box] == number
+            in_gland = region.in_gland[own_box][voxels].mean()
             if (
                 in_gland < MIN_IN_GLAND
-                or region.in_neighbour[piece][voxels].mean() > MAX_IN_NEIGHBOUR
-                or image[piece][voxels].max() < least_peak
+                or region.in_neighbour[own_box][voxels].mean() > MAX_IN_NEIGHBOUR
+                or image[own_box][voxels].max() < min_peak
             ):
                 continue
             slices, rows, columns = (
                 slice(outer.start + inner.start, outer.start + inner.stop)
-                for outer, inner in zip(box, piece, strict=True)
+                for outer, inner in zip(box, own_box, strict=True)
             )
             mask = Mask(volume.grid, (slices, rows, columns), voxels)
-            sighting = CystDetection(mask, float(probability[piece][voxels].max()))
-            length_mm = sighting.axes.long.length_mm
-            if length_mm >= SMALLEST_MM and (
+            detection = CystDetection(mask, float(probability[own_box][voxels].max()))
+            length_mm = detection.axes.long.length_mm
+            if length_mm >= MIN_DIAMETER_MM and (
                 length_mm < LARGE_MM or in_gland >= MIN_LARGE_IN_GLAND
             ):
-                found.append(sighting)
-        return sorted(found, key=lambda sighting: -sighting.confidence)
+                found.append(detection)
+        return sorted(found, key=lambda detection: -detection.confidence)

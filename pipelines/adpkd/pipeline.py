@@ -50,7 +50,7 @@ def _search(scan: Scan) -> ScanDetections | NotAssessed:
     if isinstance(found, NotAssessed):
         return found
     with scan.timings.stage("cysts on T2"):
-        return ScanDetections(found, cyst_model(scan.models).sightings(scan.volume, found))
+        return ScanDetections(found, cyst_model(scan.models).detect(scan.volume, found))
 
 
 def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
@@ -117,7 +117,7 @@ def _described(
     measured = {next(filter(model.is_sure, cyst)): cyst for cyst in found}
     parts: dict[CystDetection, str] = {}
     for search in searches:
-        own = [sighting for sighting in search.sightings if sighting in measured]
+        own = [sighting for sighting in search.detections if sighting in measured]
         parts.update(zip(own, parts_at([s.centre for s in own], search.region), strict=True))
     in_order = sorted(measured, key=lambda sighting: -sighting.axes.long.length_mm)[:MAX_CYSTS]
     return [describe(n, best, measured[best], parts[best]) for n, best in enumerate(in_order, 1)]

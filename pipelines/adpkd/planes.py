@@ -1,4 +1,4 @@
-"""Telling which sightings on different scans are the same cyst."""
+"""Telling which detections on different scans are the same cyst."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +21,7 @@ class ScanDetections:
     """Of one scan."""
 
     region: Region
-    sightings: list[CystDetection]
+    detections: list[CystDetection]
 
     @property
     def grid(self) -> Grid:
@@ -35,11 +35,11 @@ class ScanDetections:
 
 def is_confirmed(cyst: list[CystDetection]) -> bool:
     """Two series in one plane share their blind spots: a duct's bend is a dot in both."""
-    return len({across_axis(sighting.mask.grid) for sighting in cyst}) > 1
+    return len({across_axis(detection.mask.grid) for detection in cyst}) > 1
 
 
 def breathing_shift_mm(moved: ScanDetections, fixed: ScanDetections) -> Array:
-    """What lays one gland over the other, though either outline may lack a part."""
+    """What lays one gland over the other, though either segmentation may lack a part."""
     ours, theirs = moved.gland_points, fixed.gland_points
     our_tree, their_tree = KDTree(ours), KDTree(theirs)
     shift = np.asarray(theirs.mean(axis=0) - ours.mean(axis=0))
@@ -47,7 +47,7 @@ def breathing_shift_mm(moved: ScanDetections, fixed: ScanDetections) -> Array:
         there = theirs[their_tree.query(ours + shift)[1]] - ours
         back = theirs - ours[our_tree.query(theirs - shift)[1]]
         steps = np.concatenate([there, back]) - shift
-        # Far from the other outline lies only what that one lacks.
+        # Far from the other segmentation lies only what that one lacks.
         weights = np.exp(-0.5 * (steps**2).sum(axis=1) / SLACK_MM**2) + 1e-9
         shift = shift + 2 * np.average(steps, axis=0, weights=weights)
     return shift
@@ -55,7 +55,7 @@ def breathing_shift_mm(moved: ScanDetections, fixed: ScanDetections) -> Array:
 
 def _mismatch(one: CystDetection, other: CystDetection, apart_mm: Array) -> float:
     """Under 1 if they may be the same. A thick slice places a cyst only roughly across itself."""
-    small, large = sorted(sighting.axes.long.length_mm for sighting in (one, other))
+    small, large = sorted(detection.axes.long.length_mm for detection in (one, other))
     if large > MAX_SIZE_RATIO * small + SIZE_SLACK_MM:
         return np.inf
     spread = np.eye(3) * (SLACK_MM + small / 4) ** 2
@@ -65,12 +65,12 @@ def _mismatch(one: CystDetection, other: CystDetection, apart_mm: Array) -> floa
 
 
 def match(searches: list[ScanDetections]) -> list[list[CystDetection]]:
-    """Each cyst's sightings, at most one from each scan, in the order of the scans."""
+    """Each cyst's detections, at most one from each scan, in the order of the scans."""
     first = searches[0]
-    cysts = [[sighting] for sighting in first.sightings]
-    places = [sighting.centre for sighting in first.sightings]  # on the first scan
+    cysts = [[detection] for detection in first.detections]
+    places = [detection.centre for detection in first.detections]  # on the first scan
     for search in searches[1:]:
-        if not search.sightings:
+        if not search.detections:
             continue
         shift = breathing_shift_mm(search, first)
         costs = np.array(
@@ -79,13 +79,13 @@ def match(searches: list[ScanDetections]) -> list[list[CystDetection]]:
                     min(_mismatch(cyst[0], new, new.centre + shift - place), 1.0)
                     for cyst, place in zip(cysts, places, strict=True)
                 ]
-                for new in search.sightings
+                for new in search.detections
             ]
         )
         pairs = {
             n: m for n, m in zip(*linear_sum_assignment(costs), strict=True) if costs[n, m] < 1
         }
-        for number, new in enumerate(search.sightings):
+        for number, new in enumerate(search.detections):
             if number in pairs:
                 cysts[pairs[number]].append(new)
             else:

@@ -12,7 +12,7 @@ from pipelines.findings import ModelId, NotAssessed
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.gland.locate import Locator, around
-from pipelines.gland.model import main_pieces
+from pipelines.gland.model import main_components
 from pipelines.gland.plausibility import gaps_within, is_cut_off
 from pipelines.inference.device import Compute
 from pipelines.inference.segmenter import Segmenter
@@ -50,7 +50,7 @@ class Region:
 
     @property
     def _fades_at_an_end(self) -> bool:
-        """The network is shy of the first and last slices, so its outline may stop short."""
+        """The network is shy of the first and last slices, so its segmentation may stop short."""
         gland, grid = self.gland, self.gland.grid
         is_narrow = gland.bounds[1][0] - gland.bounds[0][0] < NARROW_MM
         for end in (0, grid.shape[0] - 1):
@@ -64,7 +64,7 @@ class Region:
 @dataclass(frozen=True)
 class RegionModel:
     id: ModelId
-    outliner: Segmenter
+    segmenter: Segmenter
     locator: Locator | None
 
     @staticmethod
@@ -75,37 +75,37 @@ class RegionModel:
 
     def find(self, volume: Volume) -> Region | NotAssessed:
         none = NotAssessed("the model located no pancreas in these images", (self.id,))
-        plan, within = self.outliner.plan, None
+        plan, within = self.segmenter.plan, None
         if self.locator:
             if not (guesses := self.locator.candidates(volume)):
                 return none
             within = around(*guesses[0].bounds, volume.grid)
         organs = [labels for names in NEIGHBOURS if (labels := plan.labels_of(*names))]
-        prediction = self.outliner.predict(volume, within, [plan.labels_of(*GLAND), *organs])
+        prediction = self.segmenter.predict(volume, within, [plan.labels_of(*GLAND), *organs])
         probabilities, grid = prediction.probabilities(), prediction.grid
         in_gland, in_organs = probabilities[1], probabilities[2:]
-        outline = Mask.of(main_pieces(in_gland, grid), grid)
-        if outline.volume_ml < MIN_FOUND_ML:
+        mask = Mask.of(main_components(in_gland, grid), grid)
+        if mask.volume_ml < MIN_FOUND_ML:
             return none
         can_tell = len(organs) == len(NEIGHBOURS) and not self.locator
-        if can_tell and not _in_upper_abdomen(outline, in_organs):
+        if can_tell and not _in_upper_abdomen(mask, in_organs):
             return none
         layers = np.stack([in_gland, in_organs.max(axis=0, initial=0)])
-        region = _on_scan(outline, layers, volume.grid)
+        region = _on_scan(mask, layers, volume.grid)
         return region if region.gland.voxels.any() else none
 
 
-def _in_upper_abdomen(outline: Mask, in_organs: Array) -> bool:
+def _in_upper_abdomen(mask: Mask, in_organs: Array) -> bool:
     """Bowel can pass for a gland, and a brain for a liver, but not with a second organ nearby."""
-    low, high = outline.bounds
-    box = outline.grid.box_around(low - NEARBY_MM, high + NEARBY_MM)
-    sizes_ml = [Mask(outline.grid, box, organ[box] > 0.5).volume_ml for organ in in_organs]
+    low, high = mask.bounds
+    box = mask.grid.box_around(low - NEARBY_MM, high + NEARBY_MM)
+    sizes_ml = [Mask(mask.grid, box, organ[box] > 0.5).volume_ml for organ in in_organs]
     return sum(size_ml >= MIN_NEIGHBOUR_ML for size_ml in sizes_ml) >= 2
 
 
-def _on_scan(outline: Mask, probabilities: Array, grid: Grid) -> Region:
-    low, high = outline.bounds
+def _on_scan(mask: Mask, probabilities: Array, grid: Grid) -> Region:
+    low, high = mask.bounds
     box = grid.box_around(low - MARGIN_MM, high + MARGIN_MM)
-    channels = np.concatenate([outline.whole()[None], probabilities])
-    near, in_gland, in_neighbour = interpolate(channels, outline.grid, grid.crop(box))
+    channels = np.concatenate([mask.whole()[None], probabilities])
+    near, in_gland, in_neighbour = interpolate(channels, mask.grid, grid.crop(box))
     return Region(Mask(grid, box, (near > 0.1) & (in_gland > 0.5)), in_gland, in_neighbour)

@@ -1,4 +1,4 @@
-"""Connected pieces of masks. Voxels connect through their faces."""
+"""Connected components of masks. Voxels connect through their faces."""
 
 from collections.abc import Sequence
 
@@ -10,27 +10,27 @@ from pipelines.geometry.volume import Array
 
 
 def largest(mask: Array) -> Array:
-    pieces, count = ndimage.label(mask)
+    numbered, count = ndimage.label(mask)
     if count < 2:
         return mask.copy()
-    return np.asarray(pieces == np.bincount(pieces.ravel())[1:].argmax() + 1)
+    return np.asarray(numbered == np.bincount(numbered.ravel())[1:].argmax() + 1)
 
 
 def surfaces(mask: Array) -> tuple[Array, dict[int, Array]]:
-    """The numbered pieces of a mask, and the indices of each one's outer voxels."""
-    pieces, _ = ndimage.label(mask)
+    """The numbered components of a mask, and the indices of each one's outer voxels."""
+    numbered, _ = ndimage.label(mask)
     outer = np.argwhere(mask & ~ndimage.binary_erosion(mask))
-    owner = pieces[tuple(outer.T)]
-    return pieces, {int(number): outer[owner == number] for number in np.unique(owner)}
+    owner = numbered[tuple(outer.T)]
+    return numbered, {int(number): outer[owner == number] for number in np.unique(owner)}
 
 
 def join(mask: Array, spacing_mm: Sequence[float], reach_mm: float = np.inf) -> Array:
-    """One piece: the largest, and all within reach of it or of each other, linked by threads."""
-    pieces, outer = surfaces(mask)
+    """The largest component, joined by thin lines to all within reach of it or of each other."""
+    numbered, outer = surfaces(mask)
     if len(outer) < 2:
         return mask.copy()
-    newest = int(np.bincount(pieces.ravel())[1:].argmax() + 1)
-    joined = pieces == newest
+    newest = int(np.bincount(numbered.ravel())[1:].argmax() + 1)
+    joined = numbered == newest
     nearest: dict[int, tuple[float, Array, Array]] = {}
     while True:
         surface = outer.pop(newest)
@@ -46,11 +46,11 @@ def join(mask: Array, spacing_mm: Sequence[float], reach_mm: float = np.inf) -> 
         distance, start, end = nearest.pop(newest)
         if distance > reach_mm:
             return np.asarray(joined)
-        joined |= pieces == newest
-        joined[tuple(_thread(start, end).T)] = True
+        joined |= numbered == newest
+        joined[tuple(_voxel_line(start, end).T)] = True
 
 
-def _thread(start: Array, end: Array) -> Array:
+def _voxel_line(start: Array, end: Array) -> Array:
     """The voxels of a straight line that steps along one axis at a time."""
     counts = np.abs(end - start)
     axes = np.repeat(np.arange(3), counts)

@@ -72,10 +72,10 @@ def greatest_diameter_mm(mask: Mask) -> float:
     return float(np.linalg.norm(end - start))
 
 
-def inscribed_mm(share: Array, grid: Grid) -> float:
-    """The largest circle that fits, in any slice, where `share` is over a half. 0 if nowhere."""
+def inscribed_mm(fraction: Array, grid: Grid) -> float:
+    """The largest circle that fits, in any slice, where `fraction` is over a half. 0 if nowhere."""
     pixel_mm, widest = np.array(grid.spacing_mm[1:]), 0.0
-    for section in share:
+    for section in fraction:
         for box in ndimage.find_objects(np.pad(section > 0.5, 1).astype(np.uint8)):
             around = tuple(slice(axis.start - 1, axis.stop + 1) for axis in box)
             values = np.pad(section.astype(np.float32), 1)[around]
@@ -86,12 +86,12 @@ def inscribed_mm(share: Array, grid: Grid) -> float:
     return 2 * float(widest)
 
 
-def calibre_mm(share: Array, grid: Grid) -> float | None:
+def calibre_mm(fraction: Array, grid: Grid) -> float | None:
     """Of a tube, across its own course at its widest: the largest ball that fits into it.
 
-    `share` is a mask or a probability. None if it is nowhere over a half.
+    `fraction` is a mask or a probability. None if it is nowhere over a half.
     """
-    mask = Mask.of(share > 0.5, grid)
+    mask = Mask.of(fraction > 0.5, grid)
     if not mask.voxels.any():
         return None
     margin = max(grid.spacing_mm)
@@ -101,7 +101,7 @@ def calibre_mm(share: Array, grid: Grid) -> float | None:
     )
     fine = Grid.covering(low, high, (FINE_MM,) * 3)
     # Coarse voxels and interpolation both blur, which would narrow a thin tube by a millimetre.
-    sharp = share[mask.box].astype(np.float32)
+    sharp = fraction[mask.box].astype(np.float32)
     for axis in range(3):
         sharp = ndimage.correlate1d(sharp, (-1 / 8, 5 / 4, -1 / 8), axis, mode="nearest")
     inside = interpolate(sharp[None], grid.crop(mask.box), fine)[0] > 0.5

@@ -141,9 +141,9 @@ class Grid:
         offset = local[..., 0]
         upper = np.clip(np.searchsorted(origins[:, 0], offset), 1, len(origins) - 1)
         before, after = origins[upper - 1], origins[upper]
-        share = (offset - before[..., 0]) / (after[..., 0] - before[..., 0])
-        indices = local - before - share[..., None] * (after - before)
-        indices[..., 0] = upper - 1 + share
+        fraction = (offset - before[..., 0]) / (after[..., 0] - before[..., 0])
+        indices = local - before - fraction[..., None] * (after - before)
+        indices[..., 0] = upper - 1 + fraction
         return np.asarray(indices)
 
     @cached_property

@@ -1,1 +1,1 @@
-"""The whole pancreas on CT: found in the scan, then outlined finely."""
+"""The whole pancreas on CT: found in the scan, then segmented finely."""

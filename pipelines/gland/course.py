@@ -22,7 +22,7 @@ class Course:
     grid: Grid
     inside: Array
     alpha: Array  # distance from the head's far end, over the gland's length
-    beta: Array  # share of the gland's volume that is nearer to that end
+    beta: Array  # fraction of the gland's volume that is nearer to that end
     path: Array  # points along the shortest way from that end to the tail's
 
     @staticmethod
@@ -61,10 +61,10 @@ def _cells(gland: Mask, grid: Grid) -> Array:
     source = gland.grid.crop(gland.box)
     points = np.stack([grid.slice_points(index) for index in range(grid.shape[0])])
     where = np.moveaxis(source.indices(points), -1, 0)
-    share = ndimage.map_coordinates(
+    fraction = ndimage.map_coordinates(
         gland.voxels.astype(np.float32), where, order=1, mode="grid-constant"
     )
-    return np.asarray(share >= min(0.4, share.max()))
+    return np.asarray(fraction >= min(0.4, fraction.max()))
 
 
 def _straightened(path: Array) -> Array:

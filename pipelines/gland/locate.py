@@ -18,8 +18,8 @@ from pipelines.models.weights import load_segmenter
 from pipelines.timing import Timings
 
 CANDIDATES = 3
-SMALLEST_CANDIDATE_ML = 1.0
-REACH_MM = 45.0  # pieces this near each other are one candidate
+MIN_CANDIDATE_ML = 1.0
+REACH_MM = 45.0  # components this near each other are one candidate
 # Around the gland, along (x, y, z). The room behind it takes in the aorta.
 MARGINS_MM = np.array([15.0, 12.0, 16.0]), np.array([15.0, 40.0, 16.0])
 
@@ -54,6 +54,6 @@ class Locator:
         groups, count = ndimage.label(ndimage.maximum_filter(likely, reach))
         weight = probability[likely] ** 2 * grid.voxel_ml[0]
         scores = np.bincount(groups[likely], weight, minlength=count + 1)[1:]
-        enough = max(SMALLEST_CANDIDATE_ML, scores.max(initial=0) / 3)
+        enough = max(MIN_CANDIDATE_ML, scores.max(initial=0) / 3)
         best = [i for i in np.argsort(-scores)[:CANDIDATES] if scores[i] >= enough]
         return [Mask.of(likely & (groups == i + 1), grid) for i in best]

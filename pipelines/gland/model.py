@@ -1,4 +1,4 @@
-"""Finding the pancreas in a whole CT, then outlining it in that region."""
+"""Finding the pancreas in a whole CT, then segmenting it in that region."""
 
 from __future__ import annotations
 
@@ -24,27 +24,27 @@ from pipelines.timing import Timings
 
 ROLE = "gland"
 
-SMALLEST_GLAND_ML = 5.0
-# An atrophic neck or a fatty stretch leaves a gap in the outline. A large piece is believed
+MIN_GLAND_ML = 5.0
+# An atrophic neck or a fatty stretch leaves a gap in the segmentation. A large component is kept
 # across a wider gap than a small one.
-SMALLEST_PIECE_ML, SMALL_REACH_MM = 0.3, 20.0
-LARGE_PIECE_ML, LARGE_REACH_MM = 2.5, 45.0
+MIN_COMPONENT_ML, SMALL_REACH_MM = 0.3, 20.0
+LARGE_COMPONENT_ML, LARGE_REACH_MM = 2.5, 45.0
 
 
 @dataclass(frozen=True)
 class Gland:
-    mask: Mask  # one piece, on the volume's grid
-    bridged: bool  # whether threads had to be drawn to make it so
-    left_out_ml: float  # what the locator took for gland, well away from the outline
-    confidence: float  # the outliner's mean probability inside the mask
+    mask: Mask  # one component, on the volume's grid
+    bridged: bool  # whether thin lines had to be drawn to make it so
+    left_out_ml: float  # what the locator took for gland, well away from the segmentation
+    confidence: float  # the segmenter's mean probability inside the mask
     veins: Array  # probabilities on `region`
     arteries: Array
     region: Grid
-    maps: StructureMaps | None = None  # the outliner's, for its other roles
+    maps: StructureMaps | None = None  # the segmenter's, for its other roles
 
 
 @dataclass(frozen=True)
-class _Outline:
+class _GlandSegmentation:
     maps: StructureMaps
     probability: Array
     mask: Mask
@@ -56,8 +56,8 @@ class _Outline:
 
     @property
     def left_out_ml(self) -> float:
-        outlined = KDTree(self.grid.points(self.mask.indices))
-        distances_mm, _ = outlined.query(self.guess.grid.points(self.guess.indices))
+        segmented = KDTree(self.grid.points(self.mask.indices))
+        distances_mm, _ = segmented.query(self.guess.grid.points(self.guess.indices))
         return float(np.mean(distances_mm > 10) * self.guess.volume_ml)
 
     @property
@@ -70,21 +70,21 @@ class _Outline:
 class GlandModel:
     ids: tuple[ModelId, ...]  # its own, then the bundled model's if that does part of the work
     locator: Locator
-    outliner: Segmenter
-    vessel_outliner: Segmenter | None  # for an outliner that knows no veins and arteries
+    segmenter: Segmenter
+    vessel_segmenter: Segmenter | None  # for a segmenter that knows no veins and arteries
 
     @staticmethod
     def load(folder: Path, compute: Compute) -> GlandModel:
         card, locator = read_card(folder, ROLE), Locator.load(folder, compute)
-        ids, outliner, vessel_outliner = (
+        ids, segmenter, vessel_segmenter = (
             [card.id, locator.id],
             load_main_segmenter(folder, compute),
             None,
         )
-        if not set(VESSELS) <= set(outliner.plan.structures):
+        if not set(VESSELS) <= set(segmenter.plan.structures):
             ids.append(read_card(BUNDLED / ROLE).id)
-            vessel_outliner = load_main_segmenter(BUNDLED / ROLE, compute)
-        return GlandModel(tuple(dict.fromkeys(ids)), locator, outliner, vessel_outliner)
+            vessel_segmenter = load_main_segmenter(BUNDLED / ROLE, compute)
+        return GlandModel(tuple(dict.fromkeys(ids)), locator, segmenter, vessel_segmenter)
 
     def find(self, volume: Volume, timings: Timings) -> Gland | NotAssessed:
         if not looks_like_hounsfield_units(volume):
@@ -92,15 +92,17 @@ class GlandModel:
         with timings.stage("locate"):
             candidates = self.locator.candidates(volume)
         with timings.stage("outline"):
-            outlines = [self._outline(volume, candidate) for candidate in candidates]
-            best = max(outlines, key=lambda o: o.mask.volume_ml * o.confidence**8, default=None)
-            if best is None or best.mask.volume_ml < SMALLEST_GLAND_ML:
+            segmentations = [self._segment(volume, candidate) for candidate in candidates]
+            best = max(
+                segmentations, key=lambda o: o.mask.volume_ml * o.confidence**8, default=None
+            )
+            if best is None or best.mask.volume_ml < MIN_GLAND_ML:
                 return NotAssessed("the model located no pancreas in these images", self.ids)
             bridged = ndimage.label(best.mask.voxels)[1] > 1
             vessels = best.maps
-            if self.vessel_outliner:
+            if self.vessel_segmenter:
                 region = around(*best.mask.bounds, volume.grid)
-                vessels = self.vessel_outliner.structures(volume, region)
+                vessels = self.vessel_segmenter.structures(volume, region)
             return Gland(
                 _on_grid(best, volume.grid),
                 bridged,
@@ -112,13 +114,13 @@ class GlandModel:
                 best.maps,
             )
 
-    def _outline(self, volume: Volume, guess: Mask) -> _Outline:
-        """Outline around a guess, widening the region while the gland runs out of it."""
+    def _segment(self, volume: Volume, guess: Mask) -> _GlandSegmentation:
+        """Segment around a guess, widening the region while the gland runs out of it."""
         low, high = guess.bounds
         for _ in range(4):
-            maps = self.outliner.structures(volume, around(low, high, volume.grid))
+            maps = self.segmenter.structures(volume, around(low, high, volume.grid))
             probability, grid = maps.of(*structures.GLAND), maps.grid
-            mask = Mask.of(main_pieces(probability, grid), grid)
+            mask = Mask.of(main_components(probability, grid), grid)
             if not mask.voxels.any():
                 break
             found_low, found_high = mask.bounds
@@ -126,7 +128,7 @@ class GlandModel:
             wanted_low, wanted_high = around(low, high, volume.grid)
             if max((grid.bounds[0] - wanted_low).max(), (wanted_high - grid.bounds[1]).max()) < 8:
                 break
-        return _Outline(maps, probability, mask, guess)
+        return _GlandSegmentation(maps, probability, mask, guess)
 
 
 def looks_like_hounsfield_units(volume: Volume) -> bool:
@@ -135,26 +137,28 @@ def looks_like_hounsfield_units(volume: Volume) -> bool:
     return any(volume.read_slice(int(index)).min() < 0 for index in sample)
 
 
-def main_pieces(probability: Array, grid: Grid) -> Array:
-    """The largest piece, and the confident pieces near it."""
+def main_components(probability: Array, grid: Grid) -> Array:
+    """The largest component, and the confident components near it."""
     numbered, count = ndimage.label(probability > 0.5)
     numbers = np.arange(1, count + 1)
     size_ml = np.bincount(numbered.ravel(), minlength=count + 1)[1:] * grid.voxel_ml[0]
     sure = ndimage.maximum(probability, numbered, numbers) > np.float32(0.8) if count else False
-    kept = np.isin(numbered, numbers[(size_ml >= SMALLEST_PIECE_ML) & sure])
-    large = kept & np.isin(numbered, numbers[size_ml >= LARGE_PIECE_ML])
+    kept = np.isin(numbered, numbers[(size_ml >= MIN_COMPONENT_ML) & sure])
+    large = kept & np.isin(numbered, numbers[size_ml >= LARGE_COMPONENT_ML])
     trunk = components.join(large, grid.spacing_mm, LARGE_REACH_MM)
     return np.asarray(
         components.join(trunk | (kept & ~large), grid.spacing_mm, SMALL_REACH_MM) & kept
     )
 
 
-def _on_grid(outline: _Outline, grid: Grid) -> Mask:
-    near = ndimage.binary_dilation(outline.mask.whole(), iterations=2)
-    box = grid.box_around(*outline.mask.bounds, pad=4)
+def _on_grid(segmentation: _GlandSegmentation, grid: Grid) -> Mask:
+    near = ndimage.binary_dilation(segmentation.mask.whole(), iterations=2)
+    box = grid.box_around(*segmentation.mask.bounds, pad=4)
     target = grid.crop(box)
-    voxels = interpolate((outline.probability * near)[None], outline.grid, target)[0] > 0.5
+    voxels = (
+        interpolate((segmentation.probability * near)[None], segmentation.grid, target)[0] > 0.5
+    )
     numbered, _ = ndimage.label(voxels)
     size_ml = np.bincount(numbered.ravel()) * target.voxel_ml.mean()
-    voxels &= (size_ml >= SMALLEST_PIECE_ML / 2)[numbered]
+    voxels &= (size_ml >= MIN_COMPONENT_ML / 2)[numbered]
     return Mask(grid, box, components.join(voxels, target.spacing_mm))

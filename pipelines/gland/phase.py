@@ -15,7 +15,7 @@ PhaseName = Literal["unenhanced", "arterial", "portal", "delayed", "undetermined
 UNENHANCED_BELOW_HU = 65  # blood has 30 to 55; the faintest portal training scan has 79
 ARTERIAL_LEAD_HU = 80  # of the arteries over the veins; no portal training scan exceeds 68
 DELAYED_BELOW_HU, PORTAL_FROM_HU = 100, 125  # between them, either is common
-THINNEST_RADIUS_MM = 2.5  # a thinner vessel takes its value from its surroundings
+MIN_RADIUS_MM = 2.5  # a thinner vessel takes its value from its surroundings
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Phase:
         return f"{self.name} ({self.evidence})"
 
 
-def judge(
+def classify_phase(
     artery_hu: float | None, vein_hu: float | None, gland_hu: float, tagged: PhaseName
 ) -> Phase:
     measured = {"artery": artery_hu, "vein": vein_hu}
@@ -58,11 +58,11 @@ def find_phase(volume: Volume, gland: Gland, tagged: PhaseName) -> Phase:
     def core_hu(probability: Array) -> float | None:
         """In the widest vessel: the aorta or the portal confluence, where they are in view."""
         depth_mm = ndimage.distance_transform_edt(probability > 0.5, gland.region.spacing_mm)
-        if depth_mm.max() < THINNEST_RADIUS_MM:
+        if depth_mm.max() < MIN_RADIUS_MM:
             return None
         return float(np.median(hu[depth_mm >= 0.6 * depth_mm.max()]))
 
     gland_hu = float(np.median(volume.read(gland.mask.box)[gland.mask.voxels]))
     artery_hu, vein_hu = core_hu(gland.arteries), core_hu(gland.veins)
     blood_hu = max((value for value in (artery_hu, vein_hu) if value is not None), default=None)
-    return replace(judge(artery_hu, vein_hu, gland_hu, tagged), blood_hu=blood_hu)
+    return replace(classify_phase(artery_hu, vein_hu, gland_hu, tagged), blood_hu=blood_hu)

@@ -1,4 +1,4 @@
-"""Whether an outline may be measured as a whole pancreas."""
+"""Whether a segmentation may be measured as a whole pancreas."""
 
 import numpy as np
 from scipy import ndimage
@@ -9,7 +9,7 @@ from pipelines.gland.model import Gland
 # Wider than the normal range (19 to 140 ml), since tumours and atrophy are expected.
 VOLUME_ML = (15.0, 300.0)
 MIN_CONFIDENCE = 0.8
-LEFT_OUT_SHARE = 0.1
+LEFT_OUT_FRACTION = 0.1
 # In nine training glands of ten, sections up to these hide about 5 % of the volume or less.
 # To the left and the back lies the tail, which is thin and long.
 CUT_AREA_MM2, TAIL_CUT_AREA_MM2 = 400.0, 250.0
@@ -17,17 +17,17 @@ CUT_AREA_MM2, TAIL_CUT_AREA_MM2 = 400.0, 250.0
 FIELD_CUT_AREA_MM2 = 50.0
 PADDING_REACH_MM = 9.0  # the network stops short of padding, which looks like gas to it
 CLIPPED_FLOORS_HU = (-500, -1)  # a constant value in this range is clipped fat, and no padding
-WIDEST_GAP_MM = 7.6
+MAX_GAP_MM = 7.6
 
 
 def implausibility(gland: Gland, volume: Volume) -> str | None:
-    """Why this outline cannot stand for the whole gland, or None if it can."""
+    """Why this segmentation cannot stand for the whole gland, or None if it can."""
     mask = gland.mask
     if is_cut_off(mask):
         return "the pancreas is cut off by the edge of the scan"
     if leaves_field_of_view(mask, volume):
         return "the pancreas is cut off by the edge of the field of view"
-    if wide := [gap for gap in gaps_within(mask) if gap.step_mm > WIDEST_GAP_MM]:
+    if wide := [gap for gap in gaps_within(mask) if gap.step_mm > MAX_GAP_MM]:
         return f"slices are missing within the pancreas, leaving a gap of {wide[0].step_mm:.1f} mm"
     if not VOLUME_ML[0] <= mask.volume_ml <= VOLUME_ML[1]:
         return (
@@ -40,11 +40,11 @@ def implausibility(gland: Gland, volume: Volume) -> str | None:
 
 
 def cautions(gland: Gland) -> list[str]:
-    """What a reader should know about an outline that may be measured."""
+    """What a reader should know about a segmentation that may be measured."""
     notes = []
     if reaches_edge(gland.mask):
         notes.append("The outline reaches the edge of the scan; a sliver may lie beyond it.")
-    if gland.left_out_ml > LEFT_OUT_SHARE * gland.mask.volume_ml:
+    if gland.left_out_ml > LEFT_OUT_FRACTION * gland.mask.volume_ml:
         notes.append("The outline may be incomplete: the coarse search marked more than it holds.")
     if gland.bridged:
         notes.append("The outline was in pieces; a thin line joins them, and counts as gland.")

@@ -21,7 +21,7 @@ from pipelines.geometry.volume import Array, Box, Grid, Region, Volume
 from pipelines.inference.intensity import content_box, normalised
 from pipelines.inference.plan import Plan, Spline
 
-LONGEST_SIDE = 10_000
+MAX_SIDE = 10_000
 _PERIOD = 32  # half as many samples away, a cubic spline's weight is below float32's precision
 
 
@@ -133,10 +133,10 @@ class Resized:
         steps = round(places[-1]) + 1
         places = places if direction > 0 else places[-1] - places
         length = max(round(self._source_mm[axis] / self._target_mm[axis] * steps), 2)
-        if max(steps, length) > LONGEST_SIDE:
+        if max(steps, length) > MAX_SIDE:
             raise InputError(
                 f"the model would need {max(steps, length):,} voxels along one side of the scan, "
-                f"over the limit of {LONGEST_SIDE:,}: is the scan's spacing right?"
+                f"over the limit of {MAX_SIDE:,}: is the scan's spacing right?"
             )
         start = int(np.floor(places[wanted].min() * length / steps + 1e-6))
         stop = min(int(np.ceil((places[wanted].max() + 1) * length / steps - 1e-6)), length)

@@ -72,7 +72,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class StructureMaps:
-    """All that a model outlines around the gland, so that it runs once for all its roles."""
+    """All that a model segments around the gland, so that it runs once for all its roles."""
 
     names: tuple[str, ...]
     _prediction: Prediction

@@ -35,10 +35,10 @@ _OUT_OF_MEMORY = re.compile("OutOfMemory|out of memory|ALLOC(ATION)?_FAILED|can'
 
 # From all the logits of some voxels, (classes, ...), to the channels that are wanted of them.
 Reduce = Callable[[Tensor], Tensor]
-Stretch = tuple[slice, Tensor]
+TileSpan = tuple[slice, Tensor]
 
 
-def stretches(length: int, side: int, overlap: float) -> list[Stretch]:
+def tile_spans(length: int, side: int, overlap: float) -> list[TileSpan]:
     """The tiles along one axis, each with its Gaussian weights. These add up to 1 everywhere."""
     count = ceil((length - side) / (side * round(1 - overlap, 9))) + 1
     starts = np.round(np.arange(count) * ((length - side) / max(count - 1, 1))).astype(int)
@@ -64,14 +64,14 @@ class SlidingWindow:
         `first_index` is that of its first voxel, in a lattice that the strides are to keep to.
         """
         padded, tile, inside = self._pad(image, first_index)
-        for tiler, batch in self._attempts(prod(tile)):
+        for window, batch in self._attempts(prod(tile)):
             try:
-                logits = tiler._blend(padded, tile, batch, reduce, timings)[inside]
+                logits = window._blend(padded, tile, batch, reduce, timings)[inside]
                 break
             except RuntimeError as error:
                 if not _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"):
                     raise
-                device = tiler.compute.device
+                device = window.compute.device
                 if batch > 1 or device != CPU:
                     step = "trying fewer tiles at once" if batch > 1 else "going on with the CPU"
                     logger.warning("%s ran out of memory; %s", device, step)
@@ -79,7 +79,7 @@ class SlidingWindow:
             raise InputError("there is not enough memory to run the model")
         if not logits.sum().isfinite():
             raise InputError(
-                f"the network's output on {tiler.compute} is not finite; "
+                f"the network's output on {window.compute} is not finite; "
                 "try analysis.half_precision: false"
             )
         return logits
@@ -125,7 +125,7 @@ class SlidingWindow:
         with torch.inference_mode(False):
             networks = [place(network, device) for network in self.networks]
         along_axes = zip(image.shape[1:], tile, strict=True)
-        tiles = list(product(*(stretches(n, side, plan.tile_overlap) for n, side in along_axes)))
+        tiles = list(product(*(tile_spans(n, side, plan.tile_overlap) for n, side in along_axes)))
         mirrorings = [
             [axis + 2 for axis in axes]
             for count in range(len(plan.mirror_axes) + 1)
@@ -174,7 +174,7 @@ def _logits(
         yield slice(start, start + depth), logits.view(len(logits), -1, rows, columns)
 
 
-def _add(total: Tensor, where: tuple[Stretch, ...], slab: slice, logits: Tensor) -> None:
+def _add(total: Tensor, where: tuple[TileSpan, ...], slab: slice, logits: Tensor) -> None:
     (z, z_weights), (y, y_weights), (x, x_weights) = where
     weights = z_weights[slab, None, None] * y_weights[:, None] * x_weights
     total[:, z, y, x][:, slab].addcmul_(logits.cpu(), weights)

@@ -33,7 +33,7 @@ class Candidate:
 
     @property
     def leans_cystic(self) -> bool:
-        """By the outlining networks alone; `kinds` decides."""
+        """By the segmenting networks alone; `kinds` decides."""
         return self.cystic > 0.5
 
     def evidence(self, is_obstructed: bool) -> dict[Evidence, float]:
@@ -53,7 +53,7 @@ class Candidate:
         evidence = self.evidence(is_obstructed)
         return float(expit(sum(evidence[key] * weight for key, weight in detection.score.items())))
 
-    def outline(self, maps: Maps, level: float) -> Mask:
+    def mask(self, maps: Maps, level: float) -> Mask:
         """On the scan's grid. A faint lesion is cut at half its peak, so that none vanishes."""
         level = min(level, float(self.probability.max()) / 2)
         return mask_on(maps.gland.grid, self.probability, maps.grid, level)

@@ -38,12 +38,12 @@ class Duct:
 
 @dataclass(frozen=True)
 class Ducts:
-    """None where no duct was outlined."""
+    """None where no duct was segmented."""
 
     pancreatic: Duct | None = None
     bile: Duct | None = None
     is_cut_off: bool = False
-    unsought: tuple[str, ...] = ()  # the structures that no model in use outlines
+    unsought: tuple[str, ...] = ()  # the structures that no model in use segments
 
     @staticmethod
     def of(maps: Maps) -> Ducts:

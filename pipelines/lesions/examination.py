@@ -54,7 +54,7 @@ class Examination:
 def read_maps(
     volume: Volume, segment: Segmenting, gland: Mask, sources: Sequence[LesionSource]
 ) -> Maps:
-    """The region grows while a lesion runs out of it, as the gland's outline may miss one."""
+    """The region grows while a lesion runs out of it, as the gland's segmentation may miss one."""
     low, high = gland.bounds
     for _ in range(3):
         each = [
@@ -97,7 +97,7 @@ def decide(
     for candidate in sorted(find_candidates(maps, first.outline_at), key=score, reverse=True):
         kind: LesionKind = "cystic" if candidate.leans_cystic else "solid"
         if score(candidate) >= detection(candidate).threshold(point):
-            mask = candidate.outline(maps, (last if kind == "cystic" else first).outline_at)
+            mask = candidate.mask(maps, (last if kind == "cystic" else first).outline_at)
             # Neighbours may share voxels of the scan; the likelier keeps them.
             if (mask := mask.without(lesion.mask for lesion in lesions)).voxels.any():
                 kind = kinds.decide(maps.volume, mask, candidate.cystic)

@@ -37,7 +37,7 @@ class KindPlan(BaseModel):
     intensity: Window
     first_width: int = Field(ge=1, le=256)
     growth: int = Field(ge=1, le=64)
-    # A logistic regression on the log odds of "cystic" by this network and by the outlining ones.
+    # A logistic regression on the log odds of "cystic" by this network and by the segmenting ones.
     own_weight: float = 0.5
     outliners_weight: float = 0.5
     bias: float = 0.0
@@ -45,8 +45,8 @@ class KindPlan(BaseModel):
     solid_up_to: float = Field(default=0.4, ge=0, le=1)
     cystic_from: float = Field(default=0.7, ge=0, le=1)
 
-    def kind(self, own: float, outliners: float) -> LesionKind:
-        weighed = self.own_weight * log_odds(own) + self.outliners_weight * log_odds(outliners)
+    def kind(self, own: float, segmenters: float) -> LesionKind:
+        weighed = self.own_weight * log_odds(own) + self.outliners_weight * log_odds(segmenters)
         if (cystic := expit(weighed + self.bias)) >= self.cystic_from:
             return "cystic"
         return "solid" if cystic <= self.solid_up_to else "indeterminate"
@@ -57,13 +57,13 @@ class KindPlan(BaseModel):
         return DenseNet121(3, 2, 1, init_features=self.first_width, growth_rate=self.growth)
 
     def view(self, volume: Volume, lesion: Mask) -> Tensor:
-        """The HU and the outline in a cube that the lesion nearly fills."""
+        """The HU and the segmentation in a cube that the lesion nearly fills."""
         low, high = lesion.bounds
         step_mm = max(FIELD_OVER_LESION * (high - low).max(), MIN_FIELD_MM) / self.side
         corner = (low + high - (self.side - 1) * step_mm) / 2
         cube = Grid.regular((self.side,) * 3, corner, step_mm * np.eye(3)[::-1])
-        outline = interpolate(lesion.voxels[None], lesion.grid.crop(lesion.box), cube)[0]
-        return torch.from_numpy(np.stack([resample(volume, cube, (-200, 400)), outline]))
+        mask = interpolate(lesion.voxels[None], lesion.grid.crop(lesion.box), cube)[0]
+        return torch.from_numpy(np.stack([resample(volume, cube, (-200, 400)), mask]))
 
     def inputs(self, views: Tensor) -> Tensor:
         channels = torch.stack([through(self.intensity, views[:, 0]), views[:, 1]], dim=1)
@@ -85,8 +85,8 @@ class KindModel:
         """Only once there is a lesion. It is small enough for the CPU."""
         return load_network(self.plan.network, self.folder)
 
-    def decide(self, volume: Volume, lesion: Mask, by_outliners: float) -> LesionKind:
-        return self.plan.kind(self.cystic(volume, lesion), by_outliners)
+    def decide(self, volume: Volume, lesion: Mask, by_segmenters: float) -> LesionKind:
+        return self.plan.kind(self.cystic(volume, lesion), by_segmenters)
 
     @torch.inference_mode()
     def cystic(self, volume: Volume, lesion: Mask) -> float:

@@ -1,4 +1,4 @@
-"""The models that outline lesions and ducts, and their probabilities combined."""
+"""The models that segment lesions and ducts, and their probabilities combined."""
 
 from __future__ import annotations
 

@@ -20,7 +20,8 @@ from pipelines.models.roles import ROLES, lacking
 BUNDLED = Path(__file__).parent / "bundled"
 WEIGHTS, PLAN, CARD = "weights.safetensors", "plan.json", "card.yaml"
 CLASSIFIERS = "classifiers.json"
-# A model's networks by name. The outliner is the one that fills the role. A locator is optional.
+# A model's networks, by their names in its plan and weights. The segmenter fills the role. A
+# locator is optional.
 LOCATOR, SEGMENTER = "locator", "outliner"
 
 PlanType = TypeVar("PlanType", bound=BaseModel)
@@ -143,7 +144,7 @@ def rewrite_plan(folder: Path, plan: BaseModel) -> None:
 
 
 def segments_images(folder: Path) -> bool:
-    """False for a classifier, and for the node's own subregion model, which divides an outline."""
+    """False for a classifier, and for the node's own subregion model, whose input is a mask."""
     if ROLES[peek_card(folder).role].needs is None:
         return False
     return SEGMENTER in read_plan(folder, RootModel[dict[str, Any]]).root

@@ -1,4 +1,4 @@
-"""What a model can be used for, and what it must outline for that."""
+"""What a model can be used for, and what it must segment for that."""
 
 from collections.abc import Collection
 from typing import Literal, NamedTuple
@@ -11,7 +11,7 @@ Modality = Literal["CT", "MR"]
 
 class ModelRole(NamedTuple):
     modality: Modality
-    needs: tuple[str, ...] | None  # None: it is not for a model that outlines
+    needs: tuple[str, ...] | None  # None: it is not for a model that segments
 
 
 # A role's bundled model is in the folder of that name.

@@ -44,13 +44,13 @@ class Anatomy:
         tree, part_of = self._parts
         return np.asarray(part_of[tree.query(points)[1]])
 
-    def shares(self, mask: Mask) -> Array:
+    def fractions(self, mask: Mask) -> Array:
         nearest = self.nearest_part(sample(mask, 2000))
         return np.bincount(nearest, minlength=len(PARTS)) / len(nearest)
 
     @cached_property
     def duct_mm(self) -> dict[str, float | None]:
-        """By part; None where no duct was outlined, or the gland was not divided."""
+        """By part; None where no duct was segmented, or the gland was not divided."""
         if not self.is_divided or not (duct := self.main_duct):
             return dict.fromkeys(PARTS)
         near = ndimage.binary_dilation(duct.probability > 0.5, iterations=2)

@@ -18,7 +18,7 @@ UNSEEN_BLOOD_HU = 350.0  # with no vessel to measure, that of an arterial phase
 STANDS_OUT_HU = 50.0
 NOISE_MULTIPLE = 6.0
 SMOOTHING_MM = 0.6
-WALL_REACH_MM = 1.5  # an outline may run inside a calcified rim
+WALL_REACH_MM = 1.5  # a segmentation may run inside a calcified rim
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class Calcification:
 
 @dataclass(frozen=True)
 class Calcium:
-    pieces: list[Calcification]
+    calcifications: list[Calcification]
     phase: str
     from_hu: float  # fainter calcium was not seen
 
     def of(self, cyst: int | None) -> list[Calcification]:
-        return [piece for piece in self.pieces if piece.cyst == cyst]
+        return [each for each in self.calcifications if each.cyst == cyst]
 
 
 def find_calcium(phases: Phases, gland: Mask, cysts: Sequence[Mask]) -> Calcium:
@@ -59,7 +59,7 @@ def find_calcium(phases: Phases, gland: Mask, cysts: Sequence[Mask]) -> Calcium:
     for number, cyst in enumerate(cysts):
         owners[patch.within(patch.voxels_of(cyst), WALL_REACH_MM)] = number
     numbered, _ = ndimage.label(smooth >= level, np.ones((3, 3, 3)))
-    boxes, pieces = ndimage.find_objects(numbered), []
+    boxes, calcifications = ndimage.find_objects(numbered), []
     for number in np.unique(numbered[(owners >= 0) & (numbered > 0)]):
         box = patch.widened(boxes[number - 1], 5)
         part, seed = Patch(patch.hu[box], patch.grid.crop(box)), numbered[box] == number
@@ -67,10 +67,10 @@ def find_calcium(phases: Phases, gland: Mask, cysts: Sequence[Mask]) -> Calcium:
         owner = int(np.bincount(owners[box][seed] + 1).argmax()) - 1
         if owner >= 0 and (voxels := _at_half_height(part, smooth[box], seed)).any():
             found = Mask(patch.grid, box, voxels)
-            pieces.append(
+            calcifications.append(
                 Calcification(found, part.hu[voxels], owner if owner < len(cysts) else None)
             )
-    return Calcium(pieces, phase, level)
+    return Calcium(calcifications, phase, level)
 
 
 def _at_half_height(part: Patch, smooth: Array, seed: Array) -> Array:
@@ -83,9 +83,9 @@ def _at_half_height(part: Patch, smooth: Array, seed: Array) -> Array:
     return np.asarray(near & (part.hu >= max((height + np.median(around)) / 2, CALCIUM_HU)))
 
 
-def calcified_ml(pieces: Sequence[Calcification]) -> float:
-    return sum(piece.mask.volume_ml for piece in pieces)
+def calcified_ml(calcifications: Sequence[Calcification]) -> float:
+    return sum(each.mask.volume_ml for each in calcifications)
 
 
-def points_of(pieces: Sequence[Calcification]) -> Array:
-    return np.concatenate([np.empty((0, 3)), *(sample(piece.mask) for piece in pieces)])
+def points_of(calcifications: Sequence[Calcification]) -> Array:
+    return np.concatenate([np.empty((0, 3)), *(sample(each.mask) for each in calcifications)])

@@ -42,11 +42,11 @@ def _as_if_sliced_like(other: Patch, patch: Patch, points: Array) -> float:
     return float(np.median(np.mean([patch.at(points + s, smooth=True) for s in shifts], axis=0)))
 
 
-def judge(
-    patches: Mapping[str, Patch], outlined: str, points: Array, size_mm: float
+def assess(
+    patches: Mapping[str, Patch], segmented: str, points: Array, size_mm: float
 ) -> Enhancement:
     """Of the brighter half of the points: the rest is diluted by fluid."""
-    smooth = patches[outlined].at(points, smooth=True)
+    smooth = patches[segmented].at(points, smooth=True)
     points = points[smooth >= np.median(smooth)]
     hus = {name: float(np.median(patch.at(points, smooth=True))) for name, patch in patches.items()}
     if "unenhanced" in hus:
@@ -64,7 +64,7 @@ def judge(
         if set(hus) == {"arterial"}:
             return Enhancement(None, "no rise by the arterial phase, and no later one to see", rise)
         return Enhancement(False, "no rise over the unenhanced phase was measured", rise)
-    hu = round(hus[outlined])
+    hu = round(hus[segmented])
     if ONLY_BY_CONTRAST_HU[0] <= hu < ONLY_BY_CONTRAST_HU[1] and size_mm >= SURE_FROM_MM:
         return Enhancement(True, f"{hu} HU, taken as enhancing without an unenhanced phase")
     return Enhancement(None, f"{hu} HU; without an unenhanced phase, enhancement is not judged")

@@ -11,7 +11,7 @@ PHASES = ("unenhanced", "arterial", "portal", "delayed")
 class Feature(NamedTuple):
     key: str
     title: str
-    unit: str  # empty for a count or a share
+    unit: str  # empty for a count or a fraction
     group: Group
     definition: str
 

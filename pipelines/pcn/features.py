@@ -20,7 +20,7 @@ from pipelines.pcn.phases import Phases, sample
 
 Values = dict[str, float | None]
 PATCH_MARGIN_MM = 6.0
-SMALLEST_PARENCHYMA_ML = 1.0
+MIN_PARENCHYMA_ML = 1.0
 # 0 is no measurement of these where a solid part could be there unseen.
 _OF_WHAT_IS_SOLID = (
     *("solid_ml", "solid_ratio", "solid_section_mm2"),
@@ -33,7 +33,7 @@ class Cyst:
     features: Values  # all 63
     axes: Axes
     interior: Interior
-    core_hu: float  # in the outlined phase
+    core_hu: float  # in the segmented phase
 
 
 def measure_cysts(anatomy: Anatomy, phases: Phases, calcium: Calcium, whole: bool) -> list[Cyst]:
@@ -44,11 +44,11 @@ def measure_cysts(anatomy: Anatomy, phases: Phases, calcium: Calcium, whole: boo
         shared |= _volumes(anatomy) | _calcium("gland", calcium.of(None))
     if anatomy.is_divided:
         shared |= _counts("lesions", masks, anatomy)
-        shared |= _counts("calcifications", [piece.mask for piece in calcium.of(None)], anatomy)
-    gland = Patch.around(np.array(anatomy.gland.bounds), 0, phases.volumes[phases.outlined])
+        shared |= _counts("calcifications", [each.mask for each in calcium.of(None)], anatomy)
+    gland = Patch.around(np.array(anatomy.gland.bounds), 0, phases.volumes[phases.segmented])
     noise = gland.noise_in(gland.voxels_of(anatomy.gland), gland.smooth)
 
-    gland_hu = shared.get(f"parenchyma_{phases.outlined}_hu")
+    gland_hu = shared.get(f"parenchyma_{phases.segmented}_hu")
 
     cysts = []
     for number, mask in enumerate(masks):
@@ -56,11 +56,14 @@ def measure_cysts(anatomy: Anatomy, phases: Phases, calcium: Calcium, whole: boo
             name: Patch.around(np.array(mask.bounds), PATCH_MARGIN_MM, volume)
             for name, volume in phases.volumes.items()
         }
-        patch, axes = patches[phases.outlined], anatomy.cysts[number].axes
-        lesion, calcified = patch.voxels_of(mask), patch.voxels_near(points_of(calcium.pieces))
-        for piece in calcium.of(number):
-            calcified |= patch.voxels_of(piece.mask)
-        interior = examine(patches, phases.outlined, lesion, calcified, noise, gland_hu)
+        patch, axes = patches[phases.segmented], anatomy.cysts[number].axes
+        lesion, calcified = (
+            patch.voxels_of(mask),
+            patch.voxels_near(points_of(calcium.calcifications)),
+        )
+        for each in calcium.of(number):
+            calcified |= patch.voxels_of(each.mask)
+        interior = examine(patches, phases.segmented, lesion, calcified, noise, gland_hu)
         values = (
             shared
             | _shape(mask, axes, patch, lesion)
@@ -95,7 +98,7 @@ def _volumes(anatomy: Anatomy) -> Values:
 
 def _attenuation_of_parenchyma(anatomy: Anatomy, phases: Phases) -> Values:
     parenchyma = anatomy.parenchyma
-    if parenchyma.volume_ml < SMALLEST_PARENCHYMA_ML:
+    if parenchyma.volume_ml < MIN_PARENCHYMA_ML:
         return {}
     points = sample(parenchyma)
     return {
@@ -115,29 +118,31 @@ def _duct(anatomy: Anatomy) -> Values:
 
 
 def _counts(what: str, masks: Sequence[Mask], anatomy: Anatomy) -> Values:
-    homes = [anatomy.shares(mask).argmax() for mask in masks]
+    homes = [anatomy.fractions(mask).argmax() for mask in masks]
     return {f"{what}_{part}": homes.count(np.intp(n)) for n, part in enumerate(PARTS)}
 
 
-def _calcium(place: str, pieces: Sequence[Calcification]) -> Values:
+def _calcium(place: str, calcifications: Sequence[Calcification]) -> Values:
     return {
-        f"{place}_calcifications": len(pieces),
-        f"{place}_calcified_ml": calcified_ml(pieces),
-        f"{place}_calcification_mm": max((piece.length_mm for piece in pieces), default=0),
-        f"{place}_calcified_max_hu": max((piece.hu.max() for piece in pieces), default=None),
+        f"{place}_calcifications": len(calcifications),
+        f"{place}_calcified_ml": calcified_ml(calcifications),
+        f"{place}_calcification_mm": max((each.length_mm for each in calcifications), default=0),
+        f"{place}_calcified_max_hu": max((each.hu.max() for each in calcifications), default=None),
     }
 
 
-def _lesion_calcium(pieces: Sequence[Calcification], patch: Patch, lesion: Array) -> Values:
-    values, central = _calcium("lesion", pieces), 0.0
-    if pieces:
+def _lesion_calcium(calcifications: Sequence[Calcification], patch: Patch, lesion: Array) -> Values:
+    values, central = _calcium("lesion", calcifications), 0.0
+    if calcifications:
         depth = Patch(ndimage.distance_transform_edt(lesion, patch.spacing_mm), patch.grid)
-        for piece in pieces:
-            deep = depth.at(sample(piece.mask)) > depth.hu.max() / 3
-            central += float(deep.mean()) * piece.mask.volume_ml
-        values["lesion_calcified_mean_hu"] = np.concatenate([piece.hu for piece in pieces]).mean()
+        for each in calcifications:
+            deep = depth.at(sample(each.mask)) > depth.hu.max() / 3
+            central += float(deep.mean()) * each.mask.volume_ml
+        values["lesion_calcified_mean_hu"] = np.concatenate(
+            [each.hu for each in calcifications]
+        ).mean()
     values["lesion_calcified_centre_ml"] = central
-    values["lesion_calcified_rim_ml"] = max(calcified_ml(pieces) - central, 0)
+    values["lesion_calcified_rim_ml"] = max(calcified_ml(calcifications) - central, 0)
     return values
 
 
@@ -157,8 +162,8 @@ def _shape(mask: Mask, axes: Axes, patch: Patch, lesion: Array) -> Values:
 def _place(mask: Mask, anatomy: Anatomy) -> Values:
     values: Values = {}
     if anatomy.is_divided:
-        shares = zip(PARTS, anatomy.shares(mask), strict=True)
-        values = {f"lesion_in_{part}": share for part, share in shares}
+        fractions = zip(PARTS, anatomy.fractions(mask), strict=True)
+        values = {f"lesion_in_{part}": fraction for part, fraction in fractions}
     if anatomy.main_duct:
         duct = anatomy.main_duct.mask
         rim = Mask(mask.grid, mask.box, mask.voxels & ~ndimage.binary_erosion(mask.voxels))
@@ -172,15 +177,15 @@ def _place(mask: Mask, anatomy: Anatomy) -> Values:
 def _contents(
     mask: Mask, interior: Interior, patch: Patch, lesion: Array, calcified: Array
 ) -> Values:
-    solid_share = patch.ml(interior.solid) / patch.ml(lesion)
-    fluid_share = patch.ml(lesion & ~interior.solid & ~calcified) / patch.ml(lesion)
+    solid_fraction = patch.ml(interior.solid) / patch.ml(lesion)
+    fluid_fraction = patch.ml(lesion & ~interior.solid & ~calcified) / patch.ml(lesion)
     nodules = [nodule.size_mm for nodule in interior.nodules if nodule.enhances is not False]
     return {
         "lesion_chambers": interior.chambers,
-        "fluid_ml": fluid_share * mask.volume_ml,
+        "fluid_ml": fluid_fraction * mask.volume_ml,
         "fluid_hu": interior.fluid_hu,
-        "solid_ml": solid_share * mask.volume_ml,
-        "solid_ratio": solid_share,
+        "solid_ml": solid_fraction * mask.volume_ml,
+        "solid_ratio": solid_fraction,
         "solid_enhancement_hu": interior.rise_hu,
         "mural_nodules": len(nodules),
         "mural_nodule_mm": max(nodules, default=0),

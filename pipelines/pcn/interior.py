@@ -1,7 +1,7 @@
 """What is inside a cyst: fluid, solid parts, nodules and a thick wall.
 
 The paper calls all over 35 HU solid. That alone would count the rim's partial volume, noise, clot,
-and any gland that the outline takes in, so each of them is ruled out in turn.
+and any gland that the segmentation takes in, so each of them is ruled out in turn.
 """
 
 from collections.abc import Mapping
@@ -21,24 +21,24 @@ from pipelines.pcn.wall import thick_wall_mm
 
 SOLID_HU, WATER_HU, FAT_HU = 35.0, 10.0, -30.0
 RIM_MM = 1.5
-OUTLINE_ERROR_MM, FAT_EDGE_MM = 4.0, 2.0
+SEGMENTATION_ERROR_MM, FAT_EDGE_MM = 4.0, 2.0
 CALCIUM_HALO_MM = 2.5
 MIN_CONTRAST_HU, NOISE_MULTIPLE = 20.0, 5.0
-# A wide, faint part shows after more smoothing, which leaves at most this share of the noise.
-WIDE_SMOOTHING_MM, WIDE_NOISE_SHARE = 2.5, 0.5
-SMALLEST_PART_ML, SMALLEST_CORE_ML = 0.004, 0.05
-SMALLEST_NODULE_MM = 3.0
+# A wide, faint part shows after more smoothing, which leaves at most this fraction of the noise.
+WIDE_SMOOTHING_MM, WIDE_NOISE_FRACTION = 2.5, 0.5
+MIN_PART_ML, MIN_CORE_ML = 0.004, 0.05
+MIN_NODULE_MM = 3.0
 NODULE_CONTRAST_HU, FAINT_NODULE_ML = 35.0, 1.0
-SEPTUM_MM, SEPTUM_ELONGATION, WIDEST_SHEET_MM = 6.0, 3.0, 25.0
-MAX_SEPTA_SHARE = 0.2
-CENTRAL_DEPTH_SHARE, MAX_SCAR_SHARE = 0.55, 0.12  # of the cyst's depth, and of its volume
-WALL_HIDDEN_FROM_SHARE = 0.5  # of the cyst, that is solid
+SEPTUM_MM, SEPTUM_ELONGATION, MAX_SHEET_MM = 6.0, 3.0, 25.0
+MAX_SEPTA_FRACTION = 0.2
+CENTRAL_DEPTH_FRACTION, MAX_SCAR_FRACTION = 0.55, 0.12  # of the cyst's depth, and of its volume
+WALL_HIDDEN_FROM_FRACTION = 0.5  # of the cyst, that is solid
 _TOUCHING = np.ones((3, 3, 3))
 
 
 @dataclass(frozen=True)
 class Interior:
-    """Arrays are on the patch of the outlined phase."""
+    """Arrays are on the patch of the segmented phase."""
 
     core: Array  # free of the rim's partial volume; never empty
     solid: Array
@@ -54,12 +54,12 @@ class Interior:
 @dataclass(frozen=True)
 class _View:
     patches: Mapping[str, Patch]
-    outlined: str
+    segmented: str
     noise_hu: float
 
     @property
     def patch(self) -> Patch:
-        return self.patches[self.outlined]
+        return self.patches[self.segmented]
 
     @property
     def clear_hu(self) -> float:
@@ -68,55 +68,59 @@ class _View:
 
     @property
     def wide_clear_hu(self) -> float:
-        return max(MIN_CONTRAST_HU, WIDE_NOISE_SHARE * NOISE_MULTIPLE * self.noise_hu)
+        return max(MIN_CONTRAST_HU, WIDE_NOISE_FRACTION * NOISE_MULTIPLE * self.noise_hu)
 
     def enhancement(self, voxels: Array, size_mm: float = 0) -> enhancement.Enhancement:
         points = self.patch.points(voxels, 2000)
-        return enhancement.judge(self.patches, self.outlined, points, size_mm)
+        return enhancement.assess(self.patches, self.segmented, points, size_mm)
 
 
 def examine(
     patches: Mapping[str, Patch],
-    outlined: str,
+    segmented: str,
     lesion: Array,
     calcium: Array,
     gland_noise: float,
     gland_hu: float | None,
 ) -> Interior:
-    patch = patches[outlined]
+    patch = patches[segmented]
     depth = ndimage.distance_transform_edt(lesion, patch.spacing_mm)
     halo = patch.within(calcium, CALCIUM_HALO_MM)
     core = ~patch.within(~lesion, RIM_MM) & ~halo & (patch.smooth > FAT_HU)  # nor gas
-    if patch.ml(core) < SMALLEST_CORE_ML:
+    if patch.ml(core) < MIN_CORE_ML:
         doubt = "the cyst is too small, or holds too little fluid, to see into on these slices"
         return Interior(depth >= depth.max() / 2, lesion & False, None, 1, (), None, None, doubt)
-    view = _View(patches, outlined, _noise_hu(patch, core, gland_noise))
+    view = _View(patches, segmented, _noise_hu(patch, core, gland_noise))
 
     fluid_hu = _fluid_hu(view, core)
     base_hu = WATER_HU if fluid_hu is None else fluid_hu
     solid, band, wall, inner = lesion & False, lesion & False, None, core
     if fluid_hu is not None and (wall_mm := thick_wall_mm(patch, lesion, halo, fluid_hu)):
         band = lesion & (depth <= wall_mm + patch.spacing_mm[1:].min() / 2) & ~halo
-        judged = view.enhancement(band & (patch.smooth >= np.median(patch.smooth[band])))
-        wall = SolidTissue(wall_mm, judged.enhances, judged.evidence)
-        solid = band & (judged.enhances is not False)
+        assessed = view.enhancement(band & (patch.smooth >= np.median(patch.smooth[band])))
+        wall = SolidTissue(wall_mm, assessed.enhances, assessed.evidence)
+        solid = band & (assessed.enhances is not False)
         inner = core & ~patch.within(~lesion, RIM_MM + wall_mm)
 
     dense = patch.smooth >= max(SOLID_HU, base_hu + MIN_CONTRAST_HU)
-    trusted = inner & ~_outline_error(view, lesion, inner & dense, base_hu)
+    trusted = inner & ~_segmentation_error(view, lesion, inner & dense, base_hu)
     nodules, by_calcium, rim = [], patch.within(halo, 0), _Rim(patch, inner, lesion & ~calcium)
     septa_ml = 0.0
 
     def sized(part: Array, above_hu: float) -> tuple[Array, SolidTissue]:
         whole = rim.with_base(part, above_hu)
         size_mm = _nodule_mm(patch, whole & ~band, part, above_hu)
-        judged = view.enhancement(part, size_mm)
+        assessed = view.enhancement(part, size_mm)
         # Not mural: the scar of a serous cyst, and septa where they meet, look like this.
-        is_central = depth[whole].mean() > CENTRAL_DEPTH_SHARE * depth.max()
-        if judged.enhances and is_central and patch.ml(whole) < MAX_SCAR_SHARE * patch.ml(lesion):
+        is_central = depth[whole].mean() > CENTRAL_DEPTH_FRACTION * depth.max()
+        if (
+            assessed.enhances
+            and is_central
+            and patch.ml(whole) < MAX_SCAR_FRACTION * patch.ml(lesion)
+        ):
             why = "but it lies clear of the wall, and may be a scar or crossing septa"
-            return whole, SolidTissue(size_mm, None, f"{judged.evidence}, {why}")
-        return whole, SolidTissue(size_mm, judged.enhances, judged.evidence)
+            return whole, SolidTissue(size_mm, None, f"{assessed.evidence}, {why}")
+        return whole, SolidTissue(size_mm, assessed.enhances, assessed.evidence)
 
     for part in _dense_parts(view, trusted, dense, base_hu):
         found = [sized(part, base_hu)]
@@ -124,7 +128,9 @@ def examine(
             if "unenhanced" in patches and by_calcium[part].mean() > 1 / 3:
                 continue  # the calcium itself, misregistered
             usual_hu = float(np.median(patch.smooth[part]))
-            within = (sized(piece, usual_hu) for piece in _brighter_within(view, part, usual_hu))
+            within = (
+                sized(component, usual_hu) for component in _brighter_within(view, part, usual_hu)
+            )
             found += [(whole, tissue) for whole, tissue in within if tissue.enhances]
         for whole, tissue in found:
             nodules += [tissue] * bool(tissue.size_mm)
@@ -132,24 +138,24 @@ def examine(
                 solid = solid | whole
                 septa_ml += 0 if tissue.size_mm else patch.ml(whole & ~band)
 
-    seen = patch.ml(inner & (trusted | solid)) >= max(SMALLEST_CORE_ML, patch.ml(inner) / 2)
-    least_hu = base_hu + max(view.clear_hu, NODULE_CONTRAST_HU)
+    seen = patch.ml(inner & (trusted | solid)) >= max(MIN_CORE_ML, patch.ml(inner) / 2)
+    min_hu = base_hu + max(view.clear_hu, NODULE_CONTRAST_HU)
     doubts = {
         "its inside could not be told from its rim": not seen,
         "the thick wall may hide one": wall is not None,
-        "thick septa may hide one": septa_ml > MAX_SEPTA_SHARE * patch.ml(lesion & ~band),
+        "thick septa may hide one": septa_ml > MAX_SEPTA_FRACTION * patch.ml(lesion & ~band),
         "the scan is too noisy to show one": view.wide_clear_hu > NODULE_CONTRAST_HU,
         "even tissue as bright as the gland would not stand out in it": (
-            gland_hu is not None and gland_hu < least_hu
+            gland_hu is not None and gland_hu < min_hu
         ),
     }
-    hides_wall = fluid_hu is None or patch.ml(solid) > WALL_HIDDEN_FROM_SHARE * patch.ml(lesion)
+    hides_wall = fluid_hu is None or patch.ml(solid) > WALL_HIDDEN_FROM_FRACTION * patch.ml(lesion)
     measured = solid & core if (solid & core).any() else solid
     return Interior(
         core,
         solid,
         fluid_hu,
-        0 if fluid_hu is None else max(len(_pieces(patch, core & ~solid, SMALLEST_CORE_ML)), 1),
+        0 if fluid_hu is None else max(len(_components(patch, core & ~solid, MIN_CORE_ML)), 1),
         tuple(nodules),
         wall,
         view.enhancement(measured).rise_hu if solid.any() else None,
@@ -180,14 +186,14 @@ def _fluid_hu(view: _View, core: Array) -> float | None:
     return mode if view.enhancement(such).enhances is False else None
 
 
-def _outline_error(view: _View, lesion: Array, dense: Array, fluid_hu: float) -> Array:
-    """Dense voxels near the outline that do not bulge into the fluid: gland, or a vessel."""
+def _segmentation_error(view: _View, lesion: Array, dense: Array, fluid_hu: float) -> Array:
+    """Dense voxels near the border that do not bulge into the fluid: gland, or a vessel."""
     patch = view.patch
     brightest = ndimage.maximum_filter(
         patch.smooth, 2 * np.round(2 / patch.spacing_mm).astype(int) + 1
     )
     fringe = patch.smooth < (brightest + fluid_hu) / 2
-    doubted = dense & (fringe | patch.within(~lesion, OUTLINE_ERROR_MM))
+    doubted = dense & (fringe | patch.within(~lesion, SEGMENTATION_ERROR_MM))
     if not doubted.any():
         return np.asarray(doubted)
     fluid = lesion & (np.abs(patch.smooth - fluid_hu) < max(MIN_CONTRAST_HU, 2 * view.noise_hu))
@@ -219,16 +225,18 @@ def _dense_parts(view: _View, trusted: Array, dense: Array, fluid_hu: float) -> 
     wide_clear = wide > view.wide_clear_hu * np.sqrt(filled)
     clear = trusted & dense & ((patch.smooth - fluid_hu > view.clear_hu) | wide_clear)
     parts = np.zeros_like(trusted)
-    for piece in _pieces(patch, trusted & dense, SMALLEST_PART_ML, holding=clear):
-        parts |= piece & (patch.smooth >= (np.median(patch.smooth[piece & clear]) + fluid_hu) / 2)
-    return _pieces(patch, parts, SMALLEST_PART_ML, holding=clear)
+    for component in _components(patch, trusted & dense, MIN_PART_ML, holding=clear):
+        parts |= component & (
+            patch.smooth >= (np.median(patch.smooth[component & clear]) + fluid_hu) / 2
+        )
+    return _components(patch, parts, MIN_PART_ML, holding=clear)
 
 
-def _pieces(
-    patch: Patch, voxels: Array, smallest_ml: float, holding: Array | None = None
+def _components(
+    patch: Patch, voxels: Array, min_ml: float, holding: Array | None = None
 ) -> list[Array]:
     numbered, _ = ndimage.label(voxels, _TOUCHING)
-    large = np.bincount(numbered.ravel()) * patch.grid.voxel_ml.mean() >= smallest_ml
+    large = np.bincount(numbered.ravel()) * patch.grid.voxel_ml.mean() >= min_ml
     numbers = np.unique(numbered if holding is None else numbered[holding])
     return [numbered == number for number in numbers if number and large[number]]
 
@@ -256,10 +264,10 @@ class _Rim:
         return np.asarray(self.lesion & self.patch.within(self.patch.smooth < FAT_HU, 1))
 
     def with_base(self, part: Array, fluid_hu: float) -> Array:
-        """A part out to the outline. A voxel of the rim goes with the core under it."""
+        """A part out to the cyst's border. A voxel of the rim goes with the core under it."""
         patch = self.patch
         dense = self.lesion & (patch.smooth >= _edge_hu(patch, part, fluid_hu))
-        reach_mm = min(OUTLINE_ERROR_MM, 5 * patch.ml(part) ** (1 / 3))
+        reach_mm = min(SEGMENTATION_ERROR_MM, 5 * patch.ml(part) ** (1 / 3))
         grown = part | (self.core & dense & patch.within(part, reach_mm))
         return np.asarray(grown | (grown[self._core_under] & (dense | self._darkened_by_fat)))
 
@@ -271,12 +279,14 @@ def _nodule_mm(patch: Patch, whole: Array, part: Array, fluid_hu: float) -> floa
         return 0.0
     # The values place its edge between the pixels.
     edge_hu = _edge_hu(patch, part, fluid_hu)
-    share = 0.5 + (patch.smooth - edge_hu) / max(2 * (edge_hu - fluid_hu), 1)
+    fraction = 0.5 + (patch.smooth - edge_hu) / max(2 * (edge_hu - fluid_hu), 1)
     levels = whole.any(axis=(1, 2))
-    share = np.where(whole[levels], share[levels].clip(0.6, 1), share[levels].clip(0, 0.49))
-    size_mm = inscribed_mm(share, patch.grid)
-    if not SMALLEST_NODULE_MM <= size_mm < WIDEST_SHEET_MM:
-        return size_mm * (size_mm >= SMALLEST_NODULE_MM)
+    fraction = np.where(
+        whole[levels], fraction[levels].clip(0.6, 1), fraction[levels].clip(0, 0.49)
+    )
+    size_mm = inscribed_mm(fraction, patch.grid)
+    if not MIN_NODULE_MM <= size_mm < MAX_SHEET_MM:
+        return size_mm * (size_mm >= MIN_NODULE_MM)
     # A septum that lies along the slices is wide in them, but no ball fits in it.
     stout = whole & (patch.smooth >= (peak + fluid_hu) / 2)
     thickness_mm = min(calibre_mm(stout, patch.grid) or 0, size_mm)
@@ -291,4 +301,4 @@ def _brighter_within(view: _View, part: Array, usual_hu: float) -> list[Array]:
     if not (clear := part & (smooth > usual_hu + view.clear_hu)).any():
         return []
     bright = part & (smooth >= (usual_hu + np.median(smooth[clear])) / 2)
-    return _pieces(view.patch, bright, SMALLEST_PART_ML, holding=clear)
+    return _components(view.patch, bright, MIN_PART_ML, holding=clear)

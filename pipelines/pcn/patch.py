@@ -1,4 +1,4 @@
-"""A piece of one phase, read once, that can be asked for its values anywhere."""
+"""A crop of one phase, read once, that can be sampled at any point."""
 
 from __future__ import annotations
 
@@ -49,9 +49,9 @@ class Patch:
         values, where = self.smooth if smooth else self.hu, self.grid.indices(points).T
         return np.asarray(ndimage.map_coordinates(values, where, order=1, mode="nearest"))
 
-    def points(self, voxels: Array, most: int = 10**9) -> Array:
+    def points(self, voxels: Array, max_points: int = 10**9) -> Array:
         indices = np.argwhere(voxels)
-        return self.grid.points(indices[:: len(indices) // most + 1])
+        return self.grid.points(indices[:: len(indices) // max_points + 1])
 
     def voxels_of(self, mask: Mask) -> Array:
         """Those whose centres lie in a mask of any grid."""
@@ -101,7 +101,7 @@ class Patch:
 
 
 def noise_hu(values: Array, where: Array, pixel_mm: float) -> float | None:
-    """From pairs 4 mm apart, beyond CT's grain. The few pairs across an edge do not count."""
+    """From pixels 4 mm apart, whose noise is uncorrelated. The few across an edge do not count."""
     lag = max(round(4 / pixel_mm), 1)
     differences = np.concatenate(
         [

@@ -1,4 +1,4 @@
-"""Picking one scan for each contrast phase of a study, registered to the one that was outlined."""
+"""Picking one scan for each contrast phase of a study, registered to the one that was segmented."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,13 +16,13 @@ from pipelines.pcn.registration import Motion, Target
 MAX_OTHER_SCANS = 8  # finding the gland in each takes seconds
 CLASSIFIED_PHASES = PHASES[:3]  # no classifier reads the delayed phase
 MAX_DEGREES = 15.0
-MIN_LIKENESS = 0.6
+MIN_CORRELATION = 0.6
 MIN_GLAND_IN_VIEW = 0.9
 
 
 @dataclass(frozen=True)
 class Phases:
-    outlined: str  # the phase of the scan that the lesions were outlined in; may be undetermined
+    segmented: str  # the phase of the scan that the lesions were segmented in; may be undetermined
     volumes: dict[str, Volume]  # by phase, all in that scan's space
     blood_hu: dict[str, float | None]
     faults: dict[str, str]  # by phase: why a scan of it could not be used
@@ -33,9 +33,9 @@ class Phases:
         return [name for name in PHASES if name not in self.volumes]
 
 
-def sample(mask: Mask, most: int = 20_000) -> Array:
+def sample(mask: Mask, max_points: int = 20_000) -> Array:
     """Points spread evenly through a mask."""
-    return mask.grid.points(mask.indices[:: len(mask.indices) // most + 1])
+    return mask.grid.points(mask.indices[:: len(mask.indices) // max_points + 1])
 
 
 def gather(scan: Scan, gland: Mask, cysts: Sequence[Mask], others: Iterable[Scan]) -> Phases:
@@ -77,21 +77,21 @@ def gather(scan: Scan, gland: Mask, cysts: Sequence[Mask], others: Iterable[Scan
 def _register(
     target: Target, moving: Volume, guess: Array, in_gland: Array, in_cysts: Array
 ) -> Motion | str:
-    """Or why not. An outline that stops short misleads the guess, so no shift is tried next."""
+    """Or why not. A segmentation that stops short misleads the guess, so no shift is tried next."""
     for start in (guess, np.zeros(3)):
-        if _share_in_view(in_gland + start, moving.grid) < 0.5:
+        if _fraction_in_view(in_gland + start, moving.grid) < 0.5:
             continue
         motion = target.register(moving, start)
         if motion is None or motion.degrees > MAX_DEGREES:
             continue
-        if _share_in_view(motion(in_gland), moving.grid) < MIN_GLAND_IN_VIEW:
+        if _fraction_in_view(motion(in_gland), moving.grid) < MIN_GLAND_IN_VIEW:
             return "it does not cover the whole gland"
-        if target.likeness(motion.undone(moving)) >= MIN_LIKENESS:
-            covers = _share_in_view(motion(in_cysts), moving.grid) > 0.98
+        if target.correlation(motion.undone(moving)) >= MIN_CORRELATION:
+            covers = _fraction_in_view(motion(in_cysts), moving.grid) > 0.98
             return motion if covers else "it does not cover the cysts"
     return "it could not be registered"
 
 
-def _share_in_view(points: Array, grid: Grid) -> float:
+def _fraction_in_view(points: Array, grid: Grid) -> float:
     indices = grid.indices(points)
     return float(((indices >= -0.5) & (indices <= np.array(grid.shape) - 0.5)).all(axis=1).mean())

@@ -90,7 +90,7 @@ class Target:
             np.reshape(rigid.GetMatrix(), (3, 3)), np.array(rigid.TransformPoint((0.0, 0.0, 0.0)))
         )
 
-    def likeness(self, registered: Volume) -> float:
+    def correlation(self, registered: Volume) -> float:
         """The correlation of the patterns of fat and tissue, which the search did not optimise."""
         both = [
             np.clip(hu[self.counted], *PLAIN_WINDOW_HU)

@@ -1,4 +1,4 @@
-"""A cyst's wall, from the profile of attenuation across its outline."""
+"""A cyst's wall, from the profile of attenuation across its border."""
 
 import numpy as np
 from scipy import ndimage
@@ -7,16 +7,16 @@ from pipelines.geometry.volume import Array
 from pipelines.pcn.patch import Patch
 
 THICK_MM = 2.0
-# An outline drawn wide takes in a band of gland. So a wall that looks like what lies outside it
+# A segmentation drawn wide takes in a band of gland. So a wall that looks like what lies outside it
 # has to be thicker than that error.
 THICK_UNSEEN_FROM_OUTSIDE_MM = 2.5
-THICKEST_MM = 6.0  # beyond it, a solid component
+MAX_THICKNESS_MM = 6.0  # beyond it, a solid component
 CONTRAST_HU = 25.0
 OUTSIDE_MM = -3.0
 
 
 def depth_in_slice_mm(patch: Patch, section: Array) -> Array:
-    """Below the outline, which runs between the pixels; negative outside."""
+    """Below the border, which runs between the pixels; negative outside."""
     pixel_mm = patch.spacing_mm[1:]
     inside, outside = (ndimage.distance_transform_edt(s, pixel_mm) for s in (section, ~section))
     half = pixel_mm.min() / 2
@@ -27,7 +27,7 @@ def thick_wall_mm(patch: Patch, lesion: Array, calcified: Array, fluid_hu: float
     """0 if it is thin. The median round the largest section ignores noise, nodules and vessels."""
     index = lesion.sum(axis=(1, 2)).argmax()
     depth, step = depth_in_slice_mm(patch, lesion[index]), patch.spacing_mm[1:].max()
-    depths = np.arange(OUTSIDE_MM, min(THICKEST_MM + 2, depth.max() - 1), 0.25)
+    depths = np.arange(OUTSIDE_MM, min(MAX_THICKNESS_MM + 2, depth.max() - 1), 0.25)
     rings = [np.abs(depth - each) <= step / 2 for each in depths]
     if not (depths > THICK_MM).any() or not all(ring.any() for ring in rings):
         return 0.0
@@ -42,6 +42,6 @@ def thick_wall_mm(patch: Patch, lesion: Array, calcified: Array, fluid_hu: float
     # In a cyst that is half solid, the median merely tips over.
     goes_round = np.mean(hu[rings[peak]] > half) - np.mean(hu[rings[-1]] > half) >= 1 / 3
     stands_out = abs(profile[peak] - profile[0]) >= CONTRAST_HU
-    least = THICK_MM if stands_out else THICK_UNSEEN_FROM_OUTSIDE_MM
-    least = max(least, 1.5 * step)  # a single pixel may be a wall of any thinness
-    return thickness if goes_round and least <= thickness <= THICKEST_MM else 0.0
+    min_mm = THICK_MM if stands_out else THICK_UNSEEN_FROM_OUTSIDE_MM
+    min_mm = max(min_mm, 1.5 * step)  # a single pixel may be a wall of any thinness
+    return thickness if goes_round and min_mm <= thickness <= MAX_THICKNESS_MM else 0.0

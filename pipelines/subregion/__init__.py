@@ -1,1 +1,1 @@
-"""Head, body and tail of an outlined pancreas."""
+"""Head, body and tail of a segmented pancreas."""

@@ -12,7 +12,7 @@ from pipelines.geometry.volume import Array, Grid, Mask
 
 SPACING_MM = (2.0, 1.0, 1.0)
 # Where the vein lies in front of the aorta, the two edges would leave no body between them.
-NARROWEST_BODY_MM = 10.0
+MIN_BODY_MM = 10.0
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Landmarks:
     def tail_border(self) -> float | None:
         if self.vein_edge is None or self.aorta_edge is None:
             return self.aorta_edge
-        return max(self.aorta_edge, self.vein_edge + NARROWEST_BODY_MM)
+        return max(self.aorta_edge, self.vein_edge + MIN_BODY_MM)
 
     @property
     def complete(self) -> bool:

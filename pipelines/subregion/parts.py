@@ -1,4 +1,4 @@
-"""Making a labelling anatomical: head, body and tail, each in one piece, in that order."""
+"""Making a labelling anatomical: head, body and tail, each connected, in that order."""
 
 import numpy as np
 from scipy import ndimage
@@ -17,7 +17,7 @@ def _around(mask: Array) -> Array:
 
 
 def tidy(labels: Array) -> Array:
-    """Relabel a gland in one piece so that each part is one piece and head never touches tail."""
+    """Relabel a connected gland so that each part is connected and head never touches tail."""
     gland = labels > 0
     head = components.largest(labels == HEAD)
     tail = components.largest((labels == TAIL) & ~_around(head))
@@ -28,7 +28,7 @@ def tidy(labels: Array) -> Array:
         links = at_head & at_tail or {np.bincount(numbered.ravel())[1:].argmax() + 1}
         head |= np.isin(numbered, list(at_head - links))
         tail |= np.isin(numbered, list(at_tail - links))
-        # Pieces that went to different ends may touch at a corner.
+        # Components that went to different ends may touch at a corner.
         body = _connect(gland & ~head & ~(tail & ~_around(head)), gland)
         head, tail = components.largest(head & ~body), components.largest(tail & ~body)
     return np.select([head, tail, gland], [HEAD, TAIL, BODY]).astype(np.uint8)

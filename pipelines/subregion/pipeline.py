@@ -24,7 +24,7 @@ from pipelines.gland.plausibility import cautions
 from pipelines.inference.device import Compute
 from pipelines.models.folder import segments_images
 from pipelines.subregion.labeller import PartLabeller
-from pipelines.subregion.landmarks import NARROWEST_BODY_MM, Landmarks, find_landmarks
+from pipelines.subregion.landmarks import MIN_BODY_MM, Landmarks, find_landmarks
 from pipelines.subregion.model import SubregionModel, intensities
 from pipelines.subregion.parts import BODY, HEAD, NAMES, TAIL
 
@@ -111,7 +111,7 @@ def _border_notes(landmarks: Landmarks) -> list[str]:
     if landmarks.body_widened:
         notes.append(
             "The mesenteric vein lies in front of the aorta, so the body is drawn "
-            f"{NARROWEST_BODY_MM:.0f} mm wide by convention."
+            f"{MIN_BODY_MM:.0f} mm wide by convention."
         )
     return notes
 

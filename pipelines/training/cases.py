@@ -82,7 +82,7 @@ class ScanEntry(_Strict):
     label_names: dict[str, int] = {"pancreas": 1}
     no_pancreas: bool = False
     no_tumour: bool = False
-    has_tumour: bool = False  # without an outline
+    has_tumour: bool = False  # without a segmentation
     patient: str | None = None
     split: Split = "train"
 
@@ -122,7 +122,7 @@ class TrainingCase:
     partly: frozenset[Tissue] = frozenset()  # those of `tissues` that are not labelled throughout
     has_tumour: bool = False
     is_slab: bool = False
-    shape: Path | None = None  # the whole outline of a slab's lesion
+    shape: Path | None = None  # the whole segmentation of a slab's lesion
 
     @property
     def given(self) -> frozenset[Tissue]:
@@ -164,7 +164,7 @@ def load_cases(
 ) -> tuple[Recipe, list[TrainingCase]]:
     """Read a dataset folder, or a recipe whose paths start at `root` or beside the recipe.
 
-    With `of_gland`, labels that outline no pancreas, as of a tumour alone, count as none.
+    With `of_gland`, labels without a pancreas, as of a tumour alone, count as none.
     """
     if source.is_dir():
         recipe, root = Recipe(datasets=[DatasetEntry(folder=source.resolve())]), source

@@ -1,7 +1,7 @@
 """Labels that leave a choice, and the loss for them.
 
-A voxel's label is the set of tissues that it may be, with a bit for each. So scans that outline
-different structures, and pieces of several scans in one patch, all teach the same classes.
+A voxel's label is the set of tissues that it may be, with a bit for each. So scans that label
+different structures, and parts of several scans in one patch, all teach the same classes.
 """
 
 from collections.abc import Collection, Iterable, Mapping

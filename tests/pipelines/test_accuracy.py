@@ -119,7 +119,7 @@ def healthy(cases):
 def test_a_dilated_duct_bowel_and_neighbours_cysts_are_no_pancreatic_cyst(healthy, models):
     planting = Insertion(host_of(healthy), np.random.default_rng(0))
     planting.dilate_duct(8, start=0.06)
-    assert sum(planting.look_alike() is not None for _ in range(5)) >= 3
+    assert sum(planting.mimic() is not None for _ in range(5)) >= 3
     outcome = catalogue.assess("pcn", Scan(Volume.of(planting.hu, healthy.grid), models))
     assert outcome.segments == [] and outcome.concerns.dilated_duct
 

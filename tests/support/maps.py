@@ -20,8 +20,8 @@ def draw(monkeypatch, probabilities, densenet=None):
         drawn = probabilities(points_of(grid), gland)
         return Maps({name: np.float32(each) for name, each in drawn.items()}, grid, gland, volume)
 
-    def decide(self, volume, lesion, by_outliners):
-        return self.plan.kind(by_outliners if densenet is None else densenet, by_outliners)
+    def decide(self, volume, lesion, by_segmenters):
+        return self.plan.kind(by_segmenters if densenet is None else densenet, by_segmenters)
 
     monkeypatch.setattr(examination, "read_maps", read_maps)
     monkeypatch.setattr(KindModel, "decide", decide)

@@ -5,7 +5,7 @@ import json
 import highdicom as hd
 import pytest
 
-from benchmarks.inserted_cysts import one_patients_visits
+from benchmarks.inserted_cysts import one_patients_scans
 from dicom_node.series.convert import write_ct_series
 from pipelines.context import Models
 from storage.tables.core import Study
@@ -23,7 +23,7 @@ def test_a_cyst_that_grew_5_mm_in_a_year_is_reported_so_and_an_unchanged_one_is_
     node.configure(peers=peers, routing={"subregion": {"enabled": False}})
     assert "not running" in node.cli("fetch", "--study", GROWN, status=2).stderr
     node.start()
-    first, second = one_patients_visits(data, Models())
+    first, second = one_patients_scans(data, Models())
     point = first.site(PLACE)
     same_point = first.motion_to(second)(point)
 

@@ -9,7 +9,7 @@ from pipelines.lesions.growth.matching import match
 
 # `benchmarks/growth.py` measures what these must cover; see docs/scientist/accuracy.md.
 MARGIN_MM = 3.7  # the 90th percentile of the differences between two sizes of one cyst
-THICKEST_SLICE_MM = 5.1  # the margin was measured on none thicker
+MAX_SLICE_MM = 5.1  # the margin was measured on none thicker
 SHORTEST_DAYS = 60  # a yearly rate would multiply the error by more than six
 _MEASURED_OTHERWISE = "readers measured one size and the node the other"
 
@@ -20,7 +20,7 @@ def compare(sightings: Sequence[Sighting], history: History, kind: str) -> list[
     earlier = [p for p in priors if day is None or p.day is None or p.day < day]
     earlier.sort(key=lambda prior: (prior.day or date.min, prior.uid), reverse=True)
     by_prior = [_against(sightings, day, prior, is_cystic) for prior in earlier]
-    return [_most_telling([each[n] for each in by_prior]) for n in range(len(sightings))]
+    return [_most_informative([each[n] for each in by_prior]) for n in range(len(sightings))]
 
 
 def _against(
@@ -54,7 +54,7 @@ def _measured(dated: Growth, now: Sighting, earlier: EarlierLesion, is_cystic: b
     assert dated.days is not None
     for_readers_too = {
         "the error of a solid lesion's size is not known": not is_cystic,
-        "the slices are too thick": max(now.slice_step_mm, then.slice_step_mm) > THICKEST_SLICE_MM,
+        "the slices are too thick": max(now.slice_step_mm, then.slice_step_mm) > MAX_SLICE_MM,
         "the interval is too short": dated.days < SHORTEST_DAYS,
     }
     obstacles = for_readers_too | {
@@ -86,7 +86,7 @@ def with_size_as_read(growth: Growth, size_mm: float) -> Growth:
     return growth.model_copy(update=update)
 
 
-def _most_telling(newest_first: list[Growth]) -> Growth | None:
+def _most_informative(newest_first: list[Growth]) -> Growth | None:
     """The newest that answers the guideline. Years of rest must not hide a recent growth."""
     sized = [growth for growth in newest_first if growth.prior_size_mm is not None]
     for number, growth in enumerate(sized):

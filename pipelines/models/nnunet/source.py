@@ -13,7 +13,7 @@ from pipelines.errors import InputError, in_brief
 Place = Path | zipfile.Path
 
 MAX_MEMBERS = 100_000
-DEEPEST = 4  # folders between what the user names and a configuration
+MAX_DEPTH = 4  # folders between what the user names and a configuration
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
 
 
@@ -40,12 +40,12 @@ def opened(path: Path) -> Iterator[Place]:
         yield zipfile.Path(archive)
 
 
-def read(file: Place, most_bytes: int) -> bytes:
+def read(file: Place, max_bytes: int) -> bytes:
     if not file.is_file():
         raise InputError(f"{file} is missing")
     size = file.stat().st_size if isinstance(file, Path) else file.root.getinfo(file.at).file_size
-    if size > most_bytes:
-        raise InputError(f"{file} is over the limit of {most_bytes // 2**20:,} MB")
+    if size > max_bytes:
+        raise InputError(f"{file} is over the limit of {max_bytes // 2**20:,} MB")
     try:
         with file.open("rb") as stream:
             return stream.read(size + 1)
@@ -53,7 +53,7 @@ def read(file: Place, most_bytes: int) -> bytes:
         raise InputError(f"{file} cannot be unpacked: {in_brief(error)}") from error
 
 
-def folders_with(file_name: str, root: Place, depth: int = DEEPEST) -> list[Place]:
+def folders_with(file_name: str, root: Place, depth: int = MAX_DEPTH) -> list[Place]:
     if (root / file_name).is_file():
         return [root]
     children: list[Place] = list(root.iterdir()) if depth else []

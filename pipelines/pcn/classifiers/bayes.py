@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from pipelines.geometry.volume import Array
-from pipelines.pcn.classifiers.fitted import Key, Positive, Share, Stored
+from pipelines.pcn.classifiers.fitted import Key, Positive, Probability, Stored
 
 
 class Sign(Stored):
@@ -14,11 +14,11 @@ class Sign(Stored):
 
     key: Key
     cut: float
-    shares: dict[str, Share]  # of each group, that has it
+    shares: dict[str, Probability]  # by group: the fraction of its patients with the sign
 
     def log_likelihood(self, values: Array, group: str) -> Array:
-        share = self.shares[group]
-        return np.log(np.where(values >= self.cut, share, 1 - share))
+        frequency = self.shares[group]
+        return np.log(np.where(values >= self.cut, frequency, 1 - frequency))
 
 
 class Measure(Stored):
@@ -34,7 +34,7 @@ class Measure(Stored):
 
 class NaiveBayes(Stored):
     kind: Literal["naive Bayes"] = "naive Bayes"
-    threshold: Share
+    threshold: Probability
     # The groups that make up each answer, with their numbers of patients.
     positive: dict[str, Positive] = Field(min_length=1)
     negative: dict[str, Positive] = Field(min_length=1)

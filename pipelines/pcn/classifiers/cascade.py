@@ -102,16 +102,18 @@ class Classifiers:
     def _answer(self, task: Task, values: Values) -> Answer:
         classifier = self.contents.of(task)
         row = matrix(classifier.keys, [values])
-        log_odds, pushes = classifier.weigh(row)
+        log_odds, contributions = classifier.weigh(row)
         weights = [
             Weight(
                 feature=key,
                 title=INPUTS[key].title,
                 value=None if np.isnan(value) else value,
                 unit=INPUTS[key].unit,
-                log_odds=push,
+                log_odds=contribution,
             )
-            for key, value, push in zip(classifier.keys, row[0], pushes[0], strict=True)
+            for key, value, contribution in zip(
+                classifier.keys, row[0], contributions[0], strict=True
+            )
         ]
         return Answer(
             task=task.number,
@@ -129,7 +131,7 @@ def _is_positive(answer: Answer) -> bool:
 
 
 def _is_near(answer: Answer) -> bool:
-    """An answer from no measured value rests on the shares in training, and counts as near."""
+    """An answer from no measured value rests on the prevalence in training, and counts as near."""
     if all(weight.value is None for weight in answer.weighed):
         return True
     return bool(abs(logit(answer.probability) - logit(answer.threshold)) < NEAR_LOG_ODDS)

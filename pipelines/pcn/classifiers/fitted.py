@@ -24,7 +24,7 @@ def _known(key: str) -> str:
 
 
 Key = Annotated[str, AfterValidator(_known)]
-Share = Annotated[float, Field(gt=0, lt=1)]
+Probability = Annotated[float, Field(gt=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]
 
 
@@ -53,7 +53,7 @@ def standardised(columns: Sequence[Column], values: Array) -> Array:
 
 class Fitted(Stored):
     columns: list[Column] = Field(min_length=1)
-    threshold: Share = 0.5
+    threshold: Probability = 0.5
     # Platt's calibration, of the log odds.
     slope: Positive = 1
     offset: float = 0
@@ -63,9 +63,11 @@ class Fitted(Stored):
         return [column.key for column in self.columns]
 
     def weigh(self, values: Array) -> tuple[Array, Array]:
-        """Each lesion's log odds, and each feature's push on them."""
-        base, pushes = self._parts(standardised(self.columns, values))
-        return self.slope * (base + pushes.sum(axis=1)) + self.offset, self.slope * pushes
+        """Each lesion's log odds, and each feature's contribution to them."""
+        base, contributions = self._parts(standardised(self.columns, values))
+        return self.slope * (
+            base + contributions.sum(axis=1)
+        ) + self.offset, self.slope * contributions
 
     def _parts(self, scores: Array) -> tuple[Array | float, Array]:
         raise NotImplementedError

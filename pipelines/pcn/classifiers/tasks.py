@@ -28,9 +28,9 @@ class Task(NamedTuple):
     def __str__(self) -> str:
         return f"task {self.number}, {self.positive} or {self.negative}"
 
-    def threshold(self, positive_share: float) -> float:
-        """The likelier answer wins, except that malignancy is called once it is above its share."""
-        return min(positive_share, 0.5) if self.positive == "malignant" else 0.5
+    def threshold(self, prevalence: float) -> float:
+        """A half, except that malignancy is called once its probability exceeds its prevalence."""
+        return min(prevalence, 0.5) if self.positive == "malignant" else 0.5
 
 
 MUCINOUS = Task(

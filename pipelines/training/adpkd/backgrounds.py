@@ -60,19 +60,19 @@ class T2Backgrounds:
 
     def read_t2(self, split: str) -> list[T2Background]:
         pairs = zip(self.t2, self.outlines, strict=True)
-        return [_t2_host(case, outline) for case, outline in pairs if case.split == split]
+        return [_t2_background(case, outline) for case, outline in pairs if case.split == split]
 
     def read_ct(self, labeller: GlandModel, progress: Progress) -> list[T2Background]:
-        """Those for training. `labeller` outlines the gland in any that has no labels."""
+        """Those for training. `labeller` segments the gland in any that has no labels."""
         cases = [case for case in self.ct if case.split == "train" and case.image]
-        hosts = []
+        backgrounds = []
         for done, case in enumerate(cases, 1):
-            hosts.append(_ct_host(case, labeller))
+            backgrounds.append(_ct_background(case, labeller))
             progress("reading", done, len(cases))
-        return hosts
+        return backgrounds
 
 
-def _t2_host(case: TrainingCase, outline: dict[int, list[str]]) -> T2Background:
+def _t2_background(case: TrainingCase, outline: dict[int, list[str]]) -> T2Background:
     image, tissue, grid = case.read()
     assert image is not None
     tissue = np.zeros(grid.shape, np.uint8) if tissue is None else tissue
@@ -89,7 +89,7 @@ def _t2_host(case: TrainingCase, outline: dict[int, list[str]]) -> T2Background:
     return T2Background(case, False, (image / np.median(gland)).astype(np.float32), tissue, grid)
 
 
-def _ct_host(case: TrainingCase, labeller: GlandModel) -> T2Background:
+def _ct_background(case: TrainingCase, labeller: GlandModel) -> T2Background:
     hu, tissue, grid = case.read()
     assert hu is not None
     if tissue is None:

@@ -20,14 +20,14 @@ _LEVELS = {
 _KNOTS_HU = (20, 50, 80, 120, 170, 250)
 
 
-def smooth_noise(shape: tuple[int, ...], grain: Array, rng: Generator) -> Array:
-    """Of about unit spread, changing over `grain` voxels along each axis."""
-    coarse = np.ceil(np.array(shape) / np.maximum(grain, 1)).astype(int) + 1
+def smooth_noise(shape: tuple[int, ...], voxels: Array, rng: Generator) -> Array:
+    """Of about unit spread, changing over this many voxels along each axis."""
+    coarse = np.ceil(np.array(shape) / np.maximum(voxels, 1)).astype(int) + 1
     return np.asarray(stretch(noise((1, *coarse), rng), shape)[0].numpy() * 1.6)
 
 
 @dataclass(frozen=True)
-class Sequence:
+class T2Contrast:
     """How bright fat and fluid are."""
 
     fat: float
@@ -35,12 +35,12 @@ class Sequence:
     ceiling: float  # an export may cut off the brightest values
 
     @staticmethod
-    def random(rng: Generator, fat_saturated: bool, brightest: float | None = None) -> "Sequence":
+    def random(rng: Generator, fat_saturated: bool, brightest: float | None = None) -> "T2Contrast":
         """`brightest` is the highest value in a real scan, which fluid must at least come near."""
         fat = rng.uniform(0.2, 0.65) if fat_saturated else rng.uniform(1.45, 2.8)
         brightest = max(brightest or log_uniform(2.1, 4.0, rng), fat * rng.uniform(1.25, 1.7))
         fluid = brightest * max(rng.uniform(0.6, 1.8), 1.0)
-        return Sequence(fat, fluid, brightest if rng.random() < 0.6 else np.inf)
+        return T2Contrast(fat, fluid, brightest if rng.random() < 0.6 else np.inf)
 
     def from_ct(self, hu: Array, tissue: Array, spacing_mm: Array, rng: Generator) -> Array:
         """Fat and air are known from their attenuation. Other tissues get random values."""

@@ -15,11 +15,11 @@ from pipelines.geometry.volume import Array, Box
 
 class Filling(NamedTuple):
     box: Box
-    share: Array  # from 0 to 1
+    fraction: Array  # from 0 to 1
 
 
 @dataclass(frozen=True)
-class Slab:
+class VoxelGeometry:
     """The voxels of a scan."""
 
     shape: tuple[int, ...]
@@ -28,9 +28,9 @@ class Slab:
     blur_mm: float  # within a slice, as a Gaussian's sigma
 
     @staticmethod
-    def random(shape: tuple[int, ...], spacing_mm: Array, rng: Generator) -> "Slab":
+    def random(shape: tuple[int, ...], spacing_mm: Array, rng: Generator) -> "VoxelGeometry":
         thickness_mm = spacing_mm[0] * min(rng.uniform(0.8, 1.2), 1.0)
-        return Slab(shape, spacing_mm, thickness_mm, rng.uniform(0.0, 1.1))
+        return VoxelGeometry(shape, spacing_mm, thickness_mm, rng.uniform(0.0, 1.1))
 
     def ellipsoid(self, centre_mm: Array, radii_mm: Array, angle: float = 0.0) -> Filling:
         """The first radius is across the slices; `angle` turns the other two within them."""
@@ -48,8 +48,10 @@ class Slab:
         half_chord = radii_mm[0] * np.sqrt(inside.clip(0))
         z, half = z[:, None, None], self.thickness_mm / 2
         within = (np.minimum(z + half, half_chord) - np.maximum(z - half, -half_chord)).clip(0)
-        share = within.reshape(len(z), len(y) // fine, fine, len(x) // fine, fine).mean(axis=(2, 4))
-        return self._blurred(box, share / self.thickness_mm)
+        fraction = within.reshape(len(z), len(y) // fine, fine, len(x) // fine, fine).mean(
+            axis=(2, 4)
+        )
+        return self._blurred(box, fraction / self.thickness_mm)
 
     def tube(self, course_mm: Array, radius_mm: float) -> Filling:
         """Along a line through these points."""
@@ -66,9 +68,9 @@ class Slab:
         side = np.arange(-(reach := int(radius_mm / self.spacing_mm[1]) + 1), reach + 1)
         apart_mm = np.hypot(side[:, None] * self.spacing_mm[1], side * self.spacing_mm[2])
         disc = ((radius_mm - apart_mm) / self.spacing_mm[1] + 0.5).clip(0, 1)
-        share = ndimage.convolve(length_mm, disc[None] / disc.sum(), mode="constant")
-        share *= np.pi * radius_mm**2 / self.spacing_mm.prod()
-        return self._blurred(box, share.clip(0, 1), least_mm=0.6)
+        fraction = ndimage.convolve(length_mm, disc[None] / disc.sum(), mode="constant")
+        fraction *= np.pi * radius_mm**2 / self.spacing_mm.prod()
+        return self._blurred(box, fraction.clip(0, 1), min_blur_mm=0.6)
 
     def _box(self, low_mm: Array, high_mm: Array) -> Box:
         pad, last = np.array([0, 2, 2]), np.array(self.shape) - 1
@@ -77,6 +79,6 @@ class Slab:
         slices, rows, columns = map(slice, start.tolist(), stop.tolist())
         return slices, rows, columns
 
-    def _blurred(self, box: Box, share: Array, least_mm: float = 0.0) -> Filling:
-        sigma = max(self.blur_mm, least_mm) / self.spacing_mm[1:]
-        return Filling(box, ndimage.gaussian_filter(share, sigma, axes=(1, 2), truncate=3))
+    def _blurred(self, box: Box, fraction: Array, min_blur_mm: float = 0.0) -> Filling:
+        sigma = max(self.blur_mm, min_blur_mm) / self.spacing_mm[1:]
+        return Filling(box, ndimage.gaussian_filter(fraction, sigma, axes=(1, 2), truncate=3))

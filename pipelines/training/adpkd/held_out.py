@@ -11,8 +11,8 @@ from scipy import ndimage
 from pipelines.geometry.diameters import slice_axes
 from pipelines.geometry.volume import Array, Mask, Volume
 from pipelines.training.adpkd.backgrounds import T2Background
-from pipelines.training.adpkd.contrast import Sequence
-from pipelines.training.adpkd.fluid import Slab
+from pipelines.training.adpkd.contrast import T2Contrast
+from pipelines.training.adpkd.fluid import VoxelGeometry
 from pipelines.training.adpkd.insertion import CYSTIC_ORGANS, CystInserter, draw_diameter_mm
 from pipelines.training.cases import Tissue, TrainingCase
 
@@ -69,8 +69,8 @@ def planted(
     """
     image, grid = host.image.copy(), host.grid
     spacing_mm = np.array(grid.spacing_mm)
-    sequence = Sequence.random(rng, True, float(image.max()))
-    slab = Slab.random(grid.shape, spacing_mm, rng)
+    sequence = T2Contrast.random(rng, True, float(image.max()))
+    slab = VoxelGeometry.random(grid.shape, spacing_mm, rng)
     planter = CystInserter(image, host.tissue.copy(), slab, fluid or sequence.fluid, rng)
     if touched:
         planter.organ_cysts(int(rng.integers(10, 120)))

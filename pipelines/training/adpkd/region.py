@@ -17,8 +17,8 @@ from pipelines.inference.plan import Plan, Resizing, Spline, UNetShape
 from pipelines.inference.unet import UNet
 from pipelines.progress import Progress
 from pipelines.training.adpkd.backgrounds import T2Background
-from pipelines.training.adpkd.contrast import Sequence
-from pipelines.training.adpkd.fluid import Slab
+from pipelines.training.adpkd.contrast import T2Contrast
+from pipelines.training.adpkd.fluid import VoxelGeometry
 from pipelines.training.adpkd.insertion import CystInserter, draw_diameter_mm
 from pipelines.training.cases import GLAND, Tissue
 from pipelines.training.loop import Schedule, fit
@@ -102,18 +102,20 @@ def _patch(source: _Source, shape: tuple[int, ...], rng: Generator) -> tuple[Arr
     image, tissue, outside = source.warped(shape, rng)
     spacing_mm, is_ct = np.array(SPACING_MM), source.host.is_ct
     saturated = rng.random() < (0.3 if is_ct else 0.8)
-    sequence = Sequence.random(rng, saturated, None if is_ct else float(source.layers[0].max()))
+    sequence = T2Contrast.random(rng, saturated, None if is_ct else float(source.layers[0].max()))
     if is_ct:
         image = sequence.from_ct(image, tissue, spacing_mm, rng)
     else:
         image = image ** rng.uniform(0.75, 1.3)
         image *= 1 + (tissue == Tissue.PARENCHYMA) * np.float32(rng.normal(0, 0.06))
         image = image if saturated else sequence.with_bright_fat(image, tissue, rng)
-    planter = CystInserter(image, tissue, Slab.random(shape, spacing_mm, rng), sequence.fluid, rng)
+    planter = CystInserter(
+        image, tissue, VoxelGeometry.random(shape, spacing_mm, rng), sequence.fluid, rng
+    )
     if rng.random() < 0.4:
         planter.organ_cysts(int(rng.integers(3, 30)))
     for _ in range(rng.integers(1, 4) if rng.random() < 0.45 else 0):
-        planter.pancreatic_cyst(draw_diameter_mm(rng, large_share=0.5))
+        planter.pancreatic_cyst(draw_diameter_mm(rng, large_fraction=0.5))
     if is_ct or rng.random() < 0.15:
         image = _in_thick_slices(image, int(not is_ct or rng.random() < 0.6), rng)
     image = sequence.scanned(image, spacing_mm, rng)

@@ -1,4 +1,4 @@
-"""Training patches for the cyst network: from labelled scans, or with cysts planted in them."""
+"""Training patches for the cyst network: from labelled scans, or with cysts inserted in them."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ from pipelines.adpkd.region import Region, RegionModel
 from pipelines.geometry.volume import Array, Mask, Volume
 from pipelines.inference.intensity import content_box
 from pipelines.training.adpkd.backgrounds import T2Background
-from pipelines.training.adpkd.contrast import Sequence
-from pipelines.training.adpkd.fluid import Slab
+from pipelines.training.adpkd.contrast import T2Contrast
+from pipelines.training.adpkd.fluid import VoxelGeometry
 from pipelines.training.adpkd.insertion import CystInserter, draw_diameter_mm
 from pipelines.training.cases import Tissue, TrainingCase
 from pipelines.training.losses import IGNORED
 from pipelines.training.patches import along_patient_axes, noise
 
 MARGIN_MM = 60.0  # kept around the gland
-POSITIVE_SHARE = 63 / 146  # of the paper's training patients
-# A planted cyst that adds less than this share of the gland's brightness is like the gland's own
-# mottling. It is taught as background, or up to the second figure not at all.
+POSITIVE_FRACTION = 63 / 146  # of the paper's training patients
+# An inserted cyst that adds less than the first fraction of the gland's brightness looks like the
+# gland's own mottling, and is labelled background. Up to the second fraction, the loss ignores it.
 FAINT_CONTRAST = (0.2, 0.3)
 FULL_WEIGHT_VOXELS = 25  # a larger cyst counts as if it had only the geometric mean with this
 
@@ -118,26 +118,26 @@ class LabelledSource:
 
 
 @dataclass(frozen=True)
-class PlantedSource:
+class SimulatedSource:
     slices: Slices  # with tissues as its labels
-    sequence: Sequence | None  # None: a real, fat-saturated scan
+    contrast: T2Contrast | None  # None: a real, fat-saturated scan
 
     is_positive = True
 
     @staticmethod
-    def of(host: T2Background, rng: Generator) -> PlantedSource:
-        layers = [host.image, host.tissue]
-        if not host.is_ct:
-            (image, tissue), spacing_mm = along_patient_axes(layers, as_axial(host.grid))
-            return PlantedSource(
+    def of(background: T2Background, rng: Generator) -> SimulatedSource:
+        layers = [background.image, background.tissue]
+        if not background.is_ct:
+            (image, tissue), spacing_mm = along_patient_axes(layers, as_axial(background.grid))
+            return SimulatedSource(
                 _around(image, tissue, spacing_mm, tissue == Tissue.PARENCHYMA), None
             )
-        low, high = Mask.of(host.tissue == Tissue.PARENCHYMA, host.grid).bounds
-        box = host.grid.box_around(low - 20, high + 20)
-        grid = host.grid.crop(box)
+        low, high = Mask.of(background.tissue == Tissue.PARENCHYMA, background.grid).bounds
+        box = background.grid.box_around(low - 20, high + 20)
+        grid = background.grid.crop(box)
         (hu, tissue), spacing_mm = along_patient_axes([layer[box] for layer in layers], grid)
-        sequence = Sequence.random(rng, fat_saturated=rng.random() < 0.2)
-        image = sequence.from_ct(hu, tissue, spacing_mm, rng)
+        contrast = T2Contrast.random(rng, fat_saturated=rng.random() < 0.2)
+        image = contrast.from_ct(hu, tissue, spacing_mm, rng)
         if rng.random() < 0.6:  # coronal
             image, tissue = (layer.swapaxes(0, 1)[:, ::-1] for layer in (image, tissue))
             spacing_mm = spacing_mm[[1, 0, 2]]
@@ -145,8 +145,8 @@ class PlantedSource:
         image = ndimage.uniform_filter1d(image, count, axis=0)[count // 2 :: count]
         image = ndimage.gaussian_filter(image, rng.uniform(0.5, 1.0) / spacing_mm[1:], axes=(1, 2))
         tissue, spacing_mm = tissue[count // 2 :: count], spacing_mm * (count, 1, 1)
-        return PlantedSource(
-            _around(image, tissue, spacing_mm, tissue == Tissue.PARENCHYMA), sequence
+        return SimulatedSource(
+            _around(image, tissue, spacing_mm, tissue == Tissue.PARENCHYMA), contrast
         )
 
     def patch(
@@ -155,51 +155,51 @@ class PlantedSource:
         """`positive`: it must come from a scan with cysts, though it need not show one."""
         image, labels = self.slices.cut(rng.choice(self.slices.centres), shape, pixel_mm, rng)
         tissue, step_mm = labels.astype(np.uint8), self.slices.spacing_mm[0]
-        if (sequence := self.sequence) is None:
-            # A stronger contrast makes the real ducts and vessels harder decoys.
+        if (contrast := self.contrast) is None:
+            # A stronger contrast makes the real ducts and vessels harder mimics.
             gamma, saturated = rng.uniform(0.8, 1.35), rng.random() < 0.88
             image, step_mm = image.clip(0) ** gamma, step_mm * min(rng.uniform(0.6, 1.5), 1.1)
-            sequence = Sequence.random(rng, saturated, self._brightest**gamma)
-            image = image if saturated else sequence.with_bright_fat(image, tissue, rng)
+            contrast = T2Contrast.random(rng, saturated, self._brightest**gamma)
+            image = image if saturated else contrast.with_bright_fat(image, tissue, rng)
         spacing_mm = np.array([step_mm, pixel_mm, pixel_mm])
-        planter = CystInserter(
-            image, tissue, Slab.random(shape, spacing_mm, rng), sequence.fluid, rng
+        inserter = CystInserter(
+            image, tissue, VoxelGeometry.random(shape, spacing_mm, rng), contrast.fluid, rng
         )
-        _plant_decoys(planter, rng)
-        has_cysts = on_cyst or positive or rng.random() < POSITIVE_SHARE
+        _insert_mimics(inserter, rng)
+        has_cysts = on_cyst or positive or rng.random() < POSITIVE_FRACTION
         for _ in range(has_cysts * (on_cyst + rng.poisson(min(0.4 * shape[0], 2.5)))):
-            planter.pancreatic_cyst(draw_diameter_mm(rng, large_share=0.1))
-        target = _target(planter, rng)
+            inserter.pancreatic_cyst(draw_diameter_mm(rng, large_fraction=0.1))
+        target = _target(inserter, rng)
         if rng.random() < 0.3:
             image = ndimage.gaussian_filter(image, rng.uniform(0.4, 0.8), axes=(1, 2))
-        return sequence.scanned(image, spacing_mm, rng), target
+        return contrast.scanned(image, spacing_mm, rng), target
 
     @cached_property
     def _brightest(self) -> float:
         return float(self.slices.image.max())
 
 
-def _target(planter: CystInserter, rng: Generator) -> Array:
-    weights = _weights(planter.cysts)
-    weights[1:][np.less(planter.contrasts, FAINT_CONTRAST[1])] = IGNORED
-    weights[1:][np.less(planter.contrasts, FAINT_CONTRAST[0])] = 0
-    target = np.asarray(weights[planter.cysts])
-    # Large decoys count as little as large cysts, or the network would learn to pass over both.
-    for box, share in planter.decoys:
-        inside = (share > 0.3) & (planter.cysts[box] == 0)
+def _target(inserter: CystInserter, rng: Generator) -> Array:
+    weights = _weights(inserter.cysts)
+    weights[1:][np.less(inserter.contrasts, FAINT_CONTRAST[1])] = IGNORED
+    weights[1:][np.less(inserter.contrasts, FAINT_CONTRAST[0])] = 0
+    target = np.asarray(weights[inserter.cysts])
+    # Large mimics count as little as large cysts, or the network would learn to pass over both.
+    for box, fraction in inserter.mimics:
+        inside = (fraction > 0.3) & (inserter.cysts[box] == 0)
         if rng.random() ** 2 * inside.sum() > FULL_WEIGHT_VOXELS:
             target[box][inside] = IGNORED
     return target
 
 
-def _plant_decoys(planter: CystInserter, rng: Generator) -> None:
+def _insert_mimics(inserter: CystInserter, rng: Generator) -> None:
     if rng.random() < 0.4:
-        planter.organ_cysts(int(rng.integers(1, 10)))
+        inserter.organ_cysts(int(rng.integers(1, 10)))
     if rng.random() < 0.5:
-        planter.duct()
+        inserter.duct()
     for _ in range(rng.poisson(0.6)):
-        planter.streak()
+        inserter.streak()
     if rng.random() < 0.35:
-        planter.bile_duct(slope=0.15 if rng.random() < 0.75 else 1.0)
+        inserter.bile_duct(slope=0.15 if rng.random() < 0.75 else 1.0)
     if rng.random() < 0.4:
-        planter.bowel_fluid(4)
+        inserter.bowel_fluid(4)

@@ -13,19 +13,19 @@ from pipelines.errors import InputError
 from pipelines.inference.device import place
 from pipelines.inference.unet import UNet
 from pipelines.progress import Progress
-from pipelines.training.adpkd.sources import LabelledSource, PlantedSource
+from pipelines.training.adpkd.sources import LabelledSource, SimulatedSource
 from pipelines.training.adpkd.variants import MISS_WEIGHTS, Setup, Variant, overlap_loss
 from pipelines.training.loop import fit
 from pipelines.training.losses import Supervised
 
-Source = LabelledSource | PlantedSource
+Source = LabelledSource | SimulatedSource
 RENDERED_SHARE = 0.25  # of patches, from CT that was given T2's contrast
 
 
 def _pick(sources: Sequence[Source], rng: Generator) -> Source:
     """The many rendered scans must not crowd out the few real ones."""
-    rendered = [s for s in sources if isinstance(s, PlantedSource) and s.sequence]
-    real = [s for s in sources if not (isinstance(s, PlantedSource) and s.sequence)]
+    rendered = [s for s in sources if isinstance(s, SimulatedSource) and s.contrast]
+    real = [s for s in sources if not (isinstance(s, SimulatedSource) and s.contrast)]
     pool = rendered if rendered and (not real or rng.random() < RENDERED_SHARE) else real
     return pool[rng.integers(len(pool))]
 

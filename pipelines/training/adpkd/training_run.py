@@ -24,7 +24,7 @@ from pipelines.training.adpkd import evaluate
 from pipelines.training.adpkd.backgrounds import T2Backgrounds
 from pipelines.training.adpkd.held_out import T2HeldOutScan, planted_trials
 from pipelines.training.adpkd.region import PLAN, STEPS, train_region
-from pipelines.training.adpkd.sources import LabelledSource, PlantedSource
+from pipelines.training.adpkd.sources import LabelledSource, SimulatedSource
 from pipelines.training.adpkd.train import Source, train_network
 from pipelines.training.adpkd.variants import VARIANTS, Variant, setup
 from pipelines.training.cases import Recipe, Tissue, TrainingCase, load_cases
@@ -139,7 +139,7 @@ class T2TrainingRun:
             for variant, model in models.items():
                 masks = None
                 if isinstance(found, Region):
-                    masks = [sighting.mask for sighting in model.sightings(trial.volume, found)]
+                    masks = [sighting.mask for sighting in model.detect(trial.volume, found)]
                 scores[variant].append(evaluate.score(trial, masks))
         columns = (SENSITIVITY, evaluate.SPECIFICITY, evaluate.PER_CYST, evaluate.DICE)
         rows = {variant: evaluate.summarise(own, interval=False) for variant, own in scores.items()}
@@ -154,7 +154,7 @@ class T2TrainingRun:
         if hosts := self.data.hosts:
             rng = np.random.default_rng(self.seed)
             read = hosts.read_t2("train") + hosts.read_ct(self.models.gland, self.progress)
-            sources += [PlantedSource.of(host, rng) for host in read if not host.case.no_pancreas]
+            sources += [SimulatedSource.of(host, rng) for host in read if not host.case.no_pancreas]
         return sources
 
     def _train(
@@ -163,7 +163,7 @@ class T2TrainingRun:
         chosen = setup(variant, size, self.steps, self.seed)
         checkpoint, device = work / f"{'-'.join(variant)}.pt", self.models.compute.device
         network = train_network(sources, variant, chosen, checkpoint, device, self.progress)
-        planted = sum(isinstance(source, PlantedSource) for source in sources)
+        planted = sum(isinstance(source, SimulatedSource) for source in sources)
         training = (
             f"{len(sources) - planted} labelled scans and {planted} with simulated cysts; "
             f"{variant}; size {size}; {chosen.schedule.steps} steps; seed {self.seed}."
@@ -172,7 +172,7 @@ class T2TrainingRun:
 
     def _strongest(self, model: CystModel, volume: Volume) -> float:
         found = region_model(self.models).find(volume)
-        sightings = model.sightings(volume, found) if isinstance(found, Region) else []
+        sightings = model.detect(volume, found) if isinstance(found, Region) else []
         return max((sighting.confidence for sighting in sightings), default=0.0)
 
     def _save(self, folder: Path, role: str, network: nn.Module, plan: Plan, training: str) -> None:

@@ -57,9 +57,9 @@ def dilate_duct(
         fat[gland] = (0.5 + beyond_mm / 2).clamp(0, 1) * lost_mm.clamp(max=1)
         patch.label(fat > 0.5, Tissue.OTHER)
         fat = torch.maximum(fat, 1.5 * filtered(fat) * (patch.tissue == Tissue.OTHER)).clamp(max=1)
-    grain = (patch.hu - filtered(patch.hu)).clamp(-12, 12)
-    patch.hu = patch.hu.lerp(grain + max(FAT_HU, scan.range_hu[0]), fat)
-    patch.hu = patch.hu.lerp(grain + rng.uniform(2, 26), fluid)
+    texture = (patch.hu - filtered(patch.hu)).clamp(-12, 12)
+    patch.hu = patch.hu.lerp(texture + max(FAT_HU, scan.range_hu[0]), fat)
+    patch.hu = patch.hu.lerp(texture + rng.uniform(2, 26), fluid)
     patch.label(fluid > 0.5, Tissue.DUCT)
 
 
@@ -71,10 +71,10 @@ def change_lesion_contrast(patch: TrainingPatch, gland_hu: float, rng: Generator
 def make_gland_fatty(patch: TrainingPatch, rng: Generator) -> None:
     """Marbled with fat, throughout or in places."""
     shape = patch.hu.shape
-    share = rng.uniform(0.05, 0.55) + rng.uniform(0.1, 0.3) * _smooth_noise(shape, 2, rng)
-    share += rng.uniform(0, 0.2) * _smooth_noise(shape, 16, rng)
+    fraction = rng.uniform(0.05, 0.55) + rng.uniform(0.1, 0.3) * _smooth_noise(shape, 2, rng)
+    fraction += rng.uniform(0, 0.2) * _smooth_noise(shape, 16, rng)
     parenchyma = filtered((patch.tissue == Tissue.PARENCHYMA).float())
-    patch.hu += share.clamp(0, 1) * parenchyma * (max(float(patch.hu.min()), FAT_HU) - patch.hu)
+    patch.hu += fraction.clamp(0, 1) * parenchyma * (max(float(patch.hu.min()), FAT_HU) - patch.hu)
 
 
 def fill_fat(patch: TrainingPatch, donor: TrainingScan, rng: Generator) -> None:

@@ -23,7 +23,7 @@ from pipelines.training.simulator.designs import Design
 from pipelines.training.simulator.render import FINE_MM, render
 
 PAD_MM = 5.0
-SMALLEST_VOXELS = 20
+MIN_GRAFT_VOXELS = 20
 NO_TURN = np.eye(3)
 
 
@@ -67,7 +67,7 @@ class Graft:
         turn: Array = NO_TURN,
         edge_mm: float = 1.5,
     ) -> tuple[tuple[slice, ...], Tensor, Tensor]:
-        """In an image of this shape: its box, its HU there, and its share of each voxel."""
+        """In an image of this shape: its box, its HU there, and its fraction of each voxel."""
         half_mm = (np.array(self.channels.shape[1:]) - 1) * self.spacing_mm / 2
         reach_mm = np.minimum(np.abs(turn) @ half_mm, half_mm.max()) * scale
         start = np.floor((centre_mm - reach_mm) / spacing_mm).clip(0, np.array(shape) - 1)
@@ -85,9 +85,9 @@ class Graft:
             for each in (turn / scale, half_mm)
         )
         hu, distance_mm = sample_linearly(self.channels, offsets @ matrix + middle)
-        share = (0.5 - distance_mm * scale / min(edge_mm, PAD_MM * scale)).clamp(0, 1)
-        hu, share = (each.unflatten(0, (-1, depths)).mean(dim=1) for each in (hu, share))
-        return box, hu, share
+        fraction = (0.5 - distance_mm * scale / min(edge_mm, PAD_MM * scale)).clamp(0, 1)
+        hu, fraction = (each.unflatten(0, (-1, depths)).mean(dim=1) for each in (hu, fraction))
+        return box, hu, fraction
 
 
 def real_grafts(sample: Sample) -> list[Graft]:
@@ -95,18 +95,18 @@ def real_grafts(sample: Sample) -> list[Graft]:
     (hu, possible), spacing_mm = along_patient_axes([sample.hu, sample.possible], sample.grid)
     grafts = []
     for kind in LESIONS:
-        if (seen := largest(possible == 1 << kind)).sum() < SMALLEST_VOXELS:
+        if (seen := largest(possible == 1 << kind)).sum() < MIN_GRAFT_VOXELS:
             continue
         if not sample.case.is_slab:
             grafts.append(Graft.of(hu, seen, seen, spacing_mm, kind))
         elif sample.case.shape:
-            grafts.append(_with_whole_outline(sample, kind))
+            grafts.append(_with_whole_mask(sample, kind))
         else:
             grafts.append(_with_rounded_ends(hu, seen, spacing_mm, kind))
     return grafts
 
 
-def _with_whole_outline(slab: Sample, kind: Tissue) -> Graft:
+def _with_whole_mask(slab: Sample, kind: Tissue) -> Graft:
     assert slab.case.shape
     labels, grid = nifti.read_array(slab.case.shape)
     lesion = slab.tissue == kind
@@ -145,7 +145,7 @@ def normal_graft(scan: TrainingScan, rng: Generator) -> Graft | None:
     box = np.ix_(*(np.flatnonzero(np.abs(axis) < radius_mm) for axis in (z, y, x)))
     ball = z[box[0]] ** 2 + y[box[1]] ** 2 + x[box[2]] ** 2 < radius_mm**2
     seen = ndimage.binary_erosion(scan.tissue[box] == Tissue.PARENCHYMA) & ball
-    if seen.sum() < SMALLEST_VOXELS:
+    if seen.sum() < MIN_GRAFT_VOXELS:
         return None
     return Graft.of(scan.hu[box], seen, ball, scan.spacing_mm, Tissue.PARENCHYMA)
 

@@ -13,7 +13,7 @@ from pipelines.training.ct.scans import UNENHANCED_HU, TrainingPatch, TrainingSc
 from pipelines.training.partial_labels import ANYTHING, LESIONS
 
 MAX_BLOCKED = 0.2  # of a graft, by what it cannot grow into
-PUSH_REACH = 1.7  # in radii: tissue makes room for a graft up to here
+DISPLACEMENT_REACH = 1.7  # in radii: tissue makes room for a graft up to here
 MIN_CONTRAST_HU, MIN_GLAND_HU = 16.0, 48.0
 MIN_GRAFT_ML = 0.15
 SLAB_REACH_MM = 36.0
@@ -76,17 +76,17 @@ def _insert(
     turn = Rotation.from_rotvec(rng.normal(0, (2, 0.3, 0.3))).as_matrix() * rng.choice((-1, 1), 3)
     edge_mm = rng.uniform(1.3, 2.4) if graft.kind == Tissue.CYST else rng.uniform(2, 5)
     scale, shape = size_mm / graft.long_axis_mm, patch.hu.shape
-    box, hu, share = graft.placed(centre_mm, shape, patch.spacing_mm, scale, turn, edge_mm)
-    is_blocked = share[patch.holds(*avoided)[box]].sum() >= MAX_BLOCKED * share.sum()
-    if is_blocked or share.sum() * patch.spacing_mm.prod() < 1000 * MIN_GRAFT_ML:
+    box, hu, fraction = graft.placed(centre_mm, shape, patch.spacing_mm, scale, turn, edge_mm)
+    is_blocked = fraction[patch.holds(*avoided)[box]].sum() >= MAX_BLOCKED * fraction.sum()
+    if is_blocked or fraction.sum() * patch.spacing_mm.prod() < 1000 * MIN_GRAFT_ML:
         return False
     if label != Tissue.OTHER and rng.random() < 0.6:
-        _push_aside(patch, centre_mm, 0.4 * size_mm, rng.uniform(0.3, 0.85))
-    share = share * ~patch.holds(*avoided)[box]
+        _displace(patch, centre_mm, 0.4 * size_mm, rng.uniform(0.3, 0.85))
+    fraction = fraction * ~patch.holds(*avoided)[box]
     texture = (hu - graft.median_hu) * rng.uniform(0.6, 1.3)
-    patch.hu[box] = patch.hu[box].lerp(_level_hu(graft, gland_hu, rng) + texture, share)
+    patch.hu[box] = patch.hu[box].lerp(_level_hu(graft, gland_hu, rng) + texture, fraction)
     inside = torch.zeros(shape, dtype=torch.bool)
-    inside[box] = share > 0.5
+    inside[box] = fraction > 0.5
     patch.label(inside, label)
     return bool(inside.any())
 
@@ -102,17 +102,19 @@ def _level_hu(graft: Graft, gland_hu: float, rng: Generator) -> float:
     return max(gland_hu - max(rng.uniform(0.2, 0.6) * gland_hu, MIN_CONTRAST_HU), 30)
 
 
-def _push_aside(patch: TrainingPatch, centre_mm: Array, radius_mm: float, push: float) -> None:
-    """By `push` of the radius, which drapes the gland around a graft."""
-    centre, reach = centre_mm / patch.spacing_mm, PUSH_REACH * radius_mm / patch.spacing_mm
+def _displace(
+    patch: TrainingPatch, centre_mm: Array, radius_mm: float, displacement: float
+) -> None:
+    """By `displacement` of the radius, which drapes the gland around a graft."""
+    centre, reach = centre_mm / patch.spacing_mm, DISPLACEMENT_REACH * radius_mm / patch.spacing_mm
     last = np.array(patch.hu.shape) - 1
     start, stop = (centre - reach).clip(0, last), (centre + reach).clip(0, last) + 1
     box = tuple(map(slice, start.astype(int), stop.astype(int)))
     axes = [torch.arange(a.start, a.stop) - c for a, c in zip(box, centre.tolist(), strict=True)]
     offsets = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
     away = (offsets * torch.tensor(patch.spacing_mm / radius_mm).float()).norm(dim=-1) + 1e-3
-    fading = ((PUSH_REACH - away) / (PUSH_REACH - 1)).clamp(0, 1)
-    scale = (away**3 - push**3 * fading).clamp(min=0) ** (1 / 3) / away
+    fading = ((DISPLACEMENT_REACH - away) / (DISPLACEMENT_REACH - 1)).clamp(0, 1)
+    scale = (away**3 - displacement**3 * fading).clamp(min=0) ** (1 / 3) / away
     source = torch.tensor(centre).float() + offsets * scale[..., None]
     patch.hu[box] = sample_linearly(patch.hu[None], source)[0]
     nearest = torch.minimum(source.round().long().clamp(min=0), torch.tensor(last)).unbind(-1)

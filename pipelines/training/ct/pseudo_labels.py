@@ -17,7 +17,7 @@ from pipelines.training.samples import Sample
 LIMITS = 0.05, 0.7  # between these probabilities, the choice stays open
 # A network fills whatever is left open around a duct, and a voxel more doubles a thin one.
 DUCT_LIMITS = 0.35, 0.55
-UNSURE_MM, REACH_MM = 2.2, 25.0  # from the gland model's outline
+UNSURE_MM, REACH_MM = 2.2, 25.0  # from the gland model's segmentation
 FALSE_POSITIVE_AT = 0.15
 _STRUCTURES = ("pancreas", "tumour", "cyst", "pancreatic_duct", "bile_duct")
 

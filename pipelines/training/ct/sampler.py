@@ -68,13 +68,13 @@ class PatchSampler:
         if not self.scans:
             raise InputError("no training case is a scan with a pancreas; slabs alone do not do")
         self._healthy = np.array([not len(scan.lesion_mm) for scan in self.scans])
-        odds = 1 / np.array([patients.count(patient) for patient in patients])
-        for group, share in (
+        weights = 1 / np.array([patients.count(patient) for patient in patients])
+        for group, fraction in (
             (self._healthy, chances.healthy),
             (~self._healthy, 1 - chances.healthy),
         ):
-            odds[group] *= share / max(odds[group].sum(), 1e-9)
-        self._odds = odds / odds.sum()
+            weights[group] *= fraction / max(weights[group].sum(), 1e-9)
+        self._weights = weights / weights.sum()
         self._ranges_hu = [scan.range_hu for scan in self.scans if len(scan.lesion_mm)]
 
     def _healthy_glands(self, count: int, rng: Generator) -> list[TrainingScan]:
@@ -119,7 +119,7 @@ class PatchSampler:
         return [pool for pool in (solid, solid, solid, cysts, normal, normal) if pool]
 
     def draw(self, shape: Shape, rng: Generator) -> TrainingPatch:
-        chances, index = self._chances, rng.choice(len(self.scans), p=self._odds)
+        chances, index = self._chances, rng.choice(len(self.scans), p=self._weights)
         scan = self.scans[index]
         patch = self.cut(scan, shape, rng)
         if len(scan.lesion_mm) and rng.random() < 0.3:

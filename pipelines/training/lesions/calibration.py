@@ -155,7 +155,7 @@ def fit_cyst_level(readings: list[Predictions], models: Models) -> float:
     errors_mm = np.zeros(len(LEVELS))
     for maps, candidate, reference in _found(readings, models):
         if reference.origin != Origin.TUMOUR:
-            masks = [reference.mask, *(candidate.outline(maps, level) for level in LEVELS)]
+            masks = [reference.mask, *(candidate.mask(maps, level) for level in LEVELS)]
             true_mm, *own_mm = (slice_axes(mask).long.length_mm for mask in masks)
             errors_mm += np.abs(np.array(own_mm) - true_mm).clip(max=GROSS_ERROR_MM)
     return LEVELS[int(errors_mm.argmin())]
@@ -166,7 +166,7 @@ def kinds_as_found(readings: list[Predictions], models: Models) -> list[KindEvid
     evidence = []
     for maps, candidate, reference in _found(readings, models):
         source = models.lesion_sources[-1 if candidate.leans_cystic else 0]
-        mask = candidate.outline(maps, source.detection.outline_at)
+        mask = candidate.mask(maps, source.detection.outline_at)
         if mask.voxels.any():
             own = models.lesion_kind.cystic(maps.volume, mask)
             hu = float(np.median(maps.volume.read(mask.box)[mask.voxels]))

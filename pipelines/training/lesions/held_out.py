@@ -144,7 +144,7 @@ def _with_cysts(
             elif graft:
                 placed[Origin.GRAFTED] = _graft(planting, graft, 1, rng)
             if is_second:
-                planting.look_alike()
+                planting.mimic()
                 placed[Origin.SIMULATED] = plant_apart(planting)
             references = [
                 Reference(origin, _mask_of(voxels, sample.grid))
@@ -177,7 +177,7 @@ def _mask_of(voxels: Array, grid: Grid) -> Mask:
 
 def _graft(planting: Insertion, graft: Graft, scale: float, rng: Generator) -> Array:
     """With its own attenuation and texture, at a random place in the gland."""
-    host = planting.host
+    host = planting.background
     box, hu, share = graft.placed(rng.choice(host.sites_mm), host.hu.shape, host.spacing_mm, scale)
     planting.hu[box] += share.numpy() * (hu.numpy() - planting.hu[box])
     inside = share.numpy() > 0.5
@@ -187,7 +187,11 @@ def _graft(planting: Insertion, graft: Graft, scale: float, rng: Generator) -> A
 
 def plant_apart(planting: Insertion, design: Design | None = None) -> Array | None:
     """A cyst that runs into another, or off the scan, has no one true outline and long axis."""
-    hu, tissue, spacing_mm = planting.hu.copy(), planting.tissue.copy(), planting.host.spacing_mm
+    hu, tissue, spacing_mm = (
+        planting.hu.copy(),
+        planting.tissue.copy(),
+        planting.background.spacing_mm,
+    )
     others = KDTree(np.argwhere(tissue == Tissue.CYST) * spacing_mm)
     for _ in range(8):
         voxels = planting.cyst(design)

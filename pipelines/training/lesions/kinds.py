@@ -16,7 +16,7 @@ from pipelines.inference.device import place
 from pipelines.lesions.kinds import KindPlan
 from pipelines.training.cases import Tissue
 from pipelines.training.ct.augmentation import change_scanner
-from pipelines.training.ct.grafts import SMALLEST_VOXELS
+from pipelines.training.ct.grafts import MIN_GRAFT_VOXELS
 from pipelines.training.ct.presets import MAMBA_WINDOW
 from pipelines.training.ct.reading import TrainingContext
 from pipelines.training.ct.sampler import Chances, PatchSampler
@@ -84,7 +84,7 @@ def _as_scanned(samples: list[Sample], kind: Tissue, plan: KindPlan) -> list[Ten
     return [
         plan.view(sample.volume, Mask.of(lesion, sample.grid)).half()
         for sample in samples
-        if (lesion := largest(sample.possible == 1 << kind)).sum() >= SMALLEST_VOXELS
+        if (lesion := largest(sample.possible == 1 << kind)).sum() >= MIN_GRAFT_VOXELS
     ]
 
 

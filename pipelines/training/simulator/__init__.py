@@ -1,1 +1,1 @@
-"""Made-up lesions in real CT, for want of scans with outlined cysts."""
+"""Simulated lesions in real CT, for want of scans with segmented cysts."""

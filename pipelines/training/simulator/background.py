@@ -1,4 +1,4 @@
-"""A real scan that lesions can be planted in, with what that needs worked out once."""
+"""A real scan that lesions can be inserted in, with what that needs worked out once."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pipelines.geometry import components
 from pipelines.geometry.volume import Array, Grid, Mask
 from pipelines.gland.course import Course
 from pipelines.training.cases import GLAND, Tissue
-from pipelines.training.simulator.designs import WIDEST_DUCT_MM
+from pipelines.training.simulator.designs import MAX_DUCT_MM
 from pipelines.training.simulator.noise import Noise
 
 
@@ -39,7 +39,7 @@ class BackgroundScan:
         return Grid.regular(self.hu.shape, np.zeros(3), np.diag(self.spacing_mm[::-1])[::-1])
 
     @cached_property
-    def grain(self) -> Noise:
+    def noise(self) -> Noise:
         return Noise.of(self.hu, self.spacing_mm)
 
     @cached_property
@@ -71,7 +71,7 @@ class BackgroundScan:
 
     @cached_property
     def centreline_mm(self) -> Array:
-        """From head to tail along the gland's middle, drawn to the duct where that is outlined."""
+        """From head to tail along the gland's middle, drawn to the duct where that is segmented."""
         grid, gland = self.grid, np.isin(self.tissue, GLAND)
         path = Course.of(Mask.of(components.join(gland, grid.spacing_mm), grid)).path[:, ::-1]
         length_mm = np.r_[0, np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum()]
@@ -86,7 +86,7 @@ class BackgroundScan:
         line, gland = self.centreline_mm, np.isin(self.tissue, GLAND)
         tree, voxels = KDTree(line), np.argwhere(ndimage.binary_dilation(gland))
         away, nearest = tree.query(voxels * self.spacing_mm)
-        kept = away < WIDEST_DUCT_MM / 2 + self.spacing_mm.max()
+        kept = away < MAX_DUCT_MM / 2 + self.spacing_mm.max()
         depth = np.eye(3)[self.spacing_mm.argmax()] / 3
         distances = [
             tree.query((voxels[kept] + n * depth) * self.spacing_mm)[0] for n in (-1, 0, 1)

@@ -1,4 +1,4 @@
-"""What a made-up lesion is like. The ranges are chosen for variety, not taken from a cohort."""
+"""What a simulated lesion is like. The ranges are chosen for variety, not taken from a cohort."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numpy.random import Generator
 from pipelines.geometry.volume import Array
 
 Range = tuple[float, float]
-WIDEST_DUCT_MM = 13.0
+MAX_DUCT_MM = 13.0
 
 
 class DesignRanges(NamedTuple):
@@ -21,7 +21,7 @@ class DesignRanges(NamedTuple):
     lobes: tuple[int, int] = (1, 1)
     chambers: tuple[int, int] = (1, 1)
     wall_mm: Range = (0, 0)
-    solid_share: Range = (0, 0)
+    solid_fraction: Range = (0, 0)
     elongation: Range = (1, 1.5)
     nodule_chance: float = 0.0
     calcium_chance: float = 0.0
@@ -52,14 +52,14 @@ class Design:
     chambers: int = 1
     septum_mm: float = 1.0
     wall_mm: float = 0.0
-    solid_share: float = 0.0
+    solid_fraction: float = 0.0
     elongation: float = 1.0
     nodules_mm: tuple[float, ...] = ()
     calcified: bool = False  # in the scar if there is one, else in the rim
     has_scar: bool = False
     fluid_hu: float = 10.0
-    enhancement: float = 1.0  # of its soft parts above fluid, as a share of the gland's
-    shape_seed: int | None = None  # gives the same shape wherever it is planted
+    enhancement: float = 1.0  # of its soft parts above fluid, as a fraction of the gland's
+    shape_seed: int | None = None  # gives the same shape wherever it is inserted
 
     @staticmethod
     def draw(kind: DesignRanges, rng: Generator) -> Design:
@@ -71,7 +71,7 @@ class Design:
             int(rng.integers(*kind.chambers, endpoint=True)),
             rng.uniform(0.5, 1.5),
             rng.uniform(*kind.wall_mm),
-            rng.uniform(*kind.solid_share),
+            rng.uniform(*kind.solid_fraction),
             rng.uniform(*kind.elongation),
             tuple(np.minimum(rng.uniform(3, 12, nodules), 0.4 * diameter_mm)),
             rng.random() < kind.calcium_chance,
@@ -82,8 +82,8 @@ class Design:
 
 
 def draw_cyst(rng: Generator) -> Design:
-    odds, kinds = zip(*CYSTS.values(), strict=True)
-    return Design.draw(kinds[rng.choice(len(kinds), p=odds)], rng)
+    weights, kinds = zip(*CYSTS.values(), strict=True)
+    return Design.draw(kinds[rng.choice(len(kinds), p=weights)], rng)
 
 
 def duct_radius_mm(
@@ -93,7 +93,7 @@ def duct_radius_mm(
 
     It is dilated upstream of `start`, tapers to the tail, and is slightly beaded.
     """
-    calibre_mm = calibre_mm or float(np.exp(rng.uniform(np.log(2.5), np.log(WIDEST_DUCT_MM))))
+    calibre_mm = calibre_mm or float(np.exp(rng.uniform(np.log(2.5), np.log(MAX_DUCT_MM))))
     start, end = start or rng.choice([0.06, rng.uniform(0.1, 0.55)]), rng.uniform(0.85, 0.98)
     knots = np.maximum.accumulate((start, start + 0.03, 0.6, end - 0.03, end))
     taper = np.interp(along, knots, (0, 1, 0.9, 0.5, 0))

@@ -1,4 +1,4 @@
-"""Putting cysts, a dilated duct and look-alikes into a copy of a real scan."""
+"""Putting cysts, a dilated duct and mimics into a copy of a real scan."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from pipelines.training.simulator.render import render
 CALCIUM_HU = (250, 900)
 MIN_SOFT_HU = 55.0
 BLUR_MM = 0.5
-PUSH_REACH = 1.7  # in radii: tissue makes room for a lesion up to here
+DISPLACEMENT_REACH = 1.7  # in radii: tissue makes room for a lesion up to here
 MAX_BLOCKED = 0.15  # of a lesion, by what it cannot grow into
 _BLOCKS = (Tissue.VEIN, Tissue.ARTERY, Tissue.BILE_DUCT, Tissue.LESION, Tissue.CYST)
 
@@ -28,11 +28,11 @@ def _is_any(tissue: Array, kinds: tuple[Tissue, ...]) -> Array:
 
 
 class Insertion:
-    """`hu` and `tissue` begin as the host's. Each method that finds no room changes nothing."""
+    """`hu` and `tissue` begin as the background's. A method that finds no room changes nothing."""
 
-    def __init__(self, host: BackgroundScan, rng: Generator) -> None:
-        self.host, self._rng = host, rng
-        self.hu, self.tissue = host.hu.astype(np.float32), host.tissue.copy()
+    def __init__(self, background: BackgroundScan, rng: Generator) -> None:
+        self.background, self._rng = background, rng
+        self.hu, self.tissue = background.hu.astype(np.float32), background.tissue.copy()
 
     def cyst(self, design: Design | None = None) -> Array | None:
         """Returns the indices of its voxels."""
@@ -42,7 +42,7 @@ class Insertion:
         return self._put(design, centre_mm, Tissue.CYST, self._rng.uniform(0.3, 0.9))
 
     def _in_gland(self, design: Design, kind: Tissue) -> Array | None:
-        sites, rng = self.host.sites_mm, self._rng
+        sites, rng = self.background.sites_mm, self._rng
         for _ in range(6):
             bulge = rng.normal(0, 0.09 * design.diameter_mm / design.elongation, 3)
             centre = sites[rng.integers(len(sites))] + bulge
@@ -51,9 +51,9 @@ class Insertion:
                 return found
         return None
 
-    def look_alike(self) -> Array | None:
+    def mimic(self) -> Array | None:
         """A cyst of the kidney or another neighbour, or a loop of bowel full of fluid."""
-        rng, (places, distances_mm, hu) = self._rng, self.host.neighbours
+        rng, (places, distances_mm, hu) = self._rng, self.background.neighbours
         is_bowel = rng.random() < 0.4
         design = Design.draw(designs.BOWEL if is_bowel else designs.NEIGHBOURS_CYST, rng)
         radius = design.diameter_mm / 2 / design.elongation
@@ -64,26 +64,32 @@ class Insertion:
         return self._put(design, places[where], Tissue.OTHER, 0)
 
     def dilate_duct(self, calibre_mm: float | None = None, start: float | None = None) -> None:
-        rng, (voxels, along, distances_mm) = self._rng, self.host.duct_bed
+        rng, (voxels, along, distances_mm) = self._rng, self.background.duct_bed
         radius_mm = designs.duct_radius_mm(along, rng, calibre_mm, start)
-        edge_mm = 1.5 * self.host.spacing_mm.min()
-        share = np.clip(0.5 + (radius_mm - distances_mm) / edge_mm, 0, 1).mean(axis=0)
-        share *= np.minimum(radius_mm, 1) * ~_is_any(self.tissue[voxels], _BLOCKS)
+        edge_mm = 1.5 * self.background.spacing_mm.min()
+        fraction = np.clip(0.5 + (radius_mm - distances_mm) / edge_mm, 0, 1).mean(axis=0)
+        fraction *= np.minimum(radius_mm, 1) * ~_is_any(self.tissue[voxels], _BLOCKS)
         corner = np.min(voxels, axis=1)
         local = tuple(axis - low for axis, low in zip(voxels, corner, strict=True))
-        grain = self.host.grain.draw(tuple(np.max(local, axis=1) + 1), rng)[local]
-        self.hu[voxels] = self._mixed(self.hu[voxels], share, share * rng.uniform(2, 24), grain)
-        self.tissue[voxels] = np.where(share > 0.5, Tissue.DUCT, self.tissue[voxels])
+        noise = self.background.noise.draw(tuple(np.max(local, axis=1) + 1), rng)[local]
+        self.hu[voxels] = self._mixed(
+            self.hu[voxels], fraction, fraction * rng.uniform(2, 24), noise
+        )
+        self.tissue[voxels] = np.where(fraction > 0.5, Tissue.DUCT, self.tissue[voxels])
 
-    def _mixed(self, hu: Array, share: Array, added_hu: Array, grain: Array) -> Array:
+    def _mixed(self, hu: Array, fraction: Array, added_hu: Array, noise: Array) -> Array:
         """New noise makes up for what covering the scan takes away."""
-        mixed = hu * (1 - share) + added_hu + grain * np.sqrt(np.abs(1 - (1 - share) ** 2))
-        return np.asarray(mixed.clip(*self.host.range_hu))
+        mixed = hu * (1 - fraction) + added_hu + noise * np.sqrt(np.abs(1 - (1 - fraction) ** 2))
+        return np.asarray(mixed.clip(*self.background.range_hu))
 
-    def _put(self, design: Design, centre_mm: Array, kind: Tissue, push: float) -> Array | None:
-        rng, spacing = self._rng, self.host.spacing_mm
+    def _put(
+        self, design: Design, centre_mm: Array, kind: Tissue, displacement: float
+    ) -> Array | None:
+        rng, spacing = self._rng, self.background.spacing_mm
         radius_mm = design.diameter_mm / 2 / design.elongation
-        reach_mm = max(0.62 * design.diameter_mm, PUSH_REACH * radius_mm * bool(push)) + 2
+        reach_mm = (
+            max(0.62 * design.diameter_mm, DISPLACEMENT_REACH * radius_mm * bool(displacement)) + 2
+        )
         start = np.maximum(np.floor((centre_mm - reach_mm) / spacing), 0).astype(int)
         stop = np.minimum(np.ceil((centre_mm + reach_mm) / spacing) + 1, self.hu.shape).astype(int)
         if (stop - start < 3).any():
@@ -99,44 +105,44 @@ class Insertion:
         firm = _is_any(tissue[ball], _BLOCKS) | (hu[ball] < -180) | (hu[ball] > 330)  # gas, bone
         if firm.sum() >= 2 * MAX_BLOCKED * ball.sum():
             return None
-        grain = self.host.grain.draw(hu.shape, rng)
-        if push:
-            hu, tissue = _pushed(hu, tissue, grain, offsets, spacing, radius_mm, push)
-        blocked = _is_any(tissue, _BLOCKS if push else (*_BLOCKS, *GLAND))
-        shares = np.stack(render(design, offsets, spacing, rng))
-        if shares[0][blocked].sum() >= MAX_BLOCKED * shares[0].sum():
+        noise = self.background.noise.draw(hu.shape, rng)
+        if displacement:
+            hu, tissue = _displaced(hu, tissue, noise, offsets, spacing, radius_mm, displacement)
+        blocked = _is_any(tissue, _BLOCKS if displacement else (*_BLOCKS, *GLAND))
+        fractions = np.stack(render(design, offsets, spacing, rng))
+        if fractions[0][blocked].sum() >= MAX_BLOCKED * fractions[0].sum():
             return None
         blur = (0, *(BLUR_MM / spacing))
-        lesion, soft, calcium = ndimage.gaussian_filter(shares * ~blocked, blur, truncate=2.5)
+        lesion, soft, calcium = ndimage.gaussian_filter(fractions * ~blocked, blur, truncate=2.5)
         soft_hu = design.fluid_hu + design.enhancement * (
-            max(self.host.gland_hu, MIN_SOFT_HU) - design.fluid_hu
+            max(self.background.gland_hu, MIN_SOFT_HU) - design.fluid_hu
         )
         added = lesion * design.fluid_hu + soft * (soft_hu - design.fluid_hu)
         added += calcium * rng.uniform(*CALCIUM_HU)
-        inside = (shares[0] > 0.5) & ~blocked
+        inside = (fractions[0] > 0.5) & ~blocked
         if not inside.any():
             return None
-        self.hu[box] = self._mixed(hu, lesion, added, np.flip(grain))
+        self.hu[box] = self._mixed(hu, lesion, added, np.flip(noise))
         self.tissue[box] = np.where(inside, kind, tissue)
         return np.asarray(np.argwhere(inside) + start)
 
 
-def _pushed(
+def _displaced(
     hu: Array,
     tissue: Array,
-    grain: Array,
+    noise: Array,
     offsets_mm: list[Array],
     spacing_mm: Array,
     radius_mm: float,
-    push: float,
+    displacement: float,
 ) -> tuple[Array, Array]:
-    """Tissue moves aside for `push` of the lesion's radius, which drapes the gland around it."""
+    """Tissue moves aside by `displacement` radii, which drapes the gland around the lesion."""
     z, y, x = (torch.tensor(axis, dtype=torch.float32) for axis in offsets_mm)
     away = (z[:, None, None] ** 2 + y[:, None] ** 2 + x**2).sqrt() / radius_mm
-    moved = (away < PUSH_REACH).nonzero()
+    moved = (away < DISPLACEMENT_REACH).nonzero()
     away = away[tuple(moved.T)].clamp(min=1e-3)
-    fading = ((PUSH_REACH - away) / (PUSH_REACH - 1)).clamp(max=1)
-    scale = (away**3 - push**3 * fading).clamp(min=0) ** (1 / 3) / away
+    fading = ((DISPLACEMENT_REACH - away) / (DISPLACEMENT_REACH - 1)).clamp(max=1)
+    scale = (away**3 - displacement**3 * fading).clamp(min=0) ** (1 / 3) / away
     centre = -torch.tensor([axis[0] for axis in offsets_mm] / spacing_mm, dtype=torch.float32)
     last = torch.tensor(hu.shape) - 1
     source = torch.minimum((centre + (moved - centre) * scale[:, None]).clamp(min=0), last)
@@ -149,6 +155,6 @@ def _pushed(
     kept = (1 - 2 * source.frac() * (1 - source.frac())).prod(dim=1)
     voxels = tuple(moved.numpy().T)
     new_hu, new_tissue = hu.copy(), tissue.copy()
-    new_hu[voxels] = sampled.numpy() + 0.75 * grain[voxels] * (1 - kept).clamp(min=0).sqrt().numpy()
+    new_hu[voxels] = sampled.numpy() + 0.75 * noise[voxels] * (1 - kept).clamp(min=0).sqrt().numpy()
     new_tissue[voxels] = tissue[tuple(source.round().long().numpy().T)]
     return new_hu, new_tissue

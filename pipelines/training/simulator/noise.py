@@ -31,14 +31,14 @@ class Noise:
             return float(stats.median_abs_deviation(steps, scale="normal") ** 2 / 2)
 
         whole = max(variance(int(spacing_mm.argmin()), 3), 1.0)
-        likeness = (float(np.clip(1 - variance(axis, 1) / whole, 0, 0.7)) for axis in range(3))
-        return Noise(whole**0.5, tuple(likeness))
+        correlation = (float(np.clip(1 - variance(axis, 1) / whole, 0, 0.7)) for axis in range(3))
+        return Noise(whole**0.5, tuple(correlation))
 
     def draw(self, shape: tuple[int, ...], rng: Generator) -> Array:
         noise = rng.standard_normal(shape, dtype=np.float32) * np.float32(self.sd_hu)
-        for axis, likeness in enumerate(self.correlations):
+        for axis, correlation in enumerate(self.correlations):
             # The kernel (side, 1, side) gives neighbours a correlation of 2 side / (1 + 2 side²).
-            side = likeness / (1 + np.sqrt(1 - 2 * likeness**2))
+            side = correlation / (1 + np.sqrt(1 - 2 * correlation**2))
             kernel = np.array([side, 1, side])
             noise = ndimage.correlate1d(noise, kernel / np.linalg.norm(kernel), axis, mode="wrap")
         return noise

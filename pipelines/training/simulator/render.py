@@ -1,4 +1,4 @@
-"""A design as shares of each voxel: drawn finer than the scan, then averaged as a scanner does."""
+"""A design as fractions of each voxel: drawn finer than the scan, then averaged."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from pipelines.training.simulator.designs import Design
 FINE_MM = 1.1
 
 
-class Shares(NamedTuple):
+class VoxelFractions(NamedTuple):
     """Of each voxel. What is neither soft nor calcium in the lesion is fluid."""
 
     lesion: Array
@@ -40,11 +40,13 @@ def _waves(points: Tensor, length_mm: float, rng: Generator) -> Tensor:
 
 
 def _within(distance_mm: Tensor) -> Tensor:
-    """The share of a fine voxel on the negative side of a surface at this distance."""
+    """The fraction of a fine voxel on the negative side of a surface at this distance."""
     return (0.5 - distance_mm / FINE_MM).clamp(0, 1)
 
 
-def render(design: Design, offsets_mm: list[Array], spacing_mm: Array, rng: Generator) -> Shares:
+def render(
+    design: Design, offsets_mm: list[Array], spacing_mm: Array, rng: Generator
+) -> VoxelFractions:
     """`offsets_mm` are those of the voxels from the lesion's centre, along each axis."""
     factors = np.ceil(spacing_mm / FINE_MM).astype(int)
     axes = [
@@ -57,11 +59,11 @@ def render(design: Design, offsets_mm: list[Array], spacing_mm: Array, rng: Gene
     fine = torch.zeros(3, *near.shape)
     if design.shape_seed is not None:
         rng = np.random.default_rng(design.shape_seed)
-    fine[:, near] = _shares_at(points, design, rng)
-    return Shares(*functional.avg_pool3d(fine, factors.tolist()).numpy())
+    fine[:, near] = _fractions_at(points, design, rng)
+    return VoxelFractions(*functional.avg_pool3d(fine, factors.tolist()).numpy())
 
 
-def _shares_at(points: Tensor, design: Design, rng: Generator) -> Tensor:
+def _fractions_at(points: Tensor, design: Design, rng: Generator) -> Tensor:
     # In a space where the lesion is a ball of its short radius, or a cluster of balls within it.
     radius = design.diameter_mm / 2 / design.elongation
     squeeze = Rotation.random(rng=rng).as_matrix() * (1 / design.elongation, 1, 1)
@@ -72,19 +74,19 @@ def _shares_at(points: Tensor, design: Design, rng: Generator) -> Tensor:
     to_lobes = torch.cdist(points, _floats(centres)) - _floats(radius - reach)
     to_surface = to_lobes.amin(dim=1)
     lesion = _within(to_surface)
-    shares = torch.zeros(3, len(points))
+    fractions = torch.zeros(3, len(points))
     inside = lesion > 0
-    shares[0] = lesion
+    fractions[0] = lesion
     if inside.any():
         parts = _contents(points[inside], to_surface[inside], radius, design, rng)
-        shares[1:, inside] = parts * lesion[inside]
-    return shares
+        fractions[1:, inside] = parts * lesion[inside]
+    return fractions
 
 
 def _contents(
     points: Tensor, to_surface: Tensor, radius: float, design: Design, rng: Generator
 ) -> Tensor:
-    """The shares of soft tissue and of calcium."""
+    """The fractions of soft tissue and of calcium."""
 
     def on_wall() -> Tensor:
         rim = points[to_surface > to_surface.max() - FINE_MM]
@@ -105,11 +107,11 @@ def _contents(
         soft.append(_within(to_septum - half) - _within(to_septum + half))
     if design.has_scar:
         soft.append(ball(torch.zeros(3), radius * rng.uniform(0.2, 0.6)))
-    if design.solid_share:
+    if design.solid_fraction:
         field = _waves(points, 2 * radius, rng)[:, 0] * radius / 4 - 0.6 * to_surface
-        edge = float(np.quantile(field.numpy(), design.solid_share))
+        edge = float(np.quantile(field.numpy(), design.solid_fraction))
         soft.append(
-            _within((field - edge) / 2) if design.solid_share < 1 else torch.ones(len(field))
+            _within((field - edge) / 2) if design.solid_fraction < 1 else torch.ones(len(field))
         )
     soft += [ball(0.88 * on_wall(), diameter_mm) for diameter_mm in design.nodules_mm]
 

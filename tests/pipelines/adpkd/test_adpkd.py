@@ -46,18 +46,18 @@ BREATH_MM = np.array([1, -3, 14])
 
 
 def search(grid, cysts, breath_mm=(0, 0, 0)):
-    """An oblique gland, and a sighting in the slice nearest to each (point, diameter)."""
+    """An oblique gland, and a detection in the slice nearest to each (point, diameter)."""
     points = np.stack([grid.slice_points(k) for k in range(grid.shape[0])]) - breath_mm
     x, y, z = np.moveaxis(points, -1, 0)
     gland = Mask.of((x / 60) ** 2 + (y / 14) ** 2 + ((z - x / 5) / 14) ** 2 < 1, grid)
-    sightings = []
+    detections = []
     for point, diameter_mm in cysts:
         apart_mm = np.linalg.norm(points - point, axis=-1)
         index = apart_mm.min(axis=(1, 2)).argmin()
         voxels = np.zeros(grid.shape, bool)
         voxels[index] = apart_mm[index] ** 2 <= apart_mm.min() ** 2 + diameter_mm**2 / 4
-        sightings.append(CystDetection(Mask.of(voxels, grid), 1.0))
-    return ScanDetections(Region(gland, gland.voxels, ~gland.voxels), sightings)
+        detections.append(CystDetection(Mask.of(voxels, grid), 1.0))
+    return ScanDetections(Region(gland, gland.voxels, ~gland.voxels), detections)
 
 
 @settings(max_examples=20)
@@ -67,7 +67,7 @@ def test_each_cyst_is_matched_with_itself_whatever_the_breath(up_mm, back_mm, or
     axial = search(AXIAL, cysts)
     coronal = search(CORONAL, [cysts[n] for n in order], (0, back_mm, up_mm))
     matched = match([axial, coronal])
-    assert matched == [[axial.sightings[n], coronal.sightings[order.index(n)]] for n in range(3)]
+    assert matched == [[axial.detections[n], coronal.detections[order.index(n)]] for n in range(3)]
     assert all(map(is_confirmed, matched))
 
 
@@ -112,23 +112,23 @@ def models():
 
 
 @pytest.fixture(scope="module")
-def host(data):
+def background(data):
     return held_out_host(data)
 
 
-def test_an_untouched_scan_has_no_cyst_and_the_report_excludes_nothing(host, models):
-    outcome = catalogue.assess("adpkd", Scan(Volume.of(host.image, host.grid), models))
+def test_an_untouched_scan_has_no_cyst_and_the_report_excludes_nothing(background, models):
+    outcome = catalogue.assess("adpkd", Scan(Volume.of(background.image, background.grid), models))
     assert not outcome.concerns.lesions
     assert "excludes nothing" in outcome.summary
     assert "Solid masses were not assessed" in outcome.summary
 
 
-def test_cysts_are_found_among_decoys_however_the_scan_is_stored(host, models):
-    trial = planted(host, [6, 7, 25], np.random.default_rng(3))
+def test_cysts_are_found_among_mimics_however_the_scan_is_stored(background, models):
+    trial = planted(background, [6, 7, 25], np.random.default_rng(3))
     scored = score(trial, masks := reported(trial.volume, models))
     assert (scored.found, scored.false_alarms, scored.in_neighbours) == ([True] * 3, 0, 0)
 
-    grid, image = host.grid, trial.volume.read((slice(None),) * 3)
+    grid, image = background.grid, trial.volume.read((slice(None),) * 3)
     origins = grid.origins[::-1] + (grid.columns - 1) * grid.column_step
     other = Grid(origins, -grid.column_step, grid.row_step, grid.columns, grid.rows)
     again = reported(Volume.of(1000 * image[::-1, :, ::-1].swapaxes(1, 2), other), models)
@@ -137,9 +137,9 @@ def test_cysts_are_found_among_decoys_however_the_scan_is_stored(host, models):
 
 
 def test_cysts_are_found_where_fluid_is_far_brighter_than_in_the_clipped_training_scans(
-    host, models
+    background, models
 ):
-    trial = planted(host, [5, 6, 8, 14], np.random.default_rng(0), fluid=8, may_clip=False)
+    trial = planted(background, [5, 6, 8, 14], np.random.default_rng(0), fluid=8, may_clip=False)
     assert trial.volume.read((slice(None),) * 3).max() > 7
     scored = score(trial, reported(trial.volume, models))
     assert (scored.found, scored.false_alarms) == ([True] * 4, 0)
@@ -149,9 +149,11 @@ def run(*arguments):
     return CliRunner().invoke(app, ["run", *arguments], catch_exceptions=False)
 
 
-def test_run_takes_a_coronal_t2_as_nifti_with_its_slices_along_the_second_axis(host, tmp_path):
-    cyst = deep_in_gland(host, 0.15)
-    volume = as_coronal(host, [(cyst, 12)], np.zeros(3))
+def test_run_takes_a_coronal_t2_as_nifti_with_its_slices_along_the_second_axis(
+    background, tmp_path
+):
+    cyst = deep_in_gland(background, 0.15)
+    volume = as_coronal(background, [(cyst, 12)], np.zeros(3))
     image, own = volume.read((slice(None),) * 3).swapaxes(0, 1), volume.grid
     steps = np.stack([own.row_step, own.origins[1] - own.origins[0], own.column_step])
     nifti.write_array(image, Grid.regular(image.shape, own.origins[0], steps), tmp_path / "t2.nii")
@@ -200,18 +202,18 @@ def test_not_assessed_comes_from_the_pipelines_of_the_studys_modality_or_else_on
     assert {saved.pipeline for saved in result.objects} == set(reporting)
 
 
-def test_a_region_model_with_a_locator_as_published_ones_have_finds_the_gland(host, models):
+def test_a_region_model_with_a_locator_as_published_ones_have_finds_the_gland(background, models):
     own = region_model(models)
-    found = replace(own, locator=Locator(own.id, own.outliner)).find(
-        Volume.of(host.image, host.grid)
+    found = replace(own, locator=Locator(own.id, own.segmenter)).find(
+        Volume.of(background.image, background.grid)
     )
-    assert dice(found.gland.whole(), host.tissue == Tissue.PARENCHYMA) > 0.7
+    assert dice(found.gland.whole(), background.tissue == Tissue.PARENCHYMA) > 0.7
 
 
-def test_nothing_is_called_absent_from_a_gland_that_is_cut_off(host, models):
+def test_nothing_is_called_absent_from_a_gland_that_is_cut_off(background, models):
     box = (slice(0, 15), slice(0, 256), slice(0, 256))
     outcome = catalogue.assess(
-        "adpkd", Scan(Volume.of(host.image[box], host.grid.crop(box)), models)
+        "adpkd", Scan(Volume.of(background.image[box], background.grid.crop(box)), models)
     )
     assert isinstance(outcome, NotAssessed) and "cut off" in outcome.reason
 
@@ -231,11 +233,13 @@ def test_a_head_or_a_pelvis_is_not_assessed(data, models, part, seed):
     assert isinstance(outcome, NotAssessed) and "no pancreas" in outcome.reason
 
 
-def test_two_planes_give_two_segs_and_one_report_that_counts_each_cyst_once(host, tmp_path):
-    both, axial_only, coronal_only = (deep_in_gland(host, way) for way in (0.15, 0.55, 0.8))
+def test_two_planes_give_two_segs_and_one_report_that_counts_each_cyst_once(background, tmp_path):
+    both, axial_only, coronal_only = (deep_in_gland(background, way) for way in (0.15, 0.55, 0.8))
     volumes = {
-        "Ax T2": with_cysts(host.image, host.grid, [(both, 12), (axial_only, 6)], host.image.max()),
-        "Cor T2": as_coronal(host, [(both, 12), (coronal_only, 9)], BREATH_MM),
+        "Ax T2": with_cysts(
+            background.image, background.grid, [(both, 12), (axial_only, 6)], background.image.max()
+        ),
+        "Cor T2": as_coronal(background, [(both, 12), (coronal_only, 9)], BREATH_MM),
     }
     files, sources = [], []
     for number, (name, volume) in enumerate(volumes.items(), 1):
@@ -308,6 +312,6 @@ def test_a_real_coronal_t2_goes_from_orthanc_and_back_and_the_t1_is_declined(
     (stack,) = build_stacks(read_study("", t2).frames)
     indices = stack.grid.indices(points)
     assert np.abs(indices - indices.round()).max() < 0.01
-    outlined = set(map(tuple, indices.round().astype(int).tolist()))
-    assert {(13, 138, 112), (12, 115, 152), (15, 114, 170)} <= outlined
+    segmented = set(map(tuple, indices.round().astype(int).tolist()))
+    assert {(13, 138, 112), (12, 115, 152), (15, 114, 170)} <= segmented
     assert 25 < len(points) * stack.grid.voxel_ml[0] < 150

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from pipelines.geometry.diameters import calibre_mm, greatest_diameter_mm, slice_axes
 from pipelines.geometry.volume import Grid, Mask
-from pipelines.gland.phase import judge
+from pipelines.gland.phase import classify_phase
 from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA
 from pipelines.pdac.staging import ADVANCED, BORDERLINE, DECISIVE, RESECTABLE, category, t_class
 from pipelines.pdac.vessels import Vessels
@@ -79,9 +79,9 @@ def test_contact_with_an_oblique_vessel_is_within_15_degrees(spacing, turn, radi
 def tube(points, radius, *corners):
     inside = np.zeros(points.shape[:3], bool)
     for start, end in zip(np.array(corners[:-1]), np.array(corners[1:]), strict=True):
-        share = ((points - start) @ (end - start) / ((end - start) @ (end - start))).clip(0, 1)
+        fraction = ((points - start) @ (end - start) / ((end - start) @ (end - start))).clip(0, 1)
         inside |= (
-            np.linalg.norm(points - start - share[..., None] * (end - start), axis=-1) < radius
+            np.linalg.norm(points - start - fraction[..., None] * (end - start), axis=-1) < radius
         )
     return inside
 
@@ -208,4 +208,4 @@ def test_the_t_classes_at_their_borders():
     ],
 )
 def test_attenuation_decides_the_phase_and_tags_only_where_it_cannot(artery, vein, tagged, phase):
-    assert judge(artery, vein, 40, tagged).name == phase
+    assert classify_phase(artery, vein, 40, tagged).name == phase

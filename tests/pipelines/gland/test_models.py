@@ -147,8 +147,8 @@ def test_the_same_scan_in_another_form_gives_the_same_gland(portal, tmp_path, na
     assert 2 * len(a & b) / (len(a) + len(b)) >= 0.97
 
 
-def test_a_fatty_gland_is_outlined_on_both_sides_of_its_missing_neck(data, models):
-    # A training scan: this checks the joining of pieces, and says nothing of accuracy.
+def test_a_fatty_gland_is_segmented_on_both_sides_of_its_missing_neck(data, models):
+    # A training scan: this checks the joining of components, and says nothing of accuracy.
     hu, grid = nifti.read_array(data / "abdomen-ct" / "totalseg_example.nii.gz")
     labels, _ = nifti.read_array(data / "abdomen-ct" / "totalseg_example_labels.nii.gz")
     gland = Scan(Volume.of(hu, grid), models).gland
@@ -156,9 +156,9 @@ def test_a_fatty_gland_is_outlined_on_both_sides_of_its_missing_neck(data, model
     assert any("was in pieces" in note for note in cautions(gland))
 
 
-def test_an_outline_that_stops_short_of_what_was_located_comes_with_a_warning(abdomen, models):
+def test_a_segmentation_that_stops_short_of_what_was_located_comes_with_a_warning(abdomen, models):
     hu, grid, _ = abdomen
     gland = Scan(Volume.of(hu, grid), models).gland
-    for share, warned in ((0.02, False), (0.2, True)):
-        notes = cautions(replace(gland, left_out_ml=share * gland.mask.volume_ml))
+    for fraction, warned in ((0.02, False), (0.2, True)):
+        notes = cautions(replace(gland, left_out_ml=fraction * gland.mask.volume_ml))
         assert any("may be incomplete" in note for note in notes) == warned

@@ -20,7 +20,7 @@ from pipelines.inference.outputs import Outputs
 from pipelines.inference.plan import Plan, Resizing, Spline, UNetShape
 from pipelines.inference.resized import Resized
 from pipelines.inference.segmenter import Segmenter
-from pipelines.inference.sliding_window import stretches
+from pipelines.inference.sliding_window import tile_spans
 from pipelines.inference.unet import UNet
 from tests.support.peers import missing
 
@@ -105,10 +105,10 @@ def test_a_network_sees_its_own_axes_however_the_scan_is_stored(stored, wanted, 
 
 
 @given(st.tuples(*[st.floats(0, 0.9)] * 3), st.sampled_from(AXES))
-def test_a_region_has_the_voxels_of_the_whole_scan_and_fills_a_tile(share, axes):
+def test_a_region_has_the_voxels_of_the_whole_scan_and_fills_a_tile(fraction, axes):
     values, grid = scan((30, 50, 60))
     volume, its_plan = Volume.of(values, grid), plan(axes=axes)
-    low = grid.bounds[0] + np.array(share) * (grid.bounds[1] - grid.bounds[0])
+    low = grid.bounds[0] + np.array(fraction) * (grid.bounds[1] - grid.bounds[0])
     whole, part = Resized(volume, its_plan, None), Resized(volume, its_plan, (low, low + 4))
     start = whole.grid.indices(part.grid.origins[:1])[0].round().astype(int)
     box = tuple(map(slice, start, start + part.grid.shape))
@@ -121,13 +121,13 @@ def test_a_region_has_the_voxels_of_the_whole_scan_and_fills_a_tile(share, axes)
 @given(st.integers(0, 300), st.integers(1, 64), st.sampled_from([0, 0.2, 0.5, 0.9]))
 def test_tiles_cover_an_axis_with_weights_that_add_up_to_one(extra, side, overlap):
     total = torch.zeros(side + extra)
-    for where, weights in stretches(side + extra, side, overlap):
+    for where, weights in tile_spans(side + extra, side, overlap):
         total[where] += weights
     assert torch.allclose(total, torch.ones(1))
 
 
 def test_tiles_lie_where_nnunet_documents_them():
-    assert [where.start for where, _ in stretches(110, 64, 0.5)] == [0, 23, 46]
+    assert [where.start for where, _ in tile_spans(110, 64, 0.5)] == [0, 23, 46]
 
 
 @torch.inference_mode()

@@ -73,7 +73,7 @@ def test_mixed_patches_keep_their_labels():
     target, changed = torch.arange(3).view(3, 1, 1, 1).expand(3, 8, 8, 8), set()
     for seed in range(16):
         image, targets = mixed(target.float(), target, np.random.default_rng(seed))
-        torch.testing.assert_close(image, sum(share * labels for share, labels in targets))
+        torch.testing.assert_close(image, sum(fraction * labels for fraction, labels in targets))
         if not image.equal(target.float()):
             changed.add(len(targets))
     assert changed == {1, 2}  # CutMix and MixUp

@@ -135,8 +135,8 @@ def test_counts_are_exact_and_attenuation_follows_the_phase(three_cysts):
 def test_a_duct_on_a_networks_coarse_voxels_is_within_a_millimetre_wherever_it_lies(diameter_mm):
     grid = Grid.covering(np.array([-20.0, -12, -20]), np.array([20.0, 12, 20]), (2, 1.5, 1.5))
     for off_mm, slope in ((0, 0), (0.6, 0), (0.3, 0.4), (0.9, 0.9)):
-        share = share_of(rod(off_mm, off_mm, diameter_mm / 2, slope=slope), grid)
-        assert calibre_mm(share, grid) == pytest.approx(diameter_mm, abs=1)
+        fraction = share_of(rod(off_mm, off_mm, diameter_mm / 2, slope=slope), grid)
+        assert calibre_mm(fraction, grid) == pytest.approx(diameter_mm, abs=1)
 
 
 @settings(max_examples=10)
@@ -180,7 +180,7 @@ def test_a_clot_does_not_enhance_because_the_unenhanced_slices_are_thicker(off_m
             hu = scanned(layers, phase, grid, 10, np.random.default_rng(0))
             patches[phase] = patch.Patch(hu, grid)
         points = patches["portal"].points(patches["portal"].smooth > 45)
-        return enhancement.judge(patches, "portal", points, 5.5).enhances
+        return enhancement.assess(patches, "portal", points, 5.5).enhances
 
     assert not enhances((80,) * 4) and enhances(TISSUE)
 
@@ -216,12 +216,12 @@ def test_bloody_fluid_is_not_solid_and_hides_no_nodule():
     assert cyst.features["mural_nodule_mm"] == pytest.approx(10, abs=1)
 
 
-@pytest.mark.parametrize("from_x, share", [(2, 0.5), (-99, 1)])
-def test_a_solid_component_is_measured_out_to_the_outline(from_x, share):
+@pytest.mark.parametrize("from_x, fraction", [(2, 0.5), (-99, 1)])
+def test_a_solid_component_is_measured_out_to_the_segmentation(from_x, fraction):
     features = cyst_with((lambda x, y, z: CYST(x, y, z) & (x > from_x), TISSUE)).features
-    assert features["solid_ml"] == pytest.approx(share * CYST.ml, rel=0.05)
+    assert features["solid_ml"] == pytest.approx(fraction * CYST.ml, rel=0.05)
     assert features["mural_nodules"] == 1 and not features["wall_mm"]
-    assert share < 1 or features["wall_mm"] is None  # with no fluid, no wall can be told
+    assert fraction < 1 or features["wall_mm"] is None  # with no fluid, no wall can be told
 
 
 def test_a_thick_wall_and_a_septum_are_no_nodules():

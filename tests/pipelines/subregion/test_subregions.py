@@ -37,7 +37,7 @@ def assert_anatomical(labels):
 
 
 @given(st.integers(0, 2**32 - 1))
-def test_any_noisy_labelling_is_tidied_into_three_pieces_in_order(seed):
+def test_any_noisy_labelling_is_tidied_into_three_components_in_order(seed):
     rng = np.random.default_rng(seed)
     gland = components.join(
         ndimage.gaussian_filter(rng.normal(size=(8, 12, 36)), 1.2) > 0, (1, 1, 1)

@@ -22,7 +22,7 @@ from pipelines.geometry.volume import Grid, Mask, Volume
 from pipelines.inference.unet import UNet
 from pipelines.models.folder import BUNDLED, SEGMENTER, Plans, read_card, read_plan
 from pipelines.training.adpkd import evaluate
-from pipelines.training.adpkd.fluid import Slab
+from pipelines.training.adpkd.fluid import VoxelGeometry
 from pipelines.training.adpkd.held_out import T2HeldOutScan, planted
 from pipelines.training.adpkd.insertion import draw_diameter_mm
 from pipelines.training.adpkd.training_run import Data, operating_point
@@ -32,7 +32,7 @@ from pipelines.training.losses import Supervised
 from tests.support.nnunet_folders import edit_checkpoint, edit_json, write_folder
 from tests.support.t2 import held_out_host
 
-SLAB = Slab((14, 70, 60), np.array([7.7, 1.1, 1.3]), 7.7, 0.7)
+SLAB = VoxelGeometry((14, 70, 60), np.array([7.7, 1.1, 1.3]), 7.7, 0.7)
 VOXEL_MM3 = SLAB.spacing_mm.prod()
 
 
@@ -43,7 +43,7 @@ def command(*arguments):
 @given(st.floats(2, 40), st.floats(45, 55), st.floats(0, 3))
 def test_a_planted_cyst_holds_its_true_volume_wherever_the_slices_fall(diameter_mm, at_mm, angle):
     radii_mm = diameter_mm / 2 * np.array([1, 0.8, 1.25])
-    share = SLAB.ellipsoid(np.array([at_mm, 38, 37]), radii_mm, angle).share
+    share = SLAB.ellipsoid(np.array([at_mm, 38, 37]), radii_mm, angle).fraction
     assert share.sum() * VOXEL_MM3 == pytest.approx(np.pi / 6 * diameter_mm**3, rel=0.04)
     assert share.max() <= min(diameter_mm / 7.7, 1) + 1e-6
 
@@ -51,7 +51,7 @@ def test_a_planted_cyst_holds_its_true_volume_wherever_the_slices_fall(diameter_
 @pytest.mark.parametrize("direction", [(1, 0, 0), (0, 0.6, 0.8)])
 def test_a_planted_duct_holds_its_true_volume(direction):
     course = np.array([40, 15, 15]) + np.array([[0], [50]]) * direction
-    share = SLAB.tube(course, 1.5).share
+    share = SLAB.tube(course, 1.5).fraction
     assert share.sum() * VOXEL_MM3 == pytest.approx(np.pi * 1.5**2 * 50, rel=0.06)
 
 
