@@ -69,7 +69,7 @@ def train_adpkd(
 ) -> None:
     """The model for pancreatic cysts on T2. The defaults are the paper's best variant."""
     models = models_from(config)
-    from pipelines.training.adpkd import training_run
+    from pipelines.training.adpkd import datasets as training_run
     from pipelines.training.adpkd.variants import Variant
 
     with progress_bars() as progress:
@@ -96,7 +96,7 @@ def train_region(
 ) -> None:
     """The model that finds the pancreas on T2."""
     models = models_from(config)
-    from pipelines.training.adpkd import training_run
+    from pipelines.training.adpkd import datasets as training_run
 
     with progress_bars() as progress:
         loaded = training_run.Data.load(data, root)
@@ -113,7 +113,7 @@ def evaluate_region(
 ) -> None:
     """How well the pancreas is found on the validation and test scans."""
     models = models_from(config, "gland-mr", model)
-    from pipelines.training.adpkd import training_run
+    from pipelines.training.adpkd import datasets as training_run
 
     hosts = training_run.Data.load(data, root).hosts
     if not hosts or not (figures := training_run.score_region(hosts, models)):
@@ -153,7 +153,7 @@ def evaluate_adpkd(
     from pipelines import nifti
     from pipelines.adpkd.wording import REAL_FIGURES
     from pipelines.training.adpkd import evaluate as scoring
-    from pipelines.training.adpkd import training_run
+    from pipelines.training.adpkd import datasets as training_run
     from pipelines.training.adpkd.held_out import T2HeldOutScan
 
     loaded = training_run.Data.load(data, root)

@@ -58,7 +58,7 @@ def train_lesions(
         from pipelines.models.folder import SEGMENTER, Plans
         from pipelines.training.ct.presets import MAMBA_PRESETS
         from pipelines.training.ct.segmentation import train_cascade
-        from pipelines.training.saving import save_model
+        from pipelines.training.runs import save_model
 
         stage = MAMBA_PRESETS[size].lasting(steps)
         samples = run.samples("train", stage.plan.detection.margin_mm)
@@ -83,7 +83,7 @@ def train_lesion_kind(
     with progress_bars() as progress:
         run = training.begin(data, root, config, progress, role, out, size, steps, seed)
         from pipelines.training.lesions.kinds import KIND_PRESETS, train_kinds
-        from pipelines.training.saving import save_model
+        from pipelines.training.runs import save_model
 
         preset = KIND_PRESETS[size]
         preset = replace(preset, schedule=preset.schedule.lasting(steps))

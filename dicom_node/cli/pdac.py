@@ -58,7 +58,7 @@ def train_pdac(
         from dicom_node.cli.ct_run import CtRun, RunOptions
         from pipelines.models.folder import BUNDLED
         from pipelines.training.ct.presets import PDAC_PRESETS
-        from pipelines.training.pdac import training_run
+        from pipelines.training.pdac import train as training_run
         from pipelines.training.pdac.method import Method
         from pipelines.training.samples import Sample, says_where_tumour_is
 

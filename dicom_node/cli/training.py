@@ -83,7 +83,7 @@ def train_gland(
         from pipelines.models.folder import Plans
         from pipelines.training.ct.presets import GLAND_PRESETS
         from pipelines.training.gland.train import train_networks
-        from pipelines.training.saving import save_model
+        from pipelines.training.runs import save_model
 
         stages = {name: stage.lasting(steps) for name, stage in GLAND_PRESETS[size].items()}
         trained = train_networks(samples := run.samples("train"), stages, run.context, run.start)
@@ -113,7 +113,7 @@ def train_subregion(
     from dicom_node.models.cache import compute_for
     from pipelines.subregion.model import ROLE
     from pipelines.training.cases import load_cases
-    from pipelines.training.saving import save_model
+    from pipelines.training.runs import save_model
     from pipelines.training.subregion.train import SIZES, read_samples, train_model
     from pipelines.training.work_folder import work_folder
 

@@ -25,7 +25,7 @@ from pipelines.training.adpkd import evaluate
 from pipelines.training.adpkd.fluid import VoxelGeometry
 from pipelines.training.adpkd.held_out import T2HeldOutScan, planted
 from pipelines.training.adpkd.insertion import draw_diameter_mm
-from pipelines.training.adpkd.training_run import Data, operating_point
+from pipelines.training.adpkd.datasets import Data, operating_point
 from pipelines.training.adpkd.variants import VARIANTS, Variant, overlap_loss, setup
 from pipelines.training.loop import fit
 from pipelines.training.losses import Supervised

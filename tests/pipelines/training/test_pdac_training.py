@@ -24,7 +24,7 @@ from pipelines.training.pdac import method as method_module
 from pipelines.training.pdac.evaluate import CLEAR, FOUND, compare, score, summarise
 from pipelines.training.pdac.method import Method
 from pipelines.training.pdac.professor import MATRICES
-from pipelines.training.pdac.training_run import train_pdac
+from pipelines.training.pdac.train import train_pdac
 from pipelines.training.samples import Sample
 from tests.dicom_node.cli.test_commands import invoke
 

@@ -29,7 +29,7 @@ from pipelines.training.adpkd.train import Source, train_network
 from pipelines.training.adpkd.variants import VARIANTS, Variant, setup
 from pipelines.training.cases import Recipe, Tissue, TrainingCase, load_cases
 from pipelines.training.metrics import dice
-from pipelines.training.saving import save_model
+from pipelines.training.runs import save_model
 from pipelines.training.work_folder import work_folder
 
 SCANS_EACH = 30  # made of each validation or test host

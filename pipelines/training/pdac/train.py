@@ -14,7 +14,7 @@ from pipelines.training.ct.provenance import described
 from pipelines.training.pdac import comparison
 from pipelines.training.pdac.method import Method
 from pipelines.training.samples import Sample
-from pipelines.training.saving import save_model
+from pipelines.training.runs import save_model
 
 logger = logging.getLogger(__name__)
 
