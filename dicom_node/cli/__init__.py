@@ -7,19 +7,16 @@ import typer
 from dicom_node import NAME, __version__
 from dicom_node.cli import (
     admin,
-    adpkd,
     backup,
     cases,
     check,
-    classifiers,
     dataset,
     demo,
+    evaluation,
     features,
     fetch,
-    lesions,
     log,
     models,
-    pdac,
     run,
     serve,
     training,
@@ -47,14 +44,12 @@ for command in (
     admin.resolve,
 ):
     app.command()(command)
-training.train.command("pdac")(pdac.train_pdac)
-training.evaluate.command("pdac")(pdac.evaluate_pdac)
-for group in (fetch, backup, lesions, features, classifiers, adpkd, cases, users):
+for group in (fetch, backup, features, cases, users):
     group.register(app)
 app.add_typer(models.models, name="models")
 app.add_typer(dataset.dataset, name="dataset")
 app.add_typer(training.train, name="train")
-app.add_typer(training.evaluate, name="evaluate")
+app.add_typer(evaluation.evaluate, name="evaluate")
 
 
 def _print_version(requested: bool) -> None:

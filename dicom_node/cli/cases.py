@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dicom_node.cli import training
-from dicom_node.cli.display import node_verdict, say, show_table
-from dicom_node.cli.options import Config, StudyUid, database_session, settings_from
+from dicom_node.cli import evaluation
+from dicom_node.cli.admin import StudyUid
+from dicom_node.cli.display import say, show_table
+from dicom_node.cli.options import Config, settings_from
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ Version = Annotated[
 
 def register(app: typer.Typer) -> None:
     app.add_typer(cases, name="cases")
-    training.evaluate.command("triage")(evaluate_triage)
+    evaluation.evaluate.command("triage")(evaluate_triage)
 
 
 @cases.command("list")

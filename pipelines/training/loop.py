@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, nn, optim
 
-from pipelines.progress import Progress
+from pipelines.inference.device import Network, place
+from pipelines.training.work_folder import TrainingContext
 
 CHECKPOINT_EVERY = 100
 
@@ -19,49 +20,37 @@ class Schedule:
     steps: int
     learning_rate: float
     weight_decay: float = 0.05
-    seed: int = 0
-    as_nnunet: bool = False  # SGD with Nesterov momentum, and polynomial decay
-    adam: bool = False  # with `as_nnunet`: Adam in place of SGD
-
-    def lasting(self, steps: int | None) -> "Schedule":
-        return replace(self, steps=steps or self.steps)
+    # SGD and Adam are set up as in nnU-Net, with polynomial decay. Muon has a cosine schedule.
+    optimiser: Literal["muon", "sgd", "adam"] = "muon"
 
     def rate(self, step: int) -> float:
-        if self.as_nnunet:
+        if self.optimiser != "muon":
             return self.learning_rate * math.pow(1 - step / self.steps, 0.9)
         warm_up = min(1.0, (step + 1) / (0.02 * self.steps + 1))
         return self.learning_rate * warm_up * (1 + math.cos(math.pi * step / self.steps)) / 2
 
 
 class _Optimiser:
-    """Muon on the inner convolutions and AdamW on the rest, unless the schedule says SGD."""
+    """Muon on the inner convolutions and AdamW on the rest, unless the schedule names another."""
 
     def __init__(self, network: nn.Module, schedule: Schedule) -> None:
         self._matrices: list[tuple[nn.Parameter, Tensor]] = []
-        self.parts: list[torch.optim.Optimizer]
-        if schedule.as_nnunet and schedule.adam:
-            self.parts = [
-                torch.optim.Adam(network.parameters(), weight_decay=schedule.weight_decay)
-            ]
+        self.parts: list[optim.Optimizer]
+        parameters, decay = list(network.parameters()), schedule.weight_decay
+        if schedule.optimiser == "adam":
+            self.parts = [optim.Adam(parameters, weight_decay=decay)]
             return
-        if schedule.as_nnunet:
-            decay = schedule.weight_decay
-            self.parts = [
-                torch.optim.SGD(
-                    network.parameters(), momentum=0.99, weight_decay=decay, nesterov=True
-                )
-            ]
+        if schedule.optimiser == "sgd":
+            self.parts = [optim.SGD(parameters, momentum=0.99, weight_decay=decay, nesterov=True)]
             return
-        inner = [p for p in network.parameters() if p.ndim == 5 and min(p.shape[:2]) >= 16]
-        rest = [p for p in network.parameters() if all(p is not q for q in inner)]
+        inner = [p for p in parameters if p.ndim == 5 and min(p.shape[:2]) >= 16]
+        rest = [p for p in parameters if all(p is not q for q in inner)]
         # Muon takes matrices only: give it views that share the kernels' memory.
         self._matrices = [(p, p.data.movedim(1, -1).view(len(p), -1)) for p in inner]
-        self.parts = [torch.optim.AdamW(rest, weight_decay=0.0, fused=True)]
+        self.parts = [optim.AdamW(rest, weight_decay=0.0, fused=True)]
         if matrices := [matrix for _, matrix in self._matrices]:
-            decay = schedule.weight_decay
-            self.parts.append(
-                torch.optim.Muon(matrices, weight_decay=decay, adjust_lr_fn="match_rms_adamw")
-            )
+            muon = optim.Muon(matrices, weight_decay=decay, adjust_lr_fn="match_rms_adamw")
+            self.parts.append(muon)
 
     def step(self, rate: float) -> None:
         for kernel, matrix in self._matrices:
@@ -72,26 +61,22 @@ class _Optimiser:
             part.step()
 
 
-def is_finished(checkpoint: Path, schedule: Schedule) -> bool:
-    if not checkpoint.exists():
-        return False
-    step: int = torch.load(checkpoint, map_location="cpu", weights_only=True, mmap=True)["step"]
-    return step >= schedule.steps
-
-
 def fit(
-    network: nn.Module,
-    batch_loss: Callable[[np.random.Generator], Tensor],
+    name: str,
+    build: Callable[[], Network],
+    batch_loss: Callable[[Network, np.random.Generator], Tensor],
     schedule: Schedule,
-    checkpoint: Path,
-    progress: Progress,
-    until: int | None = None,
-) -> None:
-    """Train a placed network up to step `until`, going on from `checkpoint` if it exists.
+    context: TrainingContext,
+) -> Network:
+    """Build a network and train it, resuming from the checkpoint of this name if there is one.
 
     Each step draws from a generator of its own, so a resumed run sees the same batches.
     """
-    optimiser = _Optimiser(network, schedule)
+    schedule = replace(schedule, steps=context.steps or schedule.steps)
+    torch.manual_seed(context.seed)
+    network = place(build(), context.device)
+    optimiser, checkpoint = _Optimiser(network, schedule), context.folder / f"{name}.pt"
+    max_norm = 2.0 if schedule.optimiser == "muon" else 12.0
     done = 0
     if checkpoint.exists():
         saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
@@ -99,25 +84,23 @@ def fit(
         for part, state in zip(optimiser.parts, saved["optimiser"], strict=True):
             part.load_state_dict(state)
         done = saved["step"]
-    stop = schedule.steps if until is None else until
     network.train()
-    for step in range(done, stop):
-        loss = batch_loss(np.random.default_rng([schedule.seed, step]))
+    for step in range(done, schedule.steps):
+        loss = batch_loss(network, np.random.default_rng([context.seed, step]))
         if not torch.isfinite(loss):
             raise FloatingPointError(f"the loss is {loss.item()} at step {step}")
         network.zero_grad()
         torch.autograd.backward(loss)
-        norm = nn.utils.clip_grad_norm_(network.parameters(), 12.0 if schedule.as_nnunet else 2.0)
+        norm = nn.utils.clip_grad_norm_(network.parameters(), max_norm)
         if not torch.isfinite(norm):  # or the checkpoint would be saved with it
             raise FloatingPointError(f"the gradient is {norm.item()} at step {step}")
         optimiser.step(schedule.rate(step))
-        progress(checkpoint.stem, step + 1, schedule.steps)
-        if (step + 1) % CHECKPOINT_EVERY == 0 or step + 1 == stop:
+        context.progress(name, step + 1, schedule.steps)
+        if (step + 1) % CHECKPOINT_EVERY == 0 or step + 1 == schedule.steps:
             states = [part.state_dict() for part in optimiser.parts]
             partial = checkpoint.with_suffix(".partial")
-            partial.parent.mkdir(parents=True, exist_ok=True)
             torch.save(
                 {"network": network.state_dict(), "optimiser": states, "step": step + 1}, partial
             )
             partial.replace(checkpoint)
-    network.eval()
+    return network.eval()

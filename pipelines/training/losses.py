@@ -1,11 +1,13 @@
 """Dice plus cross-entropy, and deep supervision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pipelines.geometry.volume import Array
 from pipelines.inference.device import training_precision
 from pipelines.inference.mamba import MambaUNet
 from pipelines.inference.unet import UNet
@@ -36,6 +38,12 @@ def dice_and_cross_entropy(
     return cross_entropy + (1 - (2 * overlap + 50) / (marked + truth + 50)) @ dice_weights
 
 
+def collated(patches: Iterable[tuple[Array, Array]]) -> tuple[Tensor, Tensor]:
+    """Pairs of an image and its target, as a batch with one channel."""
+    images, targets = (torch.from_numpy(np.stack(each)) for each in zip(*patches, strict=True))
+    return images[:, None], targets
+
+
 class Supervised(nn.Module, Generic[Trained]):
     """A U-Net in training. With `deep`, the decoder's coarser stages have heads of their own."""
 
@@ -51,12 +59,14 @@ class Supervised(nn.Module, Generic[Trained]):
         self, inputs: Tensor, target: Tensor, of: Callable[[Tensor, Tensor], Tensor]
     ) -> Tensor:
         """In a U-Net, each step down counts half as much. A Mamba U-Net has heads of its own."""
+        device = self.network.head.weight.device
+        inputs, target = inputs.to(device), target.to(device)
         coarse: list[Tensor] = []
         hooks = [
             up.register_forward_pre_hook(lambda _, given: coarse.append(given[0]))
             for up in self._ups
         ]
-        with training_precision(inputs.device):
+        with training_precision(device):
             outputs = self.network(inputs.to(memory_format=torch.channels_last_3d))
             weights = list(MAMBA_LEVEL_WEIGHTS)
             if isinstance(self.network, UNet):

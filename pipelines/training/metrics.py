@@ -1,13 +1,44 @@
-"""Agreement between outlines, and how sure a mean of it is."""
+"""Agreement between segmentations, and figures with their confidence intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
 
 from pipelines.geometry.volume import Array, Grid, Mask
 
-Interval = tuple[float, float]
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure, the number of observations behind it, and its 95 % interval if it has one."""
+
+    value: float
+    count: int
+    interval: tuple[float, float] | None = None
+
+    @staticmethod
+    def mean(values: Sequence[float]) -> "Estimate | None":
+        """With the percentile bootstrap's interval, from three values up. None without values."""
+        if len(values) < 3:
+            return Estimate(float(np.mean(values)), len(values)) if values else None
+        low, high = stats.bootstrap(
+            [values], np.mean, method="percentile", rng=0
+        ).confidence_interval
+        return Estimate(float(np.mean(values)), len(values), (float(low), float(high)))
+
+    @staticmethod
+    def proportion(outcomes: Iterable[bool]) -> "Estimate | None":
+        """Of those that are true, with Wilson's interval. None without outcomes."""
+        if not (values := list(outcomes)):
+            return None
+        test = stats.binomtest(int(sum(values)), len(values))
+        low, high = test.proportion_ci(method="wilson")
+        return Estimate(float(test.statistic), len(values), (float(low), float(high)))
+
+    def range_text(self, digits: int, scale: float = 1) -> str:
+        """Such as `0.61 to 0.92`; empty without an interval."""
+        return " to ".join(f"{scale * end:.{digits}f}" for end in self.interval or ())
 
 
 def dice(a: Array, b: Array) -> float:
@@ -26,20 +57,6 @@ def surface_distances_mm(a: Array, b: Array, grid: Grid) -> tuple[float, float]:
         for start, end in ((one, other), (other, one))
     ]
     return max(float(np.percentile(d, 95)) for d in both), float(np.concatenate(both).mean())
-
-
-def mean_interval(values: Sequence[float]) -> Interval | None:
-    """95 %, by the percentile bootstrap. None for fewer than three values."""
-    if len(values) < 3:
-        return None
-    result = stats.bootstrap([values], np.mean, method="percentile", rng=0)
-    return float(result.confidence_interval.low), float(result.confidence_interval.high)
-
-
-def share_interval(count: int, total: int) -> Interval:
-    """95 %, Wilson's."""
-    low, high = stats.binomtest(count, total).proportion_ci(method="wilson")
-    return float(low), float(high)
 
 
 def wilcoxon_p(a: Sequence[float], b: Sequence[float]) -> float | None:

@@ -1,10 +1,37 @@
-"""Where a training run keeps its checkpoints."""
+"""Where a training run keeps its checkpoints and pseudo-labels, so that it can resume."""
 
 import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
 
 from pipelines.errors import InputError
+from pipelines.progress import Progress
 from pipelines.training.cases import TrainingCase
+
+
+@dataclass(frozen=True)
+class TrainingContext:
+    """What all the networks of one run share."""
+
+    folder: Path
+    device: torch.device
+    seed: int
+    progress: Progress
+    steps: int | None = None  # for each network, in place of its schedule's
+
+    def cached(self, name: str, make: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
+        """Arrays that are made once, so that a resumed run learns from the same labels."""
+        if not (file := self.folder / f"{name}.npz").exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            np.savez_compressed(draft := file.with_name("partial.npz"), **make())
+            draft.replace(file)
+        with np.load(file) as saved:
+            return dict(saved)
 
 
 def _digest(path: Path) -> str:

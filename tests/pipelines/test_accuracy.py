@@ -75,7 +75,11 @@ def test_subregion_dice(cases, models):
 @pytest.fixture(scope="module")
 def figures(cases, models):
     scores = score_cases(list(cases.values()), models, 2, 0, silent)
-    return {title: row["value"] for title, row in (scores.detection() | scores.kinds()).items()}
+    return {
+        title: round(row.value, 3)
+        for title, row in (scores.detection() | scores.kinds()).items()
+        if row
+    }
 
 
 # Each floor leaves about one case of room, since CPUs round differently.

@@ -18,6 +18,7 @@ from pipelines.training.cases import Tissue, TrainingCase
 
 # The paper's 545 cysts lie in about 200 scans.
 CYSTS_PER_POSITIVE_SCAN = 2.7
+SEED = 0  # fixed, so that every model is scored on the same scans
 _NEIGHBOURS = (*CYSTIC_ORGANS, Tissue.SPLEEN)
 
 
@@ -41,13 +42,13 @@ class T2HeldOutScan:
         return T2HeldOutScan(case.name, case.patient, volume, cysts, diameters, neighbours)
 
 
-def planted_trials(
-    hosts: list[T2Background], scans_each: int, seed: int, fluid: float | None = None
+def simulated_scans(
+    hosts: list[T2Background], scans_each: int, fluid: float | None = None
 ) -> Iterator[T2HeldOutScan]:
     """Of each host: itself, untouched; then, in turn, one with cysts and one with only decoys."""
     for host in hosts:
         for number in range(scans_each):
-            rng = np.random.default_rng([seed, zlib.crc32(host.case.name.encode()), number])
+            rng = np.random.default_rng([SEED, zlib.crc32(host.case.name.encode()), number])
             diameters = rng.geometric(1 / CYSTS_PER_POSITIVE_SCAN) if number % 2 else 0
             yield planted(
                 host, [draw_diameter_mm(rng) for _ in range(diameters)], rng, number > 0, fluid

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,20 +9,23 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
+from pipelines.errors import InputError
 from pipelines.geometry.resample import antialias
 from pipelines.geometry.volume import Array
-from pipelines.inference.device import place
 from pipelines.inference.plan import Plan, Resizing, Spline, UNetShape
+from pipelines.inference.segmenter import Segmenter
 from pipelines.inference.unet import UNet
-from pipelines.progress import Progress
+from pipelines.models.folder import SEGMENTER
 from pipelines.training.adpkd.backgrounds import T2Background
-from pipelines.training.adpkd.contrast import T2Contrast
-from pipelines.training.adpkd.fluid import VoxelGeometry
+from pipelines.training.adpkd.contrast import Sequence
+from pipelines.training.adpkd.datasets import T2Data
+from pipelines.training.adpkd.fluid import Slab
 from pipelines.training.adpkd.insertion import CystInserter, draw_diameter_mm
 from pipelines.training.cases import GLAND, Tissue
 from pipelines.training.loop import Schedule, fit
-from pipelines.training.losses import IGNORED, Supervised, dice_and_cross_entropy
+from pipelines.training.losses import IGNORED, Supervised, collated, dice_and_cross_entropy
 from pipelines.training.patches import along_patient_axes, gentle_pose, noise, stretch
+from pipelines.training.runs import TrainingRun
 
 STEPS = 4500
 SPACING_MM = (4.0, 2.5, 2.5)
@@ -50,7 +52,7 @@ _CLASS_OF[[Tissue.LIVER, Tissue.KIDNEY_RIGHT, Tissue.KIDNEY_LEFT, Tissue.SPLEEN]
 _DICE_WEIGHTS = (0.0, 1.0, 0.15, 0.15, 0.1)
 # Several shapes, so that the network cannot rely on where a tile ends.
 _BATCHES = ((4, (24, 40, 48)), (3, (24, 48, 56)), (4, (24, 32, 56)))
-_SHARES = {"t2": 0.5, "whole ct": 0.25, "cropped ct": 0.25}
+_FRACTIONS = {"t2": 0.5, "whole ct": 0.25, "cropped ct": 0.25}
 _WHOLE_WIDTH_MM = 230
 
 
@@ -138,31 +140,32 @@ def _stands_for(host: T2Background) -> Tensor:
     return table
 
 
-def train_region(
-    hosts: list[T2Background],
-    steps: int,
-    work: Path,
-    device: torch.device,
-    seed: int,
-    progress: Progress,
-) -> UNet:
-    sources = [_Source.of(host) for host in hosts]
+def train(run: TrainingRun) -> None:
+    data, steps = T2Data.load(run.data, run.root), run.steps or STEPS
+    if not data.backgrounds.t2:
+        raise InputError("give a recipe with `hosts`, which lists scans with their pancreas")
+    context = data.context(run, run.role, steps, run.seed)
+    if not (t2 := data.backgrounds.read_t2("train")):
+        raise InputError("no T2 scan is for training")
+    ct = data.backgrounds.read_ct(run.models.gland, run.progress)
+    sources = [_Source.of(host) for host in t2 + ct]
     kinds = [source.kind for source in sources]
-    odds = np.array([_SHARES[kind] / kinds.count(kind) for kind in kinds])
-    torch.manual_seed(seed)
-    supervised = place(Supervised(UNet.of(PLAN), deep=False), device)
-    weights = torch.tensor(_DICE_WEIGHTS, device=device)
+    odds = np.array([_FRACTIONS[kind] / kinds.count(kind) for kind in kinds])
+    weights = torch.tensor(_DICE_WEIGHTS, device=context.device)
 
-    def batch_loss(rng: Generator) -> Tensor:
+    def batch_loss(model: Supervised[UNet], rng: Generator) -> Tensor:
         count, shape = _BATCHES[rng.integers(len(_BATCHES))]
         chosen = [sources[n] for n in rng.choice(len(sources), count, p=odds / odds.sum())]
-        images, targets = (
-            torch.from_numpy(np.stack(column)).to(device)
-            for column in zip(*(_patch(source, shape, rng) for source in chosen), strict=True)
-        )
-        hidden = torch.stack([_stands_for(source.host) for source in chosen]).to(device)
+        hidden = torch.stack([_stands_for(source.host) for source in chosen]).to(context.device)
         loss = partial(dice_and_cross_entropy, dice_weights=weights, stands_for=hidden)
-        return supervised.loss(images[:, None], targets, loss)
+        return model.loss(*collated(_patch(source, shape, rng) for source in chosen), loss)
 
-    fit(supervised, batch_loss, Schedule(steps, 4e-3, seed=seed), work / "region.pt", progress)
-    return supervised.network
+    def build() -> Supervised[UNet]:
+        return Supervised(UNet.of(PLAN), deep=False)
+
+    network = fit("region", build, batch_loss, Schedule(steps, 4e-3), context).network
+    run.save_segmenters(
+        {SEGMENTER: Segmenter(PLAN, [network], run.models.compute)},
+        data.recipe,
+        f"{len(t2)} T2 scans, and {len(ct)} CT scans given random T2-like contrast; {steps} steps",
+    )

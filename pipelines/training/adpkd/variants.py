@@ -1,4 +1,4 @@
-"""The paper's eight ways to train a cyst network, and the two sizes of each."""
+"""The paper's eight ways to train a cyst network, and the two presets of each."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -11,7 +11,7 @@ from pipelines.inference.plan import Plan, Resizing, Spline, Triple, UNetShape
 from pipelines.training.loop import Schedule
 
 CROSS_ENTROPY_WEIGHT = 0.2
-# The weight of misses against false alarms. The paper prints 0.1 for Tversky, but means 0.9.
+# The weight of misses against false positives. The paper prints 0.1 for Tversky, but means 0.9.
 MISS_WEIGHTS = {"dice": 0.5, "tversky": 0.9}
 _FLAT, _DEEP = (1, 3, 3), (3, 3, 3)
 _HALF_FLAT, _HALF = (1, 2, 2), (2, 2, 2)
@@ -35,7 +35,7 @@ VARIANTS = [
 
 
 @dataclass(frozen=True)
-class Setup:
+class T2Preset:
     plan: Plan
     batch: int
     patch: Triple
@@ -58,9 +58,9 @@ def _plan(pixel_mm: float, tile: Triple, overlap: float, network: UNetShape) -> 
     )
 
 
-def setup(variant: Variant, size: str, steps: int | None = None, seed: int = 0) -> Setup:
+def preset(variant: Variant, name: str) -> T2Preset:
     flat = variant.network == "2d"
-    if size == "cpu":
+    if name == "cpu":
         network = UNetShape(
             widths=(16, 32, 48, 64),
             kernels=(_FLAT, _FLAT if flat else _DEEP, _FLAT, _FLAT),
@@ -70,7 +70,7 @@ def setup(variant: Variant, size: str, steps: int | None = None, seed: int = 0) 
         )
         plan = _plan(1.25, (1 if flat else 20, 128, 192), 0.25, network)
         batch, patch = (24, (1, 64, 64)) if flat else (6, (6, 56, 56))
-        return Setup(plan, batch, patch, Schedule(steps or 4500, 4e-3, seed=seed), False, True)
+        return T2Preset(plan, batch, patch, Schedule(4500, 4e-3), False, True)
     network = UNetShape(
         widths=(32, 64, 128, 256, 320),
         kernels=(_FLAT,) * 5 if flat else (_FLAT, _FLAT, _DEEP, _DEEP, _DEEP),
@@ -86,8 +86,8 @@ def setup(variant: Variant, size: str, steps: int | None = None, seed: int = 0) 
         ("3d", "all"): (2, (48, 192, 224)),
     }[variant.network, variant.scans]
     # nnU-Net's 1000 epochs have 250 steps each.
-    schedule = Schedule(steps or 250_000, 3e-4, 3e-5, seed, as_nnunet=True, adam=True)
-    return Setup(_plan(1.0, patch, 0.5, network), batch, patch, schedule, True, False)
+    schedule = Schedule(250_000, 3e-4, 3e-5, "adam")
+    return T2Preset(_plan(1.0, patch, 0.5, network), batch, patch, schedule, True, False)
 
 
 def overlap_loss(
@@ -104,9 +104,9 @@ def overlap_loss(
     odds = logits[:, 1].float() - logits[:, 0].float()
     cyst, background = target.clamp(min=0), target == 0
     probability = odds.sigmoid()
-    hit, alarm = (probability * cyst).sum(), (probability * background).sum()
+    hit, false_positive = (probability * cyst).sum(), (probability * background).sum()
     miss = cyst.sum() - hit
-    index = (hit + 1) / (hit + miss_weight * miss + (1 - miss_weight) * alarm + 1)
+    index = (hit + 1) / (hit + miss_weight * miss + (1 - miss_weight) * false_positive + 1)
     cross_entropy = torch.nn.functional.binary_cross_entropy_with_logits(
         odds, (target > 0).float(), cyst + background, reduction="sum"
     )

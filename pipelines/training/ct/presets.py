@@ -1,4 +1,4 @@
-"""The networks for CT in each size, and how they are trained."""
+"""The networks for CT in each preset, and how they are trained."""
 
 from dataclasses import dataclass, replace
 
@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 from pipelines.clinical.structures import CONTEXT_ORGANS
 from pipelines.geometry.volume import Array
 from pipelines.inference.plan import Detection, Mamba, Plan, Triple, UNetShape, Window
+from pipelines.models.folder import LOCATOR, SEGMENTER
 from pipelines.training.ct.sampler import Chances
 from pipelines.training.ct.segmentation import Stage
 from pipelines.training.loop import Schedule
@@ -79,13 +80,13 @@ def _gland(spacing_mm: Spacing, tile: Shape, network: UNetShape) -> Plan:
 
 GLAND_PRESETS = {
     "cpu": {
-        "outliner": Stage(
+        SEGMENTER: Stage(
             _gland(_CPU_SPACING_MM, _CPU_TILE, _CPU_UNET),
             Schedule(4500, 1.5e-3),
             ((2, (40, 48, 64)), (2, (40, 56, 72)), (3, (32, 48, 56))),
             _GLAND,
         ),
-        "locator": Stage(
+        LOCATOR: Stage(
             _gland((3.0, 3.0, 3.0), (64, 96, 96), UNetShape.plain((16, 32, 64, 96), (1, 2, 2, 2))),
             Schedule(1500, 2e-3),
             ((4, (32, 32, 48)), (3, (40, 40, 48))),
@@ -93,7 +94,7 @@ GLAND_PRESETS = {
         ),
     },
     "paper": {
-        "outliner": Stage(
+        SEGMENTER: Stage(
             _gland(
                 (1.5, 1.0, 1.0),
                 (80, 96, 128),
@@ -103,7 +104,7 @@ GLAND_PRESETS = {
             ((3, (64, 80, 96)), (2, (80, 96, 128))),
             _GLAND,
         ),
-        "locator": Stage(
+        LOCATOR: Stage(
             _gland(
                 (3.0, 3.0, 3.0), (64, 96, 96), UNetShape.plain((32, 64, 128, 256), (2, 2, 3, 3))
             ),
@@ -140,7 +141,7 @@ MAMBA_PRESETS = {
             (2, 2, 2, 2, 2),
             Mamba(inner=128, states=16),
         ),
-        Schedule(30000, 1e-4, weight_decay=5e-4, as_nnunet=True, adam=True),
+        Schedule(30000, 1e-4, weight_decay=5e-4, optimiser="adam"),
         ((16, (128, 128, 128)),),
         _CYSTS,
         mixing=True,
@@ -154,17 +155,8 @@ class PdacPreset:
     teacher: tuple[Stage, ...]  # a cascade, from coarse to fine
     professor: Stage
     student: tuple[Stage, ...]
-    closing_steps: int  # for the student, with any labels that were hidden shown again
+    fine_tuning_steps: int  # for the student, with any labels that were hidden shown again
     student_starts_as_gland_model: bool = False
-
-    def lasting(self, steps: int | None) -> "PdacPreset":
-        return replace(
-            self,
-            teacher=tuple(stage.lasting(steps) for stage in self.teacher),
-            professor=self.professor.lasting(steps),
-            student=tuple(stage.lasting(steps) for stage in self.student),
-            closing_steps=steps or self.closing_steps,
-        )
 
 
 def _cpu_pdac(steps: int, learning_rate: float) -> Stage:
@@ -194,7 +186,7 @@ def _paper_pdac(spacing_mm: Spacing, patch: Shape, halvings: str, batch: int = 2
     classes = (*CLASSES, *CONTEXT_ORGANS)
     return Stage(
         _plan(classes, PDAC_WINDOW, spacing_mm, patch, network, Detection(margin_mm=60)),
-        Schedule(1000 * 250, 0.01, weight_decay=3e-5, as_nnunet=True),
+        Schedule(1000 * 250, 0.01, weight_decay=3e-5, optimiser="sgd"),
         ((batch, patch),),
         replace(_TUMOURS, cropped=0.3),
         pose=_wide_pose,
@@ -218,7 +210,7 @@ PDAC_PRESETS = {
             ((3, (24, 32, 32)),),
         ),
         student=(_cpu_pdac(8000, 1.5e-3),),
-        closing_steps=3000,
+        fine_tuning_steps=3000,
         student_starts_as_gland_model=True,
     ),
     "paper": PdacPreset(
@@ -234,6 +226,6 @@ PDAC_PRESETS = {
             _paper_pdac((2.53, 1.3, 1.3), (64, 192, 192), "aaaap"),
             _paper_pdac((2.0, 0.76, 0.76), (48, 192, 192), "paaap"),
         ),
-        closing_steps=100 * 250,
+        fine_tuning_steps=100 * 250,
     ),
 }

@@ -14,17 +14,17 @@ def described(samples: Sequence[Sample]) -> str:
     def count(these: Sequence[Sample], kind: Tissue) -> int:
         return sum(bool((sample.tissue == kind).any()) for sample in these)
 
-    guessed = sum(Tissue.PARENCHYMA not in sample.given for sample in scans)
-    words = (
+    pseudo_labelled = sum(Tissue.PARENCHYMA not in sample.given for sample in scans)
+    text = (
         f"{len(scans)} scans of {len({sample.case.patient for sample in scans})} patients: "
-        f"{count(scans, Tissue.LESION)} with an outlined tumour, "
-        f"{count(scans, Tissue.CYST)} with an outlined cyst, and "
-        f"{guessed} with a model-labelled gland"
+        f"{count(scans, Tissue.LESION)} with a labelled tumour, "
+        f"{count(scans, Tissue.CYST)} with a labelled cyst, and "
+        f"{pseudo_labelled} with a model-labelled gland"
     )
     if slabs:
-        words += f"; slabs through {count(slabs, Tissue.LESION)} solid lesions and "
-        words += f"{count(slabs, Tissue.CYST)} cysts"
-    return words
+        text += f"; slabs through {count(slabs, Tissue.LESION)} solid lesions and "
+        text += f"{count(slabs, Tissue.CYST)} cysts"
+    return text
 
 
 def declared(recipe: Recipe, labellers: Iterable[Card], start: Card | None) -> Recipe:

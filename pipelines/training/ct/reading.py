@@ -1,37 +1,28 @@
 """Reading the training cases, with models filling in what their labels leave out."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 
-import numpy as np
-import torch
-
+from pipelines.geometry.volume import Array
 from pipelines.gland.model import Gland, GlandModel
 from pipelines.inference.segmenter import Segmenter
-from pipelines.progress import Progress
+from pipelines.lesions.sources import SOLID_ROLE
+from pipelines.models.folder import SEGMENTER, Plans, read_card, read_plan
+from pipelines.models.weights import load_main_segmenter, load_segmenter
+from pipelines.progress import tracked
 from pipelines.timing import Timings
-from pipelines.training.cases import Tissue, TrainingCase
+from pipelines.training.cases import Recipe, Tissue, TrainingCase
+from pipelines.training.ct.provenance import declared, described
 from pipelines.training.ct.pseudo_labels import with_anatomy, with_organs
-from pipelines.training.samples import Sample
+from pipelines.training.runs import TrainingRun
+from pipelines.training.samples import Sample, check_cases
+from pipelines.training.work_folder import TrainingContext
 
 logger = logging.getLogger(__name__)
 
+CONTEXT_MM = 18.0  # kept beyond a network's margin, so that patches can be rotated and scaled
 _ANATOMY = {Tissue.PARENCHYMA, Tissue.DUCT, Tissue.BILE_DUCT, Tissue.VEIN, Tissue.ARTERY}
-
-
-@dataclass(frozen=True)
-class TrainingContext:
-    """What all the trainings of one run share."""
-
-    folder: Path
-    device: torch.device
-    seed: int
-    progress: Progress
-
-    def checkpoint(self, name: str) -> Path:
-        return self.folder / f"{name}.pt"
 
 
 @dataclass(frozen=True)
@@ -50,26 +41,64 @@ class Labellers:
                 sample = with_anatomy(sample, found, self.lesions)
         return with_organs(sample, self.organs) if self.organs else sample
 
+    def changes(self, sample: Sample) -> dict[str, Array]:
+        """The arrays that `complete` replaces, by their field."""
+        fields = vars(self.complete(sample)).items()
+        return {key: value for key, value in fields if value is not getattr(sample, key)}
 
-def read_samples(
-    cases: list[TrainingCase], labellers: Labellers, context: TrainingContext
-) -> Iterator[Sample]:
-    """The models' labels are kept on disk, so that a resumed run learns from the same ones."""
-    folder = context.folder / "pseudo-labels"
-    folder.mkdir(parents=True, exist_ok=True)
-    for done, case in enumerate(cases, 1):
-        sample, file = Sample.of(case), folder / f"{case.split}-{done}.npz"
-        if file.exists():
-            with np.load(file) as saved:
-                sample = replace(sample, **saved)
-        elif (completed := labellers.complete(sample)) is not sample:
-            sample = completed
-            arrays = {key: vars(sample)[key] for key in ("tissue", "possible", "false_positives")}
-            kept = {key: array for key, array in arrays.items() if array is not None}
-            np.savez_compressed(folder / "partial.npz", **kept)
-            (folder / "partial.npz").replace(file)
-        if case.no_pancreas or sample.gland.voxels.any():
-            yield sample
-        else:
-            logger.warning("%s is left out: it shows no pancreas", case.image)
-        context.progress("reading", done, len(cases))
+
+@dataclass(frozen=True)
+class CtData:
+    """The checked cases of a run that trains a network for CT."""
+
+    run: TrainingRun
+    recipe: Recipe
+    cases: list[TrainingCase]
+    labellers: Labellers
+    context: TrainingContext
+
+    @staticmethod
+    def of(run: TrainingRun, recipe: Recipe, cases: list[TrainingCase], hide: int = 0) -> "CtData":
+        models, cases = run.models, [case for case in cases if case.image]
+        check_cases(cases, run.progress)
+        has_organs = (run.role, run.preset) == (SOLID_ROLE, "paper")
+        organs = models.folders.get("organs") if has_organs else None
+        folders = [models.folder("gland"), models.folder(SOLID_ROLE), organs]
+        cards = [read_card(folder) for folder in folders if folder]
+        start = read_card(run.start) if run.start else None
+        labellers = Labellers(
+            models.gland,
+            models.source(SOLID_ROLE).segmenter,
+            load_main_segmenter(organs, models.compute) if organs else None,
+        )
+        versions = [card.version for card in (*cards, start) if card]
+        context = run.context(cases, *run.settings, hide, versions)
+        return CtData(run, declared(recipe, cards, start), cases, labellers, context)
+
+    def samples(self, split: str, margin_mm: float | None = None) -> list[Sample]:
+        """With a margin, only the gland's surroundings are kept, and no scan without a gland."""
+        samples, cases = [], [case for case in self.cases if case.split == split]
+        for number, case in enumerate(tracked(cases, "reading", self.run.progress), 1):
+            sample = Sample.of(case)
+            label = partial(self.labellers.changes, sample)
+            sample = replace(
+                sample, **self.context.cached(f"pseudo-labels/{split}-{number}", label)
+            )
+            if not (case.no_pancreas or sample.gland.voxels.any()):
+                logger.warning("%s is left out: it shows no pancreas", case.image)
+            elif margin_mm is None or case.is_slab:
+                samples.append(sample)
+            elif not case.no_pancreas:
+                samples.append(sample.around_gland(margin_mm + CONTEXT_MM))
+        return samples
+
+    def start(self, name: str = SEGMENTER) -> Segmenter | None:
+        """The network to fine-tune, if the model to start from has one of this name."""
+        folder = self.run.start
+        if not folder or not (plan := read_plan(folder, Plans).root.get(name)):
+            return None
+        return load_segmenter(folder, plan, self.run.models.compute, name)
+
+    def method(self, samples: list[Sample]) -> tuple[str, str]:
+        """For the card."""
+        return described(samples), f"size {self.run.preset}"

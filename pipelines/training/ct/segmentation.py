@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -12,20 +13,20 @@ from torch import Tensor
 
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Array
-from pipelines.inference.device import Compute, place
+from pipelines.inference.device import Compute
 from pipelines.inference.intensity import through
 from pipelines.inference.mamba import MambaUNet
 from pipelines.inference.plan import Plan, Window
 from pipelines.inference.segmenter import Segmenter
 from pipelines.inference.unet import UNet
 from pipelines.training.cases import GLAND, TISSUE_OF, Tissue
-from pipelines.training.ct.reading import TrainingContext
 from pipelines.training.ct.sampler import Chances, PatchSampler
-from pipelines.training.loop import Schedule, fit, is_finished
+from pipelines.training.loop import Schedule, fit
 from pipelines.training.losses import Supervised
 from pipelines.training.partial_labels import LESIONS, ORGANS, Groups, PartialLabelLoss
 from pipelines.training.patches import Pose, Shape, gentle_pose
 from pipelines.training.samples import Sample
+from pipelines.training.work_folder import TrainingContext
 
 MIXUP = 0.2
 DICE_WEIGHTS = {
@@ -39,7 +40,7 @@ DICE_WEIGHTS = {
 }
 GLAND_DICE_WEIGHT = 0.7
 LESION_DICE_WEIGHTS: Groups = {LESIONS: 0.5, (Tissue.CYST,): 0.3}  # by patch
-# What a class that the starting model lacks begins as an unlikely kind of.
+# A class that the starting model lacks gets the weights of one of these, with a lower bias.
 _BEGINS_AS = {
     "cyst": ("tumour", "pancreas"),
     "tumour": ("pancreas",),
@@ -57,9 +58,6 @@ class Stage:
     pose: Pose = gentle_pose
     deep_supervision: bool = False
     mixing: bool = False  # CutMix and MixUp, which pay only in long runs
-
-    def lasting(self, steps: int | None) -> Stage:
-        return replace(self, schedule=self.schedule.lasting(steps))
 
 
 def labels_on(sample: Sample, segmenter: Segmenter) -> Array:
@@ -84,34 +82,35 @@ def train_cascade(
         previous = train_cascade(f"{name}-coarse", earlier, samples, context, coarse_start)
         samples = [sample for sample in samples if not sample.case.is_slab]
     plan = stage.plan.model_copy(update={"previous_stage": previous and previous.plan})
-    torch.manual_seed(context.seed)
-    network = (MambaUNet if plan.network.mamba else UNet)(
-        plan.network, plan.inputs, len(plan.classes)
-    )
-    if start:
-        _start_from(network, plan, start)
-    model = place(Supervised(network, stage.deep_supervision), device)
-    schedule, loss = replace(stage.schedule, seed=context.seed), loss_for(plan, device)
-    if not is_finished(context.checkpoint(name), schedule):
+    loss = loss_for(plan, device)
+
+    def build() -> Supervised[UNet | MambaUNet]:
+        kind = MambaUNet if plan.network.mamba else UNet
+        network = kind(plan.network, plan.inputs, len(plan.classes))
+        if start:
+            _start_from(network, plan, start)
+        return Supervised(network, stage.deep_supervision)
+
+    @cache  # and so never built for a network that has finished training
+    def sampler() -> PatchSampler:
         hints = [labels_on(sample, previous) for sample in samples] if previous else None
         # The coarse stage has not seen what is grafted, so its labels would give that away.
         chances = Chances(stage.chances.healthy) if previous else stage.chances
-        sampler = PatchSampler(samples, plan.fixed_spacing_mm, chances, stage.pose, hints)
+        return PatchSampler(samples, plan.fixed_spacing_mm, chances, stage.pose, hints)
 
-    def batch_loss(rng: Generator) -> Tensor:
+    def batch_loss(model: Supervised[UNet | MambaUNet], rng: Generator) -> Tensor:
         assert isinstance(plan.intensity, Window)
         count, shape = stage.batches[rng.integers(len(stage.batches))]
-        patches = [sampler.draw(shape, rng) for _ in range(count)]
+        patches = [sampler().draw(shape, rng) for _ in range(count)]
         inputs = torch.stack([through(plan.intensity, patch.hu)[None] for patch in patches])
         if previous:
-            hinted = [_spoiled(p.hint, plan.inputs, rng) for p in patches if p.hint is not None]
+            hinted = [_perturbed(p.hint, plan.inputs, rng) for p in patches if p.hint is not None]
             inputs = torch.cat([inputs, torch.stack(hinted)], dim=1)
         target = loss.target(torch.stack([patch.possible for patch in patches])).to(device)
         inputs, targets = mixed(inputs, target, rng) if stage.mixing else (inputs, [(1.0, target)])
-        losses = [share * model.loss(inputs.to(device), each, loss) for share, each in targets]
-        return torch.stack(losses).sum()
+        return torch.stack([w * model.loss(inputs, each, loss) for w, each in targets]).sum()
 
-    fit(model, batch_loss, schedule, context.checkpoint(name), context.progress)
+    network = fit(name, build, batch_loss, stage.schedule, context).network
     return Segmenter(plan, [network], Compute(device), previous)
 
 
@@ -125,7 +124,7 @@ def loss_for(plan: Plan, device: torch.device) -> PartialLabelLoss:
 def _start_from(network: UNet | MambaUNet, plan: Plan, start: Segmenter) -> None:
     """From its first fold. Classes are matched by name."""
     if (start.plan.network, start.plan.inputs) != (plan.network, plan.inputs):
-        raise InputError("the model to start from has another network than this size trains")
+        raise InputError("the model to start from has another network than this --size trains")
     theirs, rows, is_new = start.plan.structures, [0], [False]
     for name in sorted(plan.structures, key=plan.structures.__getitem__):
         like = next((n for n in (name, *_BEGINS_AS.get(name, ())) if n in theirs), None)
@@ -139,7 +138,7 @@ def _start_from(network: UNet | MambaUNet, plan: Plan, start: Segmenter) -> None
     network.load_state_dict(weights)
 
 
-def _spoiled(hint: Tensor, inputs: int, rng: Generator) -> Tensor:
+def _perturbed(hint: Tensor, inputs: int, rng: Generator) -> Tensor:
     """One-hot, shifted, with classes dropped: the coarse stage knows these cases too well."""
     shifted = hint.roll(rng.integers(-2, 3, 3).tolist(), (0, 1, 2))
     kept = torch.from_numpy(rng.random(inputs - 1) > 0.15).view(-1, 1, 1, 1)

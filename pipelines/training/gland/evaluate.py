@@ -9,7 +9,7 @@ from pipelines.errors import InputError
 from pipelines.gland.plausibility import is_cut_off
 from pipelines.lesions.examination import Examination
 from pipelines.models.folder import Figures
-from pipelines.progress import Progress
+from pipelines.progress import Progress, tracked
 from pipelines.training.cases import TrainingCase
 from pipelines.training.metrics import dice
 from pipelines.training.samples import Sample
@@ -29,13 +29,12 @@ def evaluate(models: Models, cases: list[TrainingCase], progress: Progress) -> F
             "there are no labelled test cases: add imagesTs and labelsTs, or `split: test`"
         )
     scores, cut_off = defaultdict(list), defaultdict(list)
-    for done, case in enumerate(held_out, 1):
+    for case in tracked(held_out, "scoring", progress):
         sample, group = Sample.of(case), f"{case.group}, {case.split}"
         if is_cut_off(sample.gland):
             cut_off[group].append(case.name)
         else:
             scores[group].append(gland_dice(Scan(sample.volume, models), sample))
-        progress("scoring", done, len(held_out))
     if not scores:
         raise InputError("every labelled test case's gland is cut off by the edge of its scan")
     return {

@@ -5,7 +5,7 @@ Only validation cases take part, never test cases.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import ceil
@@ -15,6 +15,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
 from pipelines.context import Models
+from pipelines.errors import InputError
 from pipelines.geometry.diameters import slice_axes
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Array, Mask, Volume
@@ -24,27 +25,31 @@ from pipelines.inference.segmenter import StructureMaps
 from pipelines.lesions.candidates import Candidate, find_candidates, log_odds
 from pipelines.lesions.ducts import Ducts
 from pipelines.lesions.examination import read_maps
+from pipelines.lesions.kinds import ROLE as KIND_ROLE
 from pipelines.lesions.kinds import KindPlan
 from pipelines.lesions.maps import Maps
-from pipelines.lesions.sources import SOLID_ROLE, combined
-from pipelines.models.folder import Figures
-from pipelines.training.lesions.evaluate import FOUND_OVER_DICE, KindEvidence
-from pipelines.training.lesions.held_out import HeldOutScan, Origin, Reference
-from pipelines.training.metrics import dice
+from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, combined
+from pipelines.models.folder import SEGMENTER, Figures, Plans, read_plan, rewrite_plan
+from pipelines.progress import Progress
+from pipelines.training.cases import TrainingCase
+from pipelines.training.lesions.evaluate import MIN_DICE, KindEvidence, kind_evidence
+from pipelines.training.lesions.held_out import HeldOutScan, Origin, Reference, held_out_scans
+from pipelines.training.matching import Matching
+from pipelines.training.runs import ScoreTable
 
 WEIGHTS, LEVELS = (1.0, 2.0, 0.5), (0.5, 0.4, 0.3, 0.2)  # of equals, the first is taken
-WORTHWHILE_DICE = 0.02  # unequal weights must gain this much, as they let one model decide alone
-# The fraction of the healthy scans to clear, and how far on towards the next score to go.
+MIN_DICE_GAIN = 0.02  # unequal weights must gain this much, as they let one model decide alone
+# The specificity on healthy scans, and where the threshold lies between two of their scores.
 SPECIFICITIES: dict[OperatingPoint, tuple[float, float]] = {
     "sensitive": (0.8, 0.5),
     "balanced": (0.95, 0.05),
     "specific": (1.0, 0.5),
 }
 MIN_THRESHOLD, MAX_THRESHOLD = 0.05, 0.98
-MIN_EXAMPLES = 5  # of each answer, for a regression
-# There are few validation cases, so each regression is drawn towards a plain answer.
+MIN_EXAMPLES = 5  # of each class, for a regression
+# There are few validation cases, so each regression is shrunk towards prior weights.
 PENALTY = 1.0
-PLAIN_SCORE: dict[Evidence, float] = {
+PRIOR_SCORE: dict[Evidence, float] = {
     "bias": 0,
     "confidence": 1,
     "cystic": 0,
@@ -52,27 +57,72 @@ PLAIN_SCORE: dict[Evidence, float] = {
     "darkness": 0,
     "obstruction": 0,
 }
-GROSS_ERROR_MM = 4.0  # a larger one is a lobe that was missed, which no level mends
+GROSS_ERROR_MM = 4.0  # a larger one is a lobe that was missed, which no threshold corrects
 MAX_INDETERMINATE = 0.07
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """Each model's maps of one scan, and its references on their grid."""
+    """Each model's maps of one scan."""
 
     each: list[StructureMaps]
     gland: Mask
     volume: Volume
-    references: list[tuple[Reference, Array]]
+    references: list[Reference]
+    resampled: list[Mask]  # the references, on the grid of the maps
     is_healthy: bool
     is_obstructed: bool
 
     def maps(self, weights: Sequence[float]) -> Maps:
         return Maps(combined(self.each, weights), self.each[0].grid, self.gland, self.volume)
 
+    def match(self, weights: Sequence[float], level: float) -> tuple[list[Candidate], Matching]:
+        candidates = find_candidates(self.maps(weights), level)
+        masks = [Mask.of(candidate.voxels, self.each[0].grid) for candidate in candidates]
+        return candidates, Matching(self.resampled, masks, MIN_DICE)
 
-def read(scans: Iterable[HeldOutScan], models: Models) -> list[Predictions]:
-    readings, sources = [], models.lesion_sources
+
+def calibrate(
+    models: Models,
+    roles: Collection[str],
+    cases: list[TrainingCase],
+    copies: int,
+    progress: Progress,
+) -> list[ScoreTable]:
+    """Rewrites the plans of the models in these roles, which gives them a new version."""
+    scans = held_out_scans(cases, models, copies, 0, progress, matched=False)
+    predictions, tables = predict(scans, models), []
+    if not predictions and set(roles) != {KIND_ROLE}:
+        raise InputError("no validation scan says where its lesions are, or that it has none")
+    if SOLID_ROLE in roles:
+        detection, figures = fit_detection(predictions, models)
+        models = _with_detection(models, SOLID_ROLE, detection)
+        tables.append(ScoreTable(figures))
+        tables[-1].record(models.folder(SOLID_ROLE))
+    if CYST_ROLE in roles:
+        level = fit_cyst_level(predictions, models)
+        detection = models.source(CYST_ROLE).detection.model_copy(update={"outline_at": level})
+        models = _with_detection(models, CYST_ROLE, detection)
+        tables.append(ScoreTable({}, notes=[f"A cyst's edge lies at a probability of {level}."]))
+    if KIND_ROLE in roles:
+        evidence = [each for case in cases if (each := kind_evidence(case, models))]
+        evidence += kinds_as_found(predictions, models)
+        plan = fit_kinds(evidence, models.lesion_kind.plan)
+        rewrite_plan(models.folder(KIND_ROLE), plan)
+        band = f"{plan.solid_up_to} to {plan.cystic_from}"
+        tables.append(ScoreTable({}, notes=[f"Indeterminate: {band}, by {len(evidence)} lesions."]))
+    return tables
+
+
+def _with_detection(models: Models, role: str, detection: Detection) -> Models:
+    plans = read_plan(folder := models.folder(role), Plans).root
+    plans[SEGMENTER] = plans[SEGMENTER].model_copy(update={"detection": detection})
+    rewrite_plan(folder, Plans(plans))
+    return models.using(role, folder)  # loaded afresh
+
+
+def predict(scans: Iterable[HeldOutScan], models: Models) -> list[Predictions]:
+    predictions, sources = [], models.lesion_sources
     for held_out in scans:
         if not isinstance(gland := held_out.scan.gland, Gland) or held_out.case.has_tumour:
             continue
@@ -81,48 +131,44 @@ def read(scans: Iterable[HeldOutScan], models: Models) -> list[Predictions]:
             held_out.scan.segment(source.card.id, source.segmenter, gland.mask.bounds, (0, 0))
             for source in sources
         ]
-        references = [
-            (each, interpolate(mask.voxels[None], mask.grid.crop(mask.box), maps.grid)[0] > 0.5)
-            for each in held_out.references
-            for mask in [each.mask]
+        resampled = [
+            Mask.of(interpolate(m.voxels[None], m.grid.crop(m.box), maps.grid)[0] > 0.5, maps.grid)
+            for _, m in held_out.references
         ]
+        truth = held_out.references, resampled, held_out.is_healthy
         is_obstructed = Ducts.of(maps).is_obstructed
-        readings.append(
-            Predictions(
-                each, gland.mask, maps.volume, references, held_out.is_healthy, is_obstructed
-            )
-        )
-    return readings
+        predictions.append(Predictions(each, gland.mask, maps.volume, *truth, is_obstructed))
+    return predictions
 
 
-def fit_detection(readings: list[Predictions], models: Models) -> tuple[Detection, Figures]:
+def fit_detection(predictions: list[Predictions], models: Models) -> tuple[Detection, Figures]:
     """For the model in the role `pdac`, beside the others in use. With figures for its card."""
     others = [source.detection.weight for source in models.lesion_sources[1:]]
 
     def merit(weight: float, level: float) -> float:
-        return _tumour_dice(readings, [weight, *others], level) - WORTHWHILE_DICE * (weight != 1)
+        return _tumour_dice(predictions, [weight, *others], level) - MIN_DICE_GAIN * (weight != 1)
 
     weight, level = max(product(WEIGHTS, LEVELS), key=lambda each: merit(*each))
-    examples = [_labelled(reading, [weight, *others], level) for reading in readings]
+    examples = [_labelled(scan, [weight, *others], level) for scan in predictions]
     rows = [
-        (list(candidate.evidence(reading.is_obstructed).values()), is_true)
-        for reading, own in zip(readings, examples, strict=True)
-        for candidate, is_true in _answers(reading, own)
+        (list(candidate.evidence(scan.is_obstructed).values()), is_true)
+        for scan, own in zip(predictions, examples, strict=True)
+        for candidate, is_true in _examples(scan, own)
     ]
     signs = [
-        (0 if key in ("size", "darkness", "obstruction") else None, None) for key in PLAIN_SCORE
+        (0 if key in ("size", "darkness", "obstruction") else None, None) for key in PRIOR_SCORE
     ]
-    weights = _regression(rows, list(PLAIN_SCORE.values()), signs)
-    score = dict(zip(PLAIN_SCORE, weights, strict=True)) if weights else PLAIN_SCORE
+    weights = _regression(rows, list(PRIOR_SCORE.values()), signs)
+    score = dict(zip(PRIOR_SCORE, weights, strict=True)) if weights else PRIOR_SCORE
     detection = models.source(SOLID_ROLE).detection.model_copy(
         update={"weight": weight, "outline_at": level, "score": score}
     )
 
     healthy, found = [], []
-    for reading, own in zip(readings, examples, strict=True):
-        scored = [(c.score(detection, reading.is_obstructed), hits) for c, hits in own]
-        healthy += [max((s for s, _ in scored), default=0.0)] if reading.is_healthy else []
-        for number, (reference, _) in enumerate(reading.references):
+    for scan, own in zip(predictions, examples, strict=True):
+        scored = [(c.score(detection, scan.is_obstructed), hits) for c, hits in own]
+        healthy += [max((s for s, _ in scored), default=0.0)] if scan.is_healthy else []
+        for number, reference in enumerate(scan.references):
             best = max((s for s, hits in scored if number in hits), default=0.0)
             found.append((reference.origin == Origin.TUMOUR, best))
     thresholds = {point: _threshold(healthy, *wanted) for point, wanted in SPECIFICITIES.items()}
@@ -140,20 +186,20 @@ def fit_detection(readings: list[Predictions], models: Models) -> tuple[Detectio
 
 
 def _found(
-    readings: list[Predictions], models: Models
+    predictions: list[Predictions], models: Models
 ) -> Iterator[tuple[Maps, Candidate, Reference]]:
     level = models.source(SOLID_ROLE).detection.outline_at
     weights = [source.detection.weight for source in models.lesion_sources]
-    for reading in readings:
-        maps = reading.maps(weights)
-        for candidate, hits in _labelled(reading, weights, level):
-            yield from ((maps, candidate, reading.references[number][0]) for number in hits)
+    for scan in predictions:
+        maps = scan.maps(weights)
+        for candidate, hits in _labelled(scan, weights, level):
+            yield from ((maps, candidate, scan.references[number]) for number in hits)
 
 
-def fit_cyst_level(readings: list[Predictions], models: Models) -> float:
+def fit_cyst_level(predictions: list[Predictions], models: Models) -> float:
     """The probability at a cyst's edge that gives its long axis with the least error."""
     errors_mm = np.zeros(len(LEVELS))
-    for maps, candidate, reference in _found(readings, models):
+    for maps, candidate, reference in _found(predictions, models):
         if reference.origin != Origin.TUMOUR:
             masks = [reference.mask, *(candidate.mask(maps, level) for level in LEVELS)]
             true_mm, *own_mm = (slice_axes(mask).long.length_mm for mask in masks)
@@ -161,10 +207,10 @@ def fit_cyst_level(readings: list[Predictions], models: Models) -> float:
     return LEVELS[int(errors_mm.argmin())]
 
 
-def kinds_as_found(readings: list[Predictions], models: Models) -> list[KindEvidence]:
-    """With the networks' own outlines, as in use."""
+def kinds_as_found(predictions: list[Predictions], models: Models) -> list[KindEvidence]:
+    """With the networks' own segmentations, as in use."""
     evidence = []
-    for maps, candidate, reference in _found(readings, models):
+    for maps, candidate, reference in _found(predictions, models):
         source = models.lesion_sources[-1 if candidate.leans_cystic else 0]
         mask = candidate.mask(maps, source.detection.outline_at)
         if mask.voxels.any():
@@ -175,37 +221,38 @@ def kinds_as_found(readings: list[Predictions], models: Models) -> list[KindEvid
     return evidence
 
 
-def _tumour_dice(readings: list[Predictions], weights: list[float], level: float) -> float:
+def _tumour_dice(predictions: list[Predictions], weights: list[float], level: float) -> float:
     """The mean, each of the candidate that matches best."""
     dices = [
-        max((dice(c.voxels, truth) for c in find_candidates(r.maps(weights), level)), default=0)
-        for r in readings
-        for reference, truth in r.references
+        dice
+        for scan in predictions
+        if any(reference.origin == Origin.TUMOUR for reference in scan.references)
+        for reference, dice in zip(scan.references, scan.match(weights, level)[1].dice, strict=True)
         if reference.origin == Origin.TUMOUR
     ]
     return float(np.mean(dices or [0]))
 
 
 def _labelled(
-    reading: Predictions, weights: list[float], level: float
+    scan: Predictions, weights: list[float], level: float
 ) -> list[tuple[Candidate, list[int]]]:
-    """Each candidate, with the references that it finds. One that only grazes some is left out."""
-    labelled = []
-    for candidate in find_candidates(reading.maps(weights), level):
-        overlaps = [dice(candidate.voxels, truth) for _, truth in reading.references]
-        hits = [number for number, overlap in enumerate(overlaps) if overlap > FOUND_OVER_DICE]
-        labelled += [(candidate, hits)] if hits or not any(overlaps) else []
-    return labelled
+    """Each candidate, with the references that it finds. One that only touches some is left out."""
+    candidates, match = scan.match(weights, level)
+    return [
+        (candidate, match.hits(number))
+        for number, candidate in enumerate(candidates)
+        if match.hits(number) or match.is_false_positive[number]
+    ]
 
 
-def _answers(
-    reading: Predictions, labelled: list[tuple[Candidate, list[int]]]
+def _examples(
+    scan: Predictions, labelled: list[tuple[Candidate, list[int]]]
 ) -> list[tuple[Candidate, bool]]:
     """Of a cancer's scan only the likeliest solid candidate counts, as it does for the case score.
 
     Its other candidates may well be real: a cancer's labels leave out the cysts behind it.
     """
-    if all(reference.origin != Origin.TUMOUR for reference, _ in reading.references):
+    if all(reference.origin != Origin.TUMOUR for reference in scan.references):
         return [(candidate, bool(hits)) for candidate, hits in labelled]
     solid = [candidate for candidate, _ in labelled if not candidate.leans_cystic]
     return [(max(solid, key=lambda each: each.confidence), True)] if solid else []
@@ -213,28 +260,28 @@ def _answers(
 
 def _regression(
     rows: list[tuple[list[float], bool]],
-    plain: list[float],
+    prior: list[float],
     bounds: Sequence[tuple[int | None, None]] | None = None,
 ) -> list[float] | None:
-    """Logistic, with both answers weighing the same. None for too few examples."""
-    answers = np.array([answer for _, answer in rows], bool)
-    if min(answers.sum(), (~answers).sum()) < MIN_EXAMPLES:
+    """Logistic, with balanced class weights. None for too few examples."""
+    labels = np.array([answer for _, answer in rows], bool)
+    if min(labels.sum(), (~labels).sum()) < MIN_EXAMPLES:
         return None
-    signed = np.array([values for values, _ in rows]) * np.where(answers, 1, -1)[:, None]
-    counts = np.where(answers, answers.mean(), 1 - answers.mean()) * 2
+    signed = np.array([values for values, _ in rows]) * np.where(labels, 1, -1)[:, None]
+    counts = np.where(labels, labels.mean(), 1 - labels.mean()) * 2
 
     def loss(weights: Array) -> float:
-        penalty = PENALTY * np.square(weights - plain).sum()
+        penalty = PENALTY * np.square(weights - prior).sum()
         return float(penalty - (log_expit(signed @ weights) / counts).sum())
 
-    return [round(float(weight), 3) for weight in minimize(loss, plain, bounds=bounds).x]
+    return [round(float(weight), 3) for weight in minimize(loss, prior, bounds=bounds).x]
 
 
-def _threshold(healthy: list[float], specificity: float, onwards: float) -> float:
+def _threshold(healthy: list[float], specificity: float, position: float) -> float:
     if not healthy:
         return Detection().least_confidence
     scores, cleared = [*sorted(healthy), 1.0], ceil(specificity * len(healthy))
-    threshold = scores[cleared - 1] + onwards * (scores[cleared] - scores[cleared - 1])
+    threshold = scores[cleared - 1] + position * (scores[cleared] - scores[cleared - 1])
     return round(float(np.clip(threshold, MIN_THRESHOLD, MAX_THRESHOLD)), 4)
 
 
@@ -245,7 +292,7 @@ def _count(hits: Iterable[bool]) -> str:
 
 def fit_kinds(evidence: list[KindEvidence], plan: KindPlan) -> KindPlan:
     """A cancer called a cyst is the worse mistake, so the band lies mostly on the cystic side."""
-    rows = [([log_odds(e.own), log_odds(e.outliners), 1.0], e.is_cyst) for e in evidence]
+    rows = [([log_odds(e.own), log_odds(e.segmenters), 1.0], e.is_cyst) for e in evidence]
     if not (weights := _regression(rows, [0.5, 0.5, 0])):
         return plan
     cystic = expit(np.array([values for values, _ in rows]) @ weights)

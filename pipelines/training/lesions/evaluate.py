@@ -17,24 +17,26 @@ from pipelines.geometry.diameters import slice_axes
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Mask, Volume
 from pipelines.lesions.examination import Examination, FoundLesion
+from pipelines.lesions.kinds import ROLE as KIND_ROLE
 from pipelines.lesions.kinds import LesionKind
-from pipelines.lesions.sources import combined
+from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, combined
 from pipelines.models.folder import Figures
-from pipelines.progress import Progress
-from pipelines.training import metrics
+from pipelines.progress import Progress, tracked
 from pipelines.training.cases import Tissue, TrainingCase
 from pipelines.training.lesions.held_out import HeldOutScan, Origin, Reference, held_out_scans
+from pipelines.training.matching import Matching
+from pipelines.training.metrics import Estimate
 from pipelines.training.partial_labels import LESIONS
+from pipelines.training.runs import ScoreTable
 from pipelines.training.samples import Sample
 
-FOUND_OVER_DICE = 0.2
+MIN_DICE = 0.2  # a lesion with more is found
 SIMULATED_FROM_MM = 10
 CONTEXT_MM = 40.0
 CYSTIC_UNDER_HU = 36  # the rule that the classifier is printed beside
 
 
 class LesionScore(NamedTuple):
-    case: str
     dice: float  # with the reported lesions of its kind that touch it
     long_axis_mm: float
     error_mm: float | None  # of the long axis, if it was found
@@ -47,37 +49,29 @@ class FalsePositive(NamedTuple):
 
 
 class KindEvidence(NamedTuple):
-    """Of a case's largest lesion, given its outline."""
+    """Of a case's largest lesion, given its segmentation."""
 
     is_cyst: bool
     own: float  # the DenseNet's probability of "cystic"
-    outliners: float
+    segmenters: float
     median_hu: float
 
 
-def dice_of(one: Mask, other: Mask) -> float:
-    both = int(one.within(other.box)[other.voxels].sum())
-    return float(2 * both / (one.voxels.sum() + other.voxels.sum()))
-
-
-def score_reference(name: str, reference: Reference, lesions: Sequence[FoundLesion]) -> LesionScore:
+def score_reference(reference: Reference, lesions: Sequence[FoundLesion]) -> LesionScore:
     """An indeterminate lesion counts as a cancer that was found, but not as a cyst.
 
-    A cancer is held against all the lesions that are no cyst, so a false one lowers its Dice.
+    A cancer is compared with all non-cystic lesions together, so a false positive lowers its Dice.
     """
     truth, long_mm = reference.mask, slice_axes(reference.mask).long.length_mm
     is_cyst = reference.origin != Origin.TUMOUR
     own = [lesion for lesion in lesions if (lesion.kind == "cystic") == is_cyst]
-    best = max(own, key=lambda lesion: dice_of(lesion.mask, truth), default=None)
-    if best is None:
-        return LesionScore(name, 0.0, long_mm, None)
-    dice = dice_of(best.mask if is_cyst else Mask.union([each.mask for each in own]), truth)
-    error_mm = best.axes.long.length_mm - long_mm if dice > FOUND_OVER_DICE else None
-    return LesionScore(name, dice, long_mm, error_mm)
+    match = Matching([truth], [lesion.mask for lesion in own], MIN_DICE, pooled=not is_cyst)
+    error_mm = own[match.closest(0)].axes.long.length_mm - long_mm if match.found[0] else None
+    return LesionScore(match.dice[0], long_mm, error_mm)
 
 
 def kind_evidence(case: TrainingCase, models: Models) -> KindEvidence | None:
-    """None for a case without an outlined lesion."""
+    """None for a case without a labelled lesion."""
     if not set(LESIONS) & set(case.tissues.values()):
         return None
     sample, sources = Sample.of(case), models.lesion_sources
@@ -108,7 +102,7 @@ class Scores:
     matched: list[tuple[bool, float]] = field(default_factory=list)  # is a cancer, case score
     reported: list[LesionKind] = field(default_factory=list)
     false_positives: list[FalsePositive] = field(default_factory=list)
-    judged: dict[str, list[tuple[KindEvidence, LesionKind]]] = field(
+    classified: dict[str, list[tuple[KindEvidence, LesionKind]]] = field(
         default_factory=lambda: defaultdict(list)
     )
 
@@ -122,7 +116,7 @@ class Scores:
         lesions = found.lesions if found else []
         self.reported += [lesion.kind for lesion in lesions]
         for reference in held_out.references:
-            score = score_reference(case.name, reference, lesions)
+            score = score_reference(reference, lesions)
             if reference.origin != Origin.SIMULATED or score.long_axis_mm >= SIMULATED_FROM_MM:
                 self.lesions[reference.origin].append(score)
         if held_out.is_healthy:
@@ -134,53 +128,62 @@ class Scores:
 
     def add_kind(self, case: TrainingCase, models: Models) -> None:
         if each := kind_evidence(case, models):
-            kind = models.lesion_kind.plan.kind(each.own, each.outliners)
-            self.judged["slabs" if case.is_slab else "scans"].append((each, kind))
+            kind = models.lesion_kind.plan.kind(each.own, each.segmenters)
+            self.classified["slabs" if case.is_slab else "scans"].append((each, kind))
 
-    def detection(self) -> Figures:
-        rows = _share("no tumour, with a lesion", [has for has, _ in self.healthy.values()])
-        rows |= _share("no tumour, not cleared", [not clear for _, clear in self.healthy.values()])
-        cancers = self.cancers.values()
-        rows |= _share("cancers, urgent by a lesion or the ducts", list(map(_is_urgent, cancers)))
-        rows |= _share("cancers, with a cyst", [bool(f and f.of_kind("cystic")) for f in cancers])
+    def detection(self) -> dict[str, Estimate | None]:
+        fraction, healthy, cancers = (
+            Estimate.proportion,
+            self.healthy.values(),
+            self.cancers.values(),
+        )
+        rows = {
+            "no tumour, with a lesion": fraction(has_lesion for has_lesion, _ in healthy),
+            "no tumour, not cleared": fraction(not is_cleared for _, is_cleared in healthy),
+            "cancers, urgent by a lesion or the ducts": fraction(map(_is_urgent, cancers)),
+            "cancers, with a cyst": fraction(bool(f and f.of_kind("cystic")) for f in cancers),
+        }
         if len({is_cancer for is_cancer, _ in self.matched}) == 2:
             auroc = float(roc_auc_score(*zip(*self.matched, strict=True)))
-            rows |= _row("cancer against none, matched, AUROC", len(self.matched), auroc, None)
+            rows["cancer against none, matched, AUROC"] = Estimate(auroc, len(self.matched))
         errors: dict[str, list[float]] = {"cancers": [], "cysts": []}
         for origin in Origin:
             scores = self.lesions[origin]
-            rows |= _share(f"{origin}, found", [each.error_mm is not None for each in scores])
-            rows |= _mean(f"{origin}, Dice", [each.dice for each in scores])
+            rows[f"{origin}, found"] = fraction(each.error_mm is not None for each in scores)
+            rows[f"{origin}, Dice"] = Estimate.mean([each.dice for each in scores])
             found = [each.error_mm for each in scores if each.error_mm is not None]
             errors["cancers" if origin == Origin.TUMOUR else "cysts"] += found
         for name, own in errors.items():
-            rows |= _mean(f"long axis of {name}, bias in mm", own)
-            rows |= _share(f"long axis of {name}, within 3 mm", [abs(mm) <= 3 for mm in own])
-        unsure = [kind == "indeterminate" for kind in self.reported]
-        return rows | _share("reported lesions that are indeterminate", unsure)
+            rows[f"long axis of {name}, bias in mm"] = Estimate.mean(own)
+            rows[f"long axis of {name}, within 3 mm"] = fraction(abs(mm) <= 3 for mm in own)
+        unsure = (kind == "indeterminate" for kind in self.reported)
+        return rows | {"reported lesions that are indeterminate": fraction(unsure)}
 
-    def kinds(self) -> Figures:
+    def kinds(self) -> dict[str, Estimate | None]:
         """Indeterminate counts as wrong."""
-        rows: Figures = {}
-        for name, judged in self.judged.items():
-            right = [(e, kind == ("cystic" if e.is_cyst else "solid")) for e, kind in judged]
-            by_rule = [e.is_cyst == (e.median_hu < CYSTIC_UNDER_HU) for e, _ in judged]
-            rows |= _share(f"{name}, kind right", [is_right for _, is_right in right])
-            rows |= _share(f"{name}, kind right by a {CYSTIC_UNDER_HU} HU rule", by_rule)
-            rows |= _share(f"{name} with a cyst, kind right", [ok for e, ok in right if e.is_cyst])
-            rows |= _share(
-                f"{name}, indeterminate", [kind == "indeterminate" for _, kind in judged]
-            )
-        return rows
+        rows = {}
+        for name, pairs in self.classified.items():
+            right = [(e, kind == ("cystic" if e.is_cyst else "solid")) for e, kind in pairs]
+            by_rule = [e.is_cyst == (e.median_hu < CYSTIC_UNDER_HU) for e, _ in pairs]
+            rows[f"{name}, kind right"] = [is_right for _, is_right in right]
+            rows[f"{name}, kind right by a {CYSTIC_UNDER_HU} HU rule"] = by_rule
+            rows[f"{name} with a cyst, kind right"] = [ok for e, ok in right if e.is_cyst]
+            rows[f"{name}, indeterminate"] = [kind == "indeterminate" for _, kind in pairs]
+        return {title: Estimate.proportion(outcomes) for title, outcomes in rows.items()}
+
+    def tables(self, split: str) -> list[ScoreTable]:
+        return [
+            ScoreTable(_figures(self.detection(), split), roles=[SOLID_ROLE, CYST_ROLE]),
+            ScoreTable(_figures(self.kinds(), split), roles=[KIND_ROLE]),
+        ]
 
 
 def score_cases(
     cases: list[TrainingCase], models: Models, copies: int, seed: int, progress: Progress
 ) -> Scores:
     scores = Scores()
-    for done, case in enumerate(cases, 1):
+    for case in tracked(cases, "classifying kinds", progress):
         scores.add_kind(case, models)
-        progress("judging kinds", done, len(cases))
     for held_out in held_out_scans(cases, models, copies, seed, progress):
         scores.add(held_out)
     return scores
@@ -190,19 +193,13 @@ def _is_urgent(found: Examination | None) -> bool:
     return bool(found and (found.of_kind("solid", "indeterminate") or found.ducts.is_obstructed))
 
 
-def _row(title: str, count: int, value: float, interval: metrics.Interval | None) -> Figures:
-    within = "{:.2f} to {:.2f}".format(*interval) if interval else ""
-    return {title: {"of": count, "value": round(value, 3), "95 % interval": within}}
-
-
-def _share(title: str, hits: list[bool]) -> Figures:
-    if not hits:
-        return {}
-    count, total = sum(hits), len(hits)
-    return _row(title, total, count / total, metrics.share_interval(count, total))
-
-
-def _mean(title: str, values: list[float]) -> Figures:
-    if not values:
-        return {}
-    return _row(title, len(values), float(np.mean(values)), metrics.mean_interval(values))
+def _figures(rows: dict[str, Estimate | None], split: str) -> Figures:
+    return {
+        f"{split}: {title}": {
+            "of": each.count,
+            "value": round(each.value, 3),
+            "95 % interval": each.range_text(2),
+        }
+        for title, each in rows.items()
+        if each
+    }

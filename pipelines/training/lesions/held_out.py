@@ -18,7 +18,7 @@ from pipelines.geometry.resample import resample
 from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.gland.model import Gland
 from pipelines.lesions.maps import ALL_AROUND
-from pipelines.progress import Progress, silent
+from pipelines.progress import Progress, silent, tracked
 from pipelines.training.cases import Tissue, TrainingCase
 from pipelines.training.ct.augmentation import NARROW_WINDOW_HU
 from pipelines.training.ct.grafts import Graft, real_grafts
@@ -74,8 +74,7 @@ def held_out_scans(
 ) -> Iterator[HeldOutScan]:
     """Unenhanced scans are left out. Cysts go into the scans without a tumour, if there are any."""
     backgrounds, grafts = [], []
-    for done, case in enumerate(cases, 1):
-        progress("scans as they are", done, len(cases))
+    for case in tracked(cases, "scans as they are", progress):
         if case.is_slab:
             is_cyst = Tissue.CYST in case.tissues.values()
             grafts += real_grafts(Sample.of(case)) if is_cyst and copies else []

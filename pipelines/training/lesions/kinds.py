@@ -1,6 +1,6 @@
 """Training the DenseNet on real lesions, as they were scanned and as grafts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,19 +12,21 @@ from torch.nn import functional
 from pipelines.errors import InputError
 from pipelines.geometry.components import largest
 from pipelines.geometry.volume import Grid, Mask, Volume
-from pipelines.inference.device import place
 from pipelines.lesions.kinds import KindPlan
+from pipelines.progress import tracked
 from pipelines.training.cases import Tissue
 from pipelines.training.ct.augmentation import change_scanner
 from pipelines.training.ct.grafts import MIN_GRAFT_VOXELS
 from pipelines.training.ct.presets import MAMBA_WINDOW
-from pipelines.training.ct.reading import TrainingContext
+from pipelines.training.ct.reading import CtData
 from pipelines.training.ct.sampler import Chances, PatchSampler
 from pipelines.training.ct.scans import UNENHANCED_HU
 from pipelines.training.loop import Schedule, fit
 from pipelines.training.partial_labels import LESIONS
 from pipelines.training.patches import noise, stretch
+from pipelines.training.runs import TrainingRun
 from pipelines.training.samples import Sample
+from pipelines.training.work_folder import TrainingContext
 
 # Of each kind, so that neither a graft's seam nor a slab's few slices say anything.
 GRAFTED_FRACTION = 0.5
@@ -48,36 +50,34 @@ KIND_PRESETS = {
     ),
     "paper": KindPreset(
         KindPlan(side=64, intensity=MAMBA_WINDOW, first_width=64, growth=32),
-        Schedule(20000, 1e-4, weight_decay=5e-4, as_nnunet=True, adam=True),
+        Schedule(20000, 1e-4, weight_decay=5e-4, optimiser="adam"),
         16,
         4000,
     ),
 }
 
 
-def train_kinds(samples: list[Sample], preset: KindPreset, context: TrainingContext) -> nn.Module:
-    plan = preset.plan
+def train(run: TrainingRun) -> None:
+    data, preset = CtData.of(run, *run.load_cases()), KIND_PRESETS[run.preset]
+    samples, plan, context = data.samples("train", 0), preset.plan, data.context
     scanned = {kind: _as_scanned(samples, kind, plan) for kind in LESIONS}
     if not scanned[Tissue.LESION]:
         raise InputError("no training case has a labelled tumour, to learn what is solid from")
-    count = min(preset.grafts, preset.schedule.steps * preset.batch)
-    grafted = _grafted(samples, count, plan, context)
-    torch.manual_seed(context.seed)
-    network = place(plan.network(), context.device)
+    steps = run.steps or preset.schedule.steps
+    grafted = _grafted(samples, min(preset.grafts, steps * preset.batch), plan, context)
 
-    def batch_loss(rng: Generator) -> Tensor:
+    def batch_loss(network: nn.Module, rng: Generator) -> Tensor:
         views, cystic = [], torch.arange(preset.batch) % 2 == 0
         for kind in (Tissue.CYST if is_cyst else Tissue.LESION for is_cyst in cystic):
             pool = scanned[kind] if rng.random() > GRAFTED_FRACTION else grafted[kind]
             pool = pool or scanned[kind] or grafted[kind]
             views.append(_augmented(pool[rng.integers(len(pool))].float(), rng))
         logits = network(plan.inputs(torch.stack(views).to(context.device)))[:, 0]
-        # Not quite 0 and 1, so that it stays able to hesitate.
+        # Label smoothing keeps the probabilities from saturating.
         return functional.binary_cross_entropy_with_logits(logits, 0.02 + 0.96 * cystic.to(logits))
 
-    schedule = replace(preset.schedule, seed=context.seed)
-    fit(network, batch_loss, schedule, context.checkpoint("kinds"), context.progress)
-    return network
+    network = fit("kinds", plan.network, batch_loss, preset.schedule, context)
+    run.save(network.state_dict(), plan, data.recipe, *data.method(samples), f"{steps} steps")
 
 
 def _as_scanned(samples: list[Sample], kind: Tissue, plan: KindPlan) -> list[Tensor]:
@@ -95,7 +95,7 @@ def _grafted(
     grid = Grid.regular(PATCH, np.zeros(3), np.diag(PATCH_SPACING_MM[::-1])[::-1])
     rng = np.random.default_rng(context.seed)
     views: dict[Tissue, list[Tensor]] = {kind: [] for kind in LESIONS}
-    for done in range(count):
+    for done in tracked(range(count), "grafting", context.progress):
         kind, scan = LESIONS[done % 2], sampler.scans[rng.integers(len(sampler.scans))]
         patch = sampler.cut(scan, PATCH, rng)
         if not (patch.tissue == kind).any():
@@ -103,19 +103,18 @@ def _grafted(
             lesion = Mask.of((patch.tissue == kind).numpy(), grid)
             if lesion.voxels.any():
                 views[kind].append(plan.view(Volume.of(patch.hu.numpy(), grid), lesion).half())
-        context.progress("grafting", done + 1, count)
     return views
 
 
 def _augmented(view: Tensor, rng: Generator) -> Tensor:
-    """Turned and zoomed, in another phase and scanner, with an outline as rough as a network's."""
+    """Rotated and zoomed, in another phase and scanner, with a mask as rough as a network's."""
     matrix = Rotation.random(rng=rng).as_matrix() * rng.choice([-1, 1]) * rng.uniform(0.7, 1.15)
     affine = torch.tensor(np.c_[matrix, rng.normal(0, 0.04, 3)], dtype=torch.float32)
     grid = functional.affine_grid(affine[None], [1, *view.shape], align_corners=False)
-    hu, outline = functional.grid_sample(view[None], grid, "bilinear", "reflection", False)[0]
+    hu, mask = functional.grid_sample(view[None], grid, "bilinear", "reflection", False)[0]
     hu = hu + (hu - UNENHANCED_HU).clamp(min=0) * float(np.exp(rng.normal(0, 0.25)) - 1)
-    blurred = stretch(functional.avg_pool3d(outline[None], len(outline) // 8), hu.shape)[0]
+    blurred = stretch(functional.avg_pool3d(mask[None], len(mask) // 8), hu.shape)[0]
     wobble = stretch(noise((1, 4, 4, 4), rng), hu.shape)[0] * rng.uniform(0, 0.15)
     level = (rng.uniform(0.35, 0.65) + wobble).clamp(0.15, 0.8)
-    rough = (((outline + 2 * blurred) / 3 - level) * 8 + 0.5).clamp(0, 1)
+    rough = (((mask + 2 * blurred) / 3 - level) * 8 + 0.5).clamp(0, 1)
     return torch.stack([change_scanner(hu, rng), rough])

@@ -37,8 +37,8 @@ _GRADES = {
     ],
     "unknown": [],
 }
-_SHARES = ("solid_ratio", "lesion_in_head", "lesion_in_body", "lesion_in_tail")
-_TELLING = ("pancreas_total_ml", "pancreas_net_ml", "lesion_diameter_mm", "lesion_ml")
+_FRACTIONS = ("solid_ratio", "lesion_in_head", "lesion_in_body", "lesion_in_tail")
+_IDENTIFYING = ("pancreas_total_ml", "pancreas_net_ml", "lesion_diameter_mm", "lesion_ml")
 
 
 @dataclass(frozen=True)
@@ -136,10 +136,10 @@ def _value(row: TableRow, key: str) -> float | None:
         return {"F": 1.0, "M": 0.0}.get(cell.choice(_SEXES) or "")
     if key == AGE:
         return cell.number(0, 120)
-    return cell.number(-1e6 if FEATURES[key].unit == "HU" else 0, 1 if key in _SHARES else 1e6)
+    return cell.number(-1e6 if FEATURES[key].unit == "HU" else 0, 1 if key in _FRACTIONS else 1e6)
 
 
-def remember(cohort: Cohort) -> Seen:
+def fingerprints(cohort: Cohort) -> Seen:
     """The salt comes from the measurements, so that the same table gives the same model."""
     measurements = repr([sorted(case.values.items()) for case in cohort.cases])
     salt = hashlib.sha256(measurements.encode()).hexdigest()[:32]
@@ -161,7 +161,7 @@ def refuse_overlap(cohort: Cohort, seen: Seen) -> None:
 
 def _sizes(case: LesionRecord) -> list[float | None]:
     """Those by which a scan is known under another name. Empty unless it has them all."""
-    sizes = [case.values.get(key) for key in _TELLING]
+    sizes = [case.values.get(key) for key in _IDENTIFYING]
     return [] if None in sizes else sizes
 
 

@@ -22,7 +22,7 @@ OUTER_FOLDS, INNER_FOLDS = 5, 3
 # The settings that the inner folds choose from.
 INVERSE_PENALTIES = (0.03, 0.3, 3.0)
 DEPTHS_AND_ROUNDS = ((1, 60), (2, 30), (3, 60))
-MIN_SLOPE = 0.05  # calibration may flatten a classifier, but never turns it round
+MIN_SLOPE = 0.05  # calibration may flatten a classifier, but never inverts it
 _OF_THE_DUCT = ("duct_head_mm", "duct_body_mm", "duct_tail_mm", "duct_widest_mm", "duct_ml")
 
 
@@ -53,7 +53,7 @@ class TaskTable:
         return self.values[:, [self.keys.index(key) for key in keys]]
 
     def folds(self, count: int, seed: int) -> Iterator[Array]:
-        """Which rows each holds out: whole patients, with an even part of the rarer answer."""
+        """Which rows each holds out: whole patients, stratified by the rarer class."""
         names, owner = np.unique(self.patients, return_inverse=True)
         sides = [np.isin(names, self.patients[self.truth == side]) for side in (True, False)]
         splits = StratifiedKFold(count, shuffle=True, random_state=seed)
@@ -108,7 +108,7 @@ def _columns(sample: TaskTable) -> list[Column]:
     for key, values in zip(sample.keys, sample.values.T, strict=True):
         if not (known := ~np.isnan(values)).any():
             continue
-        # A duct that was not outlined is mostly a thin one, unlike the median of those that were.
+        # A duct that was not segmented is mostly a thin one, unlike the median of those that were.
         fill = 0 if key in _OF_THE_DUCT else np.median(values[known])
         filled = np.where(known, values, fill)
         ordered, ends = np.sort(filled), len(filled) // 100

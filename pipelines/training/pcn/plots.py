@@ -11,11 +11,12 @@ from pipelines.training.pcn.scores import TaskScores
 
 _AXES = {
     "roc": ("1 − specificity", "Sensitivity"),
-    "calibration": ("Predicted probability", "Observed share"),
+    "calibration": ("Predicted probability", "Observed fraction"),
 }
 
 
-def save_plots(scores: Sequence[TaskScores], title: str, out: Path) -> list[Path]:
+def save_plots(scores: Sequence[TaskScores], title: str, out: Path) -> str:
+    """Returns a note on where they are."""
     out.mkdir(parents=True, exist_ok=True)
     for name, (across, up) in _AXES.items():
         figure = Figure((6, 6.2))
@@ -24,7 +25,7 @@ def save_plots(scores: Sequence[TaskScores], title: str, out: Path) -> list[Path
         for each in scores:
             label, colour = f"{each.task}", f"C{each.task.number - 1}"
             if name == "roc":
-                label += ": AUC {:.2f} ({:.2f} to {:.2f})".format(*each.auc)
+                label += f": AUC {each.auc.value:.2f} ({each.auc.range_text(2)})"
                 axes.plot(*roc_curve(each.truth, each.log_odds)[:2], color=colour, label=label)
             else:
                 bins = min(max(len(each.truth) // 20, 2), 10)
@@ -36,4 +37,4 @@ def save_plots(scores: Sequence[TaskScores], title: str, out: Path) -> list[Path
         axes.set_title(title, parse_math=False)
         axes.legend(loc="lower right", fontsize="small")
         figure.savefig(out / f"{name}.png")
-    return [out / f"{name}.png" for name in _AXES]
+    return "Saved " + ", ".join(str(out / f"{name}.png") for name in _AXES)

@@ -48,13 +48,13 @@ def _classifier(task: Task, figures: Any) -> NaiveBayes:
             if "sd" in each
             else Sign(key=each["key"], cut=each["cut"], shares=values)
         )
-    share = sum(positive.values()) / sum((positive | negative).values())
-    threshold = round(task.threshold(share), 4)
+    prevalence = sum(positive.values()) / sum((positive | negative).values())
+    threshold = round(task.threshold(prevalence), 4)
     return NaiveBayes(threshold=threshold, positive=positive, negative=negative, evidence=evidence)
 
 
 def _value(figure: Any) -> float:
-    """Each stands as its source gives it: a value, a count of a total, or the opposite's share."""
+    """As its source gives it: a value, a count of a total, or the fraction without the sign."""
     if "opposite" in figure:
         return round(1 - float(figure["opposite"]), 4)
     return round(float(figure["value"] / figure.get("of", 1)), 4)

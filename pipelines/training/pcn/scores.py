@@ -1,4 +1,4 @@
-"""One task's answers beside pathology."""
+"""One task's predictions against pathology."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,11 +6,13 @@ from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
+from sklearn.metrics import brier_score_loss
 
 from pipelines.geometry.volume import Array
 from pipelines.pcn.classifiers.tasks import Task
+from pipelines.training.metrics import Estimate
 from pipelines.training.pcn.cohort import LesionRecord, patients
-from pipelines.training.pcn.statistics import Auc, delong, platt
+from pipelines.training.pcn.statistics import delong, platt
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,12 @@ class TaskScores:
         return np.asarray(expit(self.log_odds))
 
     @cached_property
-    def auc(self) -> Auc:
+    def auc(self) -> Estimate:
         return delong(self.log_odds, self.truth, np.array([case.patient for case in self.cases]))
 
     def figures(self) -> dict[str, float | int | str]:
         called, truth = self.probabilities >= self.thresholds, self.truth
-        shares = {
+        proportions = {
             "sensitivity": called[truth],
             "specificity": ~called[~truth],
             "PPV": truth[called],
@@ -47,9 +49,9 @@ class TaskScores:
             "lesions": len(truth),
             "positive": int(truth.sum()),
             "AUC": round(self.auc.value, 3),
-            "95 % interval": f"{self.auc.low:.3f} to {self.auc.high:.3f}",
-            **{name: round(float(s.mean()), 3) if len(s) else "" for name, s in shares.items()},
-            "Brier": round(float(np.mean((self.probabilities - truth) ** 2)), 3),
+            "95 % interval": self.auc.range_text(3),
+            **{k: round(float(v.mean()), 3) if len(v) else "" for k, v in proportions.items()},
+            "Brier": round(float(brier_score_loss(truth, self.probabilities)), 3),
             "expected positive": round(float(self.probabilities.sum()), 1),
             "calibration slope": round(platt(self.log_odds, truth)[0], 2),
         }

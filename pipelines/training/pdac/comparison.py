@@ -7,22 +7,23 @@ import numpy as np
 from pipelines.geometry.volume import Array
 from pipelines.inference.segmenter import Segmenter
 from pipelines.models.folder import Figures
+from pipelines.progress import tracked
 from pipelines.training.ct.segmentation import labels_on
 from pipelines.training.metrics import dice, wilcoxon_p
-from pipelines.training.pdac.method import Method, main_tumour, together
+from pipelines.training.pdac.method import Method, ensemble, main_tumour
 from pipelines.training.samples import Sample
 
 
 def cross_validation(method: Method) -> Figures:
-    """On the labelled training cases, each outlined and corrected by networks that never saw it."""
+    """Each labelled training case is segmented and corrected by networks that never saw it."""
     teacher = [dice(marked, sample.tumour) for sample, marked in method.out_of_fold.items()]
     rows = {f"teacher with {name}": scores for name, scores in method.cross_validation.items()}
     return _table("folds", {"teacher": teacher, **rows})
 
 
 def compare_steps(method: Method, cases: list[Sample]) -> Figures:
-    """Each gives its largest piece of tumour, around the reference gland, with no threshold."""
-    teacher = together(method.teachers)
+    """Each gives its largest connected component around the reference gland, with no threshold."""
+    teacher = ensemble(method.teachers)
     marked = {case: main_tumour(labels_on(case, teacher)) for case in cases}
 
     def by(student: Segmenter) -> Callable[[Sample], Array]:
@@ -31,17 +32,17 @@ def compare_steps(method: Method, cases: list[Sample]) -> Figures:
     def corrected(matrix: str) -> Callable[[Sample], Array]:
         return lambda case: method.professor(matrix).correct(case.volume, marked[case])
 
-    outliners = {
+    segmenters = {
         "teacher": marked.__getitem__,
         **{f"teacher with {matrix}": corrected(matrix) for matrix in method.professors},
         "student without a professor": by(method.student(corrected=False)),
         "student": by(method.student()),
         **({"student, trained on with all labels": by(method.deployed())} if method.hide else {}),
     }
-    rows = {}
-    for done, (name, outline) in enumerate(outliners.items(), 1):
-        rows[name] = [dice(outline(case), case.tumour) for case in cases]
-        method.context.progress("comparing", done, len(outliners))
+    rows = {
+        name: [dice(segment(case), case.tumour) for case in cases]
+        for name, segment in tracked(segmenters.items(), "comparing", method.context.progress)
+    }
     return _table("steps on the test cases", rows)
 
 

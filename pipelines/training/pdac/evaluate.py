@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pipelines.context import Models, Scan
 from pipelines.describe.examination import for_report
+from pipelines.errors import InputError
 from pipelines.findings import NotAssessed
 from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.models.folder import Figures
+from pipelines.progress import tracked
 from pipelines.training import metrics
 from pipelines.training.cases import Tissue, TrainingCase
-from pipelines.training.metrics import Interval
+from pipelines.training.matching import Matching
+from pipelines.training.metrics import Estimate
+from pipelines.training.runs import EvaluationRun, ScoreTable
+from pipelines.training.samples import check_cases, says_where_tumour_is
 
 MEASURES = {
     "dice": "Dice",
@@ -23,6 +28,7 @@ MEASURES = {
     "sensitivity": "Sensitivity by voxel",
     "specificity": "Specificity by voxel",
 }
+_DIGITS = {MEASURES["hd95_mm"]: 1, MEASURES["surface_mm"]: 1, MEASURES["specificity"]: 4}
 FOUND, CLEAR = "Tumour found, by patient", "No lesion reported, by patient without tumour"
 
 
@@ -30,9 +36,9 @@ FOUND, CLEAR = "Tumour found, by patient", "No lesion reported, by patient witho
 class CaseScore:
     case: TrainingCase
     truth: Mask
-    outline: Mask
-    not_assessed: str  # the reason, if so; the outline is then empty
-    measures: dict[str, float]  # distances need two outlines; all but specificity, a tumour
+    segmentation: Mask
+    not_assessed: str  # the reason, if so; the segmentation is then empty
+    measures: dict[str, float]  # distances need two masks; most others need a tumour
 
     @property
     def has_tumour(self) -> bool:
@@ -42,22 +48,22 @@ class CaseScore:
     def is_right(self) -> bool:
         """Any overlap with a tumour; or, without one, an answer that reports none."""
         if self.has_tumour:
-            return self.measures["dice"] > 0
-        return not self.not_assessed and not self.outline.voxels.any()
+            return Matching([self.truth], [self.segmentation]).found[0]
+        return not self.not_assessed and not self.segmentation.voxels.any()
 
 
 def score(
-    case: TrainingCase, truth: Array, outline: Array, grid: Grid, not_assessed: str = ""
+    case: TrainingCase, truth: Array, segmentation: Array, grid: Grid, not_assessed: str = ""
 ) -> CaseScore:
-    measures = {"specificity": 1 - (outline & ~truth).sum() / max((~truth).sum(), 1)}
+    measures = {"specificity": 1 - (segmentation & ~truth).sum() / max((~truth).sum(), 1)}
     if truth.any():
-        measures["dice"] = metrics.dice(truth, outline)
-        measures["sensitivity"] = (truth & outline).sum() / truth.sum()
-        if outline.any():
-            distances = metrics.surface_distances_mm(truth, outline, grid)
+        measures["dice"] = metrics.dice(truth, segmentation)
+        measures["sensitivity"] = (truth & segmentation).sum() / truth.sum()
+        if segmentation.any():
+            distances = metrics.surface_distances_mm(truth, segmentation, grid)
             measures["hd95_mm"], measures["surface_mm"] = distances
     plain = {key: float(value) for key, value in measures.items()}
-    return CaseScore(case, _boxed(truth, grid), _boxed(outline, grid), not_assessed, plain)
+    return CaseScore(case, _boxed(truth, grid), _boxed(segmentation, grid), not_assessed, plain)
 
 
 def _boxed(voxels: Array, grid: Grid) -> Mask:
@@ -69,26 +75,32 @@ def score_case(case: TrainingCase, models: Models) -> CaseScore:
     hu, tissue, grid = case.read()
     assert hu is not None
     truth = np.zeros(grid.shape, bool) if tissue is None else tissue == Tissue.LESION
-    outline = np.zeros(grid.shape, bool)
+    segmentation = np.zeros(grid.shape, bool)
     found = for_report(Scan(Volume.of(hu, grid), models), "solid", "indeterminate")
     if isinstance(found, NotAssessed):
-        return score(case, truth, outline, grid, found.reason)
+        return score(case, truth, segmentation, grid, found.reason)
     for lesion in found.of_kind("solid", "indeterminate"):
-        outline[lesion.mask.box] |= lesion.mask.voxels
-    return score(case, truth, outline, grid)
+        segmentation[lesion.mask.box] |= lesion.mask.voxels
+    return score(case, truth, segmentation, grid)
 
 
-@dataclass(frozen=True)
-class Summary:
-    title: str
-    patients: int
-    value: float  # a mean, or a share
-    interval: Interval | None
-
-    def __str__(self) -> str:
-        digits = 4 if self.title == MEASURES["specificity"] else 1 if "mm" in self.title else 3
-        within = " ({1:.{0}f} to {2:.{0}f})".format(digits, *self.interval) if self.interval else ""
-        return f"{self.value:.{digits}f}{within}"
+def score_models(run: EvaluationRun, against: str | None) -> dict[str, list[CaseScore]]:
+    """By the ID of the model, which runs without the other lesion models."""
+    cases = [case for case in run.load_cases()[1] if run.every_case or case.split == "test"]
+    if not (cases := [case for case in cases if case.image and says_where_tumour_is(case)]):
+        raise InputError(
+            "there are no test cases with tumour labels: add imagesTs and labelsTs, or give --all "
+            "if the model has seen none of this dataset"
+        )
+    each = [replace(run.models, lesion_roles=(run.role,))]
+    each += [each[0].using(run.role, run.find_model(against, run.role))] if against else []
+    if len(named := {str(models.source(run.role).card.id): models for models in each}) < len(each):
+        raise InputError("--model and --against are the same model")
+    check_cases(cases, run.progress)
+    return {
+        name: [score_case(case, models) for case in tracked(cases, f"scoring {name}", run.progress)]
+        for name, models in named.items()
+    }
 
 
 def by_patient(scores: list[CaseScore], measure: str) -> dict[str, float]:
@@ -100,20 +112,17 @@ def by_patient(scores: list[CaseScore], measure: str) -> dict[str, float]:
     return {patient: float(np.mean(own)) for patient, own in values.items()}
 
 
-def summarise(scores: list[CaseScore]) -> list[Summary]:
+def summarise(scores: list[CaseScore]) -> dict[str, Estimate]:
     """A patient is right only if all their scans are."""
-    rows = []
-    for measure, title in MEASURES.items():
-        if values := list(by_patient(scores, measure).values()):
-            rows.append(
-                Summary(title, len(values), float(np.mean(values)), metrics.mean_interval(values))
-            )
+    rows = {
+        title: Estimate.mean(list(by_patient(scores, measure).values()))
+        for measure, title in MEASURES.items()
+    }
     for title, with_tumour in ((FOUND, True), (CLEAR, False)):
         these = [each for each in scores if each.has_tumour == with_tumour]
-        if total := len({each.case.patient for each in these}):
-            right = total - len({each.case.patient for each in these if not each.is_right})
-            rows.append(Summary(title, total, right / total, metrics.share_interval(right, total)))
-    return rows
+        wrong = {each.case.patient for each in these if not each.is_right}
+        rows[title] = Estimate.proportion(p not in wrong for p in {s.case.patient for s in these})
+    return {title: estimate for title, estimate in rows.items() if estimate}
 
 
 def compare(one: list[CaseScore], other: list[CaseScore]) -> dict[str, tuple[int, float | None]]:
@@ -126,9 +135,31 @@ def compare(one: list[CaseScore], other: list[CaseScore]) -> dict[str, tuple[int
     return tests
 
 
-def figures(scores: list[CaseScore], split: str) -> Figures:
-    """For a card."""
+def figures(scores: list[CaseScore]) -> Figures:
+    rows: Figures = {}
+    for title, each in summarise(scores).items():
+        digits = _DIGITS.get(title, 3)
+        within = f" ({each.range_text(digits)})" if each.interval else ""
+        value = f"{each.value:.{digits}f}{within}"
+        rows[title] = {"patients": each.count, "value (95 % interval)": value}
+    return rows
+
+
+def wilcoxon_figures(scores: dict[str, list[CaseScore]]) -> Figures:
+    """Empty unless two models were scored."""
+    tests = compare(*scores.values()) if len(scores) == 2 else {}
     return {
-        f"{split}: {row.title}": {"patients": row.patients, "value (95 % interval)": str(row)}
-        for row in summarise(scores)
+        title: {"patients": count, "p": "no pair differs" if p is None else f"{p:.3g}"}
+        for title, (count, p) in tests.items()
     }
+
+
+def tables(run: EvaluationRun, scores: dict[str, list[CaseScore]]) -> list[ScoreTable]:
+    """Only the first model's figures are for a card."""
+    (name, first), *others = scores.items()
+    split = "all cases" if run.every_case else "test"
+    return [
+        run.table({f"{split}: {title}": row for title, row in figures(first).items()}, name),
+        *(ScoreTable(figures(own), other) for other, own in others),
+        ScoreTable(wilcoxon_figures(scores), "Wilcoxon signed-rank test"),
+    ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,26 +10,27 @@ from pipelines.errors import InputError
 from pipelines.geometry import components
 from pipelines.geometry.volume import Array
 from pipelines.inference.segmenter import Segmenter
+from pipelines.progress import tracked
 from pipelines.training.cases import TISSUE_OF, Tissue
 from pipelines.training.ct.presets import PdacPreset
-from pipelines.training.ct.reading import TrainingContext
 from pipelines.training.ct.segmentation import labels_on, train_cascade
 from pipelines.training.metrics import dice
 from pipelines.training.partial_labels import CLASSES, possible_tissues
-from pipelines.training.pdac.professor import MATRICES, Professor, lesson, train_professor
+from pipelines.training.pdac.professor import MATRICES, Professor, train_professor, training_example
 from pipelines.training.samples import Sample
+from pipelines.training.work_folder import TrainingContext
 
 TUMOUR = CLASSES.index("tumour")
 
 
 def main_tumour(labels: Array) -> Array:
-    """A patient has one cancer; smaller pieces are mostly false."""
+    """A patient has one cancer; smaller connected components are mostly false."""
     return components.largest(labels == TUMOUR)
 
 
-def together(segmenters: list[Segmenter]) -> Segmenter:
+def ensemble(segmenters: list[Segmenter]) -> Segmenter:
     first, earlier = segmenters[0], [s.previous_stage for s in segmenters if s.previous_stage]
-    previous = together(earlier) if earlier else None
+    previous = ensemble(earlier) if earlier else None
     folds = tuple(f"fold_{number}" for number in range(len(segmenters)))
     plan = first.plan.model_copy(
         update={"folds": folds, "previous_stage": previous and previous.plan}
@@ -57,8 +58,8 @@ class Method:
         cancers = self._shuffled_patients([s for s in self.samples if s.tumour.any()])
         if len(cancers) - self.hide < 2 * self.preset.folds:
             raise InputError(
-                f"{self.preset.folds} folds need {2 * self.preset.folds} training patients with an "
-                f"outlined tumour; there are {len(cancers)}, of whom {self.hide} are to be hidden"
+                f"{self.preset.folds} folds need {2 * self.preset.folds} training patients with a "
+                f"labelled tumour; there are {len(cancers)}, of whom {self.hide} are to be hidden"
             )
         hidden = cancers[: self.hide]
         return [s for s in self.samples if s.is_labelled and s.case.patient not in hidden]
@@ -69,14 +70,14 @@ class Method:
 
     @cached_property
     def fold_of(self) -> dict[str, int]:
-        """By patient; those with cancer are dealt out first, so that each fold has its share."""
+        """By patient; those with cancer are assigned first, so that the folds are stratified."""
         cancers = self._shuffled_patients([s for s in self.labelled if s.tumour.any()])
         patients = dict.fromkeys([*cancers, *self._shuffled_patients(self.labelled)])
         return {patient: place % self.preset.folds for place, patient in enumerate(patients)}
 
     @cached_property
     def teachers(self) -> list[Segmenter]:
-        """By the fold that each has not seen. They start from nothing: any model may have."""
+        """By held-out fold. They start from random weights, as a model may have seen it."""
         return [
             train_cascade(
                 f"teacher-{fold + 1}",
@@ -87,28 +88,22 @@ class Method:
             for fold in range(self.preset.folds)
         ]
 
-    def _kept(
+    def _cached(
         self, kind: str, samples: list[Sample], make: Callable[[Sample], Array]
     ) -> list[Array]:
-        """On disk, so that a resumed run learns from the same labels."""
-        folder = self.context.folder / kind
-        folder.mkdir(exist_ok=True)
-        arrays = []
-        for done, sample in enumerate(samples, 1):
-            file = folder / f"{self.samples.index(sample)}.npz"
-            if not file.exists():
-                np.savez_compressed(folder / "partial.npz", make(sample))
-                (folder / "partial.npz").replace(file)
-            with np.load(file) as saved:
-                arrays.append(saved["arr_0"])
-            self.context.progress(kind, done, len(samples))
-        return arrays
+        def arrays(sample: Sample) -> dict[str, Array]:
+            return {"arr_0": make(sample)}
+
+        return [
+            self.context.cached(f"{kind}/{self.samples.index(s)}", partial(arrays, s))["arr_0"]
+            for s in tracked(samples, kind, self.context.progress)
+        ]
 
     @cached_property
     def out_of_fold(self) -> dict[Sample, Array]:
         """What the teacher marks in each cancer that it has not seen."""
         cancers, teachers = [s for s in self.labelled if s.tumour.any()], self.teachers
-        marked = self._kept(
+        marked = self._cached(
             "out-of-fold",
             cancers,
             lambda s: main_tumour(labels_on(s, teachers[self.fold_of[s.case.patient]])),
@@ -119,12 +114,12 @@ class Method:
     def professors(self) -> dict[str, list[Professor]]:
         """For each matrix, by the fold that each has not seen. Empty if nothing can be learned."""
         stage, folds = self.preset.professor, range(self.preset.folds)
-        lessons = [
-            (self.fold_of[sample.case.patient], lesson(sample, marked))
+        examples = [
+            (self.fold_of[sample.case.patient], training_example(sample, marked))
             for sample, marked in self.out_of_fold.items()
             if marked.any()
         ]
-        if len({fold for fold, _ in lessons}) < 2:
+        if len({fold for fold, _ in examples}) < 2:
             return {}
         return {
             name: [
@@ -132,7 +127,7 @@ class Method:
                     f"professor-{number}-{fold + 1}",
                     matrix,
                     stage,
-                    [example for its_fold, example in lessons if its_fold != fold],
+                    [example for its_fold, example in examples if its_fold != fold],
                     self.context,
                 )
                 for fold in folds
@@ -146,7 +141,7 @@ class Method:
 
     @cached_property
     def cross_validation(self) -> dict[str, list[float]]:
-        """Dice of each out-of-fold outline, corrected by a professor that has not seen it."""
+        """Dice of each out-of-fold segmentation, corrected by a professor that has not seen it."""
         scores = {}
         for number, (name, folds) in enumerate(self.professors.items(), 1):
 
@@ -154,7 +149,7 @@ class Method:
                 return folds[self.fold_of[s.case.patient]].correct(s.volume, self.out_of_fold[s])
 
             cancers = list(self.out_of_fold)
-            corrected = self._kept(f"corrected-{number}", cancers, correct)
+            corrected = self._cached(f"corrected-{number}", cancers, correct)
             scores[name] = [dice(c, s.tumour) for s, c in zip(cancers, corrected, strict=True)]
         return scores
 
@@ -167,7 +162,7 @@ class Method:
         """The teachers are trained only if there is a scan for them to label."""
         if not self.unlabelled:
             return []
-        teacher, matrix = together(self.teachers), self.best_matrix if corrected else None
+        teacher, matrix = ensemble(self.teachers), self.best_matrix if corrected else None
         kinds = np.array([TISSUE_OF.get(name, Tissue.OTHER) for name in teacher.plan.classes])
         taught = frozenset().union(*(sample.given for sample in self.labelled))
 
@@ -181,7 +176,7 @@ class Method:
             tissue[tumour] = Tissue.LESION
             return np.asarray(tissue)
 
-        tissues = self._kept("corrected" if corrected else "uncorrected", self.unlabelled, label)
+        tissues = self._cached("corrected" if corrected else "uncorrected", self.unlabelled, label)
         return [
             replace(
                 sample,
@@ -198,14 +193,16 @@ class Method:
         name = "student" if corrected else "student-without-professor"
         return train_cascade(name, self.preset.student, samples, self.context, self.start)
 
+    @property
+    def fine_tuning_steps(self) -> int:
+        return self.context.steps or self.preset.fine_tuning_steps
+
     def deployed(self) -> Segmenter:
-        """The student, trained on with any labels that were hidden."""
+        """The student, fine-tuned with any labels that were hidden."""
         if not self.hide:
             return self.student()
-        guessed = zip(self.unlabelled, self.pseudo_labelled(True), strict=True)
-        samples = self.labelled + [own if own.is_labelled else guess for own, guess in guessed]
-        stages = [stage.lasting(self.preset.closing_steps) for stage in self.preset.student]
-        context = replace(self.context, seed=self.context.seed + 1)
-        return train_cascade(
-            "student-with-all-labels", stages, samples + self.slabs, context, self.student()
-        )
+        pairs = zip(self.unlabelled, self.pseudo_labelled(True), strict=True)
+        samples = self.labelled + [own if own.is_labelled else pseudo for own, pseudo in pairs]
+        context = replace(self.context, seed=self.context.seed + 1, steps=self.fine_tuning_steps)
+        name, stages = "student-with-all-labels", self.preset.student
+        return train_cascade(name, stages, samples + self.slabs, context, self.student())

@@ -1,6 +1,6 @@
-"""The professor, which learns how the teacher errs and corrects its outlines."""
+"""The professor, which learns how the teacher errs and corrects its segmentations."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from pipelines.geometry.volume import Array, Grid, Mask, Region, Volume
-from pipelines.inference.device import Compute, place
+from pipelines.inference.device import Compute
 from pipelines.inference.intensity import through
 from pipelines.inference.outputs import Outputs
 from pipelines.inference.plan import Plan
@@ -21,14 +21,14 @@ from pipelines.inference.unet import UNet
 from pipelines.timing import Timings
 from pipelines.training.cases import Tissue
 from pipelines.training.ct.presets import PDAC_WINDOW
-from pipelines.training.ct.reading import TrainingContext
 from pipelines.training.ct.sampler import PatchSampler
 from pipelines.training.ct.segmentation import Stage
 from pipelines.training.loop import fit
 from pipelines.training.losses import IGNORED, Supervised, dice_and_cross_entropy
 from pipelines.training.samples import Sample
+from pipelines.training.work_folder import TrainingContext
 
-MARGIN_MM = 20.0  # around the teacher's outline, in training and in use
+MARGIN_MM = 20.0  # around the teacher's segmentation, in training and in use
 
 
 class Matrix(NamedTuple):
@@ -57,8 +57,7 @@ MATRICES = {
 
 
 def _around(marked: Array, grid: Grid) -> Region:
-    low, high = Mask.of(marked, grid).bounds
-    return np.maximum(low - MARGIN_MM, grid.bounds[0]), np.minimum(high + MARGIN_MM, grid.bounds[1])
+    return grid.widened(Mask.of(marked, grid).bounds, (MARGIN_MM, MARGIN_MM))
 
 
 @dataclass(frozen=True)
@@ -84,8 +83,8 @@ class Professor:
         return corrected
 
 
-def lesson(sample: Sample, marked: Array) -> tuple[Sample, Array]:
-    """A case, and what the teacher marked in it, around that."""
+def training_example(sample: Sample, marked: Array) -> tuple[Sample, Array]:
+    """A case and the teacher's segmentation, both cropped around that segmentation."""
     box = sample.grid.box_around(*_around(marked, sample.grid))
     return sample.cropped(box), marked[box]
 
@@ -94,19 +93,19 @@ def train_professor(
     name: str,
     matrix: Matrix,
     stage: Stage,
-    lessons: list[tuple[Sample, Array]],
+    examples: list[tuple[Sample, Array]],
     context: TrainingContext,
 ) -> Professor:
     classes = tuple(map(str, range(max(matrix) + 1)))
     plan = stage.plan.model_copy(update={"classes": classes, "structures": {}})
-    torch.manual_seed(context.seed)
-    network = UNet(plan.network, 2, len(classes))
-    model = place(Supervised(network, stage.deep_supervision), context.device)
     weights = torch.tensor([0.0, *[1 / max(matrix)] * max(matrix)], device=context.device)
-    samples, hints = zip(*lessons, strict=True)
+    samples, hints = zip(*examples, strict=True)
     sampler = PatchSampler(samples, plan.fixed_spacing_mm, stage.chances, stage.pose, hints)
 
-    def loss(rng: Generator) -> Tensor:
+    def build() -> Supervised[UNet]:
+        return Supervised(UNet(plan.network, 2, len(classes)), stage.deep_supervision)
+
+    def batch_loss(model: Supervised[UNet], rng: Generator) -> Tensor:
         count, shape = stage.batches[rng.integers(len(stage.batches))]
         inputs, targets = [], []
         for patch in (sampler.draw(shape, rng) for _ in range(count)):
@@ -115,17 +114,8 @@ def train_professor(
             inputs.append(torch.stack([through(PDAC_WINDOW, hu), marked]))
             labels = matrix.labels(tissue == Tissue.LESION, marked)
             targets.append(labels.masked_fill(tissue == Tissue.UNKNOWN, IGNORED))
-        return model.loss(
-            torch.stack(inputs).to(context.device),
-            torch.stack(targets).to(context.device),
-            partial(dice_and_cross_entropy, dice_weights=weights),
-        )
+        loss = partial(dice_and_cross_entropy, dice_weights=weights)
+        return model.loss(torch.stack(inputs), torch.stack(targets), loss)
 
-    fit(
-        model,
-        loss,
-        replace(stage.schedule, seed=context.seed),
-        context.checkpoint(name),
-        context.progress,
-    )
+    network = fit(name, build, batch_loss, stage.schedule, context).network
     return Professor(matrix, plan, [network], Compute(context.device))

@@ -4,19 +4,21 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Array, Volume
 from pipelines.gland.model import Gland, GlandModel
 from pipelines.models.folder import Figures
-from pipelines.progress import Progress
+from pipelines.progress import tracked
 from pipelines.subregion.landmarks import Landmarks, find_landmarks
 from pipelines.subregion.model import SubregionModel, label_gland
 from pipelines.subregion.parts import NAMES, by_rule
+from pipelines.subregion.pipeline import subregion_model
 from pipelines.timing import Timings
 from pipelines.training.metrics import dice
-from pipelines.training.subregion.train import Size, SubregionSample, train_model
+from pipelines.training.runs import EvaluationRun, ScoreTable
+from pipelines.training.subregion.train import SubregionSample, read_samples, train_model
+from pipelines.training.work_folder import TrainingContext, work_folder
 
 FOLDS = 4
 
@@ -31,33 +33,32 @@ def found_landmarks(sample: SubregionSample, gland_model: GlandModel) -> Landmar
     return find_landmarks(sample.gland, found.veins, found.arteries, found.region)
 
 
-def _answers(
+def _by_method(
     sample: SubregionSample, landmarks: Landmarks, joint: SubregionModel, alone: SubregionModel
 ) -> dict[str, Array]:
     given = (sample.gland, sample.course, sample.image)
     assert joint.plan.bayes
     bayes = label_gland(sample.gland, sample.course, np.log(joint.plan.bayes.map(sample.course)))
-    answers = {"Bayes alone": bayes}
+    labels = {"Bayes alone": bayes}
     for name, model in (("U-Net alone", alone), ("joint", joint)):
-        answers[f"{name}, without vessels"] = model.divide(*given, Landmarks())
-        answers[name] = model.divide(*given, landmarks)
-    answers["the rule on found vessels"] = (
+        labels[f"{name}, without vessels"] = model.divide(*given, Landmarks())
+        labels[name] = model.divide(*given, landmarks)
+    labels["the rule on found vessels"] = (
         by_rule(sample.gland, landmarks) if landmarks.complete else bayes
     )
-    return answers
+    return labels
 
 
 def evaluate(
-    samples: list[SubregionSample],
-    model: SubregionModel,
-    gland_model: GlandModel,
-    size: Size,
-    work: Path,
-    device: torch.device,
-    seed: int,
-    progress: Progress,
-) -> Figures:
+    run: EvaluationRun, work: Path, preset: str, steps: int | None, seed: int
+) -> ScoreTable:
     """Cases without an image help to train each fold, but only cases with one are scored."""
+    if not isinstance(model := subregion_model(run.models), SubregionModel):
+        raise InputError("only a model from `train subregion` can be scored in folds")
+    cases = run.load_cases(of_gland=True)[1]
+    work = work_folder(work, cases, "folds", preset, steps, seed)
+    context = TrainingContext(work, run.models.compute.device, seed, run.progress, steps)
+    samples = read_samples(cases, run.progress)
     pool = [sample for sample in samples if sample.case.split != "test"]
     patients = sorted({sample.case.patient for sample in pool if sample.case.image})
     if len(patients) < FOLDS:
@@ -68,35 +69,29 @@ def evaluate(
     fold_of = {patient: int(place) % FOLDS for patient, place in zip(patients, order, strict=True)}
     scores: dict[str, list[list[float]]] = defaultdict(list)
 
-    def train(name: str, cases: list[SubregionSample], with_bayes: bool) -> SubregionModel:
-        return train_model(cases, size, work / f"{name}.pt", device, seed, progress, with_bayes)
-
     def score(
         title: str, cases: list[SubregionSample], joint: SubregionModel, alone: SubregionModel
     ) -> None:
-        for done, sample in enumerate(cases, 1):
-            landmarks = found_landmarks(sample, gland_model)
-            for method, labels in _answers(sample, landmarks, joint, alone).items():
+        for sample in tracked(cases, "scoring", run.progress):
+            landmarks = found_landmarks(sample, run.models.gland)
+            for method, labels in _by_method(sample, landmarks, joint, alone).items():
                 scores[f"{title}: {method}"].append(
                     [dice(labels == p, sample.labels == p) for p in NAMES]
                 )
-            progress("scoring", done, len(cases))
 
     for fold in range(FOLDS):
         rest = [sample for sample in pool if fold_of.get(sample.case.patient) != fold]
         held = [s for s in pool if s.case.image and fold_of[s.case.patient] == fold]
-        joint = train(f"fold-{fold + 1}-joint", rest, with_bayes=True)
-        score("four folds", held, joint, train(f"fold-{fold + 1}-unet", rest, with_bayes=False))
+        joint = train_model(f"fold-{fold + 1}-joint", rest, preset, context)
+        alone = train_model(f"fold-{fold + 1}-unet", rest, preset, context, with_bayes=False)
+        score("four folds", held, joint, alone)
     if tests := [sample for sample in samples if sample.case.split == "test" and sample.case.image]:
-        score("test cases", tests, model, train("all-unet", pool, with_bayes=False))
-    return {
-        title: {
-            "cases": len(rows),
-            **{
-                name: round(float(np.mean(rows, axis=0)[part - 1]), 3)
-                for part, name in NAMES.items()
-            },
-            "mean Dice": round(float(np.mean(rows)), 3),
-        }
-        for title, rows in scores.items()
-    }
+        alone = train_model("all-unet", pool, preset, context, with_bayes=False)
+        score("test cases", tests, model, alone)
+    figures: Figures = {}
+    for title, rows in scores.items():
+        means = [*np.mean(rows, axis=0), np.mean(rows)]
+        named = zip([*NAMES.values(), "mean Dice"], means, strict=True)
+        figures[title] = {"cases": len(rows), **{name: round(float(m), 3) for name, m in named}}
+    left_out = f"{len(cases) - len(samples)} of {len(cases)} cases have no usable labels"
+    return run.table(figures, notes=[f"{left_out} and are left out."])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,8 +17,8 @@ from pipelines.geometry import components
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Array, Mask, Volume
 from pipelines.gland.course import Course
-from pipelines.inference.device import place
-from pipelines.progress import Progress
+from pipelines.inference.unet import UNet
+from pipelines.progress import Progress, tracked
 from pipelines.subregion.bayes import BayesMap
 from pipelines.subregion.landmarks import Landmarks, find_landmarks
 from pipelines.subregion.model import (
@@ -35,16 +34,14 @@ from pipelines.subregion.model import (
 from pipelines.subregion.parts import HEAD, NAMES, by_rule
 from pipelines.training.cases import GLAND, PARTS, Tissue, TrainingCase
 from pipelines.training.loop import Schedule, fit
+from pipelines.training.runs import TrainingRun
+from pipelines.training.work_folder import TrainingContext
 
-
-@dataclass(frozen=True)
-class Size:
-    widths: tuple[int, int, int, int]
-    steps: int
-    learning_rate: float
-
-
-SIZES = {"cpu": Size((16, 16, 32, 32), 1000, 4e-3), "paper": Size((32, 64, 128, 256), 15000, 1e-4)}
+# The U-Net's widths, and its schedule.
+PRESETS = {
+    "cpu": ((16, 16, 32, 32), Schedule(1000, 4e-3)),
+    "paper": ((32, 64, 128, 256), Schedule(15000, 1e-4)),
+}
 BATCH = 2
 
 
@@ -56,7 +53,7 @@ class SubregionSample:
     landmarks: Landmarks  # from the case's own vessel labels
     course: Course
     image: Array
-    shares: Array  # each part's share of each cell of the course's grid
+    fractions: Array  # each part's fraction of each cell of the course's grid
 
     @staticmethod
     def of(case: TrainingCase) -> SubregionSample | None:
@@ -78,49 +75,55 @@ class SubregionSample:
         if not all((labels == part).any() for part in NAMES):
             return None
         course = Course.of(gland)
-        # Blurred to about a cell's width, so that the shares place a border within its cell.
+        # Blurred to about a cell's width, so that the fractions place a border within its cell.
         sigma = 1.0 / np.array(grid.spacing_mm)
         parts = [ndimage.gaussian_filter((labels == p).astype(np.float32), sigma) for p in NAMES]
-        shares = interpolate(np.stack(parts), grid.crop(gland.box), course.grid)
-        shares *= (shares.sum(axis=0) > 0.02) / shares.sum(axis=0).clip(min=0.02)
+        fractions = interpolate(np.stack(parts), grid.crop(gland.box), course.grid)
+        fractions *= (fractions.sum(axis=0) > 0.02) / fractions.sum(axis=0).clip(min=0.02)
         image = intensities(None if hu is None else Volume.of(hu, grid), course)
-        return SubregionSample(case, gland, labels, landmarks, course, image, shares)
+        return SubregionSample(case, gland, labels, landmarks, course, image, fractions)
 
 
 def read_samples(cases: list[TrainingCase], progress: Progress) -> list[SubregionSample]:
-    samples = []
-    for done, case in enumerate(cases, 1):
-        if sample := SubregionSample.of(case):
-            samples.append(sample)
-        progress("reading", done, len(cases))
-    return samples
+    read = map(SubregionSample.of, tracked(cases, "reading", progress))
+    return [sample for sample in read if sample]
+
+
+def train(run: TrainingRun) -> None:
+    recipe, cases = run.load_cases(of_gland=True)
+    context = run.context(cases, *run.settings)
+    pool = [case for case in cases if case.split == "train"]
+    samples = read_samples(pool, run.progress)
+    model = train_model("joint", samples, run.preset, context)
+    run.save(
+        model.network.state_dict(),
+        model.plan,
+        recipe,
+        f"{len(samples)} glands, {sum(bool(s.case.image) for s in samples)} of them with images",
+        f"{len(pool) - len(samples)} more had no usable labels",
+        f"size {run.preset}; {run.steps or PRESETS[run.preset][1].steps} steps",
+    )
 
 
 def train_model(
+    name: str,
     samples: list[SubregionSample],
-    size: Size,
-    checkpoint: Path,
-    device: torch.device,
-    seed: int,
-    progress: Progress,
+    preset: str,
+    context: TrainingContext,
     with_bayes: bool = True,
 ) -> SubregionModel:
     if not samples:
         raise InputError(
             "no training case has labels for head, body and tail, or for veins and arteries"
         )
-    bayes = (
-        BayesMap.fit((s.course, s.shares.argmax(axis=0) + HEAD) for s in samples)
-        if with_bayes
-        else None
-    )
+    labelled = ((s.course, s.fractions.argmax(axis=0) + HEAD) for s in samples)
+    bayes = BayesMap.fit(labelled) if with_bayes else None
     maps = [bayes.map(sample.course) if bayes else None for sample in samples]
-    plan = SubregionPlan(widths=size.widths, bayes=bayes)
-    torch.manual_seed(seed)
-    network = place(plan.build(), device)
+    (widths, schedule), device = PRESETS[preset], context.device
+    plan = SubregionPlan(widths=widths, bayes=bayes)
     dice_and_focal = DiceFocalLoss(softmax=True, squared_pred=True)
 
-    def batch_loss(rng: Generator) -> Tensor:
+    def batch_loss(network: UNet, rng: Generator) -> Tensor:
         chosen = rng.integers(len(samples), size=BATCH)
         shape = np.max([samples[i].course.grid.shape for i in chosen], axis=0)
         shape += -shape % MULTIPLE
@@ -129,10 +132,10 @@ def train_model(
             sample = samples[index]
             image = sample.image * rng.uniform(0.5, 1.3)
             seen = network_input(
-                sample.course, image, _as_found(sample.landmarks, rng), maps[index]
+                sample.course, image, _perturbed(sample.landmarks, rng), maps[index]
             )
             inputs.append(pad_to(seen, shape))
-            targets.append(pad_to(torch.from_numpy(sample.shares), shape))
+            targets.append(pad_to(torch.from_numpy(sample.fractions), shape))
         logits = joint_logits(network, torch.stack(inputs).to(device))
         losses = []
         for scores, target in zip(logits, torch.stack(targets).to(device), strict=True):
@@ -140,18 +143,12 @@ def train_model(
             losses.append(dice_and_focal(scores[:, counted][None], target[:, counted][None]))
         return torch.stack(losses).mean()
 
-    fit(
-        network,
-        batch_loss,
-        Schedule(size.steps, size.learning_rate, seed=seed),
-        checkpoint,
-        progress,
-    )
+    network = fit(name, plan.build, batch_loss, schedule, context)
     return SubregionModel(ModelId(ROLE, "in training"), plan, network)
 
 
-def _as_found(landmarks: Landmarks, rng: Generator) -> Landmarks:
-    """The landmarks as use will give them: a little off, and sometimes not at all."""
+def _perturbed(landmarks: Landmarks, rng: Generator) -> Landmarks:
+    """As the landmarks are at inference: a little off, and sometimes missing."""
     if rng.random() < 0.2:
         return Landmarks()
     edges = (landmarks.vein_edge, landmarks.aorta_edge)

@@ -85,7 +85,7 @@ def package(tmp_path, monkeypatch):
     folder = shutil.copytree(BUNDLED, tmp_path / "package")
     for module in ("dicom_node.models.store", "pipelines.models.folder", "pipelines.context"):
         monkeypatch.setattr(f"{module}.BUNDLED", folder)
-    monkeypatch.setattr("pipelines.training.cases.load_cases", lambda *_: (None, []))
+    monkeypatch.setattr("pipelines.training.runs.load_cases", lambda *_: (None, []))
     monkeypatch.setattr("pipelines.training.gland.evaluate.evaluate", lambda *_: FIGURES)
     return folder
 

@@ -29,7 +29,7 @@ from pipelines.findings import NotAssessed
 from pipelines.geometry.volume import Grid, Mask, Volume
 from pipelines.gland.locate import Locator
 from pipelines.models.folder import BUNDLED, peek_card
-from pipelines.training.adpkd.evaluate import reported, score, share
+from pipelines.training.adpkd.evaluate import percentage, reported, score
 from pipelines.training.adpkd.held_out import planted
 from pipelines.training.cases import Tissue
 from pipelines.training.metrics import dice
@@ -100,7 +100,7 @@ def test_a_sensitivity_is_quoted_only_from_real_cysts():
     card = peek_card(BUNDLED / "adpkd")
     assert card.data == "simulated" and wording.SENSITIVITY in card.held_out["planted cysts, test"]
     assert "%" not in " ".join(wording.notes(0, 0, ["axial"], None, False, card))
-    card.held_out[wording.REAL_FIGURES] = {wording.SENSITIVITY: share([])}
+    card.held_out[wording.REAL_FIGURES] = {wording.SENSITIVITY: percentage([])}
     assert "misses is not known" in " ".join(wording.notes(0, 0, ["axial"], None, False, card))
     card.held_out[wording.REAL_FIGURES] = {wording.SENSITIVITY: "24 %"}
     assert "was 24 %" in " ".join(wording.notes(0, 0, ["axial"], None, False, card))
@@ -126,7 +126,7 @@ def test_an_untouched_scan_has_no_cyst_and_the_report_excludes_nothing(backgroun
 def test_cysts_are_found_among_mimics_however_the_scan_is_stored(background, models):
     trial = planted(background, [6, 7, 25], np.random.default_rng(3))
     scored = score(trial, masks := reported(trial.volume, models))
-    assert (scored.found, scored.false_alarms, scored.in_neighbours) == ([True] * 3, 0, 0)
+    assert (scored.found, scored.false_positives, scored.in_neighbours) == ([True] * 3, 0, 0)
 
     grid, image = background.grid, trial.volume.read((slice(None),) * 3)
     origins = grid.origins[::-1] + (grid.columns - 1) * grid.column_step
@@ -142,7 +142,7 @@ def test_cysts_are_found_where_fluid_is_far_brighter_than_in_the_clipped_trainin
     trial = planted(background, [5, 6, 8, 14], np.random.default_rng(0), fluid=8, may_clip=False)
     assert trial.volume.read((slice(None),) * 3).max() > 7
     scored = score(trial, reported(trial.volume, models))
-    assert (scored.found, scored.false_alarms) == ([True] * 4, 0)
+    assert (scored.found, scored.false_positives) == ([True] * 4, 0)
 
 
 def run(*arguments):

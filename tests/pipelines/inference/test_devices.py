@@ -1,7 +1,6 @@
 """Choosing a GPU and training on it, with stand-ins where there is none."""
 
 from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -66,10 +65,8 @@ def test_a_gpu_that_is_named_and_has_no_kernels_is_refused(with_gpus):
         *(f"evaluate {role}" for role in ("gland", "subregion", "lesions", "adpkd", "gland-mr")),
     ],
 )
-def test_training_and_scoring_take_the_device_from_the_config(with_gpus, monkeypatch, command):
+def test_training_and_scoring_take_the_device_from_the_config(with_gpus, command):
     with_gpus([H100])
-    monkeypatch.setattr("pipelines.training.cases.load_cases", Mock(return_value=(None, [])))
-    monkeypatch.setattr("dicom_node.cli.ct_run.check_cases", Mock())
     Path("site.yaml").write_text("analysis: {device: 'cuda:3'}")
     with pytest.raises(InputError, match="device is cuda:3"):
         CliRunner().invoke(app, [*command.split(), ".", "-c", "site.yaml"], catch_exceptions=False)

@@ -19,16 +19,20 @@ from pipelines import catalogue, nifti
 from pipelines.adpkd import wording
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Grid, Mask, Volume
+from pipelines.inference.device import CPU
 from pipelines.inference.unet import UNet
 from pipelines.models.folder import BUNDLED, SEGMENTER, Plans, read_card, read_plan
+from pipelines.progress import silent
 from pipelines.training.adpkd import evaluate
-from pipelines.training.adpkd.fluid import VoxelGeometry
+from pipelines.training.adpkd.datasets import T2Data
+from pipelines.training.adpkd.fluid import Slab
 from pipelines.training.adpkd.held_out import T2HeldOutScan, planted
 from pipelines.training.adpkd.insertion import draw_diameter_mm
-from pipelines.training.adpkd.datasets import Data, operating_point
-from pipelines.training.adpkd.variants import VARIANTS, Variant, overlap_loss, setup
+from pipelines.training.adpkd.train import operating_point
+from pipelines.training.adpkd.variants import VARIANTS, Variant, overlap_loss, preset
 from pipelines.training.loop import fit
 from pipelines.training.losses import Supervised
+from pipelines.training.work_folder import TrainingContext
 from tests.support.nnunet_folders import edit_checkpoint, edit_json, write_folder
 from tests.support.t2 import held_out_host
 
@@ -62,7 +66,7 @@ def test_planted_sizes_are_the_papers():
     assert min(sizes) >= 2 and 30 < max(sizes) <= 40
 
 
-def test_tversky_minds_a_miss_more_than_a_false_alarm_and_dice_does_not():
+def test_tversky_minds_a_miss_more_than_a_false_positive_and_dice_does_not():
     target = torch.zeros(1, 400)
     target[0, :100] = 1
 
@@ -77,27 +81,28 @@ def test_tversky_minds_a_miss_more_than_a_false_alarm_and_dice_does_not():
 
 def test_the_eight_variants_have_the_papers_sizes():
     assert set(VARIANTS) == set(product(("2d", "3d"), ("dice", "tversky"), ("positive", "all")))
-    best = setup(Variant(), "paper")
+    best = preset(Variant(), "paper")
     assert (Variant(), best.batch, best.patch) == (("2d", "dice", "all"), 26, (1, 320, 384))
-    assert setup(Variant("3d", scans="positive"), "paper").patch == (48, 192, 192)
+    assert preset(Variant("3d", scans="positive"), "paper").patch == (48, 192, 192)
 
 
 @pytest.mark.parametrize("network", ["2d", "3d"])
 def test_the_papers_networks_learn_with_adam(network, tmp_path, monkeypatch):
     # In bfloat16 on a CPU, the gradient of a kernel that is deeper than its input can be garbage.
     monkeypatch.setattr("pipelines.inference.device.has_bfloat16", lambda _: False)
-    chosen = setup(Variant(network), "paper", steps=3)
+    chosen = preset(Variant(network), "paper")
     torch.manual_seed(0)
     supervised = Supervised(UNet.of(chosen.plan), chosen.deep_supervision)
     target = torch.zeros(1, 1 if network == "2d" else 4, 32, 32)
     target[..., 8:16, 8:16] = 1
     losses = []
 
-    def batch_loss(_):
+    def batch_loss(*_):
         losses.append(supervised.loss(target[:, None], target, lambda *p: overlap_loss(*p, 0.5)))
         return losses[-1]
 
-    fit(supervised, batch_loss, chosen.schedule, tmp_path / "run.pt", lambda *_: None)
+    context = TrainingContext(tmp_path, CPU, 0, silent, steps=3)
+    fit("run", lambda: supervised, batch_loss, chosen.schedule, context)
     assert losses[-1] < losses[0]
 
 
@@ -107,10 +112,10 @@ def test_scores_give_no_credit_for_an_empty_scan_a_wrong_place_or_no_answer():
     two[1, 1:3, 1:3], two[2, 6:8, 6:8], wrong[3, 0, 9:] = 1, 2, 1
 
     def scored(truth, *marked):
-        trial = T2HeldOutScan(
+        scan = T2HeldOutScan(
             "", "p", Volume.of(none, grid), truth, [2.5, 12][: truth.max()], wrong > 0
         )
-        return evaluate.score(trial, [Mask.of(m, grid) for m in marked])
+        return evaluate.score(scan, [Mask.of(m, grid) for m in marked])
 
     declined = evaluate.score(T2HeldOutScan("", "p", Volume.of(none, grid), none, [], none), None)
     scores = [
@@ -135,17 +140,18 @@ def test_two_readers_agree_on_a_cyst_if_each_covers_over_half_of_it():
     assert evaluate.label_agreement(one, other) == [True, False, False]
 
 
-def test_the_threshold_lies_above_all_but_a_twentieth_of_the_false_alarms():
+def test_the_threshold_lies_above_all_but_a_twentieth_of_the_false_positives():
     assert 0.9 < operating_point([0] * 37 + [0.9, 0.97, 0.99]).least_confidence < 0.97
     assert operating_point([0] * 5).least_confidence == 0.5
 
 
 def test_no_patient_of_the_bundled_models_is_in_two_splits(data):
-    cyst_hosts, region_hosts = (
-        Data.load(BUNDLED / role / "recipe.yaml", data).hosts for role in ("adpkd", "gland-mr")
+    for_cysts, for_region = (
+        T2Data.load(BUNDLED / role / "recipe.yaml", data).backgrounds
+        for role in ("adpkd", "gland-mr")
     )
-    assert cyst_hosts == region_hosts
-    assert len({case.patient for case in cyst_hosts.t2}) == len(cyst_hosts.t2) == 15
+    assert for_cysts == for_region
+    assert len({case.patient for case in for_cysts.t2}) == len(for_cysts.t2) == 15
 
 
 @pytest.fixture(scope="module")
@@ -154,10 +160,10 @@ def labelled(data, tmp_path_factory):
     folder, host = tmp_path_factory.mktemp("labelled"), held_out_host(data)
     box = (slice(3, 22), slice(30, 220), slice(20, 240))
     for suffix, number in product(("Tr", "Ts"), (0, 1)):
-        trial = planted(host, [7, 12][: 2 * number], np.random.default_rng(1), touched=number > 0)
+        scan = planted(host, [7, 12][: 2 * number], np.random.default_rng(1), touched=number > 0)
         for kind, name, array in (
-            ("images", f"{suffix}{number}_0000.nii", trial.volume.read(box)),
-            ("labels", f"{suffix}{number}.nii", (trial.cysts[box] > 0).astype(np.uint8)),
+            ("images", f"{suffix}{number}_0000.nii", scan.volume.read(box)),
+            ("labels", f"{suffix}{number}.nii", (scan.cysts[box] > 0).astype(np.uint8)),
         ):
             (folder / f"{kind}{suffix}").mkdir(exist_ok=True)
             nifti.write_array(array, host.grid.crop(box), folder / f"{kind}{suffix}" / name)
@@ -210,7 +216,7 @@ def test_planted_cysts_cannot_be_recorded_as_real(data):
 
 def test_a_2d_nnunet_folder_takes_the_role(labelled, tmp_path):
     """Its network hands the image on unchanged, and marks what is bright."""
-    plan = setup(Variant("2d"), "cpu").plan
+    plan = preset(Variant("2d"), "cpu").plan
     shape, network = plan.network, UNet.of(plan)
     for kernel in (p.data for p in network.parameters() if p.ndim == 5):
         kernel.zero_()
@@ -238,7 +244,7 @@ def test_a_2d_nnunet_folder_takes_the_role(labelled, tmp_path):
     )
     command("models", "add", folder, "--role", "adpkd", "--orientation", "LPS", "--name", "theirs")
     command("models", "use", "theirs")
-    models, case = models_for(Settings()), Data.load(labelled, None).labelled[-1]
+    models, case = models_for(Settings()), T2Data.load(labelled, None).labelled[-1]
     assert catalogue.load_models("adpkd", models)[0].name == "theirs"
-    trial = T2HeldOutScan.labelled(case)
-    assert any(evaluate.score(trial, evaluate.reported(trial.volume, models)).found)
+    scan = T2HeldOutScan.labelled(case)
+    assert any(evaluate.score(scan, evaluate.reported(scan.volume, models)).found)

@@ -136,10 +136,10 @@ def test_patches_repeat_by_seed_and_their_hu_range_does_not_tell_the_healthy(cas
 
 
 @given(st.lists(st.floats(0.25, 0.9), min_size=1, max_size=40, unique=True))
-def test_each_threshold_clears_its_share_of_the_healthy_scans(scores):
+def test_each_threshold_clears_its_fraction_of_the_healthy_scans(scores):
     scores = sorted({round(score, 2) for score in scores})
-    for wanted, onwards in calibration.SPECIFICITIES.values():
-        assert np.mean(np.less(scores, calibration._threshold(scores, wanted, onwards))) >= wanted
+    for wanted, position in calibration.SPECIFICITIES.values():
+        assert np.mean(np.less(scores, calibration._threshold(scores, wanted, position))) >= wanted
 
 
 def test_the_kinds_regression_trusts_the_model_that_is_right_and_leaves_few_indeterminate():
@@ -150,7 +150,7 @@ def test_the_kinds_regression_trusts_the_model_that_is_right_and_leaves_few_inde
     ]
     fitted = calibration.fit_kinds(evidence, plan)
     assert fitted.outliners_weight > 4 * abs(fitted.own_weight)
-    assert np.mean([fitted.kind(e.own, e.outliners) == "indeterminate" for e in evidence]) <= 0.1
+    assert np.mean([fitted.kind(e.own, e.segmenters) == "indeterminate" for e in evidence]) <= 0.1
     assert calibration.fit_kinds(evidence[:6], plan) == plan
 
 
@@ -175,7 +175,7 @@ def test_both_networks_train_install_and_are_scored(dataset):
         invoke("train", role, dataset, "--out", role, "--steps", 2, *more)
         invoke("models", "add", role, "--name", f"my-{role}")
         card = read_card(Path(role), role)
-        assert card.data == "real and simulated" and "0 with an outlined cyst" in card.training
+        assert card.data == "real and simulated" and "0 with a labelled cyst" in card.training
     assert any("started from lesions-ct" in line for line in read_card(Path("lesions")).sources)
     invoke("evaluate", "lesions", dataset, "--model", "lesion-kind", "--copies", 1, "--record")
     assert read_card(Path("lesion-kind")).held_out["test: scans, kind right"]["of"] == 1

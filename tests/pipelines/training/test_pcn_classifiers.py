@@ -226,8 +226,8 @@ def test_delong_agrees_with_a_bootstrap_of_patients(lesions_each):
     for again in random.integers(150, size=(1000, 150)):
         s, t = scores[again], truth[again]
         aucs.append((np.sign(s[t][:, None] - s[~t]).mean() + 1) / 2)
-    assert (found.low, found.high) == pytest.approx(np.percentile(aucs, [2.5, 97.5]), abs=0.012)
-    assert (found.high - found.value) / 1.96 == pytest.approx(np.std(aucs), rel=0.07)
+    assert found.interval == pytest.approx(np.percentile(aucs, [2.5, 97.5]), abs=0.012)
+    assert (found.interval[1] - found.value) / 1.96 == pytest.approx(np.std(aucs), rel=0.07)
 
 
 def test_calibration_recovers_a_known_distortion():

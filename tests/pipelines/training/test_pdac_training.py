@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from pipelines import nifti
+from pipelines.context import Models
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Grid
 from pipelines.inference.device import CPU, Compute
@@ -19,13 +20,14 @@ from pipelines.models.weights import load_main_segmenter
 from pipelines.progress import silent
 from pipelines.training.cases import Tissue, TrainingCase, load_cases
 from pipelines.training.ct.presets import PDAC_PRESETS
-from pipelines.training.ct.reading import TrainingContext
 from pipelines.training.pdac import method as method_module
 from pipelines.training.pdac.evaluate import CLEAR, FOUND, compare, score, summarise
 from pipelines.training.pdac.method import Method
 from pipelines.training.pdac.professor import MATRICES
-from pipelines.training.pdac.train import train_pdac
+from pipelines.training.pdac.train import train_student
+from pipelines.training.runs import TrainingRun
 from pipelines.training.samples import Sample
+from pipelines.training.work_folder import TrainingContext
 from tests.dicom_node.cli.test_commands import invoke
 
 # Background, missed, wrongly marked, rightly marked.
@@ -60,7 +62,7 @@ def test_no_network_learns_from_a_patient_that_it_is_scored_on(dataset, monkeypa
     samples = [Sample.of(case) for case in cases]
     seen = {}
     monkeypatch.setattr(method_module, "labels_on", marking_the_gland)
-    monkeypatch.setattr(method_module, "lesson", lambda sample, *_: sample)
+    monkeypatch.setattr(method_module, "training_example", lambda sample, *_: sample)
 
     def cascade(name, stages, given, context, start=None):
         seen[name] = {s.case.patient for s in given}, start
@@ -127,14 +129,15 @@ def test_the_papers_cascade_trains_saves_and_runs_when_made_narrow(dataset, abdo
         changes = {"network": network, "tile": tile, "spacing_mm": (4.0, 3.0, 3.0)}
         return replace(stage, plan=stage.plan.model_copy(update=changes), batches=((1, tile),))
 
-    paper = PDAC_PRESETS["paper"].lasting(1)
+    paper = PDAC_PRESETS["paper"]
     stages = {role: tuple(map(narrow, getattr(paper, role))) for role in ("teacher", "student")}
-    size = replace(paper, folds=2, professor=narrow(paper.professor), **stages)
+    preset = replace(paper, folds=2, professor=narrow(paper.professor), **stages)
     recipe, cases = load_cases(dataset)
-    Path("work").mkdir()
     samples = [Sample.of(case) for case in cases if case.split == "train"]
-    context = TrainingContext(Path("work"), CPU, 0, silent)
-    train_pdac(recipe, Method(samples, size, context, hide=1), Path("model"), None)
+    run = TrainingRun(
+        "pdac", dataset, None, Models(), silent, print, Path("model"), "paper", 1, 0, None
+    )
+    train_student(run, recipe, Method(samples, preset, run.context(cases), hide=1))
     plan = read_plan(Path("model"), Plans).root["outliner"]
     assert "duodenum" in plan.classes and plan.inputs == len(plan.classes)
     prediction = load_main_segmenter(Path("model"), Compute(CPU)).predict(samples[0].volume)
@@ -174,7 +177,7 @@ def _same_scan_under_another_name():
 
 
 @pytest.mark.parametrize(
-    "cause, spoil",
+    "cause, damage",
     [
         ("does not exist", lambda: _first("labelsTr").unlink()),
         ("not on the grid", lambda: _rewritten(_first("labelsTr"), lambda a, g: (a[..., 1:], g))),
@@ -184,9 +187,9 @@ def _same_scan_under_another_name():
         ("same scan", _same_scan_under_another_name),
     ],
 )
-def test_bad_data_stops_training_at_once_with_the_file_named(dataset, cause, spoil):
+def test_bad_data_stops_training_at_once_with_the_file_named(dataset, cause, damage):
     name = _first("labelsTr").name.split(".")[0]
-    spoil()
+    damage()
     with pytest.raises(InputError, match=cause) as error:
         invoke("train", "pdac", dataset)
     assert name in str(error.value) and not Path("pdac-model").exists()
@@ -212,7 +215,7 @@ def test_scores_on_boxes_whose_values_are_known():
         scored("c", nothing, nothing),
         scored("d", nothing, nothing, not_assessed="cut off"),
     ]
-    rows = {row.title: (row.patients, row.value) for row in summarise(scores)}
+    rows = {title: (row.count, row.value) for title, row in summarise(scores).items()}
     assert rows["Dice"] == (2, 0.875 / 2) and rows["HD95, mm"] == (1, 2)
     assert rows[FOUND] == rows[CLEAR] == (2, 0.5)
     better, worse = ([scored(str(n), truth, mask) for n in range(6)] for mask in (truth, shifted))

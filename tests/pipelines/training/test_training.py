@@ -4,10 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 from pipelines import nifti
 from pipelines.errors import InputError
-from pipelines.geometry.volume import Grid
+from pipelines.geometry.volume import Grid, Mask
 from pipelines.gland.model import GlandModel
 from pipelines.inference.device import CPU, Compute, place, training_precision
 from pipelines.inference.layers import Conv
@@ -15,29 +16,38 @@ from pipelines.inference.plan import UNetShape
 from pipelines.inference.unet import UNet
 from pipelines.models.folder import read_card
 from pipelines.progress import silent
+from pipelines.training import loop
 from pipelines.training.cases import load_cases
 from pipelines.training.loop import Schedule, fit
+from pipelines.training.matching import Matching
+from pipelines.training.metrics import Estimate
+from pipelines.training.work_folder import TrainingContext
 from tests.dicom_node.cli.test_commands import invoke
 
 
-def test_an_interrupted_run_ends_where_an_unbroken_one_does(tmp_path):
-    def train(name, *stops):
-        for stop in stops:
-            torch.manual_seed(0)
-            shape = UNetShape.plain((16, 16), (1, 1))
-            network, losses = place(UNet(shape, 1, 2), CPU), []
+def test_an_interrupted_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_EVERY", 15)
 
-            def loss(rng, network=network, losses=losses):
-                image = torch.from_numpy(rng.standard_normal((2, 1, 8, 8, 8), np.float32))
-                losses.append(
-                    torch.nn.functional.cross_entropy(network(image), (image[:, 0] > 0).long())
-                )
-                return losses[-1]
+    def train(name, progress=silent):
+        shape, losses = UNetShape.plain((16, 16), (1, 1)), []
 
-            fit(network, loss, Schedule(40, 2e-2), tmp_path / name, silent, stop)
+        def loss(network, rng):
+            image = torch.from_numpy(rng.standard_normal((2, 1, 8, 8, 8), np.float32))
+            target = (image[:, 0] > 0).long()
+            losses.append(torch.nn.functional.cross_entropy(network(image), target))
+            return losses[-1]
+
+        context = TrainingContext(tmp_path, CPU, 0, progress)
+        network = fit(name, lambda: UNet(shape, 1, 2), loss, Schedule(40, 2e-2), context)
         return network.state_dict(), losses
 
-    (whole, losses), (resumed, rest) = train("a.pt", None), train("b.pt", 15, None)
+    def interrupt(_task, done, _total):
+        if done == 20:
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        train("b", interrupt)
+    (whole, losses), (resumed, rest) = train("a"), train("b")
     assert losses[-1] < losses[0] / 2
     assert len(rest) == 25
     assert all(torch.equal(whole[name], resumed[name]) for name in whole)
@@ -57,9 +67,10 @@ def test_gradients_in_half_precision_are_right_on_a_thin_input(depth, slices):
 
 
 def test_a_gradient_that_is_not_finite_never_reaches_a_checkpoint(tmp_path):
-    layer, schedule = torch.nn.Linear(1, 1), Schedule(1, 0.1, as_nnunet=True)
+    layer, schedule = torch.nn.Linear(1, 1), Schedule(1, 0.1, optimiser="sgd")
+    context = TrainingContext(tmp_path, CPU, 0, silent)
     with pytest.raises(FloatingPointError, match="gradient"):
-        fit(layer, lambda _: (layer.bias * 0).sqrt().sum(), schedule, tmp_path / "run.pt", silent)
+        fit("run", lambda: layer, lambda *_: (layer.bias * 0).sqrt().sum(), schedule, context)
     assert not (tmp_path / "run.pt").exists()
 
 
@@ -111,3 +122,32 @@ def test_bad_training_data_is_refused_with_the_file_named(dataset):
     (dataset / "dataset.json").write_text(json.dumps({"labels": {"liver": 1}}))
     with pytest.raises(InputError, match="none of the labels"):
         load_cases(dataset)
+
+
+def test_the_matching_rules_differ_only_by_their_parameters():
+    grid = Grid.regular((3, 4, 60), np.zeros(3), np.diag([0.5, 1.0, 2.0])[::-1])
+
+    def line(start, stop):
+        voxels = np.zeros(grid.shape, bool)
+        voxels[1, 2, start:stop] = True
+        return Mask.of(voxels, grid)
+
+    references, detections = [line(0, 10), line(20, 30)], [line(29, 39), line(0, 5), line(45, 60)]
+    any_overlap, strict = Matching(references, detections), Matching(references, detections, 0.2)
+    assert any_overlap.dice == pytest.approx([2 / 3, 0.1]) and any_overlap.closest(0) == 1
+    assert (any_overlap.found, strict.found) == ([True, True], [True, False])
+    assert (strict.hits(0), strict.hits(1)) == ([], [0])
+    assert strict.is_false_positive == [False, False, True]
+    assert Matching(references[:1], detections, pooled=True).dice == [0.25]
+    assert Matching(references, [], pooled=True).found == [False, False]
+    assert Matching([], detections).is_false_positive == [True] * 3
+
+
+def test_estimates_have_their_intervals_and_none_is_made_of_nothing():
+    found = Estimate.proportion([True] * 17 + [False] * 4)
+    assert (found.value, found.count, found.range_text(2)) == (17 / 21, 21, "0.60 to 0.92")
+    values = np.random.default_rng(0).normal(5, 2, 200).tolist()
+    expected = stats.norm.interval(0.95, np.mean(values), stats.sem(values))
+    assert Estimate.mean(values).interval == pytest.approx(expected, abs=0.02)
+    assert Estimate.mean([1, 2]) == Estimate(1.5, 2) and Estimate(1.5, 2).range_text(2) == ""
+    assert Estimate.mean([]) is None and Estimate.proportion([]) is None

@@ -1,0 +1,225 @@
+"""What every `train` command does, and what every `evaluate` command does.
+
+A model declares a function that takes the run, and any options of its own. The driver adds the
+shared options, loads the models, shows progress, prints the tables and writes the card.
+"""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+
+import typer
+
+from dicom_node import NAME
+from dicom_node.cli.display import progress_bars, say, show_table
+from dicom_node.cli.models import say_if_validated
+from dicom_node.cli.options import Config, models_from, settings_from
+from pipelines.errors import InputError
+
+if TYPE_CHECKING:
+    from dicom_node.models.store import ModelStore
+    from pipelines.context import Models
+    from pipelines.training.runs import ScoreTable
+
+LESION_ROLES = ("pdac", "lesions", "lesion-kind")
+MAX_COLUMNS = 8  # a wider table is transposed
+
+
+class PresetName(StrEnum):
+    CPU = "cpu"
+    PAPER = "paper"
+
+
+Tables: TypeAlias = "list[ScoreTable]"
+Declaration: TypeAlias = "Callable[..., Tables | None]"
+# The models to run, and by role what `--model` said of those whose cards `--record` writes.
+Selection: TypeAlias = "tuple[Models, Mapping[str, str | Path | None]]"
+Selector: TypeAlias = "Callable[[Models, ModelStore, str, Any], Selection]"
+
+Data = Annotated[
+    Path, typer.Argument(help="A dataset folder in nnU-Net's layout, or a recipe file.")
+]
+Root = Annotated[
+    Path | None, typer.Option(help="Where the recipe's paths start; else beside the recipe.")
+]
+Size = Annotated[PresetName, typer.Option(help="cpu trains on two cores; paper is for a GPU.")]
+Steps = Annotated[
+    int | None, typer.Option(min=1, help="Steps for each network, in place of the preset's.")
+]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1)]
+Start = Annotated[
+    str | None, typer.Option(help="A model to fine-tune: its folder or name, or `bundled`.")
+]
+Model = Annotated[str | None, typer.Option(help="A model's folder or name; else the one in use.")]
+Record = Annotated[bool, typer.Option("--record", help="Write the figures on the model's card.")]
+EveryCase = Annotated[
+    bool, typer.Option("--all", help="Score the training folders too, for an outside model.")
+]
+
+
+def _register(
+    group: typer.Typer,
+    name: str,
+    driver: Callable[..., None],
+    options: Collection[str],
+    retyped: Mapping[str, Any],
+    declaration: Declaration,
+) -> None:
+    """A command with the named options of the driver, then those of the declaration."""
+    shared = [
+        option.replace(annotation=retyped.get(option.name, option.annotation))
+        for option in inspect.signature(driver).parameters.values()
+        if option.name in options
+    ]
+    _run, *own = inspect.signature(declaration).parameters.values()
+
+    def command(**values: Any) -> None:
+        own_values = {option.name: values.pop(option.name) for option in own}
+        driver(partial(declaration, **own_values), **values)
+
+    parameters = [option.replace(kind=option.KEYWORD_ONLY) for option in (*shared, *own)]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    group.command(name, help=declaration.__doc__)(command)
+
+
+def training_command(
+    group: typer.Typer, role: str, *options: str, scored_by: str = "", **retyped: Any
+) -> Callable[[Declaration], None]:
+    """`options` are those of `drive` that apply, beyond data, out, seed and config.
+
+    `scored_by` follows `evaluate` in the advice at the end. `retyped` gives options another help.
+    """
+
+    def drive(
+        fit: Declaration,
+        data: Data,
+        out: Annotated[Path, typer.Option(help="The folder to write.")] = Path(f"{role}-model"),
+        root: Root = None,
+        size: Size = PresetName.CPU,
+        steps: Steps = None,
+        seed: Seed = 0,
+        start: Start = None,
+        config: Config = None,
+    ) -> None:
+        models, store = models_from(config), _store(config)
+        from pipelines.models.folder import CARD
+        from pipelines.training.runs import TrainingRun
+
+        first = store.find(start, role) if start else None
+        with progress_bars() as progress:
+            settings = out, size.value, steps, seed, first
+            tables = fit(TrainingRun(role, data, root, models, progress, _warn, *settings))
+        _show(tables or [])
+        if (out / CARD).exists():
+            paths = f"{data} --root {root}" if root else data
+            command = (scored_by or role + " {data}").format(data=paths)
+            say(f"Saved. Score it with: {NAME} evaluate {command} --model {out} --record")
+            say(f"Install it with: {NAME} models add {out}")
+
+    return partial(
+        _register, group, role, drive, {"data", "out", "seed", "config", *options}, retyped
+    )
+
+
+def else_in_use(models: "Models", store: "ModelStore", role: str, model: str | None) -> Selection:
+    return models.using(role, store.find(model, role)), {role: model}
+
+
+def else_bundled(models: "Models", store: "ModelStore", role: str, model: str | None) -> Selection:
+    """Every other role has its bundled model too."""
+    return else_in_use(type(models)(models.compute), store, role, model or "bundled")
+
+
+def by_card(models: "Models", _: "ModelStore", role: str, folders: list[Path] | None) -> Selection:
+    """Each folder takes the lesion role on its card."""
+    from pipelines.models.folder import peek_card
+
+    named = {
+        own if (own := peek_card(folder).role) in LESION_ROLES else "lesions": folder
+        for folder in folders or ()
+    }
+    # Lesions are sought even if their pipelines are off.
+    return replace(
+        models, folders={**models.folders, **named}, lesion_roles=LESION_ROLES[:2]
+    ), named
+
+
+def evaluation_command(
+    group: typer.Typer, role: str, *options: str, select: Selector = else_in_use, **retyped: Any
+) -> Callable[[Declaration], None]:
+    """`options` are those of `drive` that apply, beyond data, model and config."""
+
+    def drive(
+        measure: Declaration,
+        data: Data,
+        root: Root = None,
+        model: Model = None,
+        every_case: EveryCase = False,
+        record: Record = False,
+        config: Config = None,
+    ) -> None:
+        if record and every_case:
+            raise InputError("--record takes test cases only, so not --all")
+        store = _store(config)
+        models, named = select(models_from(config), store, role, model)
+        from pipelines.models.folder import read_card
+        from pipelines.training.runs import EvaluationRun
+
+        if record and not named:
+            raise InputError("--record needs --model, to say whose card gets the figures")
+        versions = {each: read_card(models.folder(each)).version for each in named if record}
+        with progress_bars() as progress:
+            settings = tuple(named), every_case, record, store.find
+            tables = measure(EvaluationRun(role, data, root, models, progress, _warn, *settings))
+        _show(tables or [])
+        for each, version in versions.items():
+            if own := [table for table in tables or [] if each in table.roles]:
+                folder = store.writable(models.folder(each), named[each])
+                _record(own, folder, version)
+                _say_how_to_use(folder, each, store)
+
+    return partial(_register, group, role, drive, {"data", "model", "config", *options}, retyped)
+
+
+def _store(config: Path | None) -> "ModelStore":
+    from dicom_node.models.store import ModelStore
+
+    return ModelStore(settings_from(config).data_dir)
+
+
+def _warn(line: str) -> None:
+    say(line, "yellow")
+
+
+def _show(tables: Tables) -> None:
+    for table in tables:
+        header = ["", *next(iter(table.figures.values()), ())]
+        rows: list[Any] = [[title, *row.values()] for title, row in table.figures.items()]
+        if len(header) > MAX_COLUMNS:
+            header, *rows = map(list, zip(header, *rows, strict=True))
+        if rows:
+            show_table(header, rows, table.title)
+        for note in table.notes:
+            say(note)
+
+
+def _record(tables: Tables, folder: Path, version: str) -> None:
+    from pipelines.models.folder import read_card
+
+    if read_card(folder).version != version:
+        raise InputError(f"{folder} is not the model that was scored; nothing is recorded")
+    for table in tables:
+        table.record(folder)
+    say(f"Recorded in {folder}")
+    say_if_validated(folder)
+
+
+def _say_how_to_use(folder: Path, role: str, store: "ModelStore") -> None:
+    if folder.resolve() != store.in_use()[role].resolve():
+        is_installed = folder.resolve().parent == store.root.resolve()
+        step = f"use {folder.name}" if is_installed else f"add {folder}"
+        say(f"The node is not using that folder. Next: {NAME} models {step}")
