@@ -20,7 +20,7 @@ from pipelines.lesions.growth.describe import middle
 from pipelines.pcn.phases import MIN_CORRELATION, sample
 from pipelines.pcn.registration import Motion, Target
 from pipelines.training.cases import Tissue, TrainingCase
-from pipelines.training.lesions.held_out import MARGIN_MM, host_of, plant_apart, with_gland
+from pipelines.training.lesions.held_out import MARGIN_MM, background_of, insert_apart, with_gland
 from pipelines.training.samples import Sample
 from pipelines.training.simulator.background import BackgroundScan
 from pipelines.training.simulator.designs import Design
@@ -46,12 +46,12 @@ def inserted_in(case: TrainingCase, models: Models, seed: int) -> Iterator[Inser
     """Two at a time, at random places. Half of the copies get slices twice as thick, if thin."""
     whole = Sample.of(case)
     scene = with_gland(whole, Scan(whole.volume, models)).around_gland(MARGIN_MM)
-    background = host_of(scene)
+    background = background_of(scene)
     own = zlib.crc32(case.name.encode())
     for number, pair in enumerate(_SHAPES):
         insertion = Insertion(background, np.random.default_rng([seed, number, own]))
         designs = [replace(d, shape_seed=2 * number + n) for n, d in enumerate(pair)]
-        truths = {design: plant_apart(insertion, design) for design in reversed(designs)}
+        truths = {design: insert_apart(insertion, design) for design in reversed(designs)}
         volume = Volume.of(insertion.hu, scene.grid)
         if (number + own) % 2 and 2 * scene.grid.spacing_mm[0] < MAX_THICKNESS_MM:
             volume = thickened(insertion.hu, scene.grid)

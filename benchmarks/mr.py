@@ -30,14 +30,16 @@ def prepare(folder: Path) -> None:
     from pipelines.geometry.volume import Grid, Volume
     from pipelines.models.folder import BUNDLED
     from pipelines.training.adpkd.backgrounds import T2Backgrounds
-    from pipelines.training.adpkd.held_out import planted
+    from pipelines.training.adpkd.held_out import with_inserted_cysts
 
     host = T2Backgrounds.listed_in(BUNDLED / "gland-mr" / "hosts.yaml", DATA).read_t2("validation")[
         -1
     ]
     grid, paths = host.grid, []
     fine = Grid(grid.origins, grid.row_step / 2, grid.column_step / 2, 512, 512)
-    trial = planted(host, CYSTS_MM, np.random.default_rng(0), fluid=FLUID, may_clip=False)
+    trial = with_inserted_cysts(
+        host, CYSTS_MM, np.random.default_rng(0), fluid=FLUID, may_clip=False
+    )
     image = interpolate(trial.volume.read((slice(None),) * 3)[None], grid, fine)[0]
     cysts = (np.argwhere(trial.cysts == number + 1) for number in range(len(CYSTS_MM)))
     np.save(folder / "centres.npy", [grid.points(cyst).mean(axis=0) for cyst in cysts])

@@ -113,7 +113,7 @@ def commands(command: Any, words: tuple[str, ...] = ()) -> Iterator[str]:
     usage, options = list(words), []
     for parameter in command.params:
         if parameter.param_type_name == "argument":
-            name = parameter.name.upper()
+            name = parameter.metavar or parameter.name.upper()
             usage.append(name if parameter.required else f"[{name}]")
         elif parameter.required:
             usage += [parameter.opts[0], parameter.name.upper()]

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dicom_node.cli import evaluation
-from dicom_node.cli.admin import StudyUid
-from dicom_node.cli.display import say, show_table
-from dicom_node.cli.options import Config, settings_from
+from dicom_node.cli.display import node_verdict, say, show_table
+from dicom_node.cli.options import Config, StudyUid, database_session, settings_from
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:

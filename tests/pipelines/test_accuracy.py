@@ -17,7 +17,7 @@ from pipelines.subregion.pipeline import subregion_model
 from pipelines.training.cases import Tissue, load_cases
 from pipelines.training.gland.evaluate import evaluate
 from pipelines.training.lesions.evaluate import score_cases
-from pipelines.training.lesions.held_out import host_of
+from pipelines.training.lesions.held_out import background_of
 from pipelines.training.metrics import dice
 from pipelines.training.samples import Sample
 from pipelines.training.simulator.designs import Design
@@ -121,23 +121,23 @@ def healthy(cases):
 
 
 def test_a_dilated_duct_bowel_and_neighbours_cysts_are_no_pancreatic_cyst(healthy, models):
-    planting = Insertion(host_of(healthy), np.random.default_rng(0))
-    planting.dilate_duct(8, start=0.06)
-    assert sum(planting.mimic() is not None for _ in range(5)) >= 3
-    outcome = catalogue.assess("pcn", Scan(Volume.of(planting.hu, healthy.grid), models))
+    insertion = Insertion(background_of(healthy), np.random.default_rng(0))
+    insertion.dilate_duct(8, start=0.06)
+    assert sum(insertion.mimic() is not None for _ in range(5)) >= 3
+    outcome = catalogue.assess("pcn", Scan(Volume.of(insertion.hu, healthy.grid), models))
     assert outcome.segments == [] and outcome.concerns.dilated_duct
 
 
 @pytest.fixture(scope="module")
 def with_cyst(healthy, models):
     @cache
-    def planted(size_mm):
-        planting = Insertion(host_of(healthy), np.random.default_rng(0))
-        planting.cyst(Design(size_mm))
-        true_mm = slice_axes(Mask.of(planting.tissue == Tissue.CYST, healthy.grid)).long.length_mm
-        return Scan(Volume.of(planting.hu, healthy.grid), models), true_mm
+    def inserted(size_mm):
+        insertion = Insertion(background_of(healthy), np.random.default_rng(0))
+        insertion.cyst(Design(size_mm))
+        true_mm = slice_axes(Mask.of(insertion.tissue == Tissue.CYST, healthy.grid)).long.length_mm
+        return Scan(Volume.of(insertion.hu, healthy.grid), models), true_mm
 
-    return planted
+    return inserted
 
 
 @pytest.mark.parametrize("size_mm", [pytest.param(21, marks=SHORT_OF_THE_AIM), 26])
@@ -181,9 +181,9 @@ def test_a_scan_gives_the_same_findings_however_it_is_stored(cases, healthy, mod
     if name in cases:
         hu, grid = nifti.read_array(cases[name].image)
     else:
-        planting = Insertion(host_of(healthy), np.random.default_rng(1))
-        planting.cyst(Design(17))
-        hu, grid = planting.hu, healthy.grid
+        insertion = Insertion(background_of(healthy), np.random.default_rng(1))
+        insertion.cyst(Design(17))
+        hu, grid = insertion.hu, healthy.grid
     first = Scan(Volume.of(hu, grid), models).examination
     for form, volume in stored_otherwise(hu, grid, first.gland.mask).items():
         found = Scan(volume, models).examination

@@ -1,4 +1,4 @@
-"""Scans whose cysts are known, to score a model on: labelled ones, or ones with cysts planted."""
+"""Held-out scans whose cysts are known, because they are labelled or were inserted."""
 
 import zlib
 from collections.abc import Iterator
@@ -43,57 +43,56 @@ class T2HeldOutScan:
 
 
 def simulated_scans(
-    hosts: list[T2Background], scans_each: int, fluid: float | None = None
+    backgrounds: list[T2Background], scans_each: int, fluid: float | None = None
 ) -> Iterator[T2HeldOutScan]:
-    """Of each host: itself, untouched; then, in turn, one with cysts and one with only decoys."""
-    for host in hosts:
+    """Each background as it is, then alternately with cysts and with mimics alone."""
+    for background in backgrounds:
         for number in range(scans_each):
-            rng = np.random.default_rng([SEED, zlib.crc32(host.case.name.encode()), number])
-            diameters = rng.geometric(1 / CYSTS_PER_POSITIVE_SCAN) if number % 2 else 0
-            yield planted(
-                host, [draw_diameter_mm(rng) for _ in range(diameters)], rng, number > 0, fluid
-            )
+            rng = np.random.default_rng([SEED, zlib.crc32(background.case.name.encode()), number])
+            count = rng.geometric(1 / CYSTS_PER_POSITIVE_SCAN) if number % 2 else 0
+            diameters_mm = [draw_diameter_mm(rng) for _ in range(count)]
+            yield with_inserted_cysts(background, diameters_mm, rng, number > 0, fluid)
 
 
-def planted(
-    host: T2Background,
+def with_inserted_cysts(
+    background: T2Background,
     diameters_mm: list[float],
     rng: Generator,
-    touched: bool = True,
+    altered: bool = True,
     fluid: float | None = None,
     may_clip: bool = True,
 ) -> T2HeldOutScan:
-    """The cysts go into the host's own outline, whatever the region model would make of it.
+    """The cysts go into the labelled gland, wherever the region model would find it.
 
-    `fluid` is a multiple of the gland's value. Else it is 1 to 1.8 times the host's highest.
-    With `may_clip`, most results are cut off at that highest value, as the public hosts were.
+    `fluid` is a multiple of the gland's value. Else it is 1 to 1.8 times the scan's maximum.
+    With `may_clip`, most results are clipped at that maximum, as the public scans were.
     """
-    image, grid = host.image.copy(), host.grid
+    image, grid = background.image.copy(), background.grid
     spacing_mm = np.array(grid.spacing_mm)
-    sequence = T2Contrast.random(rng, True, float(image.max()))
-    slab = VoxelGeometry.random(grid.shape, spacing_mm, rng)
-    planter = CystInserter(image, host.tissue.copy(), slab, fluid or sequence.fluid, rng)
-    if touched:
-        planter.organ_cysts(int(rng.integers(10, 120)))
-        planter.bowel_fluid(8)
+    contrast = T2Contrast.random(rng, True, float(image.max()))
+    geometry = VoxelGeometry.random(grid.shape, spacing_mm, rng)
+    inserter = CystInserter(image, background.tissue.copy(), geometry, fluid or contrast.fluid, rng)
+    if altered:
+        inserter.organ_cysts(int(rng.integers(10, 120)))
+        inserter.bowel_fluid(8)
         if rng.random() < 0.7:
-            planter.duct()
+            inserter.duct()
         if rng.random() < 0.4:
-            planter.bile_duct(_back_of_the_head(host, rng) * spacing_mm)
+            inserter.bile_duct(_back_of_the_head(background, rng) * spacing_mm)
         for diameter_mm in diameters_mm:
-            planter.pancreatic_cyst(diameter_mm)
+            inserter.pancreatic_cyst(diameter_mm)
         noise = rng.standard_normal(grid.shape, np.float32) * rng.uniform(0, 0.05)
-        image = np.minimum(np.abs(image + noise), sequence.ceiling if may_clip else np.inf)
+        image = np.minimum(np.abs(image + noise), contrast.ceiling if may_clip else np.inf)
     # A large cyst pushes its neighbours aside.
-    neighbours = np.isin(host.tissue, _NEIGHBOURS) & (planter.cysts == 0)
-    name, volume = host.case.name, Volume.of(image, grid)
+    neighbours = np.isin(background.tissue, _NEIGHBOURS) & (inserter.cysts == 0)
+    name, volume = background.case.name, Volume.of(image, grid)
     return T2HeldOutScan(
-        name, host.case.patient, volume, planter.cysts, planter.diameters_mm, neighbours
+        name, background.case.patient, volume, inserter.cysts, inserter.diameters_mm, neighbours
     )
 
 
-def _back_of_the_head(host: T2Background, rng: Generator) -> Array:
-    indices = np.argwhere(host.tissue == Tissue.PARENCHYMA)
-    x, y, _ = host.grid.points(indices).T
+def _back_of_the_head(background: T2Background, rng: Generator) -> Array:
+    indices = np.argwhere(background.tissue == Tissue.PARENCHYMA)
+    x, y, _ = background.grid.points(indices).T
     head = x <= np.percentile(x, 20)
     return np.asarray(rng.choice(indices[head & (y >= np.median(y[head]))]))

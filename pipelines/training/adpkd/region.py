@@ -17,9 +17,9 @@ from pipelines.inference.segmenter import Segmenter
 from pipelines.inference.unet import UNet
 from pipelines.models.folder import SEGMENTER
 from pipelines.training.adpkd.backgrounds import T2Background
-from pipelines.training.adpkd.contrast import Sequence
+from pipelines.training.adpkd.contrast import T2Contrast
 from pipelines.training.adpkd.datasets import T2Data
-from pipelines.training.adpkd.fluid import Slab
+from pipelines.training.adpkd.fluid import VoxelGeometry
 from pipelines.training.adpkd.insertion import CystInserter, draw_diameter_mm
 from pipelines.training.cases import GLAND, Tissue
 from pipelines.training.loop import Schedule, fit
@@ -58,24 +58,24 @@ _WHOLE_WIDTH_MM = 230
 
 @dataclass(frozen=True)
 class _Source:
-    """A host in (z, y, x) order."""
+    """A background scan in (z, y, x) order."""
 
-    host: T2Background
+    scan: T2Background
     layers: Tensor  # the image, then the tissues
     spacing_mm: Array
     in_gland: Array
 
     @staticmethod
-    def of(host: T2Background) -> "_Source":
-        smooth = antialias(host.image, host.grid, (2.5, 2.0, 2.0))
-        (image, tissue), spacing_mm = along_patient_axes([smooth, host.tissue], host.grid)
+    def of(scan: T2Background) -> "_Source":
+        smooth = antialias(scan.image, scan.grid, (2.5, 2.0, 2.0))
+        (image, tissue), spacing_mm = along_patient_axes([smooth, scan.tissue], scan.grid)
         layers = torch.from_numpy(np.stack([image, tissue], dtype=np.float32))
-        return _Source(host, layers, spacing_mm, np.argwhere(tissue == Tissue.PARENCHYMA)[::5])
+        return _Source(scan, layers, spacing_mm, np.argwhere(tissue == Tissue.PARENCHYMA)[::5])
 
     @property
     def kind(self) -> str:
         is_whole = self.layers.shape[3] * self.spacing_mm[2] > _WHOLE_WIDTH_MM
-        return "t2" if not self.host.is_ct else "whole ct" if is_whole else "cropped ct"
+        return "t2" if not self.scan.is_ct else "whole ct" if is_whole else "cropped ct"
 
     def warped(self, shape: tuple[int, ...], rng: Generator) -> tuple[Array, Array, Array]:
         """The image, its tissues, and what lies outside the scan."""
@@ -102,25 +102,25 @@ class _Source:
 
 def _patch(source: _Source, shape: tuple[int, ...], rng: Generator) -> tuple[Array, Array]:
     image, tissue, outside = source.warped(shape, rng)
-    spacing_mm, is_ct = np.array(SPACING_MM), source.host.is_ct
+    spacing_mm, is_ct = np.array(SPACING_MM), source.scan.is_ct
     saturated = rng.random() < (0.3 if is_ct else 0.8)
-    sequence = T2Contrast.random(rng, saturated, None if is_ct else float(source.layers[0].max()))
+    contrast = T2Contrast.random(rng, saturated, None if is_ct else float(source.layers[0].max()))
     if is_ct:
-        image = sequence.from_ct(image, tissue, spacing_mm, rng)
+        image = contrast.from_ct(image, tissue, spacing_mm, rng)
     else:
         image = image ** rng.uniform(0.75, 1.3)
         image *= 1 + (tissue == Tissue.PARENCHYMA) * np.float32(rng.normal(0, 0.06))
-        image = image if saturated else sequence.with_bright_fat(image, tissue, rng)
-    planter = CystInserter(
-        image, tissue, VoxelGeometry.random(shape, spacing_mm, rng), sequence.fluid, rng
+        image = image if saturated else contrast.with_bright_fat(image, tissue, rng)
+    inserter = CystInserter(
+        image, tissue, VoxelGeometry.random(shape, spacing_mm, rng), contrast.fluid, rng
     )
     if rng.random() < 0.4:
-        planter.organ_cysts(int(rng.integers(3, 30)))
+        inserter.organ_cysts(int(rng.integers(3, 30)))
     for _ in range(rng.integers(1, 4) if rng.random() < 0.45 else 0):
-        planter.pancreatic_cyst(draw_diameter_mm(rng, large_fraction=0.5))
+        inserter.pancreatic_cyst(draw_diameter_mm(rng, large_fraction=0.5))
     if is_ct or rng.random() < 0.15:
         image = _in_thick_slices(image, int(not is_ct or rng.random() < 0.6), rng)
-    image = sequence.scanned(image, spacing_mm, rng)
+    image = contrast.scanned(image, spacing_mm, rng)
     if rng.random() < 0.4:
         image[outside] = 0  # as a tile is padded
     return image, np.where(outside, IGNORED, _CLASS_OF[tissue])
@@ -133,10 +133,10 @@ def _in_thick_slices(image: Array, axis: int, rng: Generator) -> Array:
     return functional.interpolate(thick, lines.shape[-1], mode="linear").movedim(-1, axis).numpy()
 
 
-def _stands_for(host: T2Background) -> Tensor:
+def _may_hide(scan: T2Background) -> Tensor:
     """Where the organs are not labelled, "other" may be any of them."""
     table = torch.eye(len(PLAN.classes))
-    table[0, 2:] = float(Tissue.LIVER not in host.case.tissues.values())
+    table[0, 2:] = float(Tissue.LIVER not in scan.case.tissues.values())
     return table
 
 
@@ -148,15 +148,15 @@ def train(run: TrainingRun) -> None:
     if not (t2 := data.backgrounds.read_t2("train")):
         raise InputError("no T2 scan is for training")
     ct = data.backgrounds.read_ct(run.models.gland, run.progress)
-    sources = [_Source.of(host) for host in t2 + ct]
+    sources = [_Source.of(scan) for scan in t2 + ct]
     kinds = [source.kind for source in sources]
-    odds = np.array([_FRACTIONS[kind] / kinds.count(kind) for kind in kinds])
+    chances = np.array([_FRACTIONS[kind] / kinds.count(kind) for kind in kinds])
     weights = torch.tensor(_DICE_WEIGHTS, device=context.device)
 
     def batch_loss(model: Supervised[UNet], rng: Generator) -> Tensor:
         count, shape = _BATCHES[rng.integers(len(_BATCHES))]
-        chosen = [sources[n] for n in rng.choice(len(sources), count, p=odds / odds.sum())]
-        hidden = torch.stack([_stands_for(source.host) for source in chosen]).to(context.device)
+        chosen = [sources[n] for n in rng.choice(len(sources), count, p=chances / chances.sum())]
+        hidden = torch.stack([_may_hide(source.scan) for source in chosen]).to(context.device)
         loss = partial(dice_and_cross_entropy, dice_weights=weights, stands_for=hidden)
         return model.loss(*collated(_patch(source, shape, rng) for source in chosen), loss)
 

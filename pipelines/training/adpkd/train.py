@@ -20,14 +20,14 @@ from pipelines.models.folder import SEGMENTER, Plans, read_card, rewrite_plan, w
 from pipelines.progress import tracked
 from pipelines.training.adpkd import evaluate
 from pipelines.training.adpkd.datasets import T2Data
-from pipelines.training.adpkd.sources import LabelledSource, PlantedSource
+from pipelines.training.adpkd.sources import LabelledSource, SimulatedSource
 from pipelines.training.adpkd.variants import MISS_WEIGHTS, VARIANTS, Variant, overlap_loss, preset
 from pipelines.training.loop import fit
 from pipelines.training.losses import Supervised, collated
 from pipelines.training.runs import ScoreTable, TrainingRun
 from pipelines.training.work_folder import TrainingContext
 
-Source = LabelledSource | PlantedSource
+Source = LabelledSource | SimulatedSource
 RENDERED_FRACTION = 0.25  # of patches, from CT that was given T2's contrast
 TARGET_SPECIFICITY = 0.95  # on the validation scans
 
@@ -41,7 +41,7 @@ def train(run: TrainingRun, variant: Variant, scans_each: int) -> None:
     for scan in data.held_out("validation", scans_each, run.progress):
         if not scan.diameters_mm:
             region = region_model(run.models).find(scan.volume)
-            found = model.sightings(scan.volume, region) if isinstance(region, Region) else []
+            found = model.detect(scan.volume, region) if isinstance(region, Region) else []
             highest.append(max((each.confidence for each in found), default=0.0))
     if highest:
         plan = preset(variant, run.preset).plan
@@ -74,7 +74,7 @@ def compare_variants(run: TrainingRun, scans_each: int) -> list[ScoreTable]:
         for variant, model in models.items():
             masks = None
             if isinstance(region, Region):
-                masks = [each.mask for each in model.sightings(scan.volume, region)]
+                masks = [each.mask for each in model.detect(scan.volume, region)]
             scores[variant].append(evaluate.score(scan, masks))
     columns = (SENSITIVITY, evaluate.SPECIFICITY, evaluate.PER_CYST, evaluate.DICE)
     rows = {variant: evaluate.summarise(own, interval=False) for variant, own in scores.items()}
@@ -88,14 +88,14 @@ def _sources(run: TrainingRun, data: T2Data) -> list[Source]:
     if data.backgrounds.t2:
         rng, scans = np.random.default_rng(run.seed), data.backgrounds.read_t2("train")
         scans += data.backgrounds.read_ct(run.models.gland, run.progress)
-        sources += [PlantedSource.of(scan, rng) for scan in scans if not scan.case.no_pancreas]
+        sources += [SimulatedSource.of(scan, rng) for scan in scans if not scan.case.no_pancreas]
     return sources
 
 
 def _pick(sources: Sequence[Source], rng: Generator) -> Source:
     """The many rendered scans must not outweigh the few real ones."""
-    rendered = [s for s in sources if isinstance(s, PlantedSource) and s.sequence]
-    real = [s for s in sources if not (isinstance(s, PlantedSource) and s.sequence)]
+    rendered = [s for s in sources if isinstance(s, SimulatedSource) and s.contrast]
+    real = [s for s in sources if not (isinstance(s, SimulatedSource) and s.contrast)]
     pool = rendered if rendered and (not real or rng.random() < RENDERED_FRACTION) else real
     return pool[rng.integers(len(pool))]
 
@@ -128,7 +128,7 @@ def _train_variant(
         return Supervised(UNet.of(chosen.plan), chosen.deep_supervision)
 
     network = fit("-".join(variant), build, batch_loss, chosen.schedule, context).network
-    recipe, simulated = data.recipe, sum(isinstance(each, PlantedSource) for each in sources)
+    recipe, simulated = data.recipe, sum(isinstance(each, SimulatedSource) for each in sources)
     if data.backgrounds.t2:  # whatever the recipe says
         kind = "real and simulated" if data.labelled else "simulated"
         recipe = recipe.model_copy(update={"data": kind})

@@ -1,4 +1,4 @@
-"""Held-out scans with a known answer: as they are, matched to each other, and with cysts put in."""
+"""Held-out scans with known lesions: as they are, matched to each other, or with cysts added."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ def held_out_scans(
 
 
 def with_gland(sample: Sample, scan: Scan) -> Sample:
-    """The gland model's outline, where the case has none."""
+    """The gland model's segmentation, where the case has none."""
     if Tissue.PARENCHYMA in sample.given or not isinstance(scan.gland, Gland):
         return sample
     found = scan.gland.mask.whole() & (sample.tissue == Tissue.OTHER)
@@ -129,29 +129,29 @@ def _with_cysts(
 ) -> Iterator[HeldOutScan]:
     """For each copy and real cyst: a scan with it, and one with it shrunk and a simulated cyst."""
     donors: list[Graft | None] = [*grafts] or [None] * len(backgrounds)
-    for number, graft in enumerate(donors * copies * bool(backgrounds)):
-        progress("scans with cysts put in", number + 1, len(donors) * copies)
-        for is_second in (False, True)[graft is None :]:
+    donors = donors * copies if backgrounds else []
+    for number, graft in enumerate(tracked(donors, "scans with inserted cysts", progress)):
+        for is_second in (False, True) if graft else (True,):
             suited = _suited(backgrounds, graft) if graft else backgrounds
             sample = suited[(2 * number + is_second if graft else number) % len(suited)]
             rng = np.random.default_rng([seed, number, zlib.crc32(sample.case.name.encode())])
-            planting = Insertion(host_of(sample), rng)
+            insertion = Insertion(background_of(sample), rng)
             placed: dict[Origin, Array | None] = {}
             if graft and is_second:
                 scale = min(rng.uniform(*SHRUNK_MM) / graft.long_axis_mm, 1)
-                placed[Origin.SHRUNK] = _graft(planting, graft, scale, rng)
+                placed[Origin.SHRUNK] = _graft(insertion, graft, scale, rng)
             elif graft:
-                placed[Origin.GRAFTED] = _graft(planting, graft, 1, rng)
+                placed[Origin.GRAFTED] = _graft(insertion, graft, 1, rng)
             if is_second:
-                planting.mimic()
-                placed[Origin.SIMULATED] = plant_apart(planting)
+                insertion.mimic()
+                placed[Origin.SIMULATED] = insert_apart(insertion)
             references = [
                 Reference(origin, _mask_of(voxels, sample.grid))
                 for origin, voxels in placed.items()
                 if voxels is not None
             ]
             if references:
-                scan = Scan(Volume.of(planting.hu, sample.grid), models)
+                scan = Scan(Volume.of(insertion.hu, sample.grid), models)
                 yield HeldOutScan(sample.case, scan, references)
 
 
@@ -164,7 +164,7 @@ def _suited(backgrounds: list[Sample], graft: Graft) -> list[Sample]:
     ] or backgrounds
 
 
-def host_of(sample: Sample) -> BackgroundScan:
+def background_of(sample: Sample) -> BackgroundScan:
     return BackgroundScan(sample.hu, sample.tissue, np.array(sample.grid.spacing_mm))
 
 
@@ -174,26 +174,25 @@ def _mask_of(voxels: Array, grid: Grid) -> Mask:
     return Mask.of(inside, grid)
 
 
-def _graft(planting: Insertion, graft: Graft, scale: float, rng: Generator) -> Array:
+def _graft(insertion: Insertion, graft: Graft, scale: float, rng: Generator) -> Array:
     """With its own attenuation and texture, at a random place in the gland."""
-    host = planting.background
-    box, hu, share = graft.placed(rng.choice(host.sites_mm), host.hu.shape, host.spacing_mm, scale)
-    planting.hu[box] += share.numpy() * (hu.numpy() - planting.hu[box])
-    inside = share.numpy() > 0.5
-    planting.tissue[box][inside] = Tissue.CYST
+    background = insertion.background
+    box, hu, fraction = graft.placed(
+        rng.choice(background.sites_mm), background.hu.shape, background.spacing_mm, scale
+    )
+    insertion.hu[box] += fraction.numpy() * (hu.numpy() - insertion.hu[box])
+    inside = fraction.numpy() > 0.5
+    insertion.tissue[box][inside] = Tissue.CYST
     return np.asarray(np.argwhere(inside) + [axis.start for axis in box])
 
 
-def plant_apart(planting: Insertion, design: Design | None = None) -> Array | None:
-    """A cyst that runs into another, or off the scan, has no one true outline and long axis."""
-    hu, tissue, spacing_mm = (
-        planting.hu.copy(),
-        planting.tissue.copy(),
-        planting.background.spacing_mm,
-    )
+def insert_apart(insertion: Insertion, design: Design | None = None) -> Array | None:
+    """A cyst that runs into another, or off the scan, has no single true mask and long axis."""
+    hu, tissue = insertion.hu.copy(), insertion.tissue.copy()
+    spacing_mm = insertion.background.spacing_mm
     others = KDTree(np.argwhere(tissue == Tissue.CYST) * spacing_mm)
     for _ in range(8):
-        voxels = planting.cyst(design)
+        voxels = insertion.cyst(design)
         if (
             voxels is not None
             and (voxels > 0).all()
@@ -201,5 +200,5 @@ def plant_apart(planting: Insertion, design: Design | None = None) -> Array | No
             and others.query(voxels * spacing_mm)[0].min() > APART_MM
         ):
             return voxels
-        planting.hu[:], planting.tissue[:] = hu, tissue
+        insertion.hu[:], insertion.tissue[:] = hu, tissue
     return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from monai.losses.dice import DiceFocalLoss
+from monai.networks.nets.unet import UNet
 from numpy.random import Generator
 from scipy import ndimage
 from torch import Tensor
@@ -17,7 +18,6 @@ from pipelines.geometry import components
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Array, Mask, Volume
 from pipelines.gland.course import Course
-from pipelines.inference.unet import UNet
 from pipelines.progress import Progress, tracked
 from pipelines.subregion.bayes import BayesMap
 from pipelines.subregion.landmarks import Landmarks, find_landmarks

@@ -30,7 +30,7 @@ from pipelines.geometry.volume import Grid, Mask, Volume
 from pipelines.gland.locate import Locator
 from pipelines.models.folder import BUNDLED, peek_card
 from pipelines.training.adpkd.evaluate import percentage, reported, score
-from pipelines.training.adpkd.held_out import planted
+from pipelines.training.adpkd.held_out import with_inserted_cysts
 from pipelines.training.cases import Tissue
 from pipelines.training.metrics import dice
 from tests.support.images import edited, save, series
@@ -124,7 +124,7 @@ def test_an_untouched_scan_has_no_cyst_and_the_report_excludes_nothing(backgroun
 
 
 def test_cysts_are_found_among_mimics_however_the_scan_is_stored(background, models):
-    trial = planted(background, [6, 7, 25], np.random.default_rng(3))
+    trial = with_inserted_cysts(background, [6, 7, 25], np.random.default_rng(3))
     scored = score(trial, masks := reported(trial.volume, models))
     assert (scored.found, scored.false_positives, scored.in_neighbours) == ([True] * 3, 0, 0)
 
@@ -139,7 +139,9 @@ def test_cysts_are_found_among_mimics_however_the_scan_is_stored(background, mod
 def test_cysts_are_found_where_fluid_is_far_brighter_than_in_the_clipped_training_scans(
     background, models
 ):
-    trial = planted(background, [5, 6, 8, 14], np.random.default_rng(0), fluid=8, may_clip=False)
+    trial = with_inserted_cysts(
+        background, [5, 6, 8, 14], np.random.default_rng(0), fluid=8, may_clip=False
+    )
     assert trial.volume.read((slice(None),) * 3).max() > 7
     scored = score(trial, reported(trial.volume, models))
     assert (scored.found, scored.false_positives) == ([True] * 4, 0)

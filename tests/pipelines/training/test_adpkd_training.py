@@ -25,8 +25,8 @@ from pipelines.models.folder import BUNDLED, SEGMENTER, Plans, read_card, read_p
 from pipelines.progress import silent
 from pipelines.training.adpkd import evaluate
 from pipelines.training.adpkd.datasets import T2Data
-from pipelines.training.adpkd.fluid import Slab
-from pipelines.training.adpkd.held_out import T2HeldOutScan, planted
+from pipelines.training.adpkd.fluid import VoxelGeometry
+from pipelines.training.adpkd.held_out import T2HeldOutScan, with_inserted_cysts
 from pipelines.training.adpkd.insertion import draw_diameter_mm
 from pipelines.training.adpkd.train import operating_point
 from pipelines.training.adpkd.variants import VARIANTS, Variant, overlap_loss, preset
@@ -45,7 +45,7 @@ def command(*arguments):
 
 
 @given(st.floats(2, 40), st.floats(45, 55), st.floats(0, 3))
-def test_a_planted_cyst_holds_its_true_volume_wherever_the_slices_fall(diameter_mm, at_mm, angle):
+def test_an_inserted_cyst_holds_its_true_volume_wherever_the_slices_fall(diameter_mm, at_mm, angle):
     radii_mm = diameter_mm / 2 * np.array([1, 0.8, 1.25])
     share = SLAB.ellipsoid(np.array([at_mm, 38, 37]), radii_mm, angle).fraction
     assert share.sum() * VOXEL_MM3 == pytest.approx(np.pi / 6 * diameter_mm**3, rel=0.04)
@@ -53,13 +53,13 @@ def test_a_planted_cyst_holds_its_true_volume_wherever_the_slices_fall(diameter_
 
 
 @pytest.mark.parametrize("direction", [(1, 0, 0), (0, 0.6, 0.8)])
-def test_a_planted_duct_holds_its_true_volume(direction):
+def test_an_inserted_duct_holds_its_true_volume(direction):
     course = np.array([40, 15, 15]) + np.array([[0], [50]]) * direction
     share = SLAB.tube(course, 1.5).fraction
     assert share.sum() * VOXEL_MM3 == pytest.approx(np.pi * 1.5**2 * 50, rel=0.06)
 
 
-def test_planted_sizes_are_the_papers():
+def test_inserted_sizes_are_the_papers():
     rng = np.random.default_rng(0)
     sizes = [draw_diameter_mm(rng) for _ in range(4000)]
     assert np.percentile(sizes, (25, 50, 75)) == pytest.approx((3.4, 4.2, 5.2), abs=0.25)
@@ -160,7 +160,9 @@ def labelled(data, tmp_path_factory):
     folder, host = tmp_path_factory.mktemp("labelled"), held_out_host(data)
     box = (slice(3, 22), slice(30, 220), slice(20, 240))
     for suffix, number in product(("Tr", "Ts"), (0, 1)):
-        scan = planted(host, [7, 12][: 2 * number], np.random.default_rng(1), touched=number > 0)
+        scan = with_inserted_cysts(
+            host, [7, 12][: 2 * number], np.random.default_rng(1), altered=number > 0
+        )
         for kind, name, array in (
             ("images", f"{suffix}{number}_0000.nii", scan.volume.read(box)),
             ("labels", f"{suffix}{number}.nii", (scan.cysts[box] > 0).astype(np.uint8)),
@@ -209,7 +211,7 @@ def test_evaluate_gives_agreement_and_records_real_cysts_only_when_told(labelled
     assert figures["Test-retest agreement"].startswith("0 % (0 of 1")
 
 
-def test_planted_cysts_cannot_be_recorded_as_real(data):
+def test_inserted_cysts_cannot_be_recorded_as_real(data):
     with pytest.raises(InputError, match="are for labelled cysts"):
         command("evaluate", "adpkd", BUNDLED / "adpkd/recipe.yaml", "--root", data, "--real-cysts")
 
