@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -29,9 +30,14 @@ def _editing(settings: Settings, study_uid: str) -> Iterator[tuple[Session, Stud
         yield session, study
 
 
-def _say_queued(settings: Settings, message: str) -> None:
+def _queue(config: Config, study_uid: str, is_rerun: bool) -> None:
+    from dicom_node.admin import study_actions
     from storage.spool import Spool
 
+    settings = settings_from(config)
+    with _editing(settings, study_uid) as (session, study):
+        action = study_actions.rerun if is_rerun else partial(study_actions.resend, settings)
+        message = action(session, study, "command")
     say(message)
     if not Spool(settings.data_dir).is_in_use():
         say("The node is not running, so this waits for `pancreas-node serve`.")
@@ -39,22 +45,12 @@ def _say_queued(settings: Settings, message: str) -> None:
 
 def rerun(study_uid: StudyUid, config: Config = None) -> None:
     """Analyse a study again, and send the results as a new version."""
-    from dicom_node.admin import study_actions
-
-    settings = settings_from(config)
-    with _editing(settings, study_uid) as (session, study):
-        message = study_actions.rerun(session, study, "command")
-    _say_queued(settings, message)
+    _queue(config, study_uid, is_rerun=True)
 
 
 def resend(study_uid: StudyUid, config: Config = None) -> None:
     """Send a study's current results again, unchanged."""
-    from dicom_node.admin import study_actions
-
-    settings = settings_from(config)
-    with _editing(settings, study_uid) as (session, study):
-        message = study_actions.resend(settings, session, study, "command")
-    _say_queued(settings, message)
+    _queue(config, study_uid, is_rerun=False)
 
 
 def cancel(

@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from dicom_node.config.peers import Peer
-from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.alerts import Alert, describe_alerts, disk_counts, log_counts
 from dicom_node.models.store import ModelStore
 from dicom_node.network.connectivity import try_peer
@@ -81,32 +80,28 @@ def _peer(session: Session, peer: Peer, waiting: int) -> PeerState:
     )
 
 
-def _overview(settings: Settings, session: Session) -> Overview:
-    models, models_error = [], ""
+@router.get("/api/v1/overview")
+def show_overview(auth: Viewing) -> Overview:
+    settings, models, models_error = auth.settings, [], ""
     try:
         for role, folder in ModelStore(settings.data_dir).in_use().items():
             models.append(ModelState(**peek_card(folder).model_dump() | {"role": role}))
     except InputError as error:
         models_error = str(error)
-    disk, waiting = shutil.disk_usage(settings.data_dir), figures.waiting_deliveries(session)
-    return Overview(
-        studies=figures.studies_by_status(session),
-        cases=figures.waiting_cases(session),
-        oldest_queued=figures.oldest_unfinished(session),
-        disk_free_gb=disk.free / 1e9,
-        disk_total_gb=disk.total / 1e9,
-        alerts=describe_alerts(settings, disk_counts(settings) | log_counts(settings, session)),
-        peers=[_peer(session, peer, waiting.get(peer.name, 0)) for peer in settings.peers],
-        workers=[WorkerRow(**asdict(worker)) for worker in workers.listed(session)],
-        models=models,
-        models_error=models_error,
-    )
-
-
-@router.get("/api/v1/overview")
-def show_overview(auth: Viewing) -> Overview:
     with auth.database.read() as session:
-        return _overview(auth.settings, session)
+        disk, waiting = shutil.disk_usage(settings.data_dir), figures.waiting_deliveries(session)
+        return Overview(
+            studies=figures.studies_by_status(session),
+            cases=figures.waiting_cases(session),
+            oldest_queued=figures.oldest_unfinished(session),
+            disk_free_gb=disk.free / 1e9,
+            disk_total_gb=disk.total / 1e9,
+            alerts=describe_alerts(settings, disk_counts(settings) | log_counts(settings, session)),
+            peers=[_peer(session, peer, waiting.get(peer.name, 0)) for peer in settings.peers],
+            workers=[WorkerRow(**asdict(worker)) for worker in workers.listed(session)],
+            models=models,
+            models_error=models_error,
+        )
 
 
 def _page(auth: AuthenticatedRequest, notice: str = "", error: str = "") -> Response:

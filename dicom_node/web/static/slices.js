@@ -8,15 +8,15 @@ const BEHIND = 4;
 export class SignedOut extends Error {}
 
 /** The response, or an error with the node's reason. */
-export async function ask(url, options = {}) {
+export async function request(url, options = {}) {
   const headers = { Accept: "application/json", ...options.headers };
-  const answer = await fetch(url, { ...options, headers }).catch(() => {
+  const response = await fetch(url, { ...options, headers }).catch(() => {
     throw new Error("the node did not answer");
   });
-  if (answer.redirected || answer.status === 401) throw new SignedOut("your session has ended");
-  if (answer.ok) return answer;
-  const { detail } = await answer.json().catch(() => ({ detail: `error ${answer.status}` }));
-  throw Object.assign(new Error(detail), { status: answer.status });
+  if (response.redirected || response.status === 401) throw new SignedOut("your session has ended");
+  if (response.ok) return response;
+  const { detail } = await response.json().catch(() => ({ detail: `error ${response.status}` }));
+  throw Object.assign(new Error(detail), { status: response.status });
 }
 
 /** Puts an error into an element, with the way back in if the session has ended. */
@@ -29,7 +29,7 @@ export function explain(element, error, more = "") {
 }
 
 async function fetchSlice(url) {
-  const buffer = await (await ask(url)).arrayBuffer();
+  const buffer = await (await request(url)).arrayBuffer();
   const length = new DataView(buffer).getUint32(0, true);
   const header = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, length)));
   return { ...header, levels: new Uint16Array(buffer, 4 + length) };

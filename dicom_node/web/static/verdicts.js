@@ -1,7 +1,7 @@
 // The verdict form. What is entered is kept in this tab until it is recorded or the user signs out.
 
 import { leaveNotice } from "./notice.js";
-import { ask, explain } from "./slices.js";
+import { request, explain } from "./slices.js";
 
 const TIMEOUT_MS = 60_000;
 const form = document.getElementById("case");
@@ -70,7 +70,7 @@ function send() {
     entry.role = action;
     entry.verdicts = Object.fromEntries(subjects.map((subject) => [subject.dataset.label, verdictOn(subject)]));
   }
-  return ask(`/api/v1/cases/${encodeURIComponent(study)}/${action === "flag" ? "flag" : "readings"}`, {
+  return request(`/api/v1/cases/${encodeURIComponent(study)}/${action === "flag" ? "flag" : "readings"}`, {
     method: "POST",
     headers: {
       "Content-Type": "application/json",
@@ -96,7 +96,7 @@ async function sign(button) {
   } catch (error) {
     keepDraft();
     const refusal = document.getElementById("refusal");
-    // Without an answer, it may have been recorded all the same.
+    // Without a response, it may have been recorded all the same.
     explain(refusal, error, `Your entries are kept${error.status ? "" : ", also if you load the page again"}.`);
     refusal.hidden = button.disabled = false;
   }

@@ -2,7 +2,7 @@
 
 import { dot, length, middleOf, minus, nearestSlice, pixelOf, pointAt } from "./geometry.js";
 import { BLANK, Painter } from "./painter.js";
-import { Slices, ask, explain } from "./slices.js";
+import { Slices, request, explain } from "./slices.js";
 
 // Level and width: in HU, and for MR as fractions of the bright end of the first slice shown.
 const PRESETS = {
@@ -44,7 +44,7 @@ export class Viewer {
       this.#blank();
       element("trouble").textContent = "Loading the images…";
       try {
-        this.#series.set(seriesUid, await (await ask(`${path}?version=${this.version}`)).json());
+        this.#series.set(seriesUid, await (await request(`${path}?version=${this.version}`)).json());
       } catch (error) {
         if (opening === this.#opening) explain(element("trouble"), error);
         return;

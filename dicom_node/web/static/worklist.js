@@ -7,13 +7,13 @@ const links = () => [...rows.querySelectorAll("a")];
 async function refresh() {
   if (document.hidden) return;
   try {
-    const answer = await fetch(`/worklist/rows${location.search}`, {
+    const response = await fetch(`/worklist/rows${location.search}`, {
       signal: AbortSignal.timeout(REFRESH_MS),
     });
     // The session has ended, so take patient names off the screen.
-    if (answer.redirected || answer.status === 403) return location.reload();
-    if (!answer.ok) throw new Error(answer.statusText);
-    const html = await answer.text();
+    if (response.redirected || response.status === 403) return location.reload();
+    if (!response.ok) throw new Error(response.statusText);
+    const html = await response.text();
     const focused = links().find((link) => link === document.activeElement)?.href;
     rows.innerHTML = html;
     const banner = document.getElementById("banner");

@@ -38,9 +38,9 @@ def site(tmp_path):
 
 
 def sign(site, name, uid, diagnosis, label=SOLID, role="reading", version=1, comment="", **more):
-    said = {"version": version, "role": role, "comment": comment}
-    said["verdicts"] = {label: {"diagnosis": diagnosis} | more}
-    return site.program(name).post(f"/api/v1/cases/{uid}/readings", json=said)
+    body = {"version": version, "role": role, "comment": comment}
+    body["verdicts"] = {label: {"diagnosis": diagnosis} | more}
+    return site.program(name).post(f"/api/v1/cases/{uid}/readings", json=body)
 
 
 def test_the_worklist_has_what_is_mine_with_the_urgent_first(site, monkeypatch):
