@@ -76,8 +76,7 @@ class PatientScan:
     def of(whole: Volume, models: Models) -> "PatientScan":
         gland = Scan(whole, models).gland
         assert isinstance(gland, Gland)
-        low, high = gland.mask.bounds
-        box = whole.grid.box_around(low - MARGIN_MM, high + MARGIN_MM)
+        box = whole.grid.box_around(*gland.mask.bounds, margin_mm=MARGIN_MM)
         grid, hu, inside = whole.grid.crop(box), whole.read(box), gland.mask.within(box)
         background = BackgroundScan(
             hu, np.array(inside * Tissue.PARENCHYMA, np.uint8), np.array(grid.spacing_mm)

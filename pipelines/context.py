@@ -21,9 +21,9 @@ from pipelines.inference.segmenter import Segmenter, StructureMaps
 from pipelines.lesions import examination, kinds
 from pipelines.lesions.ducts import Ducts
 from pipelines.lesions.examination import Examination
-from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, LesionSource
+from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE
 from pipelines.models.folder import BUNDLED, read_card
-from pipelines.models.weights import load_main_segmenter
+from pipelines.models.weights import SegmentationModel, load_main_segmenter
 from pipelines.timing import Timings
 
 T = TypeVar("T")
@@ -58,21 +58,21 @@ class Models:
     def lesion_kind(self) -> kinds.KindModel:
         return self.load(kinds.ROLE, kinds.KindModel.load)
 
-    def source(self, role: str) -> LesionSource:
+    def source(self, role: str) -> SegmentationModel:
         """A model in several roles is loaded once."""
 
-        def load(folder: Path, compute: Compute) -> LesionSource:
+        def load(folder: Path, compute: Compute) -> SegmentationModel:
             card = read_card(folder, role)
             if folder == self.folder("gland"):
-                return LesionSource(card, self.gland.segmenter)
+                return SegmentationModel(card, self.gland.segmenter)
             if role != SOLID_ROLE and folder == self.folder(SOLID_ROLE):
                 return self.source(SOLID_ROLE)
-            return LesionSource(card, load_main_segmenter(folder, compute))
+            return SegmentationModel(card, load_main_segmenter(folder, compute))
 
         return self.load(role, load)
 
     @property
-    def lesion_sources(self) -> list[LesionSource]:
+    def lesion_sources(self) -> list[SegmentationModel]:
         return list({s.card.version: s for s in map(self.source, self.lesion_roles)}.values())
 
     @property

@@ -1,5 +1,7 @@
 """The error that is shown to people as it stands."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -17,3 +19,12 @@ def in_brief(error: Any) -> str:
         )
         for fault in error.errors()[:3]
     )
+
+
+@contextmanager
+def as_input_error(what: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Errors of these kinds become an `InputError` that says `what` is wrong, then their cause."""
+    try:
+        yield
+    except kinds as error:
+        raise InputError(f"{what}: {in_brief(error)}") from error

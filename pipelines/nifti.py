@@ -9,26 +9,19 @@ from nibabel.nifti1 import Nifti1Image, load
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
-from pipelines.errors import InputError
+from pipelines.errors import InputError, as_input_error
 from pipelines.geometry.volume import Array, Grid, Volume
 
 SUFFIXES = (".nii", ".nii.gz")
 MAX_VOXELS = 2 * 10**9
 _SWAP_RAS_AND_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
-_UNREADABLE = (
-    OSError,
-    EOFError,
-    ValueError,
-    zlib.error,
-    ImageFileError,
-    HeaderDataError,
-    WrapStructError,
-)
+_NIBABEL_ERRORS = (ImageFileError, HeaderDataError, WrapStructError)
+_UNREADABLE = (OSError, EOFError, ValueError, zlib.error, *_NIBABEL_ERRORS)
 
 
 def read_array(path: Path, is_slab: bool = False) -> tuple[Array, Grid]:
     """A slab may have a single slice, which is then doubled."""
-    try:
+    with as_input_error(f"{path} cannot be read as NIfTI", *_UNREADABLE):
         image = load(path)
         shape = image.shape
         if (
@@ -40,9 +33,6 @@ def read_array(path: Path, is_slab: bool = False) -> tuple[Array, Grid]:
         if np.prod(shape, dtype=float) > MAX_VOXELS:
             raise InputError(f"{path} has over {MAX_VOXELS:,} voxels: its size is {shape}")
         array = np.asarray(image.dataobj).reshape(shape[:3], order="F").T
-    except _UNREADABLE as error:
-        cause = " ".join(str(error).split())
-        raise InputError(f"{path} cannot be read as NIfTI: {cause}") from error
     if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
         raise InputError(f"{path} holds values that are not finite numbers")
     affine = _SWAP_RAS_AND_LPS @ image.affine

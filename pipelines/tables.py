@@ -18,7 +18,7 @@ import charset_normalizer
 import openpyxl
 from openpyxl.utils import get_column_letter
 
-from pipelines.errors import InputError, in_brief
+from pipelines.errors import InputError, as_input_error
 
 T = TypeVar("T")
 Value = str | float  # a float only where a workbook holds a number
@@ -163,23 +163,21 @@ def read_table(
     is_workbook = data.startswith(b"PK\x03\x04")
     found: dict[str, Table] = {}
     lacking = list(required)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of workbook features that are not read
-            for name, rows in _sheets(path, data) if is_workbook else _splits(path, data):
-                lines = _filled(path, rows)
-                for line in islice(lines, MAX_TITLE_ROWS + 1):
-                    present = set(_names(line[1], names))
-                    absent = [column for column in required if folded(column) not in present]
-                    lacking = min(lacking, absent, key=len)
-                    if not absent:
-                        found[name] = Table(
-                            path, [line, *lines], names, "" if is_workbook else name
-                        )
-                        break
-                if found and not is_workbook:
+    with (
+        as_input_error(f"{path} cannot be read as CSV or xlsx", csv.Error, OSError, *_DAMAGE),
+        warnings.catch_warnings(action="ignore"),  # of workbook features that are not read
+    ):
+        for name, rows in _sheets(path, data) if is_workbook else _splits(path, data):
+            lines = _filled(path, rows)
+            for line in islice(lines, MAX_TITLE_ROWS + 1):
+                present = set(_names(line[1], names))
+                absent = [column for column in required if folded(column) not in present]
+                lacking = min(lacking, absent, key=len)
+                if not absent:
+                    found[name] = Table(path, [line, *lines], names, "" if is_workbook else name)
                     break
-    except (csv.Error, OSError, *_DAMAGE) as error:
-        raise InputError(f"{path} cannot be read as CSV or xlsx: {in_brief(error)}") from error
+            if found and not is_workbook:
+                break
     if len(found) > 1:
         raise InputError(f"{path} has such a table on the sheets {', '.join(found)}; keep one")
     if not found:

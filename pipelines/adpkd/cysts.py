@@ -1,10 +1,7 @@
 """Finding cysts on one scan, in and at the edge of the pancreas."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
@@ -12,12 +9,9 @@ from scipy import ndimage
 from pipelines.adpkd.region import Region
 from pipelines.geometry.diameters import Axes, slice_axes
 from pipelines.geometry.resample import interpolate
-from pipelines.geometry.volume import Array, Grid, Mask, Volume
-from pipelines.inference.device import Compute
+from pipelines.geometry.volume import Array, Grid, Mask, Volume, padded
 from pipelines.inference.plan import Plan
-from pipelines.inference.segmenter import Segmenter
-from pipelines.models.folder import Card, read_card
-from pipelines.models.weights import load_main_segmenter
+from pipelines.models.weights import SegmentationModel
 
 ROLE = "adpkd"
 MIN_DIAMETER_MM = 2.0
@@ -27,7 +21,7 @@ MIN_IN_GLAND, MAX_IN_NEIGHBOUR = 0.05, 0.3
 LARGE_MM, MIN_LARGE_IN_GLAND = 10.0, 0.5
 MIN_BRIGHTNESS = 1.3  # of a cyst's brightest voxel, over the gland's median
 MAX_CYSTS = 200  # a SEG numbers its segments in a byte
-# By the patient axis across the slices: the rotation that makes a picture's down the back.
+# By the patient axis across the slices: the rotation that turns such slices into axial ones.
 _TURNS = (
     np.array([[0, 1, 0], [0, 0, -1], [-1, 0, 0]]),
     np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]]),
@@ -42,10 +36,7 @@ def across_axis(grid: Grid) -> int:
 
 def as_axial(grid: Grid) -> Grid:
     """The same voxels, turned so that the slices lie as axial ones do."""
-    turn = _TURNS[across_axis(grid)].T
-    return Grid(
-        grid.origins @ turn, grid.row_step @ turn, grid.column_step @ turn, grid.rows, grid.columns
-    )
+    return grid.turned(_TURNS[across_axis(grid)].T)
 
 
 def _works_in_slices(plan: Plan) -> bool:
@@ -67,20 +58,14 @@ class CystDetection:
 
     @cached_property
     def centre(self) -> Array:
-        return np.asarray(self.mask.grid.points(self.mask.indices).mean(axis=0))
+        return np.asarray(self.mask.points.mean(axis=0))
 
 
-@dataclass(frozen=True)
-class CystModel:
-    card: Card
-    segmenter: Segmenter
-
-    @staticmethod
-    def load(folder: Path, compute: Compute) -> CystModel:
-        return CystModel(read_card(folder, ROLE), load_main_segmenter(folder, compute))
+class CystModel(SegmentationModel):
+    role = ROLE
 
     def is_sure(self, detection: CystDetection) -> bool:
-        return detection.confidence >= self.segmenter.plan.detection.least_confidence
+        return detection.confidence >= self.detection.least_confidence
 
     def detect(self, volume: Volume, region: Region) -> list[CystDetection]:
         """The most confident first, including those too weak to report by themselves."""
@@ -97,10 +82,7 @@ class CystModel:
         found = []
         for number, own_box in enumerate(ndimage.find_objects(numbered), 1):
             # Padded, since whatever draws a mask needs two voxels along each axis.
-            own_box = tuple(
-                slice(max(axis.start - 1, 0), min(axis.stop + 1, side))
-                for axis, side in zip(own_box, numbered.shape, strict=True)
-            )
+            own_box = padded(own_box, 1, numbered.shape)
             voxels = numbered[own_box] == number
             in_gland = region.in_gland[own_box][voxels].mean()
             if (

@@ -11,7 +11,7 @@ from pipelines.adpkd.cysts import CystDetection, across_axis
 from pipelines.adpkd.region import Region
 from pipelines.geometry.volume import Array, Grid
 
-# What is left between two breath-holds once the glands are laid over each other.
+# The misalignment that is left between two breath-holds once the glands are aligned.
 SLACK_MM = 8.0
 MAX_SIZE_RATIO, SIZE_SLACK_MM = 2.0, 3.0
 
@@ -29,7 +29,7 @@ class ScanDetections:
 
     @cached_property
     def gland_points(self) -> Array:
-        points = self.grid.points(self.region.gland.indices)
+        points = self.region.gland.points
         return np.asarray(points[:: max(len(points) // 1500, 1) | 1])
 
 
@@ -39,7 +39,7 @@ def is_confirmed(cyst: list[CystDetection]) -> bool:
 
 
 def breathing_shift_mm(moved: ScanDetections, fixed: ScanDetections) -> Array:
-    """What lays one gland over the other, though either segmentation may lack a part."""
+    """The shift that aligns two segmentations of a gland, either of which may lack a part."""
     ours, theirs = moved.gland_points, fixed.gland_points
     our_tree, their_tree = KDTree(ours), KDTree(theirs)
     shift = np.asarray(theirs.mean(axis=0) - ours.mean(axis=0))
@@ -47,7 +47,7 @@ def breathing_shift_mm(moved: ScanDetections, fixed: ScanDetections) -> Array:
         there = theirs[their_tree.query(ours + shift)[1]] - ours
         back = theirs - ours[our_tree.query(theirs - shift)[1]]
         steps = np.concatenate([there, back]) - shift
-        # Far from the other segmentation lies only what that one lacks.
+        # A point far from the other segmentation is in a part which that one lacks.
         weights = np.exp(-0.5 * (steps**2).sum(axis=1) / SLACK_MM**2) + 1e-9
         shift = shift + 2 * np.average(steps, axis=0, weights=weights)
     return shift

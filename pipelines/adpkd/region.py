@@ -1,23 +1,21 @@
 """Where the pancreas is on T2, which is where cysts are sought."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from pipelines.clinical.structures import GLAND
-from pipelines.findings import ModelId, NotAssessed
+from pipelines.findings import NotAssessed
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.gland.locate import Locator, around
 from pipelines.gland.model import main_components
 from pipelines.gland.plausibility import gaps_within, is_cut_off
 from pipelines.inference.device import Compute
-from pipelines.inference.segmenter import Segmenter
 from pipelines.models.folder import LOCATOR, Plans, read_card, read_plan
-from pipelines.models.weights import load_main_segmenter
+from pipelines.models.weights import SegmentationModel, load_main_segmenter
 
 ROLE = "gland-mr"
 NEIGHBOURS = (("liver",), ("kidney_right", "kidney_left"), ("spleen",))
@@ -50,7 +48,7 @@ class Region:
 
     @property
     def _fades_at_an_end(self) -> bool:
-        """The network is shy of the first and last slices, so its segmentation may stop short."""
+        """The network marks too little in the first and last slices, even of a cut gland."""
         gland, grid = self.gland, self.gland.grid
         is_narrow = gland.bounds[1][0] - gland.bounds[0][0] < NARROW_MM
         for end in (0, grid.shape[0] - 1):
@@ -62,16 +60,14 @@ class Region:
 
 
 @dataclass(frozen=True)
-class RegionModel:
-    id: ModelId
-    segmenter: Segmenter
+class RegionModel(SegmentationModel):
     locator: Locator | None
 
-    @staticmethod
-    def load(folder: Path, compute: Compute) -> RegionModel:
+    @classmethod
+    def load(cls, folder: Path, compute: Compute) -> Self:
         card, plans = read_card(folder, ROLE), read_plan(folder, Plans).root
         locator = Locator.load(folder, compute) if LOCATOR in plans else None
-        return RegionModel(card.id, load_main_segmenter(folder, compute), locator)
+        return cls(card, load_main_segmenter(folder, compute), locator)
 
     def find(self, volume: Volume) -> Region | NotAssessed:
         none = NotAssessed("the model located no pancreas in these images", (self.id,))
@@ -97,15 +93,13 @@ class RegionModel:
 
 def _in_upper_abdomen(mask: Mask, in_organs: Array) -> bool:
     """Bowel can pass for a gland, and a brain for a liver, but not with a second organ nearby."""
-    low, high = mask.bounds
-    box = mask.grid.box_around(low - NEARBY_MM, high + NEARBY_MM)
+    box = mask.grid.box_around(*mask.bounds, margin_mm=NEARBY_MM)
     sizes_ml = [Mask(mask.grid, box, organ[box] > 0.5).volume_ml for organ in in_organs]
     return sum(size_ml >= MIN_NEIGHBOUR_ML for size_ml in sizes_ml) >= 2
 
 
 def _on_scan(mask: Mask, probabilities: Array, grid: Grid) -> Region:
-    low, high = mask.bounds
-    box = grid.box_around(low - MARGIN_MM, high + MARGIN_MM)
+    box = grid.box_around(*mask.bounds, margin_mm=MARGIN_MM)
     channels = np.concatenate([mask.whole()[None], probabilities])
     near, in_gland, in_neighbour = interpolate(channels, mask.grid, grid.crop(box))
     return Region(Mask(grid, box, (near > 0.1) & (in_gland > 0.5)), in_gland, in_neighbour)

@@ -17,7 +17,7 @@ class Sighting(BaseModel):
     long_axis_mm: float
     # Stored sightings may hold a cyst's size at the edge of its fluid, beside a looser outline's.
     fluid_mm: float | None = None
-    is_sharp: bool = False
+    is_sharp: bool = False  # of that edge; unused, but a key of stored results
     slice_step_mm: float
     may_be_cut: bool = False
     model: str = ""

@@ -1,4 +1,4 @@
-"""Connected components of masks. Voxels connect through their faces."""
+"""Connected components of masks. Voxels connect through their faces, unless stated."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,9 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from pipelines.geometry.volume import Array
+from pipelines.geometry.volume import Array, Grid
+
+ALL_AROUND = np.ones((3, 3, 3), bool)  # through edges and corners too
 
 
 def largest(mask: Array) -> Array:
@@ -14,6 +16,14 @@ def largest(mask: Array) -> Array:
     if count < 2:
         return mask.copy()
     return np.asarray(numbered == np.bincount(numbered.ravel())[1:].argmax() + 1)
+
+
+def split(mask: Array, grid: Grid, min_ml: float, reaching: Array | None = None) -> list[Array]:
+    """The components (`ALL_AROUND`) that are this large and have a voxel in `reaching`."""
+    numbered, _ = ndimage.label(mask, ALL_AROUND)
+    large = np.bincount(numbered.ravel()) * grid.voxel_ml.mean() >= min_ml
+    numbers = np.unique(numbered if reaching is None else numbered[reaching])
+    return [numbered == number for number in numbers if number and large[number]]
 
 
 def surfaces(mask: Array) -> tuple[Array, dict[int, Array]]:

@@ -1,4 +1,4 @@
-"""Diameters of masks, in millimetres, between their surfaces and not their voxels' centres."""
+"""Diameters and depths of masks, in millimetres, from their surfaces, not their voxels' centres."""
 
 from typing import NamedTuple
 
@@ -48,10 +48,8 @@ def slice_axes(mask: Mask) -> Axes:
     levels = np.linspace(0, length, 203)[1:-1, None]
     crossed = (u0 <= levels) != (u1 <= levels)
     at = v0 + (levels - u0) * (v1 - v0) / np.where(u1 == u0, 1, u1 - u0)
-    low, high = (
-        np.where(crossed, at, np.inf).min(axis=1),
-        np.where(crossed, at, -np.inf).max(axis=1),
-    )
+    low = np.where(crossed, at, np.inf).min(axis=1)
+    high = np.where(crossed, at, -np.inf).max(axis=1)
     widest = (high - low).argmax()
     across = start + np.array([(levels[widest, 0], v[widest]) for v in (low, high)]) @ frame
     return Axes(
@@ -70,6 +68,13 @@ def greatest_diameter_mm(mask: Mask) -> float:
         (centres[:, None] + np.concatenate([steps, -steps])).reshape(-1, 3)
     )
     return float(np.linalg.norm(end - start))
+
+
+def signed_distance_mm(inside: Array, spacing_mm: Array) -> Array:
+    """From a mask's surface, which lies half a voxel beyond its voxels. Negative within it."""
+    half_mm = spacing_mm.min() / 2
+    outwards, inwards = (ndimage.distance_transform_edt(v, spacing_mm) for v in (~inside, inside))
+    return np.asarray(np.where(inside, half_mm - inwards, outwards - half_mm))
 
 
 def inscribed_mm(fraction: Array, grid: Grid) -> float:
@@ -95,11 +100,7 @@ def calibre_mm(fraction: Array, grid: Grid) -> float | None:
     if not mask.voxels.any():
         return None
     margin = max(grid.spacing_mm)
-    low, high = (
-        np.maximum(mask.bounds[0] - margin, grid.bounds[0]),
-        np.minimum(mask.bounds[1] + margin, grid.bounds[1]),
-    )
-    fine = Grid.covering(low, high, (FINE_MM,) * 3)
+    fine = Grid.covering(*grid.widened(mask.bounds, (margin, margin)), (FINE_MM,) * 3)
     # Coarse voxels and interpolation both blur, which would narrow a thin tube by a millimetre.
     sharp = fraction[mask.box].astype(np.float32)
     for axis in range(3):

@@ -21,11 +21,19 @@ def interpolate(channels: Array, source: Grid, target: Grid) -> Array:
     return result
 
 
+def nearest(array: Array, source: Grid, target: Grid, pad: int = 0) -> Array:
+    """Each voxel of `target` takes the nearest value. The border repeats, unless padded with 0."""
+    array = np.pad(array, pad)
+    planes = []
+    for index in range(target.shape[0]):
+        at = source.indices(target.slice_points(index)).round().astype(int) + pad
+        planes.append(array[tuple(np.moveaxis(at.clip(0, np.array(array.shape) - 1), -1, 0))])
+    return np.stack(planes)
+
+
 def antialias(array: Array, source: Grid, spacing_mm: tuple[float, float, float]) -> Array:
     """Blur away the detail that a grid of this spacing cannot hold."""
-    axes = np.stack([source.normal, source.row_step, source.column_step])
-    axes = axes / np.linalg.norm(axes, axis=1, keepdims=True)
-    wanted_mm = np.linalg.norm(axes * spacing_mm[::-1], axis=1)
+    wanted_mm = np.linalg.norm(source.directions * spacing_mm[::-1], axis=1)
     sigma = np.maximum(wanted_mm / source.spacing_mm - 1, 0) / 2
     return np.asarray(ndimage.gaussian_filter(array, sigma, mode="nearest", truncate=3))
 

@@ -13,12 +13,26 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Box = tuple[slice, slice, slice]
 Region = tuple[Array, Array]  # the lowest and the highest corner, in patient space
 Margins = tuple[Array | float, Array | float]  # below and above a region, in millimetres
+
+
+def box_between(start: Array, stop: Array, shape: Sequence[int]) -> Box:
+    """From whole indices, cut to an array of this shape. It holds at least one voxel."""
+    start = np.clip(start, 0, np.subtract(shape, 1)).astype(int)
+    stop = np.clip(stop, start + 1, shape).astype(int)
+    slices, rows, columns = map(slice, start.tolist(), stop.tolist())
+    return slices, rows, columns
+
+
+def padded(box: Sequence[slice], voxels: Array | int, shape: Sequence[int]) -> Box:
+    """Grown on each side, as far as an array of this shape reaches."""
+    start, stop = np.array([(axis.start, axis.stop) for axis in box]).T
+    return box_between(start - voxels, stop + voxels, shape)
 
 
 class Gap(NamedTuple):
@@ -44,12 +58,17 @@ class Grid:
         return Grid(origins, steps[1], steps[2], int(shape[1]), int(shape[2]))
 
     @staticmethod
+    def axial(shape: tuple[int, ...], spacing_mm: ArrayLike, origin: ArrayLike = 0.0) -> Grid:
+        """Along the patient's axes."""
+        return Grid.regular(shape, np.asarray(origin), np.diag(np.flip(spacing_mm))[::-1])
+
+    @staticmethod
     def covering(low: Array, high: Array, spacing_mm: tuple[float, float, float]) -> Grid:
         """An axial grid along the patient's axes, centred on the box from `low` to `high`."""
         step = np.array(spacing_mm[::-1])
         count = np.maximum(np.ceil((high - low) / step - 1e-3).astype(int) + 1, 2)
         origin = (low + high - (count - 1) * step) / 2
-        return Grid.regular(tuple(count[::-1]), origin, np.diag(step)[::-1])
+        return Grid.axial(tuple(count[::-1]), spacing_mm, origin)
 
     @staticmethod
     def on_lattice(low: Array, high: Array, spacing_mm: tuple[float, float, float]) -> Grid:
@@ -70,6 +89,12 @@ class Grid:
         normal = np.cross(self.column_step, self.row_step)
         normal = normal / np.linalg.norm(normal)
         return np.asarray(normal * np.sign(normal @ (self.origins[-1] - self.origins[0])))
+
+    @property
+    def directions(self) -> Array:
+        """The unit vectors from slice to slice, row to row and column to column, as rows."""
+        steps = np.stack([self.normal, self.row_step, self.column_step])
+        return np.asarray(steps / np.linalg.norm(steps, axis=1, keepdims=True))
 
     @cached_property
     def offsets_mm(self) -> Array:
@@ -150,30 +175,29 @@ class Grid:
     def _to_local(self) -> Array:
         return np.linalg.inv(np.stack([self.normal, self.row_step, self.column_step]))
 
-    def box_around(self, low: Array, high: Array, pad: int = 0) -> Box:
+    def box_around(self, low: Array, high: Array, pad: int = 0, margin_mm: float = 0) -> Box:
         """The voxels that cover a box in patient space; at least two along each axis."""
-        corners = self.indices(np.array(list(itertools.product(*zip(low, high, strict=True)))))
-        shape = np.array(self.shape)
-        start = np.clip(np.floor(corners.min(axis=0) + 1e-4).astype(int) - pad, 0, shape - 2)
-        stop = np.clip(np.ceil(corners.max(axis=0) - 1e-4).astype(int) + 1 + pad, start + 2, shape)
-        slices, rows, columns = (slice(int(a), int(b)) for a, b in zip(start, stop, strict=True))
-        return slices, rows, columns
+        ends = zip(low - margin_mm, high + margin_mm, strict=True)
+        corners = self.indices(np.array(list(itertools.product(*ends))))
+        start = np.clip(np.floor(corners.min(axis=0) + 1e-4) - pad, 0, np.array(self.shape) - 2)
+        stop = np.ceil(corners.max(axis=0) - 1e-4) + 1 + pad
+        return box_between(start, np.maximum(stop, start + 2), self.shape)
 
     def widened(self, region: Region, margins_mm: Margins) -> Region:
-        """As far as the grid reaches."""
+        """The region with its margins, as far as the grid reaches."""
         low, high = region[0] - margins_mm[0], region[1] + margins_mm[1]
         return np.maximum(low, self.bounds[0]), np.minimum(high, self.bounds[1])
 
     def crop(self, box: Box) -> Grid:
         slices, rows, columns = box
         shift = rows.start * self.row_step + columns.start * self.column_step
-        return Grid(
-            self.origins[slices] + shift,
-            self.row_step,
-            self.column_step,
-            rows.stop - rows.start,
-            columns.stop - columns.start,
-        )
+        size = rows.stop - rows.start, columns.stop - columns.start
+        return Grid(self.origins[slices] + shift, self.row_step, self.column_step, *size)
+
+    def turned(self, matrix: Array, shift: Array | float = 0) -> Grid:
+        """The same voxels, with each point moved to `(point + shift) @ matrix`."""
+        steps = self.row_step @ matrix, self.column_step @ matrix
+        return Grid((self.origins + shift) @ matrix, *steps, self.rows, self.columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,9 +252,14 @@ class Mask:
         """The indices of the mask's voxels in the whole grid."""
         return np.asarray(np.argwhere(self.voxels) + [axis.start for axis in self.box])
 
+    @property
+    def points(self) -> Array:
+        """Where its voxels are in the patient."""
+        return self.grid.points(self.indices)
+
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
-        points = self.grid.points(self.indices)
+        points = self.points
         return points.min(axis=0), points.max(axis=0)
 
     def within(self, box: Box) -> Array:

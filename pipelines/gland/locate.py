@@ -1,20 +1,16 @@
 """The coarse search for the pancreas, which tells a fine network where to look."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from scipy import ndimage
 
 from pipelines.clinical.structures import GLAND
-from pipelines.findings import ModelId
 from pipelines.geometry.volume import Array, Grid, Mask, Region, Volume
 from pipelines.inference.device import Compute
-from pipelines.inference.segmenter import Segmenter
 from pipelines.models.folder import BUNDLED, LOCATOR, Plans, peek_card, read_plan
-from pipelines.models.weights import load_segmenter
+from pipelines.models.weights import SegmentationModel, load_segmenter
 from pipelines.timing import Timings
 
 CANDIDATES = 3
@@ -29,20 +25,14 @@ def around(low: Array, high: Array, scan: Grid) -> Region:
     return scan.widened((low, high), MARGINS_MM)
 
 
-@dataclass(frozen=True)
-class Locator:
-    id: ModelId
-    segmenter: Segmenter
-
-    @staticmethod
-    def load(folder: Path, compute: Compute) -> Locator:
+class Locator(SegmentationModel):
+    @classmethod
+    def load(cls, folder: Path, compute: Compute) -> Self:
         """A model's own, or the bundled one for CT if it has none."""
         plans = read_plan(folder, Plans).root
         if LOCATOR not in plans:
-            return Locator.load(BUNDLED / "gland", compute)
-        return Locator(
-            peek_card(folder).id, load_segmenter(folder, plans[LOCATOR], compute, LOCATOR)
-        )
+            return cls.load(BUNDLED / "gland", compute)
+        return cls(peek_card(folder), load_segmenter(folder, plans[LOCATOR], compute, LOCATOR))
 
     def candidates(self, volume: Volume, timings: Timings | None = None) -> list[Mask]:
         """The places that look most like a pancreas, best first."""

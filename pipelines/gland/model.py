@@ -56,8 +56,7 @@ class _GlandSegmentation:
 
     @property
     def left_out_ml(self) -> float:
-        segmented = KDTree(self.grid.points(self.mask.indices))
-        distances_mm, _ = segmented.query(self.guess.grid.points(self.guess.indices))
+        distances_mm, _ = KDTree(self.mask.points).query(self.guess.points)
         return float(np.mean(distances_mm > 10) * self.guess.volume_ml)
 
     @property
@@ -76,11 +75,8 @@ class GlandModel:
     @staticmethod
     def load(folder: Path, compute: Compute) -> GlandModel:
         card, locator = read_card(folder, ROLE), Locator.load(folder, compute)
-        ids, segmenter, vessel_segmenter = (
-            [card.id, locator.id],
-            load_main_segmenter(folder, compute),
-            None,
-        )
+        segmenter, vessel_segmenter = load_main_segmenter(folder, compute), None
+        ids = [card.id, locator.id]
         if not set(VESSELS) <= set(segmenter.plan.structures):
             ids.append(read_card(BUNDLED / ROLE).id)
             vessel_segmenter = load_main_segmenter(BUNDLED / ROLE, compute)

@@ -10,7 +10,7 @@ from pipelines.gland.model import Gland
 VOLUME_ML = (15.0, 300.0)
 MIN_CONFIDENCE = 0.8
 LEFT_OUT_FRACTION = 0.1
-# In nine training glands of ten, sections up to these hide about 5 % of the volume or less.
+# In 90 % of the training glands, sections up to these hide about 5 % of the volume or less.
 # To the left and the back lies the tail, which is thin and long.
 CUT_AREA_MM2, TAIL_CUT_AREA_MM2 = 400.0, 250.0
 # A field of view that cuts the thin neck hides the whole head, so less counts at its edge.
@@ -47,7 +47,7 @@ def cautions(gland: Gland) -> list[str]:
     if gland.left_out_ml > LEFT_OUT_FRACTION * gland.mask.volume_ml:
         notes.append("The outline may be incomplete: the coarse search marked more than it holds.")
     if gland.bridged:
-        notes.append("The outline was in pieces; a thin line joins them, and counts as gland.")
+        notes.append("The segmentation was discontinuous; check the neck.")
     if missing := sum(gap.missing for gap in gaps_within(gland.mask)):
         notes.append(
             f"{missing} slice(s) missing within the pancreas; their neighbours stand in for them."
@@ -69,7 +69,7 @@ def is_cut_off(mask: Mask) -> bool:
 
 
 def reaches_edge(mask: Mask) -> bool:
-    """The last voxel but one counts: the network is shy of the very edge."""
+    """The last voxel but one counts: the network seldom marks the last one."""
     indices = mask.indices
     return bool(
         (indices.min(axis=0) <= 1).any() or (indices.max(axis=0) + 2 >= mask.grid.shape).any()

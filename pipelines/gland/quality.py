@@ -1,4 +1,4 @@
-"""Whether a CT's values are of the kind that the models learned from, judged around the gland."""
+"""Whether a CT's values are of the kind that the models learned from, measured around the gland."""
 
 from dataclasses import dataclass
 
@@ -48,7 +48,7 @@ class ImageQuality:
 
     @property
     def miscalibration(self) -> str | None:
-        """Why no value of the scan means anything."""
+        """Why the scan's values cannot be Hounsfield units."""
         if self.fat_hu is None and self.gland_hu > BRIGHT_GLAND_HU:
             return (
                 "the values are not calibrated Hounsfield units: nothing has the attenuation of "
@@ -58,7 +58,7 @@ class ImageQuality:
 
     @property
     def doubt(self) -> str | None:
-        """Why finding nothing would mean nothing."""
+        """Why a negative result on this scan could not be trusted."""
         if self.fat_hu is not None and self.fat_hu < MIN_FAT_HU:
             return f"fat reads {self.fat_hu:.0f} HU, as at a low energy or with shifted values"
         if self.noise_hu > MAX_NOISE_HU:

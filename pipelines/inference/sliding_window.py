@@ -92,9 +92,8 @@ class SlidingWindow:
             batch //= 4
         yield self, 1
         if self.compute.device != CPU:
-            yield from replace(self, compute=replace(self.compute, device=CPU))._attempts(
-                tile_voxels
-            )
+            on_cpu = replace(self, compute=replace(self.compute, device=CPU))
+            yield from on_cpu._attempts(tile_voxels)
 
     def _pad(
         self, image: Tensor, first_index: Array | None

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipelines.geometry.resample import interpolate, resample
+from pipelines.geometry.resample import interpolate, nearest, resample
 from pipelines.geometry.volume import Array, Box, Grid, Region, Volume
 from pipelines.inference.intensity import through
 from pipelines.inference.plan import Plan, Window
@@ -18,10 +18,8 @@ class Smoothed:
     def __init__(self, volume: Volume, plan: Plan, region: Region | None) -> None:
         assert isinstance(plan.intensity, Window)
         self._volume, self._window = volume, plan.intensity
-        spacing_mm, place = (
-            plan.fixed_spacing_mm,
-            Grid.on_lattice if plan.on_lattice else Grid.covering,
-        )
+        spacing_mm = plan.fixed_spacing_mm
+        place = Grid.on_lattice if plan.on_lattice else Grid.covering
         self.grid = place(*(region or volume.grid.bounds), spacing_mm)
         # On the lattice, cropping or padding a scan moves neither the voxels nor the strides.
         index = (self.grid.origins[0, ::-1] / spacing_mm).round().astype(int)
@@ -38,12 +36,8 @@ class Smoothed:
 
     def labels(self, labels: Array, box: Box) -> Tensor:
         """Labels in a box of the scan, here: each voxel takes the nearest."""
-        source = self._volume.grid.crop(box)
-        planes = []
-        for index in range(self.grid.shape[0]):
-            at = np.round(source.indices(self.grid.slice_points(index))).astype(int)
-            planes.append(labels[tuple(np.moveaxis(at.clip(0, np.array(labels.shape) - 1), -1, 0))])
-        return torch.from_numpy(np.stack(planes).astype(np.int16))
+        values = nearest(labels, self._volume.grid.crop(box), self.grid)
+        return torch.from_numpy(values.astype(np.int16))
 
     def to_scan(
         self, logits: Tensor, needed: Callable[[Tensor], Tensor]

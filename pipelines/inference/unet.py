@@ -15,7 +15,12 @@ _ONE = (1, 1, 1)
 
 
 def _conv(
-    shape: UNetShape, inputs: int, outputs: int, kernel: Triple, stride: Triple, bend: bool = True
+    shape: UNetShape,
+    inputs: int,
+    outputs: int,
+    kernel: Triple,
+    stride: Triple,
+    activation: bool = True,
 ) -> nn.Module:
     padding = (kernel[0] // 2, kernel[1] // 2, kernel[2] // 2)
     layers: OrderedDict[str, nn.Module] = OrderedDict(
@@ -24,7 +29,7 @@ def _conv(
         if shape.norm == "instance"
         else nn.BatchNorm3d(outputs, shape.norm_eps, momentum=0.03),
     )
-    if bend:
+    if activation:
         layers["nonlin"] = nn.LeakyReLU(shape.leak, inplace=True)
     return nn.Sequential(layers)
 
@@ -43,13 +48,13 @@ class _ResidualBlock(nn.Module):
         super().__init__()
         width, kernel = shape.widths[stage], shape.kernels[stage]
         self.conv1 = _conv(shape, inputs, width, kernel, stride)
-        self.conv2 = _conv(shape, width, width, kernel, _ONE, bend=False)
+        self.conv2 = _conv(shape, width, width, kernel, _ONE, activation=False)
         self.nonlin = nn.LeakyReLU(shape.leak, inplace=True)
         self.skip = nn.Sequential()
         if stride != _ONE:
             self.skip.append(MeanPool(stride))
         if inputs != width:
-            self.skip.append(_conv(shape, inputs, width, _ONE, _ONE, bend=False))
+            self.skip.append(_conv(shape, inputs, width, _ONE, _ONE, activation=False))
 
     def forward(self, features: Tensor) -> Tensor:
         added: Tensor = self.nonlin(self.conv2(self.conv1(features)) + self.skip(features))

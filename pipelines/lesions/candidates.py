@@ -8,9 +8,10 @@ import numpy as np
 from scipy import ndimage
 from scipy.special import expit, logit
 
+from pipelines.geometry.components import ALL_AROUND
 from pipelines.geometry.volume import Array, Mask
 from pipelines.inference.plan import Detection, Evidence
-from pipelines.lesions.maps import ALL_AROUND, Maps, mask_on
+from pipelines.lesions.maps import Maps, mask_on
 
 MIN_LESION_ML = 0.065  # a ball of 5 mm
 CORE_ML = 0.3  # confidence is the mean probability over the likeliest this much

@@ -14,7 +14,7 @@ from pipelines.gland.course import Course
 from pipelines.lesions.maps import Maps, mask_on
 
 MIN_DUCT_ML = 0.03
-# Calibres are judged as the report shows them, in whole millimetres.
+# Calibres are compared as the report shows them, in whole millimetres.
 WIDE_DUCT_MM, WIDE_BILE_DUCT_MM = 4, 8
 # A cut-off: the duct is wide over this length, and at most half as wide anywhere downstream.
 CUT_OFF_LENGTH_MM = 15
@@ -86,7 +86,7 @@ def _duct(maps: Maps, structure: str) -> Duct | None:
 
 def has_cut_off(duct: Duct, gland: Mask) -> bool:
     course = Course.of(gland)
-    where = course.grid.indices(duct.grid.points(duct.mask.indices)).T
+    where = course.grid.indices(duct.mask.points).T
     along_mm = ndimage.map_coordinates(course.alpha, where, order=1, mode="nearest")
     along_mm *= course.steps_mm.sum()
     # For each millimetre from the head's far end: the diameter of a tube of that much volume.

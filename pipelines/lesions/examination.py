@@ -19,7 +19,8 @@ from pipelines.lesions.candidates import Candidate, find_candidates, likeliest_p
 from pipelines.lesions.ducts import Ducts
 from pipelines.lesions.kinds import KindModel, LesionKind
 from pipelines.lesions.maps import Maps
-from pipelines.lesions.sources import LesionSource, combined
+from pipelines.lesions.sources import combined
+from pipelines.models.weights import SegmentationModel
 
 # A model's probabilities in at least a region, from `Scan.segment`.
 Segmenting = Callable[[ModelId, Segmenter, Region, Margins], StructureMaps]
@@ -52,7 +53,7 @@ class Examination:
 
 
 def read_maps(
-    volume: Volume, segment: Segmenting, gland: Mask, sources: Sequence[LesionSource]
+    volume: Volume, segment: Segmenting, gland: Mask, sources: Sequence[SegmentationModel]
 ) -> Maps:
     """The region grows while a lesion runs out of it, as the gland's segmentation may miss one."""
     low, high = gland.bounds
@@ -78,7 +79,7 @@ def read_maps(
 def decide(
     maps: Maps,
     ducts: Ducts,
-    sources: Sequence[LesionSource],
+    sources: Sequence[SegmentationModel],
     kinds: KindModel,
     point: OperatingPoint,
 ) -> tuple[list[FoundLesion], float]:

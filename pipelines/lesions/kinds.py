@@ -61,7 +61,7 @@ class KindPlan(BaseModel):
         low, high = lesion.bounds
         step_mm = max(FIELD_OVER_LESION * (high - low).max(), MIN_FIELD_MM) / self.side
         corner = (low + high - (self.side - 1) * step_mm) / 2
-        cube = Grid.regular((self.side,) * 3, corner, step_mm * np.eye(3)[::-1])
+        cube = Grid.axial((self.side,) * 3, (step_mm,) * 3, corner)
         mask = interpolate(lesion.voxels[None], lesion.grid.crop(lesion.box), cube)[0]
         return torch.from_numpy(np.stack([resample(volume, cube, (-200, 400)), mask]))
 
@@ -82,7 +82,7 @@ class KindModel:
 
     @cached_property
     def _network(self) -> nn.Module:
-        """Only once there is a lesion. It is small enough for the CPU."""
+        """Loaded only once there is a lesion. It is small enough for the CPU."""
         return load_network(self.plan.network, self.folder)
 
     def decide(self, volume: Volume, lesion: Mask, by_segmenters: float) -> LesionKind:
@@ -90,7 +90,7 @@ class KindModel:
 
     @torch.inference_mode()
     def cystic(self, volume: Volume, lesion: Mask) -> float:
-        """The probability."""
+        """The probability that the lesion is a cyst."""
         view = self.plan.view(volume, lesion)
         mirrored = torch.stack([view, view.flip(1), view.flip(2), view.flip(3)])
         return float(self._network(self.plan.inputs(mirrored)).mean().sigmoid())

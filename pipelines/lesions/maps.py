@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
+from pipelines.geometry.components import split
 from pipelines.geometry.resample import interpolate, resample
 from pipelines.geometry.volume import Array, Grid, Mask, Volume
 
 GLAND_REACH_MM = 5.0
-ALL_AROUND = np.ones((3, 3, 3), bool)
 
 
 @dataclass(frozen=True)
@@ -54,24 +54,19 @@ class Maps:
 
     def components(self, voxels: Array, min_ml: float) -> list[Array]:
         """The connected components that reach the gland."""
-        numbered, count = ndimage.label(voxels, ALL_AROUND)
-        if not count:
-            return []
-        large = np.bincount(numbered.ravel()) * self.grid.voxel_ml.mean() >= min_ml
-        return [numbered == n for n in np.unique(numbered[self._near_gland]) if n and large[n]]
+        return split(voxels, self.grid, min_ml, self._near_gland) if voxels.any() else []
 
     def may_cut(self, mask: Mask) -> bool:
         """Whether a mask reaches the edge of the scan, or of what the networks were shown."""
-        points = mask.grid.points(mask.indices)
         return any(
             (indices.min(axis=0) < 0.6).any() or (indices.max(axis=0) + 1.6 > grid.shape).any()
             for grid in (self.grid, mask.grid)
-            for indices in [grid.indices(points)]
+            for indices in [grid.indices(mask.points)]
         )
 
 
 def mask_on(scan: Grid, probability: Array, grid: Grid, level: float) -> Mask:
     """Where a probability on `grid`, which exceeds `level` somewhere, does so in the scan."""
-    low, high = Mask.of(probability > level, grid).bounds
-    box = scan.box_around(low - max(grid.spacing_mm), high + max(grid.spacing_mm))
+    bounds = Mask.of(probability > level, grid).bounds
+    box = scan.box_around(*bounds, margin_mm=max(grid.spacing_mm))
     return Mask(scan, box, interpolate(probability[None], grid, scan.crop(box))[0] > level)

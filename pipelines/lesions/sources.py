@@ -1,30 +1,17 @@
-"""The models that segment lesions and ducts, and their probabilities combined."""
+"""The roles of the models that segment lesions and ducts, and their probabilities combined."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Array, Grid
-from pipelines.inference.plan import Detection
-from pipelines.inference.segmenter import Segmenter, StructureMaps
-from pipelines.models.folder import Card
+from pipelines.inference.segmenter import StructureMaps
 
 SOLID_ROLE, CYST_ROLE = "pdac", "lesions"
 STRUCTURES = ("tumour", "cyst", "pancreatic_duct", "bile_duct")
-
-
-@dataclass(frozen=True)
-class LesionSource:
-    card: Card
-    segmenter: Segmenter
-
-    @property
-    def detection(self) -> Detection:
-        return self.segmenter.plan.detection
 
 
 def combined(maps: Sequence[StructureMaps], weights: Sequence[float]) -> dict[str, Array]:

@@ -12,7 +12,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
 
 from pipelines.clinical.structures import VESSELS
-from pipelines.errors import InputError, in_brief
+from pipelines.errors import InputError, as_input_error
 from pipelines.findings import ModelId
 from pipelines.inference.plan import Plan
 from pipelines.models.roles import ROLES, lacking
@@ -91,10 +91,10 @@ def content_version(folder: Path, role: str | None = None) -> str:
 
 def peek_card(folder: Path) -> Card:
     """Without checking it against the weights."""
-    try:
+    with as_input_error(
+        f"{folder} is not a model folder", OSError, yaml.YAMLError, ValidationError
+    ):
         card = Card.model_validate(yaml.safe_load((folder / CARD).read_bytes()))
-    except (OSError, yaml.YAMLError, ValidationError) as error:
-        raise InputError(f"{folder} is not a model folder: {in_brief(error)}") from error
     if card.role not in ROLES:
         raise InputError(f"{folder / CARD} names the unknown role '{card.role}'")
     return card
@@ -103,10 +103,8 @@ def peek_card(folder: Path) -> Card:
 def read_card(folder: Path, role: str | None = None) -> Card:
     """The card of a model that is whole, and can fill the role if one is given."""
     card = peek_card(folder)
-    try:
+    with as_input_error(f"{folder} is not a model folder", OSError):
         version = content_version(folder, card.role)
-    except OSError as error:
-        raise InputError(f"{folder} is not a model folder: {error}") from error
     if card.version != version:
         files = " or ".join(files_of(card.role))
         raise InputError(f"{folder}: {files} is not the one that the card describes")
@@ -124,10 +122,8 @@ def write_card(folder: Path, card: Card) -> None:
 
 
 def read_plan(folder: Path, kind: type[PlanType]) -> PlanType:
-    try:
+    with as_input_error(f"{folder / PLAN} is not valid", OSError, ValidationError):
         return kind.model_validate_json((folder / PLAN).read_bytes())
-    except (OSError, ValidationError) as error:
-        raise InputError(f"{folder / PLAN} is not valid: {in_brief(error)}") from error
 
 
 def write_plan(folder: Path, plan: BaseModel) -> None:

@@ -1,23 +1,21 @@
 """Loading a model's networks."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar, Self
 
 import torch
 from safetensors import SafetensorError, safe_open
 
-from pipelines.errors import InputError, in_brief
+from pipelines.errors import as_input_error
+from pipelines.findings import ModelId
 from pipelines.inference.device import CPU, Compute, Network, place
 from pipelines.inference.mamba import MambaUNet
-from pipelines.inference.plan import Plan
+from pipelines.inference.plan import Detection, Plan
 from pipelines.inference.segmenter import Segmenter
 from pipelines.inference.unet import UNet
-from pipelines.models.folder import (
-    SEGMENTER,
-    WEIGHTS,
-    Plans,
-    read_plan,
-)
+from pipelines.models.folder import SEGMENTER, WEIGHTS, Card, Plans, read_card, read_plan
 
 
 def prefix(*path: str) -> str:
@@ -29,15 +27,13 @@ def load_network(build: Callable[[], Network], folder: Path, *path: str) -> Netw
     """On the CPU. The file's other networks are not read."""
     with torch.device("meta"):
         network = build()
-    try:
+    with as_input_error(f"{folder / WEIGHTS} does not fit its plan", SafetensorError, RuntimeError):
         with safe_open(folder / WEIGHTS, "pt") as file:
             tensors = {
                 name: file.get_tensor(prefix(*path) + name).to(wanted.dtype, copy=True)
                 for name, wanted in network.state_dict().items()
             }
         network.load_state_dict(tensors, assign=True)
-    except (SafetensorError, RuntimeError) as error:
-        raise InputError(f"{folder / WEIGHTS} does not fit its plan: {in_brief(error)}") from error
     return place(network, CPU).eval()
 
 
@@ -57,3 +53,24 @@ def load_segmenter(folder: Path, plan: Plan, compute: Compute, *path: str) -> Se
 
 def load_main_segmenter(folder: Path, compute: Compute) -> Segmenter:
     return load_segmenter(folder, read_plan(folder, Plans).root[SEGMENTER], compute, SEGMENTER)
+
+
+@dataclass(frozen=True)
+class SegmentationModel:
+    """A segmenter with its card. A subclass names its role, and adds what is done with it."""
+
+    role: ClassVar[str | None] = None
+    card: Card
+    segmenter: Segmenter
+
+    @classmethod
+    def load(cls, folder: Path, compute: Compute) -> Self:
+        return cls(read_card(folder, cls.role), load_main_segmenter(folder, compute))
+
+    @property
+    def id(self) -> ModelId:
+        return self.card.id
+
+    @property
+    def detection(self) -> Detection:
+        return self.segmenter.plan.detection

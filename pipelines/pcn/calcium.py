@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from pipelines.geometry.components import ALL_AROUND
 from pipelines.geometry.diameters import slice_axes
 from pipelines.geometry.volume import Array, Mask
 from pipelines.pcn.patch import Patch
@@ -58,7 +59,7 @@ def find_calcium(phases: Phases, gland: Mask, cysts: Sequence[Mask]) -> Calcium:
     owners = np.where(in_gland, len(cysts), -1).astype(np.int16)
     for number, cyst in enumerate(cysts):
         owners[patch.within(patch.voxels_of(cyst), WALL_REACH_MM)] = number
-    numbered, _ = ndimage.label(smooth >= level, np.ones((3, 3, 3)))
+    numbered, _ = ndimage.label(smooth >= level, ALL_AROUND)
     boxes, calcifications = ndimage.find_objects(numbered), []
     for number in np.unique(numbered[(owners >= 0) & (numbered > 0)]):
         box = patch.widened(boxes[number - 1], 5)

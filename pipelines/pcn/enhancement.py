@@ -27,9 +27,8 @@ def _nearby_values(patch: Patch, points: Array) -> Array:
     """(shifts, points): at each place where a slight misregistration may have put them."""
     grid = patch.grid
     # Half a step brings a point between two thick slices back onto one.
-    steps = np.stack([grid.normal, grid.row_step, grid.column_step])
-    steps /= np.linalg.norm(steps, axis=1, keepdims=True)
-    steps *= np.array([max(SLACK_MM, grid.spacing_mm[0] / 2), SLACK_MM, SLACK_MM])[:, None]
+    reach_mm = np.array([max(SLACK_MM, grid.spacing_mm[0] / 2), SLACK_MM, SLACK_MM])
+    steps = grid.directions * reach_mm[:, None]
     shifts = np.array(list(itertools.product((-1, 0, 1), repeat=3))) @ steps
     return np.stack([patch.at(points + shift, smooth=True) for shift in shifts])
 
@@ -45,7 +44,7 @@ def _as_if_sliced_like(other: Patch, patch: Patch, points: Array) -> float:
 def assess(
     patches: Mapping[str, Patch], segmented: str, points: Array, size_mm: float
 ) -> Enhancement:
-    """Of the brighter half of the points: the rest is diluted by fluid."""
+    """Whether the brighter half of the points enhance. The rest are diluted by fluid."""
     smooth = patches[segmented].at(points, smooth=True)
     points = points[smooth >= np.median(smooth)]
     hus = {name: float(np.median(patch.at(points, smooth=True))) for name, patch in patches.items()}

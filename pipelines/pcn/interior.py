@@ -13,6 +13,7 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull
 
 from pipelines.clinical.kyoto import SolidTissue
+from pipelines.geometry.components import split
 from pipelines.geometry.diameters import calibre_mm, inscribed_mm, slice_axes
 from pipelines.geometry.volume import Array, Mask
 from pipelines.pcn import enhancement
@@ -33,7 +34,6 @@ SEPTUM_MM, SEPTUM_ELONGATION, MAX_SHEET_MM = 6.0, 3.0, 25.0
 MAX_SEPTA_FRACTION = 0.2
 CENTRAL_DEPTH_FRACTION, MAX_SCAR_FRACTION = 0.55, 0.12  # of the cyst's depth, and of its volume
 WALL_HIDDEN_FROM_FRACTION = 0.5  # of the cyst, that is solid
-_TOUCHING = np.ones((3, 3, 3))
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def examine(
             )
             found += [(whole, tissue) for whole, tissue in within if tissue.enhances]
         for whole, tissue in found:
-            nodules += [tissue] * bool(tissue.size_mm)
+            nodules += [tissue] if tissue.size_mm else []
             if tissue.enhances is not False:
                 solid = solid | whole
                 septa_ml += 0 if tissue.size_mm else patch.ml(whole & ~band)
@@ -155,17 +155,17 @@ def examine(
         core,
         solid,
         fluid_hu,
-        0 if fluid_hu is None else max(len(_components(patch, core & ~solid, MIN_CORE_ML)), 1),
+        0 if fluid_hu is None else max(len(split(core & ~solid, patch.grid, MIN_CORE_ML)), 1),
         tuple(nodules),
         wall,
         view.enhancement(measured).rise_hu if solid.any() else None,
         next((words for words, holds in doubts.items() if holds), ""),
-        "too much of the cyst is dense to tell a wall" * hides_wall,
+        "too much of the cyst is dense to tell a wall" if hides_wall else "",
     )
 
 
 def _noise_hu(patch: Patch, core: Array, gland_noise: float) -> float:
-    """Structure inflates each estimate, so the least is the best."""
+    """The lowest estimate, since septa and nodules inflate each one."""
     dense = patch.smooth > np.median(patch.smooth[core]) + 2.5 * gland_noise
     estimates = (
         noise_hu(patch.smooth, where, patch.spacing_mm[2])
@@ -225,20 +225,11 @@ def _dense_parts(view: _View, trusted: Array, dense: Array, fluid_hu: float) -> 
     wide_clear = wide > view.wide_clear_hu * np.sqrt(filled)
     clear = trusted & dense & ((patch.smooth - fluid_hu > view.clear_hu) | wide_clear)
     parts = np.zeros_like(trusted)
-    for component in _components(patch, trusted & dense, MIN_PART_ML, holding=clear):
+    for component in split(trusted & dense, patch.grid, MIN_PART_ML, clear):
         parts |= component & (
             patch.smooth >= (np.median(patch.smooth[component & clear]) + fluid_hu) / 2
         )
-    return _components(patch, parts, MIN_PART_ML, holding=clear)
-
-
-def _components(
-    patch: Patch, voxels: Array, min_ml: float, holding: Array | None = None
-) -> list[Array]:
-    numbered, _ = ndimage.label(voxels, _TOUCHING)
-    large = np.bincount(numbered.ravel()) * patch.grid.voxel_ml.mean() >= min_ml
-    numbers = np.unique(numbered if holding is None else numbered[holding])
-    return [numbered == number for number in numbers if number and large[number]]
+    return split(parts, patch.grid, MIN_PART_ML, clear)
 
 
 def _edge_hu(patch: Patch, part: Array, fluid_hu: float) -> float:
@@ -273,7 +264,7 @@ class _Rim:
 
 
 def _nodule_mm(patch: Patch, whole: Array, part: Array, fluid_hu: float) -> float:
-    """0 for a septum, which is thin, or faint where it lies along a thick slice."""
+    """The size of a nodule. 0 for a septum: it is thin, or faint if it lies in a thick slice."""
     peak = np.percentile(patch.smooth[part], 90)
     if peak - fluid_hu < NODULE_CONTRAST_HU and patch.ml(whole) < FAINT_NODULE_ML:
         return 0.0
@@ -286,7 +277,7 @@ def _nodule_mm(patch: Patch, whole: Array, part: Array, fluid_hu: float) -> floa
     )
     size_mm = inscribed_mm(fraction, patch.grid)
     if not MIN_NODULE_MM <= size_mm < MAX_SHEET_MM:
-        return size_mm * (size_mm >= MIN_NODULE_MM)
+        return size_mm if size_mm >= MIN_NODULE_MM else 0.0
     # A septum that lies along the slices is wide in them, but no ball fits in it.
     stout = whole & (patch.smooth >= (peak + fluid_hu) / 2)
     thickness_mm = min(calibre_mm(stout, patch.grid) or 0, size_mm)
@@ -301,4 +292,4 @@ def _brighter_within(view: _View, part: Array, usual_hu: float) -> list[Array]:
     if not (clear := part & (smooth > usual_hu + view.clear_hu)).any():
         return []
     bright = part & (smooth >= (usual_hu + np.median(smooth[clear])) / 2)
-    return _components(view.patch, bright, MIN_PART_ML, holding=clear)
+    return split(bright, view.patch.grid, MIN_PART_ML, clear)

@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from pipelines.geometry.volume import Array, Box, Grid, Mask, Volume
+from pipelines.geometry.resample import nearest
+from pipelines.geometry.volume import Array, Box, Grid, Mask, Volume, padded
 
 SMOOTHING_MM = 1.0
 MAX_VOXELS = 4e6  # beyond it, as in a very large cyst on thin slices, voxels are skipped
@@ -21,8 +22,7 @@ class Patch:
 
     @staticmethod
     def around(points: Array, margin_mm: float, volume: Volume) -> Patch:
-        low, high = points.min(axis=0) - margin_mm, points.max(axis=0) + margin_mm
-        box = volume.grid.box_around(low, high, pad=1)
+        box = volume.grid.box_around(points.min(axis=0), points.max(axis=0), 1, margin_mm)
         grid = volume.grid.crop(box)
         spacing, every = np.array(grid.spacing_mm), np.ones(3, int)
         while np.prod(grid.shape / every) > MAX_VOXELS:
@@ -55,15 +55,9 @@ class Patch:
 
     def voxels_of(self, mask: Mask) -> Array:
         """Those whose centres lie in a mask of any grid."""
-        source, reach = mask.grid.crop(mask.box), max(mask.grid.spacing_mm)
-        box = self.grid.box_around(mask.bounds[0] - reach, mask.bounds[1] + reach)
-        near, padded = self.grid.crop(box), np.pad(mask.voxels, 1)
+        box = self.grid.box_around(*mask.bounds, margin_mm=max(mask.grid.spacing_mm))
         inside = np.zeros(self.grid.shape, bool)
-        for index, section in enumerate(inside[box]):
-            cells = source.indices(near.slice_points(index)).round().astype(int) + 1
-            section[:] = padded[
-                tuple(np.moveaxis(cells.clip(0, np.array(padded.shape) - 1), -1, 0))
-            ]
+        inside[box] = nearest(mask.voxels, mask.grid.crop(mask.box), self.grid.crop(box), pad=1)
         return inside
 
     def voxels_near(self, points: Array) -> Array:
@@ -81,15 +75,10 @@ class Patch:
         return near
 
     def widened(self, box: Box, margin_mm: float) -> Box:
-        pads = np.ceil(margin_mm / self.spacing_mm).astype(int) + 1
-        slices, rows, columns = (
-            slice(max(axis.start - pad, 0), min(axis.stop + pad, size))
-            for axis, pad, size in zip(box, pads, self.grid.shape, strict=True)
-        )
-        return slices, rows, columns
+        return padded(box, np.ceil(margin_mm / self.spacing_mm) + 1, self.grid.shape)
 
     def noise_in(self, organ: Array, values: Array) -> float:
-        """Away from the organ's edge, if enough of it is left. 0 in a speck."""
+        """Away from the organ's edge, if enough of it is left. 0 if it is too small to tell."""
         inner = ndimage.binary_erosion(
             organ, np.ones((1, 3, 3)), round(3 / self.spacing_mm[2]) or 1
         )

@@ -77,7 +77,7 @@ def gather(scan: Scan, gland: Mask, cysts: Sequence[Mask], others: Iterable[Scan
 def _register(
     target: Target, moving: Volume, guess: Array, in_gland: Array, in_cysts: Array
 ) -> Motion | str:
-    """Or why not. A segmentation that stops short misleads the guess, so no shift is tried next."""
+    """The motion, or why there is none. An incomplete gland misleads the guess, so 0 is next."""
     for start in (guess, np.zeros(3)):
         if _fraction_in_view(in_gland + start, moving.grid) < 0.5:
             continue

@@ -1,4 +1,4 @@
-"""Laying one phase of a CT over another: rigidly, by mutual information, around the gland."""
+"""Registering one phase of a CT to another: rigidly, by mutual information, around the gland."""
 
 from __future__ import annotations
 
@@ -36,15 +36,12 @@ class Motion:
 
     def undone(self, moving: Volume) -> Volume:
         """The same voxels, placed where their tissue is in the fixed scan. Nothing is resampled."""
-        grid = moving.grid
-        origins = (grid.origins - self.shift) @ self.turn
-        steps = grid.row_step @ self.turn, grid.column_step @ self.turn
-        return Volume(Grid(origins, *steps, grid.rows, grid.columns), moving.read_slice)
+        return Volume(moving.grid.turned(self.turn, -self.shift), moving.read_slice)
 
 
 @dataclass(frozen=True)
 class Target:
-    """The part of the fixed scan that others are laid over."""
+    """The part of the fixed scan that others are registered to."""
 
     hu: Array
     counted: Array
@@ -52,9 +49,8 @@ class Target:
 
     @staticmethod
     def around(points: Array, fixed: Volume) -> Target:
-        low = np.maximum(points.min(axis=0) - AROUND_MM, fixed.grid.bounds[0])
-        high = np.minimum(points.max(axis=0) + AROUND_MM, fixed.grid.bounds[1])
-        grid = Grid.covering(low, high, SPACING_MM)
+        region = fixed.grid.widened((points.min(axis=0), points.max(axis=0)), (AROUND_MM,) * 2)
+        grid = Grid.covering(*region, SPACING_MM)
         outside = np.ones(grid.shape, bool)
         cells = grid.indices(points).round().astype(int).clip(0, np.array(grid.shape) - 1)
         outside[tuple(cells.T)] = False
@@ -63,9 +59,8 @@ class Target:
 
     def register(self, moving: Volume, guess: Array) -> Motion | None:
         """From a guess at the shift. None if the scans do not overlap enough to be compared."""
-        low = np.maximum(self.grid.bounds[0] + guess - SEARCH_MM, moving.grid.bounds[0])
-        high = np.minimum(self.grid.bounds[1] + guess + SEARCH_MM, moving.grid.bounds[1])
-        grid = Grid.covering(low, high, SPACING_MM)
+        low, high = (corner + guess for corner in self.grid.bounds)
+        grid = Grid.covering(*moving.grid.widened((low, high), (SEARCH_MM,) * 2), SPACING_MM)
         rigid = sitk.Euler3DTransform()
         rigid.SetCenter(self.grid.points(np.argwhere(self.counted)).mean(axis=0).tolist())
         rigid.SetTranslation(guess.tolist())

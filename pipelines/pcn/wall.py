@@ -1,8 +1,8 @@
 """A cyst's wall, from the profile of attenuation across its border."""
 
 import numpy as np
-from scipy import ndimage
 
+from pipelines.geometry.diameters import signed_distance_mm
 from pipelines.geometry.volume import Array
 from pipelines.pcn.patch import Patch
 
@@ -15,18 +15,11 @@ CONTRAST_HU = 25.0
 OUTSIDE_MM = -3.0
 
 
-def depth_in_slice_mm(patch: Patch, section: Array) -> Array:
-    """Below the border, which runs between the pixels; negative outside."""
-    pixel_mm = patch.spacing_mm[1:]
-    inside, outside = (ndimage.distance_transform_edt(s, pixel_mm) for s in (section, ~section))
-    half = pixel_mm.min() / 2
-    return np.asarray(np.where(section, inside - half, half - outside))
-
-
 def thick_wall_mm(patch: Patch, lesion: Array, calcified: Array, fluid_hu: float) -> float:
     """0 if it is thin. The median round the largest section ignores noise, nodules and vessels."""
     index = lesion.sum(axis=(1, 2)).argmax()
-    depth, step = depth_in_slice_mm(patch, lesion[index]), patch.spacing_mm[1:].max()
+    pixel_mm = patch.spacing_mm[1:]
+    depth, step = -signed_distance_mm(lesion[index], pixel_mm), pixel_mm.max()
     depths = np.arange(OUTSIDE_MM, min(MAX_THICKNESS_MM + 2, depth.max() - 1), 0.25)
     rings = [np.abs(depth - each) <= step / 2 for each in depths]
     if not (depths > THICK_MM).any() or not all(ring.any() for ring in rings):

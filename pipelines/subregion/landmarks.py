@@ -41,12 +41,11 @@ def find_landmarks(gland: Mask, veins: Array, arteries: Array, grid: Grid) -> La
     """`veins` and `arteries` are masks or probabilities on `grid`."""
     low, high = gland.bounds
     width = high[0] - low[0]
-    box_low = np.maximum(low - (0, 15, 0), grid.bounds[0])
-    box_high = np.minimum(high + (0, 50, 0), grid.bounds[1])
-    axial = Grid.covering(box_low, box_high, SPACING_MM)
+    margins_mm = np.array([0, 15, 0]), np.array([0, 50, 0])
+    axial = Grid.covering(*grid.widened(gland.bounds, margins_mm), SPACING_MM)
     vein, artery = interpolate(np.stack([veins, arteries]), grid, axial) > 0.5
     x_start, _, z_start = axial.origins[0]
-    points = gland.grid.points(gland.indices)
+    points = gland.points
 
     # The head fills the right third of the gland, and the vein runs up beside it.
     head_z = points[points[:, 0] < low[0] + width / 3, 2]
@@ -90,7 +89,7 @@ def _vein_edge(vein: Array) -> float | None:
     ]
     if not long_runs:
         return None
-    # Of the runs that start low, the stoutest; the portal vein starts higher up.
+    # Of the runs that start low, the largest; the portal vein starts higher up.
     lowest = min(start for start, _, _ in long_runs)
     number = min(run[1:] for run in long_runs if run[0] <= lowest + 8)[1]
     sections = [section for section in runs == number if section.any()][:20]
@@ -98,8 +97,6 @@ def _vein_edge(vein: Array) -> float | None:
 
 
 def _aorta_edge(artery: Array) -> float | None:
-    edges = []
-    for section in components.largest(_trunk(artery, 5.0)):
-        if section.any():
-            edges.append(_left_edge(section))
+    trunk = components.largest(_trunk(artery, 5.0))
+    edges = [_left_edge(section) for section in trunk if section.any()]
     return float(trim_mean(edges, 0.25)) if len(edges) >= 3 else None

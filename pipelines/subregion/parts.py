@@ -49,7 +49,7 @@ def _connect(body: Array, gland: Array) -> Array:
 def by_rule(gland: Mask, landmarks: Landmarks) -> Array:
     """Rule-derived labels in the gland's box. The uncinate process stays with the head."""
     assert landmarks.vein_edge is not None and landmarks.tail_border is not None
-    x = gland.grid.points(gland.indices)[:, 0]
+    x = gland.points[:, 0]
     labels = np.zeros(gland.voxels.shape, np.uint8)
     labels[gland.voxels] = HEAD + np.digitize(x, (landmarks.vein_edge, landmarks.tail_border))
     return tidy(labels)

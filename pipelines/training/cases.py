@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pipelines import nifti
 from pipelines.clinical.structures import CONTEXT_ORGANS, structure_called
-from pipelines.errors import InputError, in_brief
+from pipelines.errors import InputError, as_input_error
 from pipelines.geometry.volume import Array, Grid
 from pipelines.models.folder import Phase
 
@@ -171,7 +171,7 @@ def load_cases(
     else:
         recipe, root = _read_recipe(source), root or source.parent
         if recipe.include:
-            recipe = _after(_read_recipe(source.parent / recipe.include), recipe)
+            recipe = _merged(_read_recipe(source.parent / recipe.include), recipe)
     cases = cases_of(recipe, root, source)
     if of_gland:
         whole = {Tissue.PARENCHYMA, *PARTS}
@@ -181,13 +181,13 @@ def load_cases(
 
 
 def _read_recipe(path: Path) -> Recipe:
-    try:
+    with as_input_error(
+        f"{path} is not a dataset folder or a recipe", OSError, yaml.YAMLError, ValidationError
+    ):
         return Recipe.model_validate(yaml.safe_load(path.read_bytes()))
-    except (OSError, yaml.YAMLError, ValidationError) as error:
-        raise InputError(f"{path} is not a dataset folder or a recipe: {error}") from error
 
 
-def _after(included: Recipe, recipe: Recipe) -> Recipe:
+def _merged(included: Recipe, recipe: Recipe) -> Recipe:
     if included.include:
         raise InputError(f"{recipe.include} is included, so it cannot include another recipe")
     own = {key: getattr(recipe, key) for key in recipe.model_fields_set}
@@ -216,18 +216,17 @@ def with_unlabelled(cases: list[TrainingCase], folder: Path) -> list[TrainingCas
     for description in (folder.parent / "dataset.json", folder / "dataset.json"):
         if description.is_file():
             patients |= _description(description).patients
-    for image in _volumes_in(folder):
-        name = _stem(image).removesuffix("_0000")
-        cases = [
-            *cases,
-            TrainingCase(name, patients.get(name, name), folder.name, "train", image, None),
-        ]
+    named = [(_stem(image).removesuffix("_0000"), image) for image in _volumes_in(folder)]
+    cases = cases + [
+        TrainingCase(name, patients.get(name, name), folder.name, "train", image, None)
+        for name, image in named
+    ]
     _check(cases)
     return cases
 
 
 class _Description(BaseModel):
-    """What is read of a dataset.json. By case, and ours: its patient, and which labels it has."""
+    """A dataset.json. We add two keys to nnU-Net's: each case's patient, and its labels."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -237,10 +236,8 @@ class _Description(BaseModel):
 
 
 def _description(path: Path) -> _Description:
-    try:
+    with as_input_error(f"{path} does not give the labels", OSError, ValueError):
         return _Description.model_validate(json.loads(path.read_bytes()))
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} does not give the labels: {in_brief(error)}") from error
 
 
 def _check(cases: list[TrainingCase]) -> None:
@@ -291,19 +288,10 @@ def _scan(root: Path, entry: ScanEntry) -> TrainingCase:
     name, image = _stem(entry.image), root / entry.image
     labels = root / entry.labels if entry.labels else None
     tissues = _tissues(entry.label_names, image)
-    patient = entry.patient or name
-    flags = entry.no_pancreas, entry.no_tumour
-    case = TrainingCase(
-        name,
-        patient,
-        entry.image.parent.name or "scans",
-        entry.split,
-        image,
-        labels,
-        tissues,
-        *flags,
-    )
-    return replace(case, partly=_partly(entry.label_names), has_tumour=entry.has_tumour)
+    patient, group = entry.patient or name, entry.image.parent.name or "scans"
+    case = TrainingCase(name, patient, group, entry.split, image, labels, tissues)
+    flags = entry.model_dump(include={"no_pancreas", "no_tumour", "has_tumour"})
+    return replace(case, partly=_partly(entry.label_names), **flags)
 
 
 class _SlabRow(BaseModel):
@@ -315,11 +303,9 @@ class _SlabRow(BaseModel):
 
 def _slabs(folder: Path, validation: list[str]) -> list[TrainingCase]:
     """Labels: 1 is the lesion, 4 the gland, and 255 where the image has no pixel."""
-    try:
+    with as_input_error(f"{folder}/cases.csv does not list slabs", OSError, ValueError):
         lines = (folder / "cases.csv").read_text(encoding="utf-8-sig").splitlines()
         rows = [_SlabRow.model_validate(row) for row in csv.DictReader(lines)]
-    except (OSError, ValueError) as error:
-        raise InputError(f"{folder}/cases.csv does not list slabs: {in_brief(error)}") from error
     cases = []
     for row in rows:
         tissues = {1: _SLAB_KINDS[row.kind], 255: Tissue.UNKNOWN}

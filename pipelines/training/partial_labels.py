@@ -110,7 +110,7 @@ class PartialLabelLoss:
         loss = cross_entropy + (1 - dice) @ self._weights
         if self._lesion is None:
             return loss
-        # Dice has no gradient for a class that has fallen silent, and cysts have too few voxels
+        # Dice has no gradient for a class that is never predicted, and cysts have too few voxels
         # to count in the plain cross-entropy. So each patch's lesion voxels get their own mean.
         in_lesion = inside[:, self._lesion]
         as_lesion = (

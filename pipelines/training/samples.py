@@ -60,8 +60,7 @@ class Sample:
         return Tissue.LESION in self.given
 
     def around_gland(self, margin_mm: float) -> Sample:
-        low, high = self.gland.bounds
-        return self.cropped(self.grid.box_around(low - margin_mm, high + margin_mm))
+        return self.cropped(self.grid.box_around(*self.gland.bounds, margin_mm=margin_mm))
 
     def cropped(self, box: Box) -> Sample:
         false = self.false_positives
@@ -76,7 +75,7 @@ class Sample:
 
 
 def says_where_tumour_is(case: TrainingCase) -> bool:
-    """Or that there is none."""
+    """Whether the case labels its tumour, or states that it has none."""
     return Tissue.LESION in case.given and not (case.no_pancreas or case.is_slab)
 
 

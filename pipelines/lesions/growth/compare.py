@@ -70,7 +70,7 @@ def _measured(dated: Growth, now: Sighting, earlier: EarlierLesion, is_cystic: b
             "prior_size_mm": earlier.read_mm if is_read else prior_mm,
             "size_mm": size_mm,
             "margin_mm": None if obstacle else MARGIN_MM,
-            "awaits_reading": obstacle == _MEASURED_OTHERWISE,
+            "awaits_reading": is_read and not any(for_readers_too.values()),
             "remark": f"no rate is given, since {obstacle}" if obstacle else "",
         }
     )
@@ -87,7 +87,7 @@ def with_size_as_read(growth: Growth, size_mm: float) -> Growth:
 
 
 def _most_informative(newest_first: list[Growth]) -> Growth | None:
-    """The newest that answers the guideline. Years of rest must not hide a recent growth."""
+    """The newest that answers the guideline. Stable years must not hide recent growth."""
     sized = [growth for growth in newest_first if growth.prior_size_mm is not None]
     for number, growth in enumerate(sized):
         if (status := judge_growth(growth)[0]) == "present":

@@ -24,7 +24,7 @@ def within_reach(one: Sighting, other: Sighting) -> bool:
 def match(
     sighting: Sighting, sightings: Sequence[Sighting], prior: Prior, is_cystic: bool
 ) -> Match | str:
-    """Or why there is none. `sightings` are all of its study's, itself among them."""
+    """The match, or why there is none. `sightings` are all of its study's, itself among them."""
     before = [lesion.sighting for lesion in prior.lesions]
     if any(each.offset_mm is None for each in (sighting, *before)):
         return f"the gland's outline is too unsure to match it with the study of {prior.day}"
@@ -77,7 +77,7 @@ def _may_include_a_neighbour(
 def _of_the_same_rank(
     sighting: Sighting, rivals: Sequence[Sighting], candidates: Sequence[EarlierLesion]
 ) -> EarlierLesion | None:
-    """Largest with largest: a cluster at rest then shows no growth, and one that grows does."""
+    """Largest with largest: a stable cluster then shows no growth, and one that grows does."""
     by_size = sorted(candidates, key=lambda e: (e.sighting.size_mm, e.label), reverse=True)
     rank = sum(rival.size_mm > sighting.size_mm for rival in rivals)
     if rank < len(by_size):

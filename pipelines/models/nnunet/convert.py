@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from safetensors.torch import save_file
 from torch import Tensor
 
-from pipelines.errors import InputError, in_brief
+from pipelines.errors import InputError, as_input_error
 from pipelines.inference.plan import Plan, Window
 from pipelines.models.folder import (
     PLAN,
@@ -67,10 +67,8 @@ class _Conversion:
             changes["network"]["norm"] = "batch"
         if options.linear:
             changes["resizing"]["image"] = {"order": 1, "thick_ratio": None}
-        try:
+        with as_input_error(f"{folder} cannot be run", ValidationError):
             plan = Plan.model_validate(changes)
-        except ValidationError as error:
-            raise InputError(f"{folder} cannot be run: {in_brief(error)}") from error
         for done, (fold, file) in enumerate(files.items()):
             self.progress(f"converting {folder.name}", done, len(files))
             checkpoint = read_checkpoint(file) if done else first
@@ -86,10 +84,8 @@ class _Conversion:
 
 def _labels(folder: source.Place) -> Labels:
     file = folder / "dataset.json"
-    try:
+    with as_input_error(f"{file} is not valid", ValidationError):
         return Labels.model_validate(read_json(file))
-    except ValidationError as error:
-        raise InputError(f"{file} is not valid: {in_brief(error)}") from error
 
 
 def convert(

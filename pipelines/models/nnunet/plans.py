@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pipelines.errors import InputError, in_brief
+from pipelines.errors import InputError, as_input_error, in_brief
 from pipelines.inference.plan import Plan, Resizing, Spline, UNetShape, Window
 from pipelines.models.nnunet.labels import Labels
 from pipelines.models.nnunet.source import Place, read
@@ -35,10 +35,8 @@ class _Unknown(Exception):
 
 
 def read_json(file: Place) -> Json:
-    try:
+    with as_input_error(f"{file} is not valid JSON", ValueError, RecursionError):
         content = json.loads(read(file, MAX_JSON_BYTES))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{file} is not valid JSON: {in_brief(error)}") from error
     if not isinstance(content, dict):
         raise InputError(f"{file} does not hold keys and values")
     return content

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import cast
 
-from pipelines.errors import InputError, in_brief
+from pipelines.errors import InputError, as_input_error
 
 Place = Path | zipfile.Path
 
@@ -46,11 +46,8 @@ def read(file: Place, max_bytes: int) -> bytes:
     size = file.stat().st_size if isinstance(file, Path) else file.root.getinfo(file.at).file_size
     if size > max_bytes:
         raise InputError(f"{file} is over the limit of {max_bytes // 2**20:,} MB")
-    try:
-        with file.open("rb") as stream:
-            return stream.read(size + 1)
-    except _DAMAGE as error:
-        raise InputError(f"{file} cannot be unpacked: {in_brief(error)}") from error
+    with as_input_error(f"{file} cannot be unpacked", *_DAMAGE), file.open("rb") as stream:
+        return stream.read(size + 1)
 
 
 def folders_with(file_name: str, root: Place, depth: int = MAX_DEPTH) -> list[Place]:

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 from scipy.special import expit, logit
 
 from pipelines.clinical.concerns import Answer, Classification, CystClass, Diagnosis, Weight
-from pipelines.errors import InputError, in_brief
+from pipelines.errors import as_input_error
 from pipelines.findings import ModelId
 from pipelines.geometry.volume import Array
 from pipelines.models.folder import CLASSIFIERS, Card, content_version, read_card, write_card
@@ -68,10 +68,8 @@ class Classifiers:
     def load(folder: Path, compute: Compute | None = None) -> Classifiers:
         """They always run on the CPU."""
         card = read_card(folder, ROLE)
-        try:
+        with as_input_error(f"{folder / CLASSIFIERS} is not valid", ValidationError):
             contents = Contents.model_validate_json((folder / CLASSIFIERS).read_bytes())
-        except ValidationError as error:
-            raise InputError(f"{folder / CLASSIFIERS} is not valid: {in_brief(error)}") from error
         return Classifiers(card, contents)
 
     @property

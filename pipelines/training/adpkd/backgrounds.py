@@ -10,7 +10,7 @@ import yaml
 from pydantic import ValidationError
 from skimage.draw import polygon2mask
 
-from pipelines.errors import InputError, in_brief
+from pipelines.errors import InputError, as_input_error
 from pipelines.findings import NotAssessed
 from pipelines.geometry.volume import Array, Grid, Volume
 from pipelines.gland.model import GlandModel
@@ -47,10 +47,10 @@ class T2Backgrounds:
 
     @staticmethod
     def listed_in(path: Path, root: Path) -> T2Backgrounds:
-        try:
+        with as_input_error(
+            f"{path} is not a list of scans", OSError, yaml.YAMLError, ValidationError
+        ):
             listed = BackgroundList.model_validate(yaml.safe_load(path.read_bytes()))
-        except (OSError, yaml.YAMLError, ValidationError) as error:
-            raise InputError(f"{path} is not a list of scans: {in_brief(error)}") from error
         if not listed.t2:
             raise InputError(f"{path} lists no scans under t2")
         t2 = cases_of(Recipe(scans=[*listed.t2]), root, path)
@@ -78,11 +78,11 @@ def _t2_background(case: TrainingCase, outline: dict[int, list[str]]) -> T2Backg
     tissue = np.zeros(grid.shape, np.uint8) if tissue is None else tissue
     for index, polygons in outline.items():
         for polygon in polygons:
-            try:
+            with as_input_error(
+                f"{case.name}: bad outline in slice {index}", ValueError, IndexError
+            ):
                 corners = np.array([corner.split(",") for corner in polygon.split()], float)
                 inside = polygon2mask(grid.shape[1:], corners) & (tissue[index] == Tissue.OTHER)
-            except (ValueError, IndexError) as error:
-                raise InputError(f"{case.name}: bad outline in slice {index}: {error}") from error
             tissue[index][inside] = Tissue.PARENCHYMA
     if not (gland := image[tissue == Tissue.PARENCHYMA]).any():
         raise InputError(f"{case.name} has no pancreas, in its labels or as an outline")

@@ -26,8 +26,8 @@ def with_anatomy(sample: Sample, gland: Gland, lesion_model: Segmenter) -> Sampl
     """`gland` is the gland model's. Also notes where `lesion_model` marks a false lesion."""
     grid, plan, given = sample.grid, lesion_model.plan, sample.given
     labelled = Mask.of(np.isin(sample.tissue, GLAND), grid)
-    low, high = (labelled if Tissue.PARENCHYMA in given else gland.mask).bounds
-    box = grid.box_around(low - REACH_MM, high + REACH_MM)
+    mask = labelled if Tissue.PARENCHYMA in given else gland.mask
+    box = grid.box_around(*mask.bounds, margin_mm=REACH_MM)
     near, groups = grid.crop(box), [plan.labels_of(name) for name in _STRUCTURES]
     prediction = lesion_model.predict(sample.volume, near.bounds, groups)
     maps = interpolate(prediction.probabilities()[1:], prediction.grid, near)

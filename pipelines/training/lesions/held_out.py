@@ -14,10 +14,10 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from pipelines.context import Models, Scan
+from pipelines.geometry.components import ALL_AROUND
 from pipelines.geometry.resample import resample
 from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.gland.model import Gland
-from pipelines.lesions.maps import ALL_AROUND
 from pipelines.progress import Progress, silent, tracked
 from pipelines.training.cases import Tissue, TrainingCase
 from pipelines.training.ct.augmentation import NARROW_WINDOW_HU

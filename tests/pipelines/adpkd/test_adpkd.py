@@ -206,7 +206,7 @@ def test_not_assessed_comes_from_the_pipelines_of_the_studys_modality_or_else_on
 
 def test_a_region_model_with_a_locator_as_published_ones_have_finds_the_gland(background, models):
     own = region_model(models)
-    found = replace(own, locator=Locator(own.id, own.segmenter)).find(
+    found = replace(own, locator=Locator(own.card, own.segmenter)).find(
         Volume.of(background.image, background.grid)
     )
     assert dice(found.gland.whole(), background.tissue == Tissue.PARENCHYMA) > 0.7

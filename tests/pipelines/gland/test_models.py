@@ -153,7 +153,7 @@ def test_a_fatty_gland_is_segmented_on_both_sides_of_its_missing_neck(data, mode
     labels, _ = nifti.read_array(data / "abdomen-ct" / "totalseg_example_labels.nii.gz")
     gland = Scan(Volume.of(hu, grid), models).gland
     assert dice(gland.mask.whole(), labels == 7) > 0.8
-    assert any("was in pieces" in note for note in cautions(gland))
+    assert any("was discontinuous" in note for note in cautions(gland))
 
 
 def test_a_segmentation_that_stops_short_of_what_was_located_comes_with_a_warning(abdomen, models):
