@@ -25,6 +25,7 @@ from pipelines.training.simulator.insertion import Insertion
 from pipelines.training.subregion.evaluate import found_landmarks
 from pipelines.training.subregion.train import read_samples
 from tests.pipelines.subregion.test_subregions import assert_anatomical
+from tests.support.ducts import with_dilated_duct
 
 SHORT_OF_THE_AIM = pytest.mark.xfail(
     strict=True, raises=AssertionError, reason="an aim of docs/scientist/accuracy.md is missed"
@@ -121,8 +122,8 @@ def healthy(cases):
 
 
 def test_a_dilated_duct_bowel_and_neighbours_cysts_are_no_pancreatic_cyst(healthy, models):
-    insertion = Insertion(background_of(healthy), np.random.default_rng(0))
-    insertion.dilate_duct(8, start=0.06)
+    dilated = with_dilated_duct(background_of(healthy), 8, seed=0, start=0.06)
+    insertion = Insertion(dilated, np.random.default_rng(0))
     assert sum(insertion.mimic() is not None for _ in range(5)) >= 3
     outcome = catalogue.assess("pcn", Scan(Volume.of(insertion.hu, healthy.grid), models))
     assert outcome.segments == [] and outcome.concerns.dilated_duct

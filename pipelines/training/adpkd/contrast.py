@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.random import Generator
 from scipy import ndimage
 
 from pipelines.geometry.volume import Array
-from pipelines.training.adpkd.insertion import log_uniform
+from pipelines.training.augmentation import add_noise, log_uniform, smooth_noise
 from pipelines.training.cases import Tissue
-from pipelines.training.patches import noise, stretch
 
 _LEVELS = {
     Tissue.LIVER: (0.65, 1.15),
@@ -18,12 +18,6 @@ _LEVELS = {
     Tissue.KIDNEY_LEFT: (1.4, 2.4),
 }
 _KNOTS_HU = (20, 50, 80, 120, 170, 250)
-
-
-def smooth_noise(shape: tuple[int, ...], voxels: Array, rng: Generator) -> Array:
-    """Of about unit spread, changing over this many voxels along each axis."""
-    coarse = np.ceil(np.array(shape) / np.maximum(voxels, 1)).astype(int) + 1
-    return np.asarray(stretch(noise((1, *coarse), rng), shape)[0].numpy() * 1.6)
 
 
 @dataclass(frozen=True)
@@ -49,9 +43,9 @@ class T2Contrast:
         levels = np.exp(rng.uniform(np.log([0.6, 0.35, 0.6, 0.6, 0.4, 0.3]), np.log(highest)))
         levels[1] = min(levels[1], rng.uniform(0.4, 1.2))  # muscle is dark
         soft = np.interp(hu, _KNOTS_HU, levels).astype(np.float32)
-        soft *= np.exp(0.22 * smooth_noise(hu.shape, 35 / spacing_mm, rng))
-        texture = smooth_noise(hu.shape, rng.uniform(2.5, 6) / spacing_mm, rng)
-        pockets = smooth_noise(hu.shape, 18 / spacing_mm, rng) + 0.4 * texture
+        soft *= np.exp(0.22 * smooth_noise(hu.shape, 35 / spacing_mm, rng).numpy())
+        texture = smooth_noise(hu.shape, rng.uniform(2.5, 6) / spacing_mm, rng).numpy()
+        pockets = smooth_noise(hu.shape, 18 / spacing_mm, rng).numpy() + 0.4 * texture
         bowel = (pockets - rng.uniform(0.6, 2)).clip(0, 1) * (tissue == Tissue.OTHER) * (hu < 110)
         soft += bowel * ndimage.minimum_filter(hu > 0, 3) * (self.fluid - soft)
         vessels = {kind: (0.1, rng.choice([0.7, highest])) for kind in (Tissue.VEIN, Tissue.ARTERY)}
@@ -76,13 +70,10 @@ class T2Contrast:
         return np.asarray(image + fat * (self.fat - 0.45), np.float32)
 
     def scanned(self, image: Array, spacing_mm: Array, rng: Generator) -> Array:
-        """With a coil's shading and noise, then scaled as a whole scan's z-score might scale it."""
-        image = np.minimum(image, self.ceiling)
-        shading = smooth_noise(image.shape, 120 / spacing_mm, rng)
-        image = image * np.exp(rng.uniform(0, 0.12) * shading)
+        """With a bias field and noise, then scaled as a whole scan's z-score might scale it."""
+        bias_field = rng.uniform(0, 0.12) * smooth_noise(image.shape, 120 / spacing_mm, rng)
+        values = torch.from_numpy(image).clamp(max=self.ceiling) * bias_field.exp()
         if rng.random() < 0.5:
-            image = np.abs(image + rng.uniform(0, 0.07) * noise(image.shape, rng).numpy())
-        spread = log_uniform(0.4, 0.8 if rng.random() < 0.75 else 1.3, rng) * max(
-            0.75 * self.fat, 1
-        )
-        return np.asarray(image / spread - rng.uniform(0.6, 1.5), np.float32)
+            values = add_noise(values, 0.07, rng).abs()
+        spread = log_uniform(0.4, 0.8 if rng.random() < 0.75 else 1.3, rng)
+        return (values / (spread * max(0.75 * self.fat, 1)) - rng.uniform(0.6, 1.5)).float().numpy()

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
 
-from pipelines.geometry.volume import Array, Box
+from pipelines.geometry.volume import Array, Box, box_between
 
 
 class Filling(NamedTuple):
@@ -20,7 +20,7 @@ class Filling(NamedTuple):
 
 @dataclass(frozen=True)
 class VoxelGeometry:
-    """The voxels of a scan."""
+    """The voxels of a scan, which shapes of fluid are drawn in."""
 
     shape: tuple[int, ...]
     spacing_mm: Array
@@ -73,11 +73,8 @@ class VoxelGeometry:
         return self._blurred(box, fraction.clip(0, 1), min_blur_mm=0.6)
 
     def _box(self, low_mm: Array, high_mm: Array) -> Box:
-        pad, last = np.array([0, 2, 2]), np.array(self.shape) - 1
-        start = (np.round(low_mm / self.spacing_mm).astype(int) - pad).clip(0, last)
-        stop = (np.round(high_mm / self.spacing_mm).astype(int) + pad).clip(0, last) + 1
-        slices, rows, columns = map(slice, start.tolist(), stop.tolist())
-        return slices, rows, columns
+        start, last = (np.round(mm / self.spacing_mm) for mm in (low_mm, high_mm))
+        return box_between(start - (0, 2, 2), last + (1, 3, 3), self.shape)
 
     def _blurred(self, box: Box, fraction: Array, min_blur_mm: float = 0.0) -> Filling:
         sigma = max(self.blur_mm, min_blur_mm) / self.spacing_mm[1:]

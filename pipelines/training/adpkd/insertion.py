@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from pipelines.geometry.volume import Array
 from pipelines.training.adpkd.fluid import Filling, VoxelGeometry
+from pipelines.training.augmentation import log_uniform
 from pipelines.training.cases import Tissue
 
 DIAMETER_MM = (2.0, 40.0)
@@ -22,10 +23,6 @@ def draw_diameter_mm(rng: Generator, large_fraction: float = 0.04) -> float:
     if rng.random() < large_fraction:
         return log_uniform(LARGE_FROM_MM, DIAMETER_MM[1], rng)
     return float(np.clip(rng.lognormal(np.log(MEDIAN_MM), LOG_SPREAD), *DIAMETER_MM))
-
-
-def log_uniform(low: float, high: float, rng: Generator) -> float:
-    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 @dataclass

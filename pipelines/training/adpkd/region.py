@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
-from torch.nn import functional
 
 from pipelines.errors import InputError
 from pipelines.geometry.resample import antialias
@@ -21,10 +20,11 @@ from pipelines.training.adpkd.contrast import T2Contrast
 from pipelines.training.adpkd.datasets import T2Data
 from pipelines.training.adpkd.fluid import VoxelGeometry
 from pipelines.training.adpkd.insertion import CystInserter, draw_diameter_mm
+from pipelines.training.augmentation import thick_slices
 from pipelines.training.cases import GLAND, Tissue
 from pipelines.training.loop import Schedule, fit
 from pipelines.training.losses import IGNORED, Supervised, collated, dice_and_cross_entropy
-from pipelines.training.patches import along_patient_axes, gentle_pose, noise, stretch
+from pipelines.training.patches import along_patient_axes, gentle_pose, random_warp, sample_at
 from pipelines.training.runs import TrainingRun
 
 STEPS = 4500
@@ -80,24 +80,18 @@ class _Source:
     def warped(self, shape: tuple[int, ...], rng: Generator) -> tuple[Array, Array, Array]:
         """The image, its tissues, and what lies outside the scan."""
         extent_mm = (np.array(self.layers.shape[1:]) - 1) * self.spacing_mm
-        half_mm = (np.array(shape) - 1) * SPACING_MM / 2
-        centre = rng.uniform((0, 0.25, 0.2), (1, 0.75, 0.8)) * extent_mm
+        near_mm = rng.uniform((0, 0.25, 0.2), (1, 0.75, 0.8)) * extent_mm
         if len(self.in_gland) and rng.random() < 0.75:
-            centre = (
-                rng.choice(self.in_gland) * self.spacing_mm + rng.uniform(-0.6, 0.6, 3) * half_mm
-            )
-        inset = np.minimum(half_mm, extent_mm / 2) * rng.uniform(0.7, 1.0, 3)
-        centre = centre.clip(inset, extent_mm - inset)
-        axes = [np.linspace(-half, half, 5) for half in half_mm]
-        points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1) @ gentle_pose(rng)[0] + centre
-        points += noise(points.shape, rng).numpy() * rng.uniform(0, 4.5)
-        coarse = torch.from_numpy(points / extent_mm * 2 - 1).float().flip(-1)
-        where = stretch(coarse.movedim(-1, 0), shape).movedim(0, -1)[None]
+            near_mm = rng.choice(self.in_gland) * self.spacing_mm
+        field_mm, size_mm = np.array([np.zeros(3), extent_mm]), np.subtract(shape, 1) * SPACING_MM
+        places = random_warp(near_mm, field_mm, size_mm, shape, gentle_pose, rng).movedim(0, -1)
+        where = places / torch.tensor(self.spacing_mm).float()
         image, tissue = (
-            functional.grid_sample(layer[None, None], where, mode, "reflection", True)[0, 0].numpy()
+            sample_at(layer[None], where, mode, "reflection")[0].numpy()
             for layer, mode in zip(self.layers, ("bilinear", "nearest"), strict=True)
         )
-        return image, tissue.astype(np.uint8), (where[0].abs().amax(dim=-1) > 1.02).numpy()
+        outside = (places / torch.tensor(extent_mm).float() - 0.5).abs().amax(dim=-1) > 0.51
+        return image, tissue.astype(np.uint8), outside.numpy()
 
 
 def _patch(source: _Source, shape: tuple[int, ...], rng: Generator) -> tuple[Array, Array]:
@@ -119,18 +113,13 @@ def _patch(source: _Source, shape: tuple[int, ...], rng: Generator) -> tuple[Arr
     for _ in range(rng.integers(1, 4) if rng.random() < 0.45 else 0):
         inserter.pancreatic_cyst(draw_diameter_mm(rng, large_fraction=0.5))
     if is_ct or rng.random() < 0.15:
-        image = _in_thick_slices(image, int(not is_ct or rng.random() < 0.6), rng)
+        axis = int(not is_ct or rng.random() < 0.6)
+        factor = rng.uniform(4.5, 9.5) / SPACING_MM[axis]
+        image = thick_slices(torch.from_numpy(image), axis, factor).numpy()
     image = contrast.scanned(image, spacing_mm, rng)
     if rng.random() < 0.4:
         image[outside] = 0  # as a tile is padded
     return image, np.where(outside, IGNORED, _CLASS_OF[tissue])
-
-
-def _in_thick_slices(image: Array, axis: int, rng: Generator) -> Array:
-    lines = torch.from_numpy(image).movedim(axis, -1)
-    count = round(image.shape[axis] * SPACING_MM[axis] / rng.uniform(4.5, 9.5))
-    thick = functional.interpolate(lines, count, mode="area")
-    return functional.interpolate(thick, lines.shape[-1], mode="linear").movedim(-1, axis).numpy()
 
 
 def _may_hide(scan: T2Background) -> Tensor:

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from scipy import ndimage
-from torch.nn import functional
 
 from pipelines.adpkd.cysts import as_axial
 from pipelines.adpkd.region import Region, RegionModel
@@ -19,9 +18,10 @@ from pipelines.training.adpkd.backgrounds import T2Background
 from pipelines.training.adpkd.contrast import T2Contrast
 from pipelines.training.adpkd.fluid import VoxelGeometry
 from pipelines.training.adpkd.insertion import CystInserter, draw_diameter_mm
+from pipelines.training.augmentation import add_noise, scale_and_shift
 from pipelines.training.cases import Tissue, TrainingCase
 from pipelines.training.losses import IGNORED
-from pipelines.training.patches import along_patient_axes, noise
+from pipelines.training.patches import along_patient_axes, mirrored, sample_at
 
 MARGIN_MM = 60.0  # kept around the gland
 POSITIVE_FRACTION = 63 / 146  # of the paper's training patients
@@ -47,27 +47,23 @@ class Slices:
         wild = rng.random() < 0.5
         angle = rng.uniform(-np.pi, np.pi) if wild else rng.normal(0, 0.2)
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-        scale = np.exp(rng.normal(0, 0.1) + rng.normal(0, 0.07, 2)) * (
-            1,
-            rng.choice([1, 1 - 2 * wild]),
-        )
+        scale = rng.lognormal(0, 0.1) * rng.lognormal(0, 0.07, 2)
+        scale[1] *= rng.choice([1, -1]) if wild else 1
         offsets = np.indices(shape[1:]).transpose(1, 2, 0) - rng.uniform(0.25, 0.75, 2) * shape[1:]
         at = offsets * pixel_mm * scale @ turn / self.spacing_mm[1:] + centre[1:]
-        where = torch.from_numpy(at / (np.array(self.image.shape[1:]) - 1) * 2 - 1).float().flip(-1)
+        where = torch.from_numpy(at).float()
         order = np.arange(shape[0]) - int(rng.uniform(0.25, 0.75) * shape[0])
-        order = (centre[0] + order * rng.choice([1, -1])) % (2 * len(self.image))
-        order = np.minimum(order, 2 * len(self.image) - 1 - order)
+        order = mirrored(centre[0] + order * rng.choice([1, -1]), len(self.image))
         image, labels = (
-            functional.grid_sample(
-                torch.from_numpy(layer[order]).float()[None], where[None], mode, "reflection", True
-            )[0].numpy()
+            sample_at(torch.from_numpy(layer[order]).float(), where, mode, "reflection").numpy()
             for layer, mode in ((self.image, "bicubic"), (self.labels, "nearest"))
         )
         return image, labels
 
 
-def _around(image: Array, labels: Array, spacing_mm: Array, wanted: Array) -> Slices:
-    centres = np.argwhere(wanted)
+def _around(image: Array, labels: Array, spacing_mm: Array, wanted: Array | None = None) -> Slices:
+    """Cropped around the voxels that are `wanted`, or else around the parenchyma."""
+    centres = np.argwhere(labels == Tissue.PARENCHYMA if wanted is None else wanted)
     margin = (MARGIN_MM / spacing_mm).astype(int)
     start = (centres.min(axis=0) - margin).clip(0)
     box = tuple(map(slice, start, centres.max(axis=0) + margin + 1))
@@ -112,9 +108,8 @@ class LabelledSource:
     ) -> tuple[Array, Array]:
         centres = self.in_cysts if on_cyst else self.slices.centres
         image, target = self.slices.cut(rng.choice(centres), shape, pixel_mm, rng)
-        image = image * rng.lognormal(0, 0.15) + rng.normal(0, 0.15)
-        image += noise(shape, rng).numpy() * rng.uniform(-0.1, 0.1)
-        return image.astype(np.float32), target
+        values = scale_and_shift(torch.from_numpy(image), 0.15, 0.15, rng)
+        return add_noise(values, 0.1, rng).numpy(), target
 
 
 @dataclass(frozen=True)
@@ -129,11 +124,9 @@ class SimulatedSource:
         layers = [background.image, background.tissue]
         if not background.is_ct:
             (image, tissue), spacing_mm = along_patient_axes(layers, as_axial(background.grid))
-            return SimulatedSource(
-                _around(image, tissue, spacing_mm, tissue == Tissue.PARENCHYMA), None
-            )
-        low, high = Mask.of(background.tissue == Tissue.PARENCHYMA, background.grid).bounds
-        box = background.grid.box_around(low - 20, high + 20)
+            return SimulatedSource(_around(image, tissue, spacing_mm), None)
+        gland = Mask.of(background.tissue == Tissue.PARENCHYMA, background.grid)
+        box = background.grid.box_around(*gland.bounds, margin_mm=20)
         grid = background.grid.crop(box)
         (hu, tissue), spacing_mm = along_patient_axes([layer[box] for layer in layers], grid)
         contrast = T2Contrast.random(rng, fat_saturated=rng.random() < 0.2)
@@ -145,9 +138,7 @@ class SimulatedSource:
         image = ndimage.uniform_filter1d(image, count, axis=0)[count // 2 :: count]
         image = ndimage.gaussian_filter(image, rng.uniform(0.5, 1.0) / spacing_mm[1:], axes=(1, 2))
         tissue, spacing_mm = tissue[count // 2 :: count], spacing_mm * (count, 1, 1)
-        return SimulatedSource(
-            _around(image, tissue, spacing_mm, tissue == Tissue.PARENCHYMA), contrast
-        )
+        return SimulatedSource(_around(image, tissue, spacing_mm), contrast)
 
     def patch(
         self, shape: tuple[int, ...], pixel_mm: float, on_cyst: bool, positive: bool, rng: Generator
@@ -162,12 +153,11 @@ class SimulatedSource:
             contrast = T2Contrast.random(rng, saturated, self._brightest**gamma)
             image = image if saturated else contrast.with_bright_fat(image, tissue, rng)
         spacing_mm = np.array([step_mm, pixel_mm, pixel_mm])
-        inserter = CystInserter(
-            image, tissue, VoxelGeometry.random(shape, spacing_mm, rng), contrast.fluid, rng
-        )
+        geometry = VoxelGeometry.random(shape, spacing_mm, rng)
+        inserter = CystInserter(image, tissue, geometry, contrast.fluid, rng)
         _insert_mimics(inserter, rng)
         has_cysts = on_cyst or positive or rng.random() < POSITIVE_FRACTION
-        for _ in range(has_cysts * (on_cyst + rng.poisson(min(0.4 * shape[0], 2.5)))):
+        for _ in range(on_cyst + rng.poisson(min(0.4 * shape[0], 2.5)) if has_cysts else 0):
             inserter.pancreatic_cyst(draw_diameter_mm(rng, large_fraction=0.1))
         target = _target(inserter, rng)
         if rng.random() < 0.3:

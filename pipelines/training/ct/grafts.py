@@ -12,12 +12,12 @@ from torch import Tensor
 
 from pipelines import nifti
 from pipelines.geometry.components import largest
-from pipelines.geometry.diameters import slice_axes
-from pipelines.geometry.volume import Array, Grid, Mask
+from pipelines.geometry.diameters import signed_distance_mm, slice_axes
+from pipelines.geometry.volume import Array, Box, Grid, Mask
 from pipelines.training.cases import Tissue
-from pipelines.training.ct.scans import TrainingScan, sample_linearly, signed_distance_mm
+from pipelines.training.ct.scans import TrainingScan
 from pipelines.training.partial_labels import LESIONS
-from pipelines.training.patches import along_patient_axes
+from pipelines.training.patches import along_patient_axes, box_near, sample_at
 from pipelines.training.samples import Sample
 from pipelines.training.simulator.designs import Design
 from pipelines.training.simulator.render import FINE_MM, render
@@ -48,14 +48,14 @@ class Graft:
         mirrored = (2 * nearest - np.indices(core.shape)).clip(0, last)
         filled = hu[tuple(nearest[(slice(None), *mirrored)])].astype(np.float32)
         filled = ndimage.gaussian_filter(filled, 0.45 / spacing_mm)
-        distance_mm = ndimage.gaussian_filter(signed_distance_mm(inside, spacing_mm), (0, 0.7, 0.7))
-        grid = Grid.regular(inside.shape, np.zeros(3), np.diag(spacing_mm[::-1])[::-1])
+        distance_mm = signed_distance_mm(inside, spacing_mm).astype(np.float32)
+        distance_mm = ndimage.gaussian_filter(distance_mm, (0, 0.7, 0.7))
         return Graft(
             torch.from_numpy(np.stack([filled, distance_mm])),
             spacing_mm,
             kind,
             float(np.median(hu[core])),
-            slice_axes(Mask.of(inside, grid)).long.length_mm,
+            slice_axes(Mask.of(inside, Grid.axial(inside.shape, spacing_mm))).long.length_mm,
         )
 
     def placed(
@@ -66,13 +66,11 @@ class Graft:
         scale: float = 1.0,
         turn: Array = NO_TURN,
         edge_mm: float = 1.5,
-    ) -> tuple[tuple[slice, ...], Tensor, Tensor]:
+    ) -> tuple[Box, Tensor, Tensor]:
         """In an image of this shape: its box, its HU there, and its fraction of each voxel."""
         half_mm = (np.array(self.channels.shape[1:]) - 1) * self.spacing_mm / 2
         reach_mm = np.minimum(np.abs(turn) @ half_mm, half_mm.max()) * scale
-        start = np.floor((centre_mm - reach_mm) / spacing_mm).clip(0, np.array(shape) - 1)
-        stop = np.ceil((centre_mm + reach_mm) / spacing_mm + 1).clip(start + 1, shape)
-        box = tuple(map(slice, start.astype(int), stop.astype(int)))
+        box, _ = box_near(centre_mm, reach_mm, shape, spacing_mm)
         z, y, x = (
             torch.arange(axis.start, axis.stop) * mm - middle
             for axis, mm, middle in zip(box, spacing_mm.tolist(), centre_mm.tolist(), strict=True)
@@ -84,7 +82,7 @@ class Graft:
             torch.tensor(each / self.spacing_mm, dtype=torch.float32)
             for each in (turn / scale, half_mm)
         )
-        hu, distance_mm = sample_linearly(self.channels, offsets @ matrix + middle)
+        hu, distance_mm = sample_at(self.channels, offsets @ matrix + middle)
         fraction = (0.5 - distance_mm * scale / min(edge_mm, PAD_MM * scale)).clamp(0, 1)
         hu, fraction = (each.unflatten(0, (-1, depths)).mean(dim=1) for each in (hu, fraction))
         return box, hu, fraction
@@ -138,12 +136,8 @@ def _with_rounded_ends(hu: Array, seen: Array, spacing_mm: Array, kind: Tissue) 
 def normal_graft(scan: TrainingScan, rng: Generator) -> Graft | None:
     """A ball of parenchyma, so that a graft's seam is no sign of a lesion."""
     centre_mm, radius_mm = scan.gland_mm[rng.integers(len(scan.gland_mm))], rng.uniform(8, 18)
-    z, y, x = (
-        np.arange(side) * mm - middle
-        for side, mm, middle in zip(scan.hu.shape, scan.spacing_mm, centre_mm, strict=True)
-    )
-    box = np.ix_(*(np.flatnonzero(np.abs(axis) < radius_mm) for axis in (z, y, x)))
-    ball = z[box[0]] ** 2 + y[box[1]] ** 2 + x[box[2]] ** 2 < radius_mm**2
+    box, (z, y, x) = box_near(centre_mm, radius_mm, scan.hu.shape, scan.spacing_mm)
+    ball = z[:, None, None] ** 2 + y[:, None] ** 2 + x**2 < radius_mm**2
     seen = ndimage.binary_erosion(scan.tissue[box] == Tissue.PARENCHYMA) & ball
     if seen.sum() < MIN_GRAFT_VOXELS:
         return None

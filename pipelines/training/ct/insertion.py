@@ -8,12 +8,14 @@ from torch import Tensor
 
 from pipelines.geometry.volume import Array
 from pipelines.training.cases import GLAND, Tissue
+from pipelines.training.ct.augmentation import scale_enhancement
 from pipelines.training.ct.grafts import Graft
-from pipelines.training.ct.scans import UNENHANCED_HU, TrainingPatch, TrainingScan, sample_linearly
+from pipelines.training.ct.scans import TrainingPatch, TrainingScan
 from pipelines.training.partial_labels import ANYTHING, LESIONS
+from pipelines.training.patches import box_near, sample_at
+from pipelines.training.simulator.displacement import REACH, displaced_voxels
 
 MAX_BLOCKED = 0.2  # of a graft, by what it cannot grow into
-DISPLACEMENT_REACH = 1.7  # in radii: tissue makes room for a graft up to here
 MIN_CONTRAST_HU, MIN_GLAND_HU = 16.0, 48.0
 MIN_GRAFT_ML = 0.15
 SLAB_REACH_MM = 36.0
@@ -105,21 +107,11 @@ def _level_hu(graft: Graft, gland_hu: float, rng: Generator) -> float:
 def _displace(
     patch: TrainingPatch, centre_mm: Array, radius_mm: float, displacement: float
 ) -> None:
-    """By `displacement` of the radius, which drapes the gland around a graft."""
-    centre, reach = centre_mm / patch.spacing_mm, DISPLACEMENT_REACH * radius_mm / patch.spacing_mm
-    last = np.array(patch.hu.shape) - 1
-    start, stop = (centre - reach).clip(0, last), (centre + reach).clip(0, last) + 1
-    box = tuple(map(slice, start.astype(int), stop.astype(int)))
-    axes = [torch.arange(a.start, a.stop) - c for a, c in zip(box, centre.tolist(), strict=True)]
-    offsets = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
-    away = (offsets * torch.tensor(patch.spacing_mm / radius_mm).float()).norm(dim=-1) + 1e-3
-    fading = ((DISPLACEMENT_REACH - away) / (DISPLACEMENT_REACH - 1)).clamp(0, 1)
-    scale = (away**3 - displacement**3 * fading).clamp(min=0) ** (1 / 3) / away
-    source = torch.tensor(centre).float() + offsets * scale[..., None]
-    patch.hu[box] = sample_linearly(patch.hu[None], source)[0]
-    nearest = torch.minimum(source.round().long().clamp(min=0), torch.tensor(last)).unbind(-1)
-    for labels in (patch.tissue, patch.possible):
-        labels[box] = labels[nearest]
+    box, offsets = box_near(centre_mm, REACH * radius_mm, patch.hu.shape, patch.spacing_mm)
+    moved, source = displaced_voxels(offsets, patch.spacing_mm, radius_mm, displacement)
+    patch.hu[box][moved] = sample_at(patch.hu[box][None], source[None, None]).flatten()
+    for labels in (patch.tissue[box], patch.possible[box]):
+        labels[moved] = labels[source.round().long().unbind(1)]
 
 
 def paste_slab(patch: TrainingPatch, slab: TrainingScan, rng: Generator) -> None:
@@ -129,17 +121,11 @@ def paste_slab(patch: TrainingPatch, slab: TrainingScan, rng: Generator) -> None
     site = rng.uniform(0.15, 0.85, 3) * shape if site is None else site.astype(float)
     focus_mm = (slab.lesion_mm if len(slab.lesion_mm) else slab.gland_mm).mean(axis=0)
     reach_mm = np.array([slab.extent_mm[0] / 2 + rng.uniform(4, 9), *[SLAB_REACH_MM] * 2])
-    reach = reach_mm / patch.spacing_mm
-    start, stop = (site - reach).clip(0).astype(int), np.minimum(site + reach, shape).astype(int)
-    box = tuple(map(slice, start, stop))
-    axes = [torch.arange(a.start, a.stop) - c for a, c in zip(box, site.tolist(), strict=True)]
+    box, offsets = box_near(site * patch.spacing_mm, reach_mm, patch.hu.shape, patch.spacing_mm)
     turn = Rotation.from_rotvec([rng.normal(0, 0.3), 0, 0]).as_matrix()
-    matrix = (
-        patch.spacing_mm[:, None] * turn * np.exp(rng.normal(0, 0.12)) * [rng.choice((-1, 1)), 1, 1]
-    )
-    indices = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
-    indices = indices @ torch.tensor(matrix / slab.spacing_mm).float()
-    indices += torch.tensor(focus_mm / slab.spacing_mm).float()
+    matrix = turn * rng.lognormal(0, 0.12) * [rng.choice((-1, 1)), 1, 1]
+    places_mm = np.stack(np.meshgrid(*offsets, indexing="ij"), axis=-1) @ matrix + focus_mm
+    indices = torch.from_numpy(places_mm / slab.spacing_mm).float()
 
     last = torch.tensor(slab.hu.shape) - 1
     beyond = (indices[..., 0] < -0.5) | (indices[..., 0] > last[0] + 0.5)
@@ -150,9 +136,8 @@ def paste_slab(patch: TrainingPatch, slab: TrainingScan, rng: Generator) -> None
         torch.from_numpy(a)[nearest.unbind(-1)] for a in (slab.tissue, slab.possible)
     )
     there = (rounded == nearest)[..., 1:].all(dim=-1) & (tissue != Tissue.UNKNOWN)
-    hu = sample_linearly(torch.from_numpy(slab.hu)[None], indices)[0]
-    hu = hu + (hu - UNENHANCED_HU).clamp(min=0) * rng.uniform(-0.4, 0.1)
-    hu = hu.clamp(min=float(patch.hu.min()))
+    hu = sample_at(torch.from_numpy(slab.hu)[None], indices)[0]
+    hu = scale_enhancement(hu, rng.uniform(0.6, 1.1)).clamp(min=float(patch.hu.min()))
     for own, pasted in (
         (patch.hu, hu),
         (patch.tissue, tissue.masked_fill(beyond, Tissue.UNKNOWN)),

@@ -12,11 +12,12 @@ from numpy.random import Generator
 
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Array
+from pipelines.training.augmentation import log_uniform
 from pipelines.training.cases import Tissue
 from pipelines.training.ct import augmentation, insertion
 from pipelines.training.ct.grafts import Graft, normal_graft, real_grafts, simulated_graft
 from pipelines.training.ct.scans import TrainingPatch, TrainingScan
-from pipelines.training.patches import Pose, Shape, gentle_pose
+from pipelines.training.patches import Pose, Shape, box_near, gentle_pose
 from pipelines.training.samples import Sample
 from pipelines.training.simulator import designs
 from pipelines.training.simulator.designs import Design
@@ -104,15 +105,13 @@ class PatchSampler:
 
     @cached_property
     def _slab_pools(self) -> list[list[TrainingScan]]:
-        """Solid slabs, cysts' slabs, and slabs of normal gland, so that a slab says nothing."""
+        """Slabs of tumours, cysts and normal gland, so that a slab is no sign of a lesion."""
         rng, normal = np.random.default_rng(0), []
         for scan in self._healthy_glands(len(self._slabs) // 2 + 1, rng):
             centre_mm = scan.gland_mm[rng.integers(len(scan.gland_mm))]
             reach_mm = rng.uniform((4, 18, 18), (9, 36, 40))
-            start, stop = ((centre_mm + side * reach_mm) / scan.spacing_mm for side in (-1, 1))
-            box = tuple(map(slice, start.clip(0).astype(int), stop.astype(int) + 1))
-            arrays = (array[box].copy() for array in (scan.hu, scan.tissue, scan.possible))
-            hu, tissue, possible = arrays
+            box, _ = box_near(centre_mm, reach_mm, scan.hu.shape, scan.spacing_mm)
+            hu, tissue, possible = (a[box].copy() for a in (scan.hu, scan.tissue, scan.possible))
             normal.append(TrainingScan(hu, tissue, possible, scan.spacing_mm, np.zeros(0), None))
         cysts = [slab for slab in self._slabs if (slab.tissue == Tissue.CYST).any()]
         solid = [slab for slab in self._slabs if slab not in cysts]
@@ -184,7 +183,7 @@ class PatchSampler:
         graft = _one_of(self._grafts[kind], rng)
         low, high = SIZES_MM[graft.kind]
         high = np.clip(1.15 * graft.long_axis_mm, low, high)
-        size_mm = float(np.exp(rng.uniform(np.log(low), np.log(high))))
+        size_mm = log_uniform(low, high, rng)
         size_mm = high * rng.uniform(0.75, 1) if rng.random() < 0.3 else size_mm
         if kind != Tissue.OTHER:
             return insertion.insert_in_gland(patch, graft, size_mm, rng)

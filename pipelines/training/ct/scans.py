@@ -9,16 +9,19 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from scipy import ndimage
+from scipy.spatial import KDTree
 from torch import Tensor
-from torch.nn import functional
 
+from pipelines.geometry import components
+from pipelines.geometry.diameters import signed_distance_mm
 from pipelines.geometry.resample import antialias
-from pipelines.geometry.volume import Array
+from pipelines.geometry.volume import Array, Grid, Mask, padded
+from pipelines.gland.course import Course
+from pipelines.training.augmentation import stretch
 from pipelines.training.cases import GLAND, Tissue
 from pipelines.training.partial_labels import ANYTHING, LESIONS
-from pipelines.training.patches import Pose, Shape, along_patient_axes, noise, stretch
+from pipelines.training.patches import Pose, Shape, along_patient_axes, random_warp, sample_at
 from pipelines.training.samples import Sample
-from pipelines.training.simulator.background import BackgroundScan
 
 UNENHANCED_HU = 38.0
 FAT_SHEET_MM = 4.0
@@ -98,17 +101,21 @@ class TrainingScan:
 
     @cached_property
     def centreline_mm(self) -> Tensor:
-        line = BackgroundScan(self.hu, self.tissue, self.spacing_mm).centreline_mm
+        """From head to tail along the gland's middle, drawn to the duct where that is labelled."""
+        grid, gland = Grid.axial(self.hu.shape, self.spacing_mm), np.isin(self.tissue, GLAND)
+        course = Course.of(Mask.of(components.join(gland, grid.spacing_mm), grid))
+        along_mm = np.r_[0, course.steps_mm.cumsum()]
+        steps = np.arange(0, along_mm[-1], 0.5)
+        line = np.stack([np.interp(steps, along_mm, axis) for axis in course.path.T[::-1]], axis=1)
+        for voxels in (gland, self.tissue == Tissue.DUCT):
+            line = _drawn_to(line, np.argwhere(voxels) * self.spacing_mm)
         return torch.tensor(line[::2], dtype=torch.float32)
 
     @cached_property
     def _from_gland_mm(self) -> Array:
         distances, gland = np.full(self.hu.shape, FAR_MM, np.float32), np.isin(self.tissue, GLAND)
         for box in ndimage.find_objects(gland.astype(np.uint8)):
-            pads = np.ceil(FAR_MM / self.spacing_mm).astype(int)
-            box = tuple(
-                slice(max(a.start - n, 0), a.stop + n) for a, n in zip(box, pads, strict=True)
-            )
+            box = padded(box, np.ceil(FAR_MM / self.spacing_mm), gland.shape)
             distances[box] = signed_distance_mm(gland[box], self.spacing_mm).clip(max=FAR_MM)
         return distances
 
@@ -131,7 +138,11 @@ class TrainingScan:
         rng: Generator,
     ) -> TrainingPatch:
         """A warped patch. Only what lies between the two corners `field_mm` counts as scanned."""
-        places = self._warped_places(near_mm, field_mm, shape, spacing_mm, pose, rng)
+        size_mm, halved = np.subtract(shape, 1) * spacing_mm, tuple(side // 2 for side in shape)
+        places = random_warp(near_mm, field_mm, size_mm, halved, pose, rng)
+        if rng.random() < THIN_PATIENT_CHANCE:
+            places = self._with_less_fat(places, rng.uniform(0.2, 0.8))
+        places = stretch(places, shape).movedim(0, -1).contiguous()
         low, high = torch.tensor(field_mm, dtype=torch.float32)
         spacing = torch.tensor(self.spacing_mm, dtype=torch.float32)
         within = torch.minimum(torch.maximum(places, low), high)
@@ -147,7 +158,7 @@ class TrainingScan:
             return torch.from_numpy(values)
 
         return TrainingPatch(
-            sample_linearly(torch.from_numpy(self.hu)[None], within / spacing)[0],
+            sample_at(torch.from_numpy(self.hu)[None], within / spacing)[0],
             labels(self.tissue, Tissue.UNKNOWN),
             labels(self.possible, ANYTHING),
             labels(self._from_gland_mm, FAR_MM),
@@ -156,42 +167,17 @@ class TrainingScan:
             spacing_mm,
         )
 
-    def _warped_places(
-        self,
-        near_mm: Array,
-        field_mm: Array,
-        shape: Shape,
-        spacing_mm: Array,
-        pose: Pose,
-        rng: Generator,
-    ) -> Tensor:
-        half_mm, (low, high) = (np.array(shape) - 1) * spacing_mm / 2, field_mm
-        inset = np.minimum(half_mm, (high - low) / 2) * rng.uniform(0.8, 1.0, 3)
-        centre = np.clip(near_mm + rng.uniform(-0.6, 0.6, 3) * half_mm, low + inset, high - inset)
-        matrix, strength = pose(rng)
-        axes = [torch.linspace(-h, h, side // 2) for h, side in zip(half_mm, shape, strict=True)]
-        places = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
-        places = places @ torch.tensor(matrix, dtype=torch.float32) + torch.tensor(centre).float()
-        bend = noise((3, 4, 4, 5), rng) * rng.uniform(0, 3.5) * strength
-        places += stretch(bend, places.shape[:3]).movedim(0, -1)
-        if rng.random() < THIN_PATIENT_CHANCE:  # whose organs touch
-            amount, steps = rng.uniform(0.2, 0.8), torch.tensor(2 * self.spacing_mm).float()
-            for _ in range(2):
-                places += amount * sample_linearly(self._fat_pull_mm, places / steps).movedim(0, -1)
-        return stretch(places.movedim(-1, 0), shape).movedim(0, -1).contiguous()
+    def _with_less_fat(self, places: Tensor, amount: float) -> Tensor:
+        """As in a thin patient, whose organs touch."""
+        steps = torch.tensor(2 * self.spacing_mm).float()
+        for _ in range(2):
+            places = places + amount * sample_at(self._fat_pull_mm, places.movedim(0, -1) / steps)
+        return places
 
 
-def sample_linearly(channels: Tensor, indices: Tensor) -> Tensor:
-    """At fractional indices (z, y, x, 3), repeating the border."""
-    scale = 2 / (torch.tensor(channels.shape[1:]) - 1).clamp(min=1)
-    grid = (indices * scale - 1).flip(-1)
-    return functional.grid_sample(
-        channels[None], grid[None], padding_mode="border", align_corners=True
-    )[0]
-
-
-def signed_distance_mm(inside: Array, spacing_mm: Array) -> Array:
-    """From a mask's surface, which lies half a voxel beyond its voxels. Negative within it."""
-    half_mm = spacing_mm.min() / 2
-    outwards, inwards = (ndimage.distance_transform_edt(v, spacing_mm) for v in (~inside, inside))
-    return np.asarray(np.where(inside, half_mm - inwards, outwards - half_mm), np.float32)
+def _drawn_to(line: Array, points: Array) -> Array:
+    """Each stretch of the line moves to the middle of the points nearest to it, if it has any."""
+    nearest, pulls = KDTree(line).query(points)[1], np.zeros((len(line), 4))
+    np.add.at(pulls, nearest, np.c_[points - line[nearest], np.ones(len(points))])
+    pulls = ndimage.gaussian_filter1d(pulls, 8, axis=0)
+    return np.asarray(line + pulls[:, :3] / (pulls[:, 3:] + 0.05))

@@ -14,16 +14,15 @@ from pipelines.geometry.components import largest
 from pipelines.geometry.volume import Grid, Mask, Volume
 from pipelines.lesions.kinds import KindPlan
 from pipelines.progress import tracked
+from pipelines.training.augmentation import noise, stretch
 from pipelines.training.cases import Tissue
-from pipelines.training.ct.augmentation import change_scanner
+from pipelines.training.ct.augmentation import change_scanner, scale_enhancement
 from pipelines.training.ct.grafts import MIN_GRAFT_VOXELS
 from pipelines.training.ct.presets import MAMBA_WINDOW
 from pipelines.training.ct.reading import CtData
 from pipelines.training.ct.sampler import Chances, PatchSampler
-from pipelines.training.ct.scans import UNENHANCED_HU
 from pipelines.training.loop import Schedule, fit
 from pipelines.training.partial_labels import LESIONS
-from pipelines.training.patches import noise, stretch
 from pipelines.training.runs import TrainingRun
 from pipelines.training.samples import Sample
 from pipelines.training.work_folder import TrainingContext
@@ -92,7 +91,7 @@ def _grafted(
     samples: list[Sample], count: int, plan: KindPlan, context: TrainingContext
 ) -> dict[Tissue, list[Tensor]]:
     sampler = PatchSampler(samples, PATCH_SPACING_MM, Chances(on_lesion=0, on_gland=1))
-    grid = Grid.regular(PATCH, np.zeros(3), np.diag(PATCH_SPACING_MM[::-1])[::-1])
+    grid = Grid.axial(PATCH, PATCH_SPACING_MM)
     rng = np.random.default_rng(context.seed)
     views: dict[Tissue, list[Tensor]] = {kind: [] for kind in LESIONS}
     for done in tracked(range(count), "grafting", context.progress):
@@ -112,7 +111,7 @@ def _augmented(view: Tensor, rng: Generator) -> Tensor:
     affine = torch.tensor(np.c_[matrix, rng.normal(0, 0.04, 3)], dtype=torch.float32)
     grid = functional.affine_grid(affine[None], [1, *view.shape], align_corners=False)
     hu, mask = functional.grid_sample(view[None], grid, "bilinear", "reflection", False)[0]
-    hu = hu + (hu - UNENHANCED_HU).clamp(min=0) * float(np.exp(rng.normal(0, 0.25)) - 1)
+    hu = scale_enhancement(hu, rng.lognormal(0, 0.25))
     blurred = stretch(functional.avg_pool3d(mask[None], len(mask) // 8), hu.shape)[0]
     wobble = stretch(noise((1, 4, 4, 4), rng), hu.shape)[0] * rng.uniform(0, 0.15)
     level = (rng.uniform(0.35, 0.65) + wobble).clamp(0.15, 0.8)

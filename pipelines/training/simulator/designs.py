@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pipelines.geometry.volume import Array
+from pipelines.training.augmentation import log_uniform
 
 Range = tuple[float, float]
 MAX_DUCT_MM = 13.0
@@ -63,7 +64,7 @@ class Design:
 
     @staticmethod
     def draw(kind: DesignRanges, rng: Generator) -> Design:
-        diameter_mm = float(np.exp(rng.uniform(*np.log(kind.diameter_mm))))
+        diameter_mm = log_uniform(*kind.diameter_mm, rng)
         nodules = rng.integers(1, 3) * (rng.random() < kind.nodule_chance)
         return Design(
             diameter_mm,
@@ -93,7 +94,7 @@ def duct_radius_mm(
 
     It is dilated upstream of `start`, tapers to the tail, and is slightly beaded.
     """
-    calibre_mm = calibre_mm or float(np.exp(rng.uniform(np.log(2.5), np.log(MAX_DUCT_MM))))
+    calibre_mm = calibre_mm or log_uniform(2.5, MAX_DUCT_MM, rng)
     start, end = start or rng.choice([0.06, rng.uniform(0.1, 0.55)]), rng.uniform(0.85, 0.98)
     knots = np.maximum.accumulate((start, start + 0.03, 0.6, end - 0.03, end))
     taper = np.interp(along, knots, (0, 1, 0.9, 0.5, 0))

@@ -7,12 +7,14 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from pipelines.geometry.diameters import calibre_mm
+from pipelines.geometry.volume import Grid
 from pipelines.training.cases import GLAND, Tissue
 from pipelines.training.simulator.background import BackgroundScan
 from pipelines.training.simulator.designs import Design
 from pipelines.training.simulator.insertion import Insertion
 from pipelines.training.simulator.noise import Noise
 from pipelines.training.simulator.render import render
+from tests.support.ducts import with_dilated_duct
 
 SPACING = np.array([2.5, 0.9, 1.2])
 NOISE = Noise(14.0, (0.1, 0.35, 0.55))
@@ -97,8 +99,7 @@ def test_mimics_are_never_labelled_and_never_enter_the_gland(background):
 
 
 def test_a_dilated_duct_has_about_the_calibre_asked_for(background):
-    insertion = Insertion(background, np.random.default_rng(3))
-    insertion.dilate_duct(9)
-    duct = insertion.tissue == Tissue.DUCT
-    assert calibre_mm(duct.astype(np.float32), background.grid) == pytest.approx(9, abs=1.5)
-    assert insertion.hu[duct].mean() < 45
+    scan = with_dilated_duct(background, 9, seed=3)
+    duct, grid = scan.tissue == Tissue.DUCT, Grid.axial(scan.hu.shape, SPACING)
+    assert calibre_mm(duct.astype(np.float32), grid) == pytest.approx(9, abs=1.5)
+    assert scan.hu[duct].mean() < 45
