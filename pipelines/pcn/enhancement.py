@@ -18,7 +18,7 @@ ONLY_BY_CONTRAST_HU, SURE_FROM_MM = (70.0, 200.0), 4.5
 
 @dataclass(frozen=True)
 class Enhancement:
-    enhances: bool | None  # None: it cannot be judged
+    enhances: bool | None  # None: it cannot be assessed
     evidence: str
     rise_hu: float | None = None
 

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Array, Box, Grid, Mask, Volume
-from pipelines.progress import Progress
+from pipelines.progress import Progress, tracked
 from pipelines.training.cases import GLAND, PARTS, Tissue, TrainingCase
 from pipelines.training.partial_labels import LESIONS, bits, possible_tissues
 
@@ -82,7 +82,7 @@ def says_where_tumour_is(case: TrainingCase) -> bool:
 def check_cases(cases: list[TrainingCase], progress: Progress) -> None:
     """Read every file, so that a bad one stops the work before it starts."""
     seen: dict[bytes, TrainingCase] = {}
-    for done, case in enumerate(cases, 1):
+    for case in tracked(cases, "checking", progress):
         hu, tissue, _ = case.read()
         assert hu is not None
         if hu.min() >= 0:
@@ -95,4 +95,3 @@ def check_cases(cases: list[TrainingCase], progress: Progress) -> None:
                 f"{twin.image} ({twin.split}) and {case.image} ({case.split}) are the same scan, "
                 "so one patient could be in two splits or folds"
             )
-        progress("checking", done, len(cases))

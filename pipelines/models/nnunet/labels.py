@@ -114,8 +114,8 @@ def parse_label_map(options: Sequence[str]) -> LabelMap:
     label_map: dict[str, list[int | str]] = {}
     for option in options:
         entries = None
-        for piece in filter(None, map(str.strip, re.split(r"[,;+]|(?<=\d)\s", option))):
-            name, separator, value = piece.replace(":", "=").rpartition("=")
+        for item in filter(None, map(str.strip, re.split(r"[,;+]|(?<=\d)\s", option))):
+            name, separator, value = item.replace(":", "=").rpartition("=")
             if separator:
                 entries = label_map.setdefault(name.strip(), [])
             if entries is None or not (value := value.strip()):

@@ -14,7 +14,7 @@ from pipelines.errors import InputError, as_input_error
 from pipelines.findings import NotAssessed
 from pipelines.geometry.volume import Array, Grid, Volume
 from pipelines.gland.model import GlandModel
-from pipelines.progress import Progress
+from pipelines.progress import Progress, tracked
 from pipelines.timing import Timings
 from pipelines.training.cases import Recipe, ScanEntry, Tissue, TrainingCase, cases_of
 
@@ -65,11 +65,7 @@ class T2Backgrounds:
     def read_ct(self, labeller: GlandModel, progress: Progress) -> list[T2Background]:
         """Those for training. `labeller` segments the gland in any that has no labels."""
         cases = [case for case in self.ct if case.split == "train" and case.image]
-        backgrounds = []
-        for done, case in enumerate(cases, 1):
-            backgrounds.append(_ct_background(case, labeller))
-            progress("reading", done, len(cases))
-        return backgrounds
+        return [_ct_background(case, labeller) for case in tracked(cases, "reading", progress)]
 
 
 def _t2_background(case: TrainingCase, outline: dict[int, list[str]]) -> T2Background:
