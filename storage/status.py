@@ -7,6 +7,7 @@ from storage.tables.core import Delivery, DeliveryState, Event, Run, RunState, S
 
 UNFINISHED = (RunState.QUEUED, RunState.RUNNING)
 UNSETTLED = (StudyStatus.RECEIVING, StudyStatus.HELD)
+IN_PROGRESS = (StudyStatus.RECEIVING, StudyStatus.QUEUED, StudyStatus.ANALYSING)
 _OWED = {
     DeliveryState.PENDING: "results wait for {peer}",
     DeliveryState.FAILED: "results did not reach {peer}",

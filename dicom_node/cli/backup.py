@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +14,16 @@ from dicom_node.cli.options import Config, settings_from
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
+    from dicom_node.config.settings import Settings
     from dicom_node.housekeeping.backups.layout import Manifest
+    from storage.database import Database
+
+
+def _of_a_node(settings: Settings, database: Database | None) -> Database:
+    if database is None or not settings.data_dir.is_dir():
+        place = settings.log_place if database is None else settings.data_dir
+        raise InputError(f"no node has run in {place}")
+    return database
 
 
 def _described(manifest: Manifest) -> str:
@@ -40,10 +50,7 @@ def backup(
     from storage.database import REVISION
 
     with log_as_it_is(settings) as database, progress_bars() as progress:
-        if database is None or not settings.data_dir.is_dir():
-            place = settings.log_place if database is None else settings.data_dir
-            raise InputError(f"no node has run in {place}")
-        manifest = back_up(settings, database, folder, progress, lean)
+        manifest = back_up(settings, _of_a_node(settings, database), folder, progress, lean)
     say(f"Backed up {_described(manifest)}. The config file and certificates are not in it.")
     if lean and manifest.log_revision != REVISION:
         say("The log is from an earlier release, so --lean has left nothing out.")
@@ -77,31 +84,28 @@ def retention(
 ) -> None:
     """Show what retention would remove, and why the rest stays. Only `serve` removes it."""
     settings = settings_from(config)
-    from datetime import timedelta
-
     from dicom_node.housekeeping.retention import RetentionRound
     from dicom_node.housekeeping.retention_lock import retention_paused
     from dicom_node.runtime.database import readable_log
     from storage.tables.core import now
 
+    columns = ["what", "fate", "study"] if studies else ["what", "fate"]
     counts: Counter[tuple[str, ...]] = Counter()
     sizes_bytes: Counter[tuple[str, ...]] = Counter()
-    with readable_log(settings) as database:
-        if database is None or not settings.data_dir.is_dir():
-            place = settings.log_place if database is None else settings.data_dir
-            raise InputError(f"no node has run in {place}")
+    with readable_log(settings) as opened:
+        database = _of_a_node(settings, opened)
         with retention_paused(settings.data_dir):
             moment = now() + timedelta(days=in_days)
-            for verdict in filter(None, RetentionRound(settings, database, moment, dry_run=True)):
-                fate = f"stays: {verdict.stays_because}" if verdict.stays_because else "goes"
-                row = (verdict.what, fate, *[verdict.study_uid or ""] * studies)
-                counts[row] += verdict.count
-                sizes_bytes[row] += verdict.size_bytes
+            for decision in filter(None, RetentionRound(settings, database, moment, dry_run=True)):
+                fate = f"stays: {decision.stays_because}" if decision.stays_because else "goes"
+                row = (decision.what, fate, decision.study_uid or "")[: len(columns)]
+                counts[row] += decision.count
+                sizes_bytes[row] += decision.size_bytes
     if not counts:
         say("Nothing is old enough to be removed.")
         return
     show_table(
-        ["what", "fate", *["study"] * studies, "count", "MB"],
+        [*columns, "count", "MB"],
         ((*row, counts[row], f"{sizes_bytes[row] / 1e6:,.1f}") for row in sorted(counts)),
     )
 

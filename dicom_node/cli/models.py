@@ -39,7 +39,7 @@ def list_models(config: Config = None) -> None:
     from pipelines.models.published import PUBLISHED
 
     store = _store(config)
-    in_use, present, rows = store.in_use(), store.bundled() | store.installed(), []
+    in_use, present, rows = store.in_use(), store.available(), []
     for name, folder in present.items():
         used = ", ".join(role for role, chosen in in_use.items() if chosen == folder)
         try:
@@ -161,12 +161,12 @@ def _say_installed(folder: Path) -> None:
         used = (0, *plan.labels_of(*plan.structures))
         if unused := [f"{name} {value}" for value, name in named if value not in used]:
             say(f"Taken as background: {', '.join(unused)}", "yellow")
-        _say_borrowed(folder, card.role)
+        _say_bundled_parts(folder, card.role)
     if ROLES[card.role].needs is None:
         say_if_validated(folder)
         say(f"Put it to use: {NAME} models use {card.name}")
     else:
-        say(f"Look at what it outlines: {NAME} models check {card.name} SCAN")
+        say(f"Look at what it segments: {NAME} models check {card.name} SCAN")
         say(f"Then put it to use: {NAME} models use {card.name}")
 
 
@@ -181,7 +181,7 @@ def say_if_validated(folder: Path) -> None:
         say(f"{card.id} is not validated on patients, so every case gets two readers.", "yellow")
 
 
-def _say_borrowed(folder: Path, role: str) -> None:
+def _say_bundled_parts(folder: Path, role: str) -> None:
     from pipelines.models.folder import BUNDLED, borrowed_work, peek_card
 
     if role == "gland" and (work := borrowed_work(folder)):
@@ -206,7 +206,7 @@ def use(name: Name, role: RoleName = None, config: Config = None) -> None:
         say(f"{name} has the role {role} from the next study on.", "bold")
         say(f"To go back: {NAME} models use {before} --role {role}")
     if name != DEFAULT:
-        _say_borrowed(store.folder(name), role)
+        _say_bundled_parts(store.folder(name), role)
         say_if_validated(store.folder(name))
     if not is_bundled(role):
         say(f"No pipeline reads the role {role}, so no study's result changes.", "yellow")
@@ -230,7 +230,7 @@ def check(
     whole: Annotated[bool, typer.Option("--whole", help="All labels, in the whole scan.")] = False,
     config: Config = None,
 ) -> None:
-    """Run a model on a scan of yours, and write a picture of its outlines."""
+    """Run a model on a scan of yours, and write a picture of its segmentation."""
     folder = _store(config).folder(name)
     with heavy_imports():
         from dicom_node.analysis.model_check import check_model
@@ -238,11 +238,11 @@ def check(
     out = out or Path(f"check-{name}")
     checked = check_model(folder, scan, series, whole, out, settings_from(config))
     show_table(
-        ["structure", "ml outlined"],
+        ["structure", "ml segmented"],
         ((structure, f"{ml:.1f}") for structure, ml in checked.volumes_ml.items()),
         checked.scan,
     )
     if "locate" in checked.timings:
-        say("Outlines may end where the region around the pancreas does.")
+        say("A segment may end where the region around the pancreas does.")
     say("Seconds: " + ", ".join(f"{stage} {s:.1f}" for stage, s in checked.timings.items()))
     say(f"Saved {', '.join(map(str, checked.files))}")

@@ -1,4 +1,4 @@
-"""Finding the CT stacks in a folder, whose they are, and which label file belongs to each."""
+"""Finding the CT stacks in a folder, their patients, and which label file belongs to each."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ from dicom_node.series.study import files_under, find_studies, read_study
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Array
 from pipelines.progress import Progress
-from storage.identity import Identity, conflicting
+from storage.identity import conflicting
 
 _NAMING_TAGS = ("SeriesInstanceUID", "StudyInstanceUID", "AccessionNumber", "PatientID")
 
@@ -30,9 +30,10 @@ _NAMING_TAGS = ("SeriesInstanceUID", "StudyInstanceUID", "AccessionNumber", "Pat
 @dataclass(eq=False)
 class DatasetCase:
     stack: Stack
-    patient: Identity
+    # The ID without its issuer, which is often blank: one patient must not be in both splits.
+    patient: str
     is_best: bool  # of its study, by the routing rule
-    outlines: dict[str, Array] = field(default_factory=dict)  # indices, by structure
+    segments: dict[str, Array] = field(default_factory=dict)  # indices, by structure
     label_files: list[Path] = field(default_factory=list)
 
     def tag(self, keyword: str) -> str:
@@ -48,8 +49,8 @@ def find_stacks(
     found = []
     for done, (study_uid, files) in enumerate(studies.items(), 1):
         study = read_study(study_uid, files)
-        patient = max(study.identities, default=Identity("", "", "", ""))
-        if conflicting(list(study.identities)) or not patient.patient_id:
+        patient = max(study.identities).patient_id.casefold() if study.identities else ""
+        if conflicting(list(study.identities)) or not patient:
             leave_out(f"study {study_uid}: it has no one patient ID to be grouped by")
         else:
             stacks = route(rule, build_stacks(study.frames)).candidates
@@ -86,23 +87,23 @@ def _is_seg(path: Path) -> bool:
 
 def _attach(path: Path, found: list[DatasetCase], names: LabelNames) -> None:
     if is_nifti(path):
-        outlines, stem = read_nifti(path, names), path.name[: path.name.lower().rindex(".nii")]
+        labels, stem = read_nifti(path, names), path.name[: path.name.lower().rindex(".nii")]
         named = [f for f in found if stem.lower() in (f.tag(tag).lower() for tag in _NAMING_TAGS)]
         lack = "no usable CT has its name as series UID, study UID, accession number or patient ID"
     else:
-        outlines = read_seg(path, names)
-        named = [f for f in found if f.stack.series_uid == outlines.series_uid]
-        lack = f"its series, {outlines.series_uid}, is not among the usable CT"
+        labels = read_seg(path, names)
+        named = [f for f in found if f.stack.series_uid == labels.series_uid]
+        lack = f"its series, {labels.series_uid}, is not among the usable CT"
     if not named:
         raise InputError(f"{path}: {lack}")
-    fitting = [(f, indices) for f in named if (indices := outlines.on(f.stack.grid)) is not None]
+    fitting = [(f, indices) for f in named if (indices := labels.on(f.stack.grid)) is not None]
     if not fitting:
         raise InputError(f"{path} is not on the grid of {' or '.join(str(f.stack) for f in named)}")
     if len(fitting) > 1:
         stacks = " and ".join(str(f.stack) for f, _ in fitting)
         raise InputError(f"{path} fits {stacks}; give only the images that it was drawn on")
     ((target, indices),) = fitting
-    if twice := set(indices) & set(target.outlines):
-        raise InputError(f"{path} and {target.label_files[-1]} both outline {min(twice)}; keep one")
-    target.outlines |= indices
+    if twice := set(indices) & set(target.segments):
+        raise InputError(f"{path} and {target.label_files[-1]} both segment {min(twice)}; keep one")
+    target.segments |= indices
     target.label_files.append(path)

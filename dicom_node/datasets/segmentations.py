@@ -1,4 +1,4 @@
-"""Outlines from DICOM SEG and from NIfTI, placed on a stack's own voxels."""
+"""Segmentations from DICOM SEG and from NIfTI, placed on a stack's own voxels."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ SEG_CLASSES = (uid.SegmentationStorage, _LABEL_MAP_SEG)
 
 @dataclass(frozen=True)
 class Segmentations:
-    """By structure, the middles of its voxels. One that was sought and not found has none."""
+    """By structure, the centres of its voxels. One that was sought and not found has none."""
 
     points: dict[str, Array]
     voxel_sides_mm: Sequence[float]
@@ -39,13 +39,13 @@ class Segmentations:
         for each in (*indices.values(), grid.indices(self.corners)):
             if (np.abs(each - each.round()) > 0.1).any():
                 return None
-        whole = {name: each.round().astype(int) for name, each in indices.items()}
-        inside = all(((each >= 0) & (each < grid.shape)).all() for each in whole.values())
-        return whole if inside else None
+        rounded = {name: each.round().astype(int) for name, each in indices.items()}
+        inside = all(((each >= 0) & (each < grid.shape)).all() for each in rounded.values())
+        return rounded if inside else None
 
 
 class LabelNames:
-    """Which structure a segment or a label value is. What is not known is never dropped unasked."""
+    """Which structure a segment or a label value is. An unknown one is an error, never dropped."""
 
     def __init__(self, options: Sequence[str]) -> None:
         self.used: dict[str, str] = {}  # segments' labels, to show the user
@@ -95,22 +95,22 @@ class LabelNames:
         )
 
 
-def _joined(pieces: Mapping[str, list[Array]]) -> dict[str, Array]:
-    return {n: np.concatenate([np.zeros((0, 3)), *own]) for n, own in pieces.items() if n != IGNORE}
+def _joined(parts: Mapping[str, list[Array]]) -> dict[str, Array]:
+    return {n: np.concatenate([np.zeros((0, 3)), *own]) for n, own in parts.items() if n != IGNORE}
 
 
 def read_nifti(path: Path, names: LabelNames) -> Segmentations:
     values, grid = nifti.read_array(path)
-    pieces: dict[str, list[Array]] = {}
+    parts: dict[str, list[Array]] = {}
     for value, name in names.of_values(np.unique(values), path).items():
         found = [] if name == IGNORE else [grid.points(np.argwhere(values == value))]
-        pieces.setdefault(name, []).extend(found)
+        parts.setdefault(name, []).extend(found)
     corners = grid.points(np.array([(0, 0, 0), np.array(grid.shape) - 1]))
-    return Segmentations(_joined(pieces), grid.spacing_mm, corners)
+    return Segmentations(_joined(parts), grid.spacing_mm, corners)
 
 
 def is_own_result(header: Dataset) -> bool:
-    """The node's unverified outlines must not come back as the truth."""
+    """The node's unverified segmentations must not become ground truth."""
     return text(header, "Manufacturer") == NAME
 
 
@@ -120,14 +120,14 @@ def read_seg(path: Path, names: LabelNames) -> Segmentations:
         labels = {int(s.SegmentNumber): str(s.SegmentLabel) for s in seg.SegmentSequence}
         series_uid = str(seg.ReferencedSeriesSequence[0].SeriesInstanceUID)
     structures = names.of_segments({n: label for n, label in labels.items() if n}, path)
-    pieces: dict[str, list[Array]] = {name: [] for name in structures.values()}
+    parts: dict[str, list[Array]] = {name: [] for name in structures.values()}
     origins, sides = [], []
     with as_bad_image("its frames"):
         for number, marked, origin, steps in _frames(seg):
-            pieces[structures[number]].append(origin + np.argwhere(marked) @ steps)
+            parts[structures[number]].append(origin + np.argwhere(marked) @ steps)
             origins.append(origin)
             sides = np.linalg.norm(steps, axis=1).tolist()
-    return Segmentations(_joined(pieces), sides, np.array(origins).reshape(-1, 3), series_uid)
+    return Segmentations(_joined(parts), sides, np.array(origins).reshape(-1, 3), series_uid)
 
 
 def _frames(seg: Dataset) -> Iterator[tuple[int, Array, Array, Array]]:

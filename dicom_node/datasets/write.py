@@ -1,4 +1,4 @@
-"""Writing a dataset in nnU-Net's layout. Nothing in it names a patient; the key, apart, does."""
+"""Writing a dataset in nnU-Net's layout. Only a separate key file names the patients."""
 
 import json
 import os
@@ -27,7 +27,7 @@ _KEY_TAGS = (
     "StudyInstanceUID",
     "SeriesInstanceUID",
 )
-# Where outlines overlap, the later of these stands. Any other is under them all.
+# Where segments overlap, the later of these wins, and each of them wins over any other.
 _ON_TOP = (
     "pancreas",
     "head",
@@ -42,44 +42,38 @@ _ON_TOP = (
 
 
 def choose(
-    found: list[DatasetCase], test_share: float, seed: int, leave_out: Callable[[str], None]
+    found: list[DatasetCase], test_fraction: float, seed: int, leave_out: Callable[[str], None]
 ) -> dict[DatasetCase, str]:
     """The folder of each case: all labelled stacks, and the best of each study with no label."""
-    labelled_studies = {f.tag("StudyInstanceUID") for f in found if f.outlines}
-    patients = sorted({_who(f) for f in found if f.outlines})
-    tested = set(random.Random(seed).sample(patients, round(test_share * len(patients))))
+    labelled_studies = {f.tag("StudyInstanceUID") for f in found if f.segments}
+    patients = sorted({f.patient for f in found if f.segments})
+    tested = set(random.Random(seed).sample(patients, round(test_fraction * len(patients))))
     chosen = {}
     for each in found:
-        if not each.outlines and (
-            not each.is_best or each.tag("StudyInstanceUID") in labelled_studies
-        ):
+        stands_for_study = each.is_best and each.tag("StudyInstanceUID") not in labelled_studies
+        if not (each.segments or stands_for_study):
             continue
         if not each.stack.grid.is_even:
             leave_out(f"series {each.stack.series_uid}: its slices are unevenly spaced")
-        elif each.outlines:
-            chosen[each] = "imagesTs" if _who(each) in tested else "imagesTr"
-        elif _who(each) in tested:
+        elif each.segments:
+            chosen[each] = "imagesTs" if each.patient in tested else "imagesTr"
+        elif each.patient in tested:
             leave_out(f"series {each.stack.series_uid}: it is a test patient's, without labels")
         else:
             chosen[each] = UNLABELLED
     return chosen
 
 
-def _who(found: DatasetCase) -> str:
-    """Without the issuer, which is often blank. One patient taken for two could leak."""
-    return found.patient.patient_id.casefold()
-
-
 def write_dataset(chosen: dict[DatasetCase, str], out: Path, key: Path, progress: Progress) -> None:
-    """It appears whole or not at all."""
-    structures = [s for s in STRUCTURES if any(s in each.outlines for each in chosen)]
+    """The dataset appears atomically."""
+    structures = [s for s in STRUCTURES if any(s in each.segments for each in chosen)]
     labels = {name: value for value, name in enumerate(("background", *structures))}
-    pseudonyms = {who: f"p{secrets.token_hex(5)}" for who in {_who(each) for each in chosen}}
+    pseudonyms = {each.patient: f"p{secrets.token_hex(5)}" for each in chosen}
     counts: Counter[str] = Counter()
     cases = {}
     for each in chosen:
-        counts[_who(each)] += 1
-        cases[f"{pseudonyms[_who(each)]}_{counts[_who(each)]}"] = each
+        counts[each.patient] += 1
+        cases[f"{pseudonyms[each.patient]}_{counts[each.patient]}"] = each
     cases = dict(sorted(cases.items()))  # so that not even the order tells who is who
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".importing-") as scratch:
@@ -92,8 +86,8 @@ def write_dataset(chosen: dict[DatasetCase, str], out: Path, key: Path, progress
             "labels": labels,
             "numTraining": list(chosen.values()).count("imagesTr"),
             "file_ending": ".nii.gz",
-            "patients": {name: pseudonyms[_who(each)] for name, each in cases.items()},
-            "outlined": {name: list(each.outlines) for name, each in cases.items()},
+            "patients": {name: pseudonyms[each.patient] for name, each in cases.items()},
+            "outlined": {name: list(each.segments) for name, each in cases.items()},
         }
         (staged / "dataset.json").write_text(json.dumps(description, indent=1), encoding="utf-8")
         with open(key, "x", encoding="utf-8", newline="", opener=_private) as file:
@@ -114,12 +108,12 @@ def _write_case(found: DatasetCase, folder: Path, name: str, labels: dict[str, i
         raise InputError(f"an image of series {found.stack.series_uid}: {error}") from error
     folder.mkdir(parents=True, exist_ok=True)
     nifti.write_array(hu, volume.grid, folder / f"{name}_0000.nii.gz")
-    if found.outlines:
+    if found.segments:
         values = np.zeros(hu.shape, np.uint8)
         for structure in sorted(
-            found.outlines, key=lambda s: _ON_TOP.index(s) if s in _ON_TOP else -1
+            found.segments, key=lambda s: _ON_TOP.index(s) if s in _ON_TOP else -1
         ):
-            values[tuple(found.outlines[structure].T)] = labels[structure]
+            values[tuple(found.segments[structure].T)] = labels[structure]
         folder = folder.with_name(folder.name.replace("images", "labels"))
         folder.mkdir(exist_ok=True)
         nifti.write_array(values, volume.grid, folder / f"{name}.nii.gz")

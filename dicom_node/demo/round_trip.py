@@ -1,4 +1,4 @@
-"""A study's way from the stand-in PACS through a real node and back."""
+"""Sending a study from the stand-in PACS to a real node, and waiting for the results."""
 
 import os
 import subprocess
@@ -26,6 +26,7 @@ from pipelines.errors import InputError
 from pipelines.progress import Progress
 from storage import queries
 from storage.database import Database
+from storage.status import IN_PROGRESS
 from storage.tables.accounts import Role
 from storage.tables.cases import Case
 from storage.tables.core import StudyStatus
@@ -37,7 +38,6 @@ LOGINS = {
     "senior": Role.SENIOR,
     "administrator": Role.ADMINISTRATOR,
 }
-_UNDER_WAY = (StudyStatus.RECEIVING, StudyStatus.QUEUED, StudyStatus.ANALYSING, StudyStatus.SENDING)
 
 
 @dataclass(frozen=True)
@@ -54,15 +54,15 @@ class Demo:
     def round_trip(
         self, files: list[Path], progress: Progress
     ) -> tuple[list[queries.Row], dict[Path, str]]:
-        """The story of each study, and the files that the node refused."""
-        self._wait_until(lambda: _answers(self.node))
+        """The log entry of each study, and the files that the node refused."""
+        self._wait_until(lambda: _answers_echo(self.node))
         refused = pacs.send(files, self.node, progress)
         if len(refused) == len(files):
             return [], refused
         self._wait_until(lambda: _all_done(self.database, progress))
         with self.database.read() as session:
             rows = queries.studies(session, queries.Filters())
-            return [_story(session, row["study_uid"]) for row in rows], refused
+            return [_log_entry(session, row["study_uid"]) for row in rows], refused
 
     def _wait_until(self, reached: Callable[[], bool]) -> None:
         deadline = time.monotonic() + TIMEOUT_SECONDS
@@ -101,13 +101,13 @@ def running(out: Path) -> Iterator[Demo]:
                     process.terminate()
 
 
-def _story(session: Session, study_uid: str) -> queries.Row:
+def _log_entry(session: Session, study_uid: str) -> queries.Row:
     case = session.get(Case, study_uid)
     triage = Assignment.model_validate(case.assignment) if case else None
     return queries.story(session, study_uid) | {"triage": triage}
 
 
-def _answers(node: Peer) -> bool:
+def _answers_echo(node: Peer) -> bool:
     try:
         echo(pacs.AE_TITLE, node)
     except SendError:
@@ -118,7 +118,7 @@ def _answers(node: Peer) -> bool:
 def _all_done(database: Database, progress: Progress) -> bool:
     with database.read() as session:
         rows = queries.studies(session, queries.Filters())
-    done = sum(row["status"] not in _UNDER_WAY for row in rows)
+    done = sum(row["status"] not in (*IN_PROGRESS, StudyStatus.SENDING) for row in rows)
     progress("analysing", done, len(rows) or 1)
     return 0 < done == len(rows)
 

@@ -1,4 +1,4 @@
-"""Telling the output and the webhook when an alert is raised, grows or clears."""
+"""Notifying the process log and the webhook when an alert is raised, grows or clears."""
 
 import logging
 import time
@@ -22,9 +22,9 @@ from storage.tables.core import now
 
 logger = logging.getLogger(__name__)
 
-LOOK_EVERY_SECONDS = 30.0
+CHECK_EVERY_SECONDS = 30.0
 GROWTH_EVERY_SECONDS = 900.0
-TOLD = "alerts.json"  # so that a restart repeats no alert, and forgets no recovery
+STATE_FILE = "alerts.json"  # so that a restart repeats no alert, and forgets no recovery
 
 _COUNTS = TypeAdapter(dict[AlertKind, int])
 
@@ -32,20 +32,20 @@ _COUNTS = TypeAdapter(dict[AlertKind, int])
 class AlertNotifier:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._database = settings, database
-        self._file = settings.data_dir / TOLD
-        self._told: dict[AlertKind, int] = {}
+        self._file = settings.data_dir / STATE_FILE
+        self._notified: dict[AlertKind, int] = {}
         with suppress(OSError, ValidationError):
-            self._told = _COUNTS.validate_json(self._file.read_bytes())
-        self._raised, self._was_down = dict(self._told), False
+            self._notified = _COUNTS.validate_json(self._file.read_bytes())
+        self._raised, self._was_down = dict(self._notified), False
         # At the start, the log may still be in migration and no worker has signed on.
-        self._told_at = self._looked_at = time.monotonic()
+        self._notified_at = self._checked_at = time.monotonic()
 
     def step(self) -> None:
-        if time.monotonic() - self._looked_at >= LOOK_EVERY_SECONDS:
-            self._looked_at = time.monotonic()
-            self.look()
+        if time.monotonic() - self._checked_at >= CHECK_EVERY_SECONDS:
+            self._checked_at = time.monotonic()
+            self.check()
 
-    def look(self) -> None:
+    def check(self) -> None:
         raised = self._count()
         for alert in describe_alerts(self._settings, raised):
             if alert.kind not in self._raised:
@@ -53,11 +53,11 @@ class AlertNotifier:
         for kind in self._raised.keys() - raised.keys():
             logger.info("alert %s has cleared", kind)
         self._raised = raised
-        # Once a count has fallen, its next rise is news.
-        self._told = {kind: min(n, raised.get(kind, n)) for kind, n in self._told.items()}
-        may_repeat = time.monotonic() - self._told_at >= GROWTH_EVERY_SECONDS
-        if raised.keys() != self._told.keys() or (may_repeat and raised != self._told):
-            self._tell(raised)
+        # Once a count has fallen, its next rise is notified.
+        self._notified = {kind: min(n, raised.get(kind, n)) for kind, n in self._notified.items()}
+        may_repeat = time.monotonic() - self._notified_at >= GROWTH_EVERY_SECONDS
+        if raised.keys() != self._notified.keys() or (may_repeat and raised != self._notified):
+            self._notify(raised)
 
     def _count(self) -> dict[AlertKind, int]:
         raised = alert_counts(self._settings, self._database)
@@ -69,11 +69,11 @@ class AlertNotifier:
         # What cannot be looked up has not cleared.
         return raised | {k: n for k, n in self._raised.items() if k not in KNOWN_WITHOUT_LOG}
 
-    def _tell(self, raised: dict[AlertKind, int]) -> None:
+    def _notify(self, raised: dict[AlertKind, int]) -> None:
         if (url := self._settings.alerts.webhook_url) is None:
             return
         alerts, node = describe_alerts(self._settings, raised), self._settings.node.ae_title
-        cleared = sorted(self._told.keys() - raised.keys())
+        cleared = sorted(self._notified.keys() - raised.keys())
         sentences = [alert.message for alert in alerts] or ["All is well again"]
         sentences += [f"Cleared: {', '.join(cleared)}"] if cleared else []
         body = {
@@ -88,6 +88,6 @@ class AlertNotifier:
         except webhook.WebhookError as error:
             logger.warning("the alerts' webhook will be tried again: %s", error)
             return
-        self._told, self._told_at = raised, time.monotonic()
+        self._notified, self._notified_at = raised, time.monotonic()
         with suppress(OSError):  # the alert may be that the disk is full
             self._file.write_bytes(_COUNTS.dump_json(raised))

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from dicom_node.cases.worklist import WAITING
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.disks import disks_of
-from dicom_node.housekeeping.retention_lock import latest_credible
+from dicom_node.housekeeping.retention_lock import latest_plausible_time
 from storage import outbox, workers
 from storage.database import Database
 from storage.status import UNFINISHED
@@ -24,7 +24,7 @@ from storage.tables.workers import WorkerState
 
 UNSERVED_AFTER = timedelta(minutes=2)  # longer than a restart
 # A busy site fills 10 GB within the hour, and has a disk to match.
-LOW_DISK_GB, LOW_DISK_SHARE = 10, 0.05
+LOW_DISK_GB, LOW_DISK_FRACTION = 10, 0.05
 
 
 class AlertKind(StrEnum):
@@ -51,7 +51,7 @@ KNOWN_WITHOUT_LOG = (
     AlertKind.DISK_LOW,
     AlertKind.RETENTION_BEHIND,
 )
-_WORDS = {
+_MESSAGES = {
     AlertKind.URGENT_OVERDUE: "Urgent cases still unsigned after {urgent_hours:g} h: {count}",
     AlertKind.DATABASE_DOWN: "The database is not answering; images are still received",
     AlertKind.DISK_FAILED: "The data_dir has gone or is read-only, so images are refused",
@@ -83,17 +83,17 @@ class Alert:
 
 
 def describe_alerts(settings: Settings, counts: dict[AlertKind, int]) -> list[Alert]:
-    """The gravest first."""
+    """The most severe first."""
     periods = dict(settings.alerts)
     return [
-        Alert(kind, count, _WORDS[kind].format(count=count, **periods))
+        Alert(kind, count, _MESSAGES[kind].format(count=count, **periods))
         for kind in AlertKind
         if (count := counts.get(kind))
     ]
 
 
 def alert_counts(settings: Settings, database: Database) -> dict[AlertKind, int]:
-    """Those that are raised. While the database is down, only `KNOWN_WITHOUT_LOG` can be."""
+    """The raised alerts. While the database is down, only `KNOWN_WITHOUT_LOG` are checked."""
     counts = disk_counts(settings)
     try:
         with database.read() as session:
@@ -112,18 +112,18 @@ def disk_counts(settings: Settings) -> dict[AlertKind, int]:
     for usage in usages.values():
         spare_gb = usage.free / 1e9 - settings.node.min_free_gb
         if (low_gb := settings.alerts.low_disk_gb) is None:
-            low_gb = max(LOW_DISK_GB, LOW_DISK_SHARE * usage.total / 1e9)
+            low_gb = max(LOW_DISK_GB, LOW_DISK_FRACTION * usage.total / 1e9)
         is_full, is_low = is_full or spare_gb < 0, is_low or spare_gb < low_gb
     return {
         AlertKind.DISK_FAILED: int(not all(os.access(disk, os.W_OK) for disk in usages)),
         AlertKind.DISK_FULL: int(is_full),
         AlertKind.DISK_LOW: int(is_low and not is_full),
-        AlertKind.RETENTION_BEHIND: int(now() > latest_credible(settings.data_dir)),
+        AlertKind.RETENTION_BEHIND: int(now() > latest_plausible_time(settings.data_dir)),
     }
 
 
 def log_counts(settings: Settings, session: Session) -> dict[AlertKind, int]:
-    """Each query starts from an index of states, so none visits a finished study."""
+    """Each query starts from an index of states, so none reads a finished study."""
 
     def count(table: type[Base], *conditions: ColumnElement[bool]) -> int:
         return session.scalar(select(func.count()).select_from(table).where(*conditions)) or 0
@@ -131,7 +131,7 @@ def log_counts(settings: Settings, session: Session) -> dict[AlertKind, int]:
     moment, periods = now(), settings.alerts
     overdue = moment - timedelta(hours=periods.urgent_hours)
     # What nobody can put right, such as a study that always fails, must not hide the next alert.
-    lately = moment - timedelta(hours=periods.failure_hours)
+    recently = moment - timedelta(hours=periods.failure_hours)
     states = [worker.state for worker in workers.listed(session)]
     is_served = WorkerState.READY in states or WorkerState.STARTING in states
     queued = count(Run, Run.state == RunState.QUEUED, Run.queued < moment - UNSERVED_AFTER)
@@ -149,7 +149,7 @@ def log_counts(settings: Settings, session: Session) -> dict[AlertKind, int]:
             Run.queued < moment - timedelta(minutes=periods.queue_minutes),
         ),
         AlertKind.ANALYSIS_FAILED: count(
-            Study, Study.status == StudyStatus.FAILED, Study.runs.any(Run.finished > lately)
+            Study, Study.status == StudyStatus.FAILED, Study.runs.any(Run.finished > recently)
         ),
         AlertKind.DELIVERY_STUCK: sum(
             since < late for since in outbox.stuck_since(session).values()
@@ -159,7 +159,7 @@ def log_counts(settings: Settings, session: Session) -> dict[AlertKind, int]:
         AlertKind.FETCH_FAILED: count(
             Fetch,
             Fetch.state == FetchState.FAILED,
-            Fetch.finished > lately,
+            Fetch.finished > recently,
             Fetch.kind.in_([FetchKind.PATIENT, FetchKind.IMAGES]),  # not a mistyped command
         ),
     }

@@ -1,4 +1,4 @@
-"""Keeping the data_dir to the service's user."""
+"""Restricting the data_dir to the service's user."""
 
 import os
 import pwd
@@ -17,19 +17,19 @@ _OURS = (
     *("log.sqlite*", "jobs.sqlite*", "node.lock", LOCK, "alerts.json"),
 )
 # `./data`, the default, may well be a user's own folder, with their own `results` and `models`.
-_SIGNS_OF_A_NODE = ("node.lock", "log.sqlite", "models/.*.lock")
+_NODE_MARKERS = ("node.lock", "log.sqlite", "models/.*.lock")
 _OTHERS_BITS = stat.S_IRWXG | stat.S_IRWXO
 
 
 def keep_private(data_dir: Path) -> None:
-    """From now on, whatever this process makes is its user's alone, as is what the node has."""
+    """Set a private umask, and take group and other permissions off the node's files."""
     os.umask(0o077)
     try:
         folder, names = data_dir.stat(), os.listdir(data_dir)
     except OSError:
         return  # a command that needs the folder makes it, or says what is wrong with it
-    is_a_nodes = any(any(data_dir.glob(sign)) for sign in _SIGNS_OF_A_NODE)
-    if not is_a_nodes and any(files for _, _, files in os.walk(data_dir)):
+    is_node_data = any(any(data_dir.glob(marker)) for marker in _NODE_MARKERS)
+    if not is_node_data and any(files for _, _, files in os.walk(data_dir)):
         return
     if os.geteuid() == 0 and folder.st_uid != 0:
         owner = _user_name(folder.st_uid)
@@ -45,10 +45,10 @@ def keep_private(data_dir: Path) -> None:
     ours = [name for name in names if any(fnmatch(name, pattern) for pattern in _OURS)]
     for name in ours:
         if not (data_dir / name).is_symlink():  # others may use what it leads to
-            _tighten(data_dir / name)
-    # A folder that also serves something else, such as /srv, is not ours to close.
+            _restrict_tree(data_dir / name)
+    # A folder that also serves something else, such as /srv, keeps its permissions.
     if set(names) <= {*ours, "lost+found"} and not folder.st_mode & stat.S_ISVTX:
-        _close(data_dir)
+        _restrict(data_dir)
 
 
 def _user_name(uid: int) -> str:
@@ -58,19 +58,19 @@ def _user_name(uid: int) -> str:
         return f"#{uid}"
 
 
-def _tighten(path: Path) -> None:
-    """A closed folder is not entered, so each is closed last, when all within it is done."""
+def _restrict_tree(path: Path) -> None:
+    """A private folder is skipped, so each is restricted last, after everything in it."""
     with suppress(FileNotFoundError, PermissionError):
         if path.stat().st_mode & _OTHERS_BITS:
             for parent, _, files in os.walk(path, topdown=False):
                 for file in (Path(parent, name) for name in files):
                     if not file.is_symlink():
-                        _close(file)
-                _close(Path(parent))
-            _close(path)
+                        _restrict(file)
+                _restrict(Path(parent))
+            _restrict(path)
 
 
-def _close(path: Path) -> None:
+def _restrict(path: Path) -> None:
     # A container's volume may be root's, and open to the service's group.
     with suppress(OSError):
         if (mode := path.stat().st_mode) & _OTHERS_BITS:

@@ -1,17 +1,16 @@
 """One round of retention: a study's images, then its results, then its record in the log.
 
-The log is told first, in the transaction that finds nothing to keep them for, and the files go
-afterwards. A round starts from the folders that exist, so it finishes what a kill cut short, and
+Files are first marked as removed in the log, in the transaction that checks the rules, and then
+deleted. A round starts from the folders that exist, so it finishes what a kill cut short, and
 never visits a study that is clean already.
 """
 
 import logging
-import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,9 +20,11 @@ from sqlalchemy.orm import Session
 
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping import retention_rules
+from dicom_node.housekeeping.disks import study_uids_in
+from dicom_node.housekeeping.retention_lock import modified_at
 from storage import old_entries, tombstones
 from storage.database import Database
-from storage.spool import Spool, is_uid
+from storage.spool import Spool
 from storage.status import UNFINISHED
 from storage.tables.core import Event, Run, RunState, Study, now
 
@@ -31,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 IMAGES, RESULTS, ABANDONED, RECORD = "images", "results", "abandoned results", "record"
 BATCH = 500
-# An attempt that was overtaken may still be writing.
+# A superseded attempt may still be writing.
 ABANDONED_AFTER = timedelta(days=1)
 
 T = TypeVar("T")
@@ -53,20 +54,12 @@ def _size_bytes(folder: Path) -> int:
     return 0
 
 
-def _modified(path: Path) -> datetime:
-    return datetime.fromtimestamp(path.stat().st_mtime, UTC).replace(tzinfo=None)
-
-
-def _studies_in(folder: Path) -> list[str]:
-    return sorted(filter(is_uid, os.listdir(folder))) if folder.is_dir() else []
-
-
 def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
 
 
 class RetentionRound:
-    """Iterating does the work, a study at a time. With `dry_run`, it only gives the verdicts."""
+    """Iterating does the work, a study at a time. With `dry_run`, it only gives the decisions."""
 
     def __init__(
         self, settings: Settings, database: Database, moment: datetime, dry_run: bool = False
@@ -77,13 +70,13 @@ class RetentionRound:
         self._would_go: set[tuple[str, str]] = set()
 
     def __iter__(self) -> Iterator[RetentionDecision | None]:
-        """None is a chance to pause."""
+        """It yields None where the caller may pause."""
         periods = self._settings.retention
-        for uids in _batches(_studies_in(self._spool.root / "spool")):
+        for uids in _batches(study_uids_in(self._spool.root / "spool")):
             yield from self._abandoned(uids)
             yield from self._each(IMAGES, self._images, uids, periods.images_days)
         if periods.results_days:
-            for uids in _batches(_studies_in(self._results)):
+            for uids in _batches(study_uids_in(self._results)):
                 yield from self._each(RESULTS, self._result_files, uids, periods.results_days)
         if periods.log_days:
             old = select(Study.uid).where(Study.last_received < self._ago(periods.log_days))
@@ -111,20 +104,22 @@ class RetentionRound:
         old = select(Study.uid).where(Study.uid.in_(uids), Study.last_received < self._ago(days))
         for uid in self._listed(old):
             try:
-                verdict = remove(uid, self._ago(days))
+                decision = remove(uid, self._ago(days))
             except OperationalError:
                 raise
             except Exception as error:  # one study must not hold up the others
                 logger.error("study %s: retention fails on its %s: %s", uid, what, error)
-                verdict = RetentionDecision(
+                decision = RetentionDecision(
                     what, uid, f"it cannot be removed ({type(error).__name__})"
                 )
-            if self._dry_run and not verdict.stays_because:
+            if self._dry_run and not decision.stays_because:
                 self._would_go.add((what, uid))
-            yield verdict
+            yield decision
 
-    def _unless(self, rule: Rule, uid: str, mark: Callable[[Session, Study], None]) -> str:
-        """The rule is asked again under the write lock, since a reader may have been quicker."""
+    def _mark_unless_kept(
+        self, rule: Rule, uid: str, mark: Callable[[Session, Study], None]
+    ) -> str:
+        """Why the study is kept, if it is. The rule is checked again under the write lock."""
         with self._database.read() as session:
             why = rule(session, session.get_one(Study, uid))
         if why or self._dry_run:
@@ -151,9 +146,9 @@ class RetentionRound:
             is_marked, why = study.images_removed is not None, rule(session, study)
             if not why and retention_rules.has_unlogged_images(self._spool, session, uid):
                 why = "its folder has images that the log does not know"
-        why = why or (resent if _modified(folder) > before else "")
+        why = why or (resent if modified_at(folder) > before else "")
         size_bytes = _size_bytes(folder) if self._dry_run or not why else 0
-        why = why or self._unless(rule, uid, mark)
+        why = why or self._mark_unless_kept(rule, uid, mark)
         if not (why or self._dry_run):
             is_marked = True
             why = "" if self._spool.remove_images(uid, before) else resent
@@ -172,10 +167,11 @@ class RetentionRound:
                 message = "retention removed the result files; the findings stay in the log"
                 session.add(Event(study_uid=uid, is_error=False, message=message))
 
+        def rule(session: Session, study: Study) -> str:
+            return retention_rules.why_results_stay(session, study, before)
+
         size_bytes = sum(map(_size_bytes, (self._results / uid).iterdir()))
-        why = self._unless(
-            lambda s, study: retention_rules.why_results_stay(s, study, before), uid, mark
-        )
+        why = self._mark_unless_kept(rule, uid, mark)
         if not (why or self._dry_run):
             for folder in self._unwanted_folders([uid]):
                 shutil.rmtree(folder)
@@ -203,7 +199,7 @@ class RetentionRound:
             for attempt in range(1, last + (not is_wanted)):
                 folder = self._spool.result_folder(uid, run_id, attempt)
                 with suppress(OSError):  # one that cannot be looked at must not end the round
-                    if _modified(folder) < self._moment - ABANDONED_AFTER or removed:
+                    if modified_at(folder) < self._moment - ABANDONED_AFTER or removed:
                         unwanted.append(folder)
         return unwanted
 
@@ -216,7 +212,7 @@ class RetentionRound:
                     return f"its {what} stay"
             return retention_rules.why_record_stays(session, study, before)
 
-        return RetentionDecision(RECORD, uid, self._unless(rule, uid, tombstones.purge))
+        return RetentionDecision(RECORD, uid, self._mark_unless_kept(rule, uid, tombstones.purge))
 
     def _entries(self) -> Iterator[RetentionDecision]:
         periods = self._settings.retention

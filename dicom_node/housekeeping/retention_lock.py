@@ -1,4 +1,4 @@
-"""The file that rounds of retention lock. Its time is the one that the last round went by."""
+"""The lock file of retention. Its modification time records when the last round ran."""
 
 import fcntl
 import os
@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 LOCK = "retention.lock"
-# A longer time since the last round may be a wrong clock, by which everything would be old.
-MAX_LEAP = timedelta(days=7)
+# A longer time since the last round suggests a wrong clock, by which everything would be old.
+MAX_CLOCK_JUMP = timedelta(days=7)
 
 
 @contextmanager
@@ -25,9 +25,12 @@ def note_round(data_dir: Path, moment: datetime) -> None:
     os.utime(data_dir / LOCK, ns=(int(moment.replace(tzinfo=UTC).timestamp()) * 10**9,) * 2)
 
 
-def latest_credible(data_dir: Path) -> datetime:
+def modified_at(path: Path) -> datetime:
+    return datetime.fromtimestamp(path.stat().st_mtime, UTC).replace(tzinfo=None)
+
+
+def latest_plausible_time(data_dir: Path) -> datetime:
     try:
-        seconds = (data_dir / LOCK).stat().st_mtime
+        return modified_at(data_dir / LOCK) + MAX_CLOCK_JUMP
     except OSError:  # there has been no round yet
         return datetime.max
-    return datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None) + MAX_LEAP

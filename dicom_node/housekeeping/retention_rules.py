@@ -1,4 +1,4 @@
-"""Why something stays although it is old enough to go. An empty reason lets it go."""
+"""Why retention keeps something that is old enough to remove. With no reason, it is removed."""
 
 from datetime import datetime
 
@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from dicom_node.cases.worklist import WAITING
 from dicom_node.config.settings import Settings
 from storage.spool import Spool
-from storage.status import deliveries_of, undelivered
+from storage.status import IN_PROGRESS, deliveries_of, undelivered
 from storage.studies import logged_files, own_runs, senders_of
 from storage.tables.cases import Case
 from storage.tables.core import Study, StudyStatus
@@ -20,11 +20,10 @@ FINISHED = (
     StudyStatus.PRIOR,
     StudyStatus.MOVED,
 )
-UNDER_WAY = (StudyStatus.RECEIVING, StudyStatus.QUEUED, StudyStatus.ANALYSING)
 
 
 def _patient_has(session: Session, study: Study, condition: ColumnElement[bool]) -> bool:
-    """By ID alone, which may keep another hospital's patient too, but misses no prior."""
+    """Matched by ID alone. That may include another hospital's patient, but misses no prior."""
     theirs = select(Study.uid).outerjoin(Case).where(Study.patient_id == study.patient_id)
     return bool(study.patient_id and session.scalar(theirs.where(condition).limit(1)))
 
@@ -37,7 +36,7 @@ def _why_needed(session: Session, study: Study, before: datetime) -> str:
     case = session.get(Case, study.uid)
     if case and case.state in WAITING:
         return "its case waits for a reader"
-    if _patient_has(session, study, Case.state.in_(WAITING) | Study.status.in_(UNDER_WAY)):
+    if _patient_has(session, study, Case.state.in_(WAITING) | Study.status.in_(IN_PROGRESS)):
         return "another study of the patient is unfinished or unread"
     times = [study.last_received, case.closed if case else None]
     for run in study.runs:

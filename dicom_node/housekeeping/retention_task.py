@@ -1,4 +1,4 @@
-"""Doing a round of retention every hour, in slices short enough to go unnoticed."""
+"""Running a round of retention every hour, in short slices that hold up no other task."""
 
 import fcntl
 import logging
@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.retention import RetentionDecision, RetentionRound
-from dicom_node.housekeeping.retention_lock import LOCK, latest_credible, note_round
+from dicom_node.housekeeping.retention_lock import LOCK, latest_plausible_time, note_round
 from storage.database import Database
 from storage.spool import Spool
 from storage.tables.core import now
@@ -17,7 +17,7 @@ from storage.tables.core import now
 logger = logging.getLogger(__name__)
 
 ROUND_EVERY_SECONDS, SLICE_SECONDS = 3600, 0.2
-DOUBT_SECONDS = 24 * 3600  # for someone to see the alert, and put the clock right
+CLOCK_GRACE_SECONDS = 24 * 3600  # for someone to see the alert, and put the clock right
 
 
 class RetentionTask:
@@ -32,26 +32,26 @@ class RetentionTask:
             return
         with (self._spool.root / LOCK).open("a+") as lock, suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._go_on()
+            self._run_slice()
 
     def _new_round(self) -> Iterator[RetentionDecision | None]:
-        moment, credible = now(), latest_credible(self._spool.root)
-        if moment > credible and time.monotonic() - self._clock_trusted_at < DOUBT_SECONDS:
-            yield from RetentionRound(self._settings, self._database, credible)
+        moment, plausible = now(), latest_plausible_time(self._spool.root)
+        if moment > plausible and time.monotonic() - self._clock_trusted_at < CLOCK_GRACE_SECONDS:
+            yield from RetentionRound(self._settings, self._database, plausible)
             return
         yield from RetentionRound(self._settings, self._database, moment)
         note_round(self._spool.root, moment)
         self._clock_trusted_at = time.monotonic()
 
-    def _go_on(self) -> None:
+    def _run_slice(self) -> None:
         # If this raises, the next step begins a new round.
-        verdicts = self._round or self._new_round()
+        decisions = self._round or self._new_round()
         self._round, end = None, time.monotonic() + SLICE_SECONDS
-        for verdict in verdicts:
-            if verdict and not verdict.stays_because:
-                self._removed[verdict.what] += verdict.count
+        for decision in decisions:
+            if decision and not decision.stays_because:
+                self._removed[decision.what] += decision.count
             if time.monotonic() > end:
-                self._round = verdicts
+                self._round = decisions
                 return
         if self._removed:
             counts = ", ".join(f"{what}: {count}" for what, count in self._removed.items())

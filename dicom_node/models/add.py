@@ -73,15 +73,15 @@ def add_model(
 
 
 def _copy(folder: source.Place, name: str, role: str | None, out: Path) -> None:
-    def fetch(file: str) -> None:
+    def copy_file(file: str) -> None:
         (out / file).write_bytes(
             source.read(folder / file, MAX_BYTES if file == WEIGHTS else 2**24)
         )
 
     try:
-        fetch(CARD)
+        copy_file(CARD)
         for file in files_of(peek_card(out).role):
-            fetch(file)
+            copy_file(file)
         card = read_card(out, role)
         write_card(out, card.model_copy(update={"name": name, "role": role or card.role}))
         if segments_images(out):

@@ -18,17 +18,17 @@ def compute_for(settings: Settings) -> Compute:
 
 
 def models_for(settings: Settings) -> Models:
-    """Asked for each study, so that `models use` needs no restart."""
+    """Called for each study, so that `models use` needs no restart."""
     in_use = ModelStore(settings.data_dir).in_use()
     # A name may have passed to another model since the last study.
     cards = tuple((f / CARD).read_bytes() if (f / CARD).is_file() else b"" for f in in_use.values())
     seeks_lesions = bool({"pdac", "pcn"} & set(settings.routing.enabled()))
     choices = compute_for(settings), settings.analysis.operating_point, seeks_lesions
-    return _kept(*choices, tuple(in_use.items()), cards)
+    return _cached_models(*choices, tuple(in_use.items()), cards)
 
 
 @lru_cache(maxsize=1)
-def _kept(
+def _cached_models(
     compute: Compute,
     operating_point: OperatingPoint,
     seeks_lesions: bool,
@@ -40,7 +40,7 @@ def _kept(
 
 
 def load_all(settings: Settings) -> str:
-    """Those of the enabled pipelines. Returns their names."""
+    """Load the models of the enabled pipelines, and return their names."""
     models = models_for(settings)
     ids = (i for name in settings.routing.enabled() for i in catalogue.load_models(name, models))
     return ", ".join(map(str, dict.fromkeys(ids)))

@@ -1,4 +1,4 @@
-"""Running one model on one scan, to see what it outlines before any check or tidying."""
+"""Running one model on one scan, to see its segmentation before any post-processing."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,7 @@ from pipelines.timing import Timings
 
 
 @dataclass(frozen=True)
-class LabelMap:
+class PredictedLabels:
     values: Array  # on the scan's grid
     structures: dict[str, tuple[int, ...]]
 
@@ -38,7 +38,7 @@ class RawPredictor:
             if name != LOCATOR
         }
 
-    def run(self, volume: Volume, timings: Timings) -> dict[str, LabelMap]:
+    def run(self, volume: Volume, timings: Timings) -> dict[str, PredictedLabels]:
         """By network, with each one's own label values."""
         region, maps = None, {}
         if self._locator:
@@ -55,14 +55,14 @@ class RawPredictor:
                 numbers, box = prediction.labels()
                 values = np.zeros(volume.grid.shape, np.min_scalar_type(max(wanted)))
                 values[box] = np.array([0, *wanted], values.dtype)[numbers]
-            maps[name] = LabelMap(values, plan.structures)
+            maps[name] = PredictedLabels(values, plan.structures)
         return maps
 
 
 def predict_subregions(
     folder: Path, compute: Compute, volume: Volume, timings: Timings
-) -> dict[str, LabelMap]:
-    """The node's own kind of subregion model needs an outline, which the bundled model gives."""
+) -> dict[str, PredictedLabels]:
+    """The node's own kind of subregion model starts from the bundled model's gland."""
     outcome = assess(Scan(volume, Models(compute, {"subregion": folder}), timings), ())
     if isinstance(outcome, NotAssessed):
         raise InputError(outcome.statement)
@@ -70,4 +70,4 @@ def predict_subregions(
     for number, segment in enumerate(outcome.segments, 1):
         values[segment.mask.box][segment.mask.voxels] = number
     structures = {segment.label: (n,) for n, segment in enumerate(outcome.segments, 1)}
-    return {SEGMENTER: LabelMap(values, dict(structures))}
+    return {SEGMENTER: PredictedLabels(values, dict(structures))}

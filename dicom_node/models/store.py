@@ -56,8 +56,11 @@ class ModelStore:
         folders = sorted(self.root.iterdir()) if self.root.exists() else []
         return {f.name: f for f in folders if f.is_dir() and _NAME.fullmatch(f.name)}
 
+    def available(self) -> dict[str, Path]:
+        return self.bundled() | self.installed()
+
     def folder(self, name: str) -> Path:
-        known = self.bundled() | self.installed()
+        known = self.available()
         if name not in known:
             raise InputError(f"no model '{name}' is in {self.root}; there are {', '.join(known)}")
         return known[name]
@@ -111,13 +114,13 @@ class ModelStore:
 
     @contextmanager
     def installing(self, name: str) -> Iterator[tuple[Path, Path]]:
-        """A folder to write the model in, and one for scratch. It appears whole or not at all."""
+        """A folder to write the model in, and one for scratch. The model appears atomically."""
         if not _NAME.fullmatch(name) or name == DEFAULT:
             raise InputError(
                 f"'{name}' cannot name a model: give --name with up to 32 letters, digits, - and _"
             )
-        with self._locked("install"), self._emptied(self.root / ".installing") as work:
-            if name in self.bundled() | self.installed():
+        with self._locked("install"), self._scratch(self.root / ".installing") as work:
+            if name in self.available():
                 raise InputError(f"a model called {name} is there already; remove or rename one")
             staged = work / "model"
             staged.mkdir()
@@ -148,7 +151,7 @@ class ModelStore:
     def remove(self, name: str) -> None:
         if name in self.bundled():
             raise InputError(f"{name} is bundled, and cannot be removed")
-        with self._locked("choose"), self._emptied(self.root / ".removing") as work:
+        with self._locked("choose"), self._scratch(self.root / ".removing") as work:
             if roles := [role for role, model in self.chosen().items() if model == name]:
                 raise InputError(
                     f"{name} is in use; first run: pancreas-node models use {DEFAULT} "
@@ -158,7 +161,7 @@ class ModelStore:
 
     @contextmanager
     def unchanging(self) -> Iterator[None]:
-        """No model is chosen or removed meanwhile. One may still appear, whole."""
+        """No model is chosen or removed meanwhile. One may still be installed."""
         with self._locked("choose"):
             yield
 
@@ -175,8 +178,8 @@ class ModelStore:
             yield
 
     @contextmanager
-    def _emptied(self, folder: Path) -> Iterator[Path]:
-        """Before, since a killed command leaves it behind, and after."""
+    def _scratch(self, folder: Path) -> Iterator[Path]:
+        """An empty scratch folder. A killed command may have left one behind."""
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:

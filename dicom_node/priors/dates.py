@@ -31,7 +31,7 @@ def is_too_old(settings: Priors, earlier_date: str, study_date: str) -> bool:
     return (days_between(earlier_date, study_date) or 0) > settings.oldest_years * DAYS_IN_A_YEAR
 
 
-def is_worth_getting(settings: Priors, earlier_date: str, study_date: str) -> bool:
-    """Whether to fetch or analyse a prior: it must be able to give a rate."""
+def is_comparable(settings: Priors, earlier_date: str, study_date: str) -> bool:
+    """Whether to fetch or analyse a prior: its date must allow a growth rate."""
     days = days_between(earlier_date, study_date) or 0
     return days >= SHORTEST_DAYS and not is_too_old(settings, earlier_date, study_date)

@@ -1,4 +1,4 @@
-"""Working through the requests to each PACS, and through the reviews that lead to them."""
+"""Running the queued queries and retrievals for each PACS, and the reviews that queue them."""
 
 import logging
 from datetime import timedelta
@@ -26,7 +26,7 @@ from storage.tables.priors import Fetch, FetchKind, FetchState, Review, review_l
 
 logger = logging.getLogger(__name__)
 
-# Before each further try. A prior can wait out a night; somebody is waiting for a command.
+# The wait before each retry. A prior can wait overnight, but a user is waiting for a command.
 PRIOR_WAITS_SECONDS = (10, 60, 600, 3600, 6 * 3600, 17 * 3600)
 COMMAND_WAITS_SECONDS = (2, 5)
 REVIEWS_IN_A_STEP = 50
@@ -34,10 +34,10 @@ REVIEWS_IN_A_STEP = 50
 
 class Fetcher:
     def __init__(
-        self, settings: Settings, spool: Spool, database: Database, listener: StorageObserver
+        self, settings: Settings, spool: Spool, database: Database, observer: StorageObserver
     ) -> None:
         self._settings, self._spool, self._database = settings, spool, database
-        self._store = StorageScp(settings, spool, listener)
+        self._store = StorageScp(settings, spool, observer)
         self.threads = PeerThreads("fetching from", self._ask)
 
     def step(self) -> None:
@@ -69,7 +69,7 @@ class Fetcher:
     def _ask(self, peer_name: str) -> None:
         while fetch := self._begin(peer_name):
             try:
-                self._carry_out(fetch)
+                self._execute(fetch)
             except OperationalError:
                 raise
             except Exception as error:
@@ -92,9 +92,9 @@ class Fetcher:
 
     def _is_needed(self, session: Session, fetch: Fetch) -> bool:
         is_unlogged_part = fetch.attempts > 0 and session.get(Study, fetch.wanted) is None
-        return is_unlogged_part or selection.is_lacking(session, self._spool, fetch.wanted)
+        return is_unlogged_part or selection.needs_fetching(session, self._spool, fetch.wanted)
 
-    def _carry_out(self, fetch: Fetch) -> None:
+    def _execute(self, fetch: Fetch) -> None:
         peer = next((p for p in self._settings.peers if p.name == fetch.peer and p.retrieve), None)
         if peer is None:
             raise InputError("the running node's configuration does not let it fetch from there")
@@ -109,10 +109,12 @@ class Fetcher:
         )
         with self._database.write() as session:
             if search.for_study_uid is None:
-                uids = [each.uid for each in selection.asked_for_among(listed)]
+                uids = [each.uid for each in selection.requested_among(listed)]
             elif study := session.get(Study, search.for_study_uid):
                 priors = selection.priors_among(self._settings.priors, session, study, listed)
-                uids = [p.uid for p in priors if selection.is_lacking(session, self._spool, p.uid)]
+                uids = [
+                    p.uid for p in priors if selection.needs_fetching(session, self._spool, p.uid)
+                ]
             else:
                 uids = []
             shared = {"peer": peer.name, "for_study_uid": search.for_study_uid}
@@ -150,22 +152,22 @@ class Fetcher:
                 return
             fetch.tried = now()
             if not fetch.message:
-                self._tell(session, fetch, f"failed, and will be tried again: {cause}", True)
+                self._log_event(session, fetch, f"failed, and will be tried again: {cause}", True)
             fetch.message, fetch.due = cause, now() + timedelta(seconds=waits[fetch.attempts - 1])
 
     def _finish(self, session: Session, fetch: Fetch, state: FetchState, message: str) -> None:
         fetch.state, fetch.message, fetch.finished = state, message, now()
         fetch.tried = fetch.tried or fetch.finished
-        self._tell(session, fetch, f"{state}: {message}", state == FetchState.FAILED)
+        self._log_event(session, fetch, f"{state}: {message}", state == FetchState.FAILED)
 
-    def _tell(self, session: Session, fetch: Fetch, news: str, is_error: bool) -> None:
-        """On the timeline of the study that it is for, whose review may be waiting for it."""
+    def _log_event(self, session: Session, fetch: Fetch, outcome: str, is_error: bool) -> None:
+        """Log it on the study that it is for, and review that patient again."""
         is_search = fetch.kind != FetchKind.IMAGES
         what = f"searching {fetch.peer}" if is_search else f"fetching {fetch.wanted}"
         study_uid = fetch.for_study_uid or (None if is_search else fetch.wanted)
         purpose = "for priors" if is_search else f"as a prior from {fetch.peer}"
         purpose = purpose if fetch.for_study_uid else "by command"
-        message = f"{what} {purpose}, {news}"
+        message = f"{what} {purpose}, {outcome}"
         session.add(Event(study_uid=study_uid, is_error=is_error, message=message))
         level = logging.WARNING if is_error else logging.INFO
         logger.log(level, "%s %s: %s", what, purpose, "failed" if is_error else "done")

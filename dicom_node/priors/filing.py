@@ -1,4 +1,4 @@
-"""Whether a study that has come is a prior, or work for the readers."""
+"""Whether a received study is filed as a prior, or is ordinary work for the readers."""
 
 from datetime import datetime, timedelta
 
@@ -21,11 +21,11 @@ def on_quiet(session: Session, settings: Priors, study: Study) -> None:
         if _is_meant_as_work(session, settings, study, study.last_received):
             studies.promote(session, study, "it was sent as ordinary work")
         elif study.runs:
-            _tell(session, study, _STAYS)
+            _log_event(session, study, _STAYS)
     elif not study.runs and not retrievals(session, study.uid):
         study.is_prior = _is_archived(settings, study)
         if settings.file_older_than_days and day_of(study.study_date) is None:
-            _tell(session, study, "its StudyDate is missing or unreadable, so it is not filed")
+            _log_event(session, study, "its StudyDate is missing or unreadable, so it is not filed")
     studies.complete(session, study)
 
 
@@ -37,7 +37,7 @@ def on_resend(session: Session, settings: Priors, study: Study, heard_at: dateti
         studies.promote(session, study, "it was sent as ordinary work")
         studies.complete(session, study)
     else:
-        _tell(session, study, _STAYS)
+        _log_event(session, study, _STAYS)
 
 
 def on_fetched(session: Session, fetch: Fetch) -> None:
@@ -51,14 +51,15 @@ def on_fetched(session: Session, fetch: Fetch) -> None:
 
 
 def _is_archived(settings: Priors, study: Study) -> bool:
-    day, most_days = day_of(study.study_date), settings.file_older_than_days
-    return bool(day and most_days and (now().date() - day).days > most_days)
+    day, max_days = day_of(study.study_date), settings.file_older_than_days
+    return bool(day and max_days and (now().date() - day).days > max_days)
 
 
 def _is_meant_as_work(session: Session, settings: Priors, study: Study, at: datetime) -> bool:
-    """A forwarding rule may send on what the node has fetched at any time, with further series.
+    """Whether images that came `at` this time make a prior ordinary work.
 
-    Of a fetch that has not succeeded, only what comes during an attempt or soon after is an echo.
+    A PACS's forwarding rule may echo a fetched study at any time, even with further series, and
+    that does not count. If the fetch failed, only images during or soon after it are an echo.
     """
     echo = timedelta(minutes=settings.echo_minutes)
     fetches = retrievals(session, study.uid)
@@ -75,5 +76,5 @@ def _is_meant_as_work(session: Session, settings: Priors, study: Study, at: date
     return not _is_archived(settings, study)
 
 
-def _tell(session: Session, study: Study, message: str) -> None:
+def _log_event(session: Session, study: Study, message: str) -> None:
     session.add(Event(study_uid=study.uid, is_error=False, message=message))

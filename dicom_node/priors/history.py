@@ -30,7 +30,7 @@ MODALITY = "CT"
 
 
 def lesions_of(study: Study) -> dict[str, list[Lesion]]:
-    """Of its newest results, for each kind that was sought."""
+    """The lesions in its newest results, for each kind that was sought."""
     return {
         kind: [lesion for lesion in concerns.lesions if lesion.kind == kind]
         for run in study.published[-1:]
@@ -41,8 +41,12 @@ def lesions_of(study: Study) -> dict[str, list[Lesion]]:
     }
 
 
+def has_all_images(settings: Settings, study: Study) -> bool:
+    return len(Spool(settings.data_dir).images(study.uid)) >= study.images
+
+
 class Histories:
-    """Of one patient's studies. Each earlier study is read once, however many follow it."""
+    """For one patient. Each earlier study is read once, however many follow it."""
 
     def __init__(self, settings: Settings, session: Session, index: PatientIndex) -> None:
         self._settings, self._session, self._index = settings, session, index
@@ -50,7 +54,7 @@ class Histories:
 
     def of(self, study: Study) -> History:
         priors = defaultdict(list)
-        for other in self._index.alike(study).same:
+        for other in self._index.other_studies(study).same:
             if is_too_old(self._settings.priors, other.study_date, study.study_date):
                 continue
             if other.uid not in self._priors:
@@ -60,14 +64,11 @@ class Histories:
         return History(day_of(study.study_date), dict(priors))
 
     def _as_prior(self, study: Study) -> dict[str, Prior]:
-        """For each kind of lesion that it has something to say about."""
-        # While its images change, its last results stand; once they prove wrong, they do not.
-        # That retention has removed most of them, and only a few came again, proves nothing.
-        is_outdated = (
-            study.status == StudyStatus.FAILED
-            and not has_current_results(study)
-            and len(Spool(self._settings.data_dir).images(study.uid)) >= study.images
-        )
+        """The study as a prior, for each kind of lesion that was sought or found in it."""
+        # Its last results count until an analysis of changed images fails. A failure on the few
+        # images that came again after retention removed the rest does not make them outdated.
+        is_failed = study.status == StudyStatus.FAILED and not has_current_results(study)
+        is_outdated = is_failed and has_all_images(self._settings, study)
         if is_outdated or is_partial(self._session, study):
             return {}
         found, priors = _earlier_lesions(study, self._session.get(Case, study.uid)), {}
@@ -86,7 +87,7 @@ def _earlier_lesions(study: Study, case: Case | None) -> dict[str, list[EarlierL
     found = {}
     for kind, lesions in lesions_of(study).items():
         seen = [EarlierLesion(each.label, each.sighting) for each in lesions if each.sighting]
-        found[kind] = [_as_read(earlier, case) for earlier in seen] if case else seen
+        found[kind] = [_with_verdict(earlier, case) for earlier in seen] if case else seen
     return found
 
 
@@ -96,12 +97,14 @@ def signed_verdict(case: Case | None, label: str) -> Verdict | None:
     return next((each.verdict for each in findings if each.proposed.label == label), None)
 
 
-def _as_read(earlier: EarlierLesion, case: Case) -> EarlierLesion:
+def _with_verdict(earlier: EarlierLesion, case: Case) -> EarlierLesion:
     if signed := signed_verdict(case, earlier.label):
         if signed.diagnosis == Diagnosis.NO_LESION:
             return earlier._replace(objection="was rejected by its readers")
         return earlier._replace(read_mm=signed.measurements.get(LONG_AXIS))
-    verdicts = (entry_of(reading).verdicts.get(earlier.label) for reading in _not_blind(case))
+    verdicts = (
+        entry_of(reading).verdicts.get(earlier.label) for reading in _unblinded_readings(case)
+    )
     if any(
         v and (v.diagnosis == Diagnosis.NO_LESION or LONG_AXIS in v.measurements) for v in verdicts
     ):
@@ -109,8 +112,8 @@ def _as_read(earlier: EarlierLesion, case: Case) -> EarlierLesion:
     return earlier
 
 
-def _not_blind(case: Case) -> list[Reading]:
-    """What the next reader must not see may not show in another report, unless it was signed."""
+def _unblinded_readings(case: Case) -> list[Reading]:
+    """The readings that another report may use. Those of an open case are blinded until signed."""
     if case.state != CaseState.OPEN:
         return case.readings
     signed = [

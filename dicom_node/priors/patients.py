@@ -1,4 +1,4 @@
-"""A patient's other studies. An ID alone is no patient: two hospitals may both have a 1001."""
+"""A patient's other studies. An ID does not identify a patient, since hospitals may share it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -41,14 +41,14 @@ class PatientIndex:
             self._senders[uid].add(sender)
 
     def is_of_its_group(self, study: Study, ae_title: str) -> bool:
-        return self._groups.join(self._senders[study.uid], {ae_title})
+        return self._groups.connects(self._senders[study.uid], {ae_title})
 
-    def alike(self, study: Study) -> OtherStudies:
+    def other_studies(self, study: Study) -> OtherStudies:
         others = [other for other in self.studies if other.uid != study.uid]
         reasons = {
             other: mismatch(self._identities[study.uid], self._identities[other.uid])
             for other in others
-            if self._groups.join(self._senders[study.uid], self._senders[other.uid])
+            if self._groups.connects(self._senders[study.uid], self._senders[other.uid])
         }
         return OtherStudies(
             [other for other, reason in reasons.items() if reason is None],
@@ -57,5 +57,5 @@ class PatientIndex:
         )
 
 
-def alike(settings: Settings, session: Session, study: Study) -> OtherStudies:
-    return PatientIndex(settings, session, [study]).alike(study)
+def find_other_studies(settings: Settings, session: Session, study: Study) -> OtherStudies:
+    return PatientIndex(settings, session, [study]).other_studies(study)

@@ -1,32 +1,36 @@
 """Once one of a patient's studies has changed: what to fetch, to analyse, and to report anew.
 
-Whatever a review would have to wait for asks for another when it ends.
+A review never waits. Each fetch and analysis that it depends on asks for a new one when it ends.
 """
 
 from collections.abc import Collection
 from datetime import timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_node.config.settings import Settings
-from dicom_node.priors.dates import is_worth_getting
-from dicom_node.priors.history import MODALITY, Histories, lesions_of, signed_verdict
+from dicom_node.priors.dates import is_comparable
+from dicom_node.priors.history import (
+    MODALITY,
+    Histories,
+    has_all_images,
+    lesions_of,
+    signed_verdict,
+)
 from dicom_node.priors.patients import MAX_STUDIES, PatientIndex
 from dicom_node.triage.verdicts import Diagnosis
 from pipelines.clinical.concerns import Lesion
 from pipelines.clinical.lesion_history import History
 from pipelines.lesions.growth.compare import compare
 from storage import studies
-from storage.spool import Spool
+from storage.status import IN_PROGRESS
 from storage.tables.cases import Case
 from storage.tables.core import Event, RunState, Study, StudyStatus, now
 from storage.tables.priors import Fetch, FetchKind, FetchState, is_partial
 
-_CHANGING = (StudyStatus.RECEIVING, StudyStatus.QUEUED, StudyStatus.ANALYSING)
-# Each sends a version to the PACS, and asks for another review.
+# A revision sends a new version and triggers another review, so it could loop. Reruns count too.
 MAX_REVISIONS_A_DAY = 10
-_REVISED = "queued again: the comparison with earlier studies has changed"
 
 
 def review(settings: Settings, session: Session, patient_id: str) -> None:
@@ -43,26 +47,26 @@ def review(settings: Settings, session: Session, patient_id: str) -> None:
     index = PatientIndex(settings, session, with_lesions)
     recent = [study for study in with_lesions if _is_recent(settings, study)]
     for study in recent:
-        _search(settings, session, index, study)
+        _queue_searches(settings, session, index, study)
     # Priors that come together make one new version. A PACS that has failed is not waited for.
-    untroubled = select(Fetch.id).filter_by(state=FetchState.PENDING, message="")
-    if session.scalar(untroubled.where(Fetch.for_study_uid.in_([s.uid for s in recent]))):
+    first_attempts = select(Fetch.id).filter_by(state=FetchState.PENDING, message="")
+    if session.scalar(first_attempts.where(Fetch.for_study_uid.in_([s.uid for s in recent]))):
         return
-    if any(study.status in _CHANGING for study in all_studies):
+    if any(study.status in IN_PROGRESS for study in all_studies):
         return
     usable = {study.uid for study in index.studies if _is_usable(session, study)}
     for study in recent:
         _analyse_priors(settings, session, index, study, usable)
-    if not any(study.status in _CHANGING for study in all_studies):
+    if not any(study.status in IN_PROGRESS for study in all_studies):
         histories = Histories(settings, session, index)
         for study in with_lesions:
-            if study in recent or _gives_an_earlier_size(study):
+            if study in recent or _reports_a_prior_size(study):
                 _revise(settings, session, study, histories.of(study))
 
 
-def tell_once(session: Session, study_uid: str, *messages: str, is_error: bool = False) -> None:
-    told = select(Event.message).filter_by(study_uid=study_uid).where(Event.message.in_(messages))
-    known = set(session.scalars(told))
+def log_once(session: Session, study_uid: str, *messages: str, is_error: bool = False) -> None:
+    logged = select(Event.message).filter_by(study_uid=study_uid).where(Event.message.in_(messages))
+    known = set(session.scalars(logged))
     session.add_all(
         Event(study_uid=study_uid, is_error=is_error, message=message)
         for message in messages
@@ -71,17 +75,19 @@ def tell_once(session: Session, study_uid: str, *messages: str, is_error: bool =
 
 
 def _is_recent(settings: Settings, study: Study) -> bool:
-    """An archive that is filed must not reopen the cases of years ago."""
+    """Only these get new priors, so that migrating an archive reopens no case of years ago."""
     age = now() - study.last_received
     return not study.images_removed and age < timedelta(days=settings.priors.revise_days)
 
 
-def _gives_an_earlier_size(study: Study) -> bool:
+def _reports_a_prior_size(study: Study) -> bool:
     lesions = (lesion for each in lesions_of(study).values() for lesion in each)
     return any(lesion.growth and lesion.growth.prior_size_mm for lesion in lesions)
 
 
-def _search(settings: Settings, session: Session, index: PatientIndex, study: Study) -> None:
+def _queue_searches(
+    settings: Settings, session: Session, index: PatientIndex, study: Study
+) -> None:
     for peer in settings.peers:
         if peer.retrieve and index.is_of_its_group(study, peer.ae_title):
             search = {
@@ -95,7 +101,7 @@ def _search(settings: Settings, session: Session, index: PatientIndex, study: St
 
 
 def _is_usable(session: Session, study: Study) -> bool:
-    """As a prior. One that shows no pancreas takes no place from one that may."""
+    """As a prior. One that shows no pancreas does not count towards priors.most_studies."""
     return (
         any(series.modality == MODALITY for series in study.series)
         and not is_partial(session, study)
@@ -106,15 +112,15 @@ def _is_usable(session: Session, study: Study) -> bool:
 def _analyse_priors(
     settings: Settings, session: Session, index: PatientIndex, study: Study, usable: Collection[str]
 ) -> None:
-    same, declined, _ = index.alike(study)
+    same, declined, _ = index.other_studies(study)
     if declined:
         reasons = (f"study {s.uid} is not compared with it: {why}" for s, why in declined.items())
-        tell_once(session, study.uid, *reasons)
+        log_once(session, study.uid, *reasons)
     useful = [
         other
         for other in same
         if other.uid in usable
-        and is_worth_getting(settings.priors, other.study_date, study.study_date)
+        and is_comparable(settings.priors, other.study_date, study.study_date)
     ]
     for other in useful[: settings.priors.most_studies]:
         if _is_waiting(other):
@@ -136,21 +142,21 @@ def _revise(settings: Settings, session: Session, study: Study, history: History
         if not (signed := signed_verdict(case, lesion.label))
         or signed.diagnosis != Diagnosis.NO_LESION
     ]
-    is_wrong = any(_has_lost_its_ground(study, kind, lesion, history) for kind, lesion in changed)
+    is_wrong = any(_is_prior_size_wrong(study, kind, lesion, history) for kind, lesion in changed)
     if not (is_wrong or (changed and _is_recent(settings, study))):
         return
-    has_images = len(Spool(settings.data_dir).images(study.uid)) >= study.images
-    revisions = select(func.count(Event.id)).filter_by(study_uid=study.uid, message=_REVISED)
-    today = session.scalar(revisions.where(Event.at > now() - timedelta(days=1))) or 0
-    if has_images and study.runs[-1].state != RunState.FAILED and today < MAX_REVISIONS_A_DAY:
+    can_run = has_all_images(settings, study) and study.runs[-1].state != RunState.FAILED
+    today = sum(run.forced and run.queued > now() - timedelta(days=1) for run in study.runs)
+    if can_run and today < MAX_REVISIONS_A_DAY:
         studies.queue(study, forced=True)
-        session.add(Event(study_uid=study.uid, is_error=False, message=_REVISED))
+        message = "queued again: the comparison with earlier studies has changed"
+        session.add(Event(study_uid=study.uid, is_error=False, message=message))
     else:
         message = (
             f"the comparison with earlier studies in version {len(study.published)} is out of "
             "date; resend the study if its images are gone, then use `pancreas-node rerun`"
         )
-        tell_once(session, study.uid, message, is_error=True)
+        log_once(session, study.uid, message, is_error=True)
 
 
 def _changed(lesions: list[Lesion], history: History, kind: str) -> list[Lesion]:
@@ -163,8 +169,8 @@ def _changed(lesions: list[Lesion], history: History, kind: str) -> list[Lesion]
     ]
 
 
-def _has_lost_its_ground(study: Study, kind: str, lesion: Lesion, history: History) -> bool:
-    """Whether the very prior whose size it reports now says something else, or nothing."""
+def _is_prior_size_wrong(study: Study, kind: str, lesion: Lesion, history: History) -> bool:
+    """Whether the prior whose size the report quotes has since changed, or is no prior any more."""
     if lesion.growth is None or lesion.growth.prior_size_mm is None:
         return False
     used = [p for p in history.priors.get(kind, ()) if p.uid == lesion.growth.prior_study_uid]

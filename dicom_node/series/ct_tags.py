@@ -1,6 +1,7 @@
 """What a CT's tags say of its reconstruction. Where they are silent, the images are measured."""
 
 import re
+from contextlib import suppress
 
 from dicom_node.series.files import BadImage, as_bad_image, text
 from dicom_node.series.frames import Tags
@@ -29,7 +30,7 @@ _MATERIAL_MAP = re.compile(
 
 
 def reconstruction_doubt(tags: Tags) -> str | None:
-    """Why the models cannot judge this kind of image."""
+    """Why the models cannot assess this kind of image."""
     words = " ".join(tags.get("ImageType") + tags.get("SeriesDescription"))
     if _MATERIAL_MAP.search(words):
         return "it is a material map, not a conventional image"
@@ -47,11 +48,8 @@ def reconstruction_doubt(tags: Tags) -> str | None:
 def _stated_kev(tags: Tags, words: str) -> float | None:
     if kev := tags.number("MonoenergeticEnergyEquivalent"):  # in an enhanced image's groups
         return kev
-    try:
-        with as_bad_image("its energy"):
-            for item in tags.header.get("MultienergyCTCharacteristicsSequence") or ():
-                return float(text(item, "MonoenergeticEnergyEquivalent"))
-    except BadImage:
-        pass
+    with suppress(BadImage), as_bad_image("its energy"):
+        for item in tags.header.get("MultienergyCTCharacteristicsSequence") or ():
+            return float(text(item, "MonoenergeticEnergyEquivalent"))
     named = _KEV.search(words)
     return float(named[1] or named[2]) if named else None

@@ -1,10 +1,10 @@
-"""What images say and show, in a form that survives the way through an archive."""
+"""Hashes of images' attributes and pixels, which stay the same when an archive resends them."""
 
 import hashlib
 import zlib
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
-import numpy as np
 from pydicom import Dataset
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.multival import MultiValue
@@ -62,14 +62,12 @@ def attributes_of(header: Dataset, parsed: _Parsed | None = None) -> dict[int, s
 
 
 def _value_in(header: Dataset, tag: int, parsed: _Parsed) -> str:
-    try:
-        with as_bad_image("it cannot be parsed"):
-            return _plain(header[tag], parsed)
-    except BadImage:
-        return repr(header.get_item(tag, keep_deferred=True).value)
+    with suppress(BadImage), as_bad_image("it cannot be parsed"):
+        return _normalised(header[tag], parsed)
+    return repr(header.get_item(tag, keep_deferred=True).value)
 
 
-def _plain(element: DataElement, parsed: _Parsed) -> str:
+def _normalised(element: DataElement, parsed: _Parsed) -> str:
     if element.VR == "SQ":
         items = [attributes_of(item, parsed) for item in element.value]
         return repr(items) if any(items) else ""
@@ -83,7 +81,7 @@ def _plain(element: DataElement, parsed: _Parsed) -> str:
 
 
 def private_values_of(header: Dataset) -> dict[int, bytes]:
-    """As they are encoded, since their VRs may be lost. Ask before any of them is parsed."""
+    """As they are encoded, since their VRs may be lost. Call it before any of them is parsed."""
     elements = (header.get_item(tag, keep_deferred=True) for tag in list(header.keys()))
     return {
         int(raw.tag): raw.value.rstrip(b"\0 ")
@@ -104,9 +102,10 @@ def images_hash(analysed: Collection[Frame], decoder: Decoder) -> str:
     """Of what a reader sees: which images, where, and their values. No label changes it."""
 
     def shown(frame: Frame) -> str:
-        place = np.concatenate([frame.position, frame.orientation, frame.spacing]).round(4) + 0.0
         values = zlib.crc32(decoder.values(frame).tobytes())
-        return repr((text(frame.header, "SOPInstanceUID"), frame.index, place.tolist(), values))
+        return repr(
+            (text(frame.header, "SOPInstanceUID"), frame.index, frame.rounded_geometry, values)
+        )
 
     return _hash(map(shown, analysed))
 

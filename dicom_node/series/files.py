@@ -1,7 +1,7 @@
 """Reading one image file and its tags."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pydicom
@@ -79,11 +79,9 @@ def texts(value: object) -> list[str]:
 
 def text(dataset: Dataset, keyword: str) -> str:
     """An optional tag. One that cannot be parsed counts as absent."""
-    try:
-        with as_bad_image(keyword):
-            return "\\".join(texts(dataset.get(keyword)))
-    except BadImage:
-        return ""
+    with suppress(BadImage), as_bad_image(keyword):
+        return "\\".join(texts(dataset.get(keyword)))
+    return ""
 
 
 def identity_of(dataset: Dataset) -> Identity:

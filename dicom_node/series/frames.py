@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,11 +43,9 @@ class Tags:
         for candidate in (_ENHANCED_NAMES.get(tag, tag), tag):
             if candidate in self.groups:
                 return texts(self.groups[candidate].value)
-        try:
-            with as_bad_image(str(tag)):
-                return texts(self.header[tag].value) if tag in self.header else []
-        except BadImage:
-            return []
+        with suppress(BadImage), as_bad_image(str(tag)):
+            return texts(self.header[tag].value) if tag in self.header else []
+        return []
 
     def numbers(self, keyword: str, count: int) -> Array | None:
         values = self.get(keyword)
@@ -87,6 +86,12 @@ class Frame:
     @property
     def is_enhanced(self) -> bool:
         return "PerFrameFunctionalGroupsSequence" in self.header
+
+    @property
+    def rounded_geometry(self) -> list[float]:
+        """As it goes into stored hashes. Adding zero turns -0.0 into 0.0."""
+        numbers = np.concatenate([self.position, self.orientation, self.spacing]).round(4) + 0.0
+        return list(numbers.tolist())
 
     @property
     def normal(self) -> Array:

@@ -25,7 +25,7 @@ _MAYBE_SEQUENCE = frozenset((None, b"SQ", b"UN"))
 
 
 class Malformed(Exception):
-    """The message is a whole reason for refusing the file."""
+    """The message is the complete reason for refusing the file."""
 
 
 Value = tuple[int, bytes | None, bytes]  # the tag, the VR and the encoded value
@@ -69,7 +69,7 @@ def scan_elements(file: BinaryIO, wanted: Container[int] = (), syntax: str | Non
     layout = Layout(file, file.seek(0, io.SEEK_END))
     file.seek(128)
     at = 132 if file.read(4) == b"DICM" else 0
-    at = _Walk(layout, wanted, "<").elements(at, layout.size, 0, only_group=2)
+    at = _ElementScanner(layout, wanted, "<").elements(at, layout.size, 0, only_group=2)
     if _SYNTAX in layout.values:
         layout.syntax = uid.UID(layout.values.pop(_SYNTAX)[2].decode("latin-1").strip("\0 "))
     elif not _looks_implicit(file, at):
@@ -80,7 +80,7 @@ def scan_elements(file: BinaryIO, wanted: Container[int] = (), syntax: str | Non
         layout.stream, at = _inflated(file, at), 0
         layout.size = layout.stream.tell()
     order = ">" if layout.syntax == uid.ExplicitVRBigEndian else "<"
-    _Walk(layout, wanted, order).elements(at, layout.size, 0)
+    _ElementScanner(layout, wanted, order).elements(at, layout.size, 0)
     return layout
 
 
@@ -100,7 +100,7 @@ def _looks_implicit(file: BinaryIO, at: int) -> bool:
     return not (vr.isalpha() and vr.isupper())
 
 
-class _Walk:
+class _ElementScanner:
     def __init__(self, layout: Layout, wanted: Container[int], order: str) -> None:
         self._layout, self._wanted, self._count = layout, wanted, 0
         self._implicit_head = struct.Struct(f"{order}HHL").unpack_from
@@ -126,7 +126,7 @@ class _Walk:
         layout, file = self._layout, self._layout.stream
         seek, read, explicit_head = file.seek, file.read, self._explicit_head
         wanted = () if depth else self._wanted
-        most_count, most_bytes = limits.MAX_ELEMENTS, limits.MAX_HEADER_BYTES
+        max_count, max_bytes = limits.MAX_ELEMENTS, limits.MAX_HEADER_BYTES
         implicit = implicit or _looks_implicit(file, at)
         while at + 8 <= end:
             if at >= item_end:
@@ -147,7 +147,7 @@ class _Walk:
                 layout.pixels, layout.pixels_vr = Extent(at, length), vr
                 return at
             self._count += 1
-            if self._count > most_count or at + length > most_bytes:
+            if self._count > max_count or at + length > max_bytes:
                 self._check(end if end < layout.size else at + length % UNDEFINED_LENGTH)
             if length == UNDEFINED_LENGTH:
                 seek(at)

@@ -30,25 +30,22 @@ def _has(words: str, pattern: str) -> bool:
 
 def _inversion_ms(tags: Tags) -> float:
     inverted = "IR" in tags.get("ScanningSequence") or tags.get("InversionRecovery") == ["YES"]
-    return inverted * (tags.number("InversionTime") or tags.number("InversionTimes") or 0.0)
+    time_ms = tags.number("InversionTime") or tags.number("InversionTimes") or 0.0
+    return time_ms if inverted else 0.0
 
 
 def mr_contrast(tags: Tags) -> str:
     """T2, or what it is instead."""
     name, sequence = _name(tags), tags.get("ScanningSequence")
-    kind = _words(tags, "ImageType", "AcquisitionContrast")
+    words = f"{_words(tags, 'ImageType', 'AcquisitionContrast')} {name}"
     echo_ms, repetition_ms = tags.number("EchoTime"), tags.number("RepetitionTime")
-    if _has(f"{kind} {name}", r"loc|locali[sz]er|\w*scout|survey|3 ?pl(ane)?"):
+    if _has(words, r"loc|locali[sz]er|\w*scout|survey|3 ?pl(ane)?"):
         return "localiser"
-    if (
-        _has(f"{kind} {name}", "mip|minip|maximum|minimum|projection|pjn")
-        or (tags.number("SliceThickness") or 0) >= SLAB_MM
-    ):
+    is_slab = (tags.number("SliceThickness") or 0) >= SLAB_MM
+    if is_slab or _has(words, "mip|minip|maximum|minimum|projection|pjn"):
         return "projection"
-    if (
-        _has(f"{kind} {name}", r"diff(usion)?|[a-z]?dwi?|dwibs|[a-z]?adc|tracew?|ep b\w+")
-        or (tags.number("DiffusionBValue") or 0) > 0
-    ):
+    has_b_value = (tags.number("DiffusionBValue") or 0) > 0
+    if has_b_value or _has(words, r"diff(usion)?|[a-z]?dwi?|dwibs|[a-z]?adc|tracew?|ep b\w+"):
         return "diffusion"
     if "EP" in sequence or tags.get("EchoPlanarPulseSequence") == ["YES"]:
         return "echo planar"
@@ -59,8 +56,9 @@ def mr_contrast(tags: Tags) -> str:
     if sequence == ["GR"] or tags.get("EchoPulseSequence") == ["GRADIENT"]:
         return "T1" if echo_ms and echo_ms < 10 else "gradient echo"
     if not echo_ms:
-        named = (_has(f"{kind} {name}", p) for p in (r"t1\w*", r"t2w?|haste|ssfse"))
-        return next((c for c, is_it in zip(("T1", "T2"), named, strict=True) if is_it), "unknown")
+        if _has(words, r"t1\w*"):
+            return "T1"
+        return "T2" if _has(words, r"t2w?|haste|ssfse") else "unknown"
     if echo_ms < T2_ECHO_MS[0]:
         return "proton density" if repetition_ms and repetition_ms > 1500 else "T1"
     if echo_ms >= T2_ECHO_MS[1]:

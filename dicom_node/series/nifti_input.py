@@ -1,4 +1,4 @@
-"""A NIfTI file as a study, and that study's outlines as NIfTI again."""
+"""A NIfTI file as a study, and that study's segmentations as NIfTI again."""
 
 import hashlib
 import re
@@ -53,7 +53,7 @@ def as_study(path: Path, out: Path, is_t2: bool = False) -> dict[str, list[Path]
     """Write the volume as CT or MR to `out/<study UID>/source`, for the results to refer to."""
     volume = _read(path, is_t2)
     with path.open("rb") as file:
-        seed = hashlib.file_digest(file, "sha256").hexdigest() + " T2" * is_t2
+        seed = hashlib.file_digest(file, "sha256").hexdigest() + (" T2" if is_t2 else "")
     study_uid = derived_uid(seed, "study")
     patient = re.sub(r"[^A-Za-z0-9_-]", "_", path.name.split(".")[0])[:60]
     write, name = (write_t2_series, "T2 from NIfTI") if is_t2 else (write_ct_series, "From NIfTI")

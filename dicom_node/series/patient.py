@@ -1,6 +1,7 @@
 """The patient's age and sex, and what was ordered, as far as the tags give them."""
 
 import re
+from contextlib import suppress
 from datetime import datetime
 from typing import Literal
 
@@ -23,15 +24,13 @@ def age_years(header: Dataset) -> float | None:
     ages = []
     if age := re.fullmatch(r"(\d{1,3}) ?(?:([YMWD])[A-Z]*)?", text(header, "PatientAge").upper()):
         ages.append(int(age[1]) * _YEARS_IN[age[2] or "Y"])
-    try:
+    with suppress(ValueError):
         born, scanned = (
             datetime.strptime(re.sub(r"\D", "", text(header, keyword)), "%Y%m%d")
             for keyword in ("PatientBirthDate", "StudyDate")
         )
         years = (scanned - born).days / 365.25
         ages.append(years if years < 1 else years // 1)
-    except ValueError:
-        pass
     return next((years for years in ages if 0 < years <= OLDEST_YEARS), None)
 
 
@@ -42,15 +41,13 @@ def sex(header: Dataset) -> Literal["F", "M"] | None:
 
 def procedure_codes(header: Dataset) -> list[str]:
     """The values and meanings of the procedures that were requested, scheduled or done."""
-    try:
-        with as_bad_image("its procedure codes"):
-            return [
-                value
-                for holder in (header, *(header.get("RequestAttributesSequence") or ()))
-                for keyword in _PROCEDURES
-                for code in holder.get(keyword) or ()
-                for part in ("CodeValue", "CodeMeaning")
-                if (value := text(code, part))
-            ]
-    except BadImage:
-        return []
+    with suppress(BadImage), as_bad_image("its procedure codes"):
+        return [
+            value
+            for holder in (header, *(header.get("RequestAttributesSequence") or ()))
+            for keyword in _PROCEDURES
+            for code in holder.get(keyword) or ()
+            for part in ("CodeValue", "CodeMeaning")
+            if (value := text(code, part))
+        ]
+    return []

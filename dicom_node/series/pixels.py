@@ -39,7 +39,7 @@ _IDENTIFYING = (
 
 
 class UndecodableFrame(BadImage):
-    """The file is whole, but this frame's pixels cannot be read."""
+    """The file is complete, but this frame's pixels cannot be read."""
 
 
 class FrameReader:
@@ -54,7 +54,7 @@ class FrameReader:
                 as_bad_image("its pixel data is corrupt and cannot be decoded"),
                 path.open("rb") as file,
             ):
-                layout, options = self._laid_out(file)
+                layout, options = self._layout_of(file)
                 assert layout.pixels
                 inflated = layout.stream
                 stream = BytesIO(inflated.getvalue()) if isinstance(inflated, BytesIO) else file
@@ -65,17 +65,18 @@ class FrameReader:
         except BadImage as error:
             raise UndecodableFrame(str(error)) from error
 
-    def _laid_out(self, file: BinaryIO) -> tuple[Layout, dict[str, Any]]:
+    def _layout_of(self, file: BinaryIO) -> tuple[Layout, dict[str, Any]]:
         status = os.fstat(file.fileno())
         version = (file.name, status.st_ino, status.st_size, status.st_mtime_ns)
         if (last := self._last) is None or last[0] != version:
-            whole = validate_stream(file)
-            layout, options = whole.layout, dict(whole.description.pixel_options)
+            validated = validate_stream(file)
+            layout, description = validated.layout, validated.description
+            options = dict(description.pixel_options)
             options["pixel_keyword"] = "PixelData"
             options["pixel_vr"] = (layout.pixels_vr or b"OW").decode("latin-1")
             if layout.syntax.is_encapsulated:
-                fragments = list(islice(layout.fragments(), whole.description.frames + 1))
-                if len(fragments) == whole.description.frames:  # else pydicom seeks each frame
+                fragments = list(islice(layout.fragments(), description.frames + 1))
+                if len(fragments) == description.frames:  # else pydicom seeks each frame
                     offsets = [fragment.offset - fragments[0].offset for fragment in fragments]
                     options["extended_offsets"] = offsets, [length for _, length in fragments]
             last = self._last = version, layout, options
@@ -115,7 +116,7 @@ class Decoder:
 
     def __init__(self) -> None:
         self._reader = FrameReader()
-        self._held: dict[Frame, Array] = {}
+        self._cached: dict[Frame, Array] = {}
         self._spilled: dict[Frame, tuple[int, np.dtype[Any], tuple[int, ...]]] = {}
         self._bytes = 0
 
@@ -123,15 +124,15 @@ class Decoder:
         return rescaled(frame, self._stored(frame))
 
     def _stored(self, frame: Frame) -> Array:
-        if frame in self._held:
-            return self._held[frame]
+        if frame in self._cached:
+            return self._cached[frame]
         if frame in self._spilled:
             offset, dtype, shape = self._spilled[frame]
             spilled = os.pread(self._spill.fileno(), math.prod(shape) * dtype.itemsize, offset)
             return np.frombuffer(spilled, dtype).reshape(shape)
         stored = self._reader.read(frame.path, frame.index)
         if self._bytes + stored.nbytes <= CACHE_BYTES:
-            self._held[frame], self._bytes = stored, self._bytes + stored.nbytes
+            self._cached[frame], self._bytes = stored, self._bytes + stored.nbytes
         elif frame.header.file_meta.TransferSyntaxUID.is_compressed:
             with suppress(OSError):  # with no room there, it is decoded again
                 offset, data = self._spill.tell(), stored.tobytes()
@@ -150,7 +151,9 @@ class Decoder:
 
     def fingerprint(self, frame: Frame) -> str:
         """Changes with the patient, the geometry or the values, but not with the compression."""
-        return hashlib.sha256(label_of(frame).encode() + self.values(frame).tobytes()).hexdigest()
+        names = [text(frame.header, keyword) for keyword in _IDENTIFYING]
+        label = (*identity_of(frame.header).plain(), *names, frame.index, frame.rounded_geometry)
+        return hashlib.sha256(repr(label).encode() + self.values(frame).tobytes()).hexdigest()
 
 
 def seg_frames(seg: Dataset) -> Array:
@@ -164,10 +167,3 @@ def segment_of(seg: Dataset, frame_groups: Dataset) -> int:
     if "SegmentIdentificationSequence" not in groups:
         groups = seg.SharedFunctionalGroupsSequence[0]
     return int(groups.SegmentIdentificationSequence[0].ReferencedSegmentNumber)
-
-
-def label_of(frame: Frame) -> str:
-    """Whose slice this is, which one, and where."""
-    names = [text(frame.header, keyword) for keyword in _IDENTIFYING]
-    place = np.concatenate([frame.position, frame.orientation, frame.spacing]).round(4) + 0.0
-    return repr((*identity_of(frame.header).plain(), *names, frame.index, place.tolist()))

@@ -43,11 +43,9 @@ def is_correction(stored: Path, resent: Path) -> bool:
     for index, frame in enumerate(new_frames):
         values = _values(new_pixels, frame)
         try:
-            same = (
-                same
-                and np.sqrt(np.mean((values - _values(old_pixels, old_frames[index])) ** 2))
-                <= allowed
-            )
+            if same:  # the other frames are still decoded, so that a damaged one is refused
+                difference = values - _values(old_pixels, old_frames[index])
+                same = np.sqrt(np.mean(difference**2)) <= allowed
         except UndecodableFrame:
             same = False
     return not same

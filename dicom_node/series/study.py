@@ -35,16 +35,16 @@ class DicomStudy:
 
 
 def read_study(study_uid: str, paths: Iterable[Path]) -> DicomStudy:
-    """Of two files with one instance UID, the later in `paths` stands."""
+    """Of two files with one instance UID, the later in `paths` is used."""
     study = DicomStudy(study_uid)
     by_uid: dict[str, list[Frame]] = {}
     paths = list(paths)
     frame_count = header_bytes = 0
     for path in paths:
         try:
-            whole = validate_file(path)
-            frame_count += whole.description.frames
-            header_bytes += whole.layout.pixels.offset if whole.layout.pixels else 0
+            validated = validate_file(path)
+            frame_count += validated.description.frames
+            header_bytes += validated.layout.pixels.offset if validated.layout.pixels else 0
             if limit := _limit_passed(len(paths), frame_count, header_bytes):
                 # A part of a study must not be taken for the whole.
                 why = f"its study is past the limit of {limit}"

@@ -1,4 +1,4 @@
-"""Knowing that an image is whole and whose it is, without building its header or decoding it."""
+"""Validating an image and reading its identifiers, without parsing its whole header or pixels."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass

@@ -23,7 +23,7 @@ from dicom_node.housekeeping.backups.layout import (
     BackupEntry,
     Manifest,
 )
-from dicom_node.housekeeping.disks import disks_of
+from dicom_node.housekeeping.disks import disks_of, study_uids_in
 from dicom_node.housekeeping.retention_lock import retention_paused
 from dicom_node.models.store import ModelStore
 from pipelines.errors import InputError
@@ -53,7 +53,7 @@ def back_up(
     (backup / LOG).mkdir()  # of two backups into one folder, this stops the second
     try:
         with retention_paused(settings.data_dir):
-            return _BackupWriter(settings, backup, progress).take(database, lean)
+            return _BackupWriter(settings, backup, progress).write(database, lean)
     except BaseException:
         for name in (LOG, FILES):
             shutil.rmtree(backup / name, ignore_errors=True)
@@ -69,7 +69,7 @@ class _BackupWriter:
         disks = {disk.stat().st_dev for disk in disks_of(settings.data_dir)}
         self._is_on_the_nodes_disk = backup.stat().st_dev in disks
 
-    def take(self, database: Database, lean: bool) -> Manifest:
+    def write(self, database: Database, lean: bool) -> Manifest:
         taken, files, size_bytes = now(), 0, 0
         with dump.snapshot(database) as session:
             # An older log lacks columns, so whole rows are loaded only from a current one.
@@ -88,7 +88,7 @@ class _BackupWriter:
         with (self._backup / CONTENTS).open("x") as contents:
             for entry in self._entries(results, left_out):
                 print(entry.model_dump_json(exclude_defaults=True), file=contents)
-                self._leave_room()
+                self._check_free_space()
                 files, size_bytes = files + bool(entry.sha256), size_bytes + entry.size_bytes
         sync(self._backup / CONTENTS)
         layout.sync_folders(self._backup)
@@ -106,12 +106,12 @@ class _BackupWriter:
         sync(self._backup)
         return manifest
 
-    def _leave_room(self) -> None:
-        least_gb = self._settings.node.min_free_gb
-        if self._is_on_the_nodes_disk and Spool(self._backup).room(least_gb).is_low:
+    def _check_free_space(self) -> None:
+        min_gb = self._settings.node.min_free_gb
+        if self._is_on_the_nodes_disk and Spool(self._backup).room(min_gb).is_low:
             raise InputError(
                 f"{self._backup} is on the node's own disk, where it would leave less than "
-                f"node.min_free_gb ({least_gb:g}); back up to another disk"
+                f"node.min_free_gb ({min_gb:g}); back up to another disk"
             )
 
     def _incomplete(self, session: Session) -> Iterator[str]:
@@ -124,7 +124,7 @@ class _BackupWriter:
                 yield uid
 
     def _study_uids(self) -> list[str]:
-        return self._spool.study_uids() if (self._spool.root / "spool").is_dir() else []
+        return study_uids_in(self._spool.root / "spool")
 
     def _finished(self, session: Session) -> Iterator[tuple[str, int]]:
         """With the time of each one's folder, which shows whether an image comes afterwards."""
@@ -143,16 +143,16 @@ class _BackupWriter:
             yield BackupEntry(path=f"{LOG}/{table.name}", size_bytes=size_bytes, sha256=sha256)
         models = ModelStore(self._spool.root)
         with models.unchanging():
-            yield from self._copied(models.root)
+            yield from self._copy_folder(models.root)
         for done, folder in enumerate(results, 1):
-            yield from self._copied(folder)
+            yield from self._copy_folder(folder)
             self._progress("copying results", done, len(results))
         uids = self._study_uids()
         for done, uid in enumerate(uids, 1):
             yield from self._images(self._spool.study_folder(uid), left_out.get(uid))
             self._progress("copying images", done, len(uids))
         # Last, so that an image that `resolve` moves meanwhile is in one place or the other.
-        yield from self._copied(self._spool.root / "set-aside")
+        yield from self._copy_folder(self._spool.root / "set-aside")
 
     def _name(self, path: Path) -> str:
         return f"{FILES}/{path.relative_to(self._spool.root)}"
@@ -162,17 +162,17 @@ class _BackupWriter:
         if modified_ns == finished_at_ns:
             yield BackupEntry(path=self._name(folder), left_out=True)
             return
-        yield from self._copied(folder)
+        yield from self._copy_folder(folder)
         # With its old time, a folder that has changed would pass for one that the log knows.
         if folder.stat().st_mtime_ns == modified_ns:
             yield BackupEntry(path=self._name(folder), modified_ns=modified_ns)
 
-    def _copied(self, folder: Path) -> Iterator[BackupEntry]:
+    def _copy_folder(self, folder: Path) -> Iterator[BackupEntry]:
         for path in sorted(folder.iterdir()) if folder.exists() else ():
             if path.name.startswith("."):  # a lock, or a model that is half installed
                 continue
             if path.is_dir():
-                yield from self._copied(path)
+                yield from self._copy_folder(path)
                 continue
             try:
                 source = path.open("rb")

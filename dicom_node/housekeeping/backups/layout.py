@@ -1,4 +1,4 @@
-"""What a backup holds, and knowing that it is whole.
+"""The format of a backup, and checking that it is complete.
 
 backup.json          written last; it has the digest of the next file
 contents.jsonl       a line for each file and study folder below, with digests and times
@@ -50,7 +50,7 @@ def _within_backup(path: str) -> str:
 
 
 class BackupEntry(BaseModel):
-    """Times are kept here, since the way to tape and back may not keep those of the files."""
+    """Times are kept here, since a copy to tape and back may lose those of the files."""
 
     path: Annotated[str, AfterValidator(_within_backup)]
     modified_ns: int | None = None

@@ -89,12 +89,12 @@ def _restore(
     staging.mkdir()
     sync(root)
     try:
-        retimed, left_out = _unpack(backup, root, manifest, progress)
+        rounded, left_out = _unpack(backup, root, manifest, progress)
         with database.write() as session:
             migrate(session.connection(), manifest.log_revision)
             dump.load_tables(session.connection(), staging / LOG)
             migrate(session.connection())
-            _mend(session, retimed, left_out)
+            _adjust_log(session, rounded, left_out)
             message = f"restored from the backup of {iso_time(manifest.taken)}"
             session.add(Event(is_error=False, message=message))
     except BaseException:
@@ -118,7 +118,7 @@ def _unpack(
     backup: Path, root: Path, manifest: Manifest, progress: Progress
 ) -> tuple[list[tuple[BackupEntry, int]], list[str]]:
     """Gives the images whose times this disk has rounded, and the studies without images."""
-    retimed, left_out, done = [], [], 0
+    rounded, left_out, done = [], [], 0
     for entry in layout.entries(backup):
         top, _, rest = entry.path.partition("/")
         path = root / rest if top == FILES else root / RESTORING / entry.path
@@ -132,15 +132,17 @@ def _unpack(
                 os.utime(path, ns=(entry.modified_ns, entry.modified_ns))
                 kept_ns = path.stat().st_mtime_ns
                 if kept_ns != entry.modified_ns and path.parent.parent.name == "spool":
-                    retimed.append((entry, kept_ns))
+                    rounded.append((entry, kept_ns))
     for name in FOLDERS:
         layout.sync_folders(root / name)
-    return retimed, left_out
+    return rounded, left_out
 
 
-def _mend(session: Session, retimed: list[tuple[BackupEntry, int]], left_out: list[str]) -> None:
+def _adjust_log(
+    session: Session, rounded: list[tuple[BackupEntry, int]], left_out: list[str]
+) -> None:
     # An image with another time than the log's would be taken for a correction.
-    for entry, kept_ns in retimed:
+    for entry, kept_ns in rounded:
         path = Path(entry.path)
         image = update(Image).filter_by(study_uid=path.parent.name, uid=path.stem)
         session.execute(image.filter_by(modified_ns=entry.modified_ns).values(modified_ns=kept_ns))

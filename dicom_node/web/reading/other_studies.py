@@ -7,7 +7,7 @@ from dicom_node.cases.record import assignment_of
 from dicom_node.config.settings import Settings
 from dicom_node.priors.dates import days_between
 from dicom_node.priors.history import lesions_of
-from dicom_node.priors.patients import alike
+from dicom_node.priors.patients import find_other_studies
 from dicom_node.results.assignment import LONG_AXIS
 from storage.tables.cases import Case
 from storage.tables.core import Study
@@ -33,7 +33,7 @@ class OtherStudies(BaseModel):
 
 
 def other_studies(settings: Settings, session: Session, study: Study) -> OtherStudies:
-    same, declined, elsewhere = alike(settings, session, study)
+    same, declined, elsewhere = find_other_studies(settings, session, study)
     shown = [_other_study(s, session.get(Case, s.uid), study) for s in same[:MAX_STUDIES]]
     return OtherStudies(studies=shown, left_out=len(declined) + elsewhere)
 

@@ -150,25 +150,25 @@ def told(hook):
 
 def test_the_webhook_hears_of_changes_once_and_of_no_patient(tmp_path, hook, disk, monkeypatch):
     archive = Archive(tmp_path, alerts={"webhook_url": hook.url}).begin()
-    watching = AlertNotifier(archive.settings, archive.database)
+    notifier = AlertNotifier(archive.settings, archive.database)
 
     def look():
-        watching.look()
-        watching.look()
+        notifier.check()
+        notifier.check()
         assert not [w for w in (NAME, PATIENT_ID, ACCESSION, UID) if w in str(hook.posts)]
         return told(hook)
 
     assert look() == []
     archive.add(UID, status="held", run=None)
     assert look() == [({"study_held": 1}, [])]
-    watching = AlertNotifier(archive.settings, archive.database)
+    notifier = AlertNotifier(archive.settings, archive.database)
     archive.add(f"{UID}.2", status="held", run=None)
     assert look() == []
     monkeypatch.setattr(alert_notifier, "GROWTH_EVERY_SECONDS", 0)
     assert look() == [({"study_held": 2}, [])]
 
-    watching = AlertNotifier(archive.settings, Database(f"sqlite:///{tmp_path}/no/such/folder"))
-    watching.look()
+    notifier = AlertNotifier(archive.settings, Database(f"sqlite:///{tmp_path}/no/such/folder"))
+    notifier.check()
     assert told(hook) == []
     disk["free_gb"] = 0
     assert look() == [({"database_down": 1, "disk_full": 1, "study_held": 2}, [])]
@@ -176,7 +176,7 @@ def test_the_webhook_hears_of_changes_once_and_of_no_patient(tmp_path, hook, dis
     disk["free_gb"] = 500
     with archive.database.write() as session:
         session.execute(update(Study).values(status="sent"))
-    watching = AlertNotifier(archive.settings, archive.database)
+    notifier = AlertNotifier(archive.settings, archive.database)
     assert look() == [({}, ["database_down", "disk_full", "study_held"])]
 
 
@@ -187,20 +187,20 @@ def test_a_failing_webhook_is_tried_again_and_its_address_is_never_shown(
     tmp_path, hook, disk, monkeypatch, caplog, status, cause
 ):
     archive = Archive(tmp_path, alerts={"webhook_url": hook.url}).begin()
-    watching, hook.status, disk["free_gb"] = (
+    notifier, hook.status, disk["free_gb"] = (
         AlertNotifier(archive.settings, archive.database),
         status,
         0,
     )
     with monkeypatch.context() as patch, caplog.at_level(logging.INFO, "dicom_node"):
         patch.setattr(webhook, "MAX_SECONDS", 30 if status else 0.5)
-        watching.look()
+        notifier.check()
     assert cause in caplog.text and SECRET not in caplog.text + repr(archive.settings)
     assert status is None or len(hook.posts) == 1
     hook.status = 200
-    watching.look()
+    notifier.check()
     assert told(hook)[-1] == ({"disk_full": 1}, [])
-    watching.look()
+    notifier.check()
     assert told(hook) == []
 
 

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from dicom_node.cli import app
 from dicom_node.housekeeping.backups import layout
-from dicom_node.housekeeping.retention_lock import MAX_LEAP, latest_credible
+from dicom_node.housekeeping.retention_lock import MAX_CLOCK_JUMP, latest_plausible_time
 from dicom_node.service.intake import Intake
 from pipelines.errors import InputError
 from storage import dump, outbox
@@ -181,7 +181,7 @@ def test_results_are_restored_through_a_link_and_retention_starts_from_the_backu
     assert os.listdir(big) == []
     command(new, "restore", "backup")
     assert sorted(os.listdir(big)) == ["1", "2"]
-    assert latest_credible(new.spool.root) == datetime(2020, 1, 1) + MAX_LEAP
+    assert latest_plausible_time(new.spool.root) == datetime(2020, 1, 1) + MAX_CLOCK_JUMP
 
 
 def edit_manifest(backup, **fields):

@@ -242,7 +242,7 @@ def test_a_round_costs_the_same_however_many_studies_are_clean(tmp_path):
     assert cost() == few
 
 
-def test_the_housekeeper_waits_for_a_backup_and_passes_over_a_bad_folder(tmp_path, monkeypatch):
+def test_retention_waits_for_a_backup_and_passes_over_a_bad_folder(tmp_path, monkeypatch):
     archive, check = Archive(tmp_path).begin(), retention_rules.has_unlogged_images
     for uid in "123":
         archive.add(uid)
@@ -254,17 +254,17 @@ def test_the_housekeeper_waits_for_a_backup_and_passes_over_a_bad_folder(tmp_pat
 
     monkeypatch.setattr(retention_rules, "has_unlogged_images", unreadable)
     monkeypatch.setattr("dicom_node.housekeeping.retention_task.SLICE_SECONDS", 0)
-    housekeeper = RetentionTask(archive.settings, archive.spool, archive.database)
+    task = RetentionTask(archive.settings, archive.spool, archive.database)
     with retention_paused(archive.spool.root):
         for _ in range(10):
-            housekeeper.step()
+            task.step()
     assert archive.folders("spool") == ["1", "2", "3"]
     for _ in range(10):
-        housekeeper.step()
+        task.step()
     assert archive.folders("spool") == ["1"]
 
 
-def test_a_clock_that_leaps_is_believed_only_after_a_day_with_an_alert(tmp_path, monkeypatch):
+def test_a_clock_that_jumps_is_believed_only_after_a_day_with_an_alert(tmp_path, monkeypatch):
     archive = Archive(tmp_path, retention=EVERYTHING).begin()
     archive.add("1", 1, case="closed")
     with archive.database.write() as session:
@@ -282,7 +282,7 @@ def test_a_clock_that_leaps_is_believed_only_after_a_day_with_an_alert(tmp_path,
     leaps = [0, *[400] * 6, 0]
     assert list(map(is_behind_after_a_start, leaps)) == list(map(bool, leaps))
     assert (archive.files(), whole_log(archive.database)) == before
-    monkeypatch.setattr(f"{module}.DOUBT_SECONDS", 0)
+    monkeypatch.setattr(f"{module}.CLOCK_GRACE_SECONDS", 0)
     assert not is_behind_after_a_start(400) and archive.study("1") is None
 
 

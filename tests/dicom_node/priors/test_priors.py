@@ -224,7 +224,7 @@ def test_peers_are_joined_by_their_pacs_and_not_by_an_archive_that_gets_copies(r
     for one in results_to:
         for other in results_to:
             is_joined = one == other or any({one, other} <= set(g.split()) for g in groups)
-            assert found.join({one.upper()}, {other.upper()}) == is_joined, (one, other)
+            assert found.connects({one.upper()}, {other.upper()}) == is_joined, (one, other)
 
 
 def test_two_hospitals_that_copy_to_one_archive_keep_their_patients_apart(tmp_path, monkeypatch):
