@@ -28,7 +28,7 @@ FAULTS = """
 import logging, os, sqlite3, sys, threading, warnings
 from sqlalchemy import create_engine, text
 from dicom_node.runtime import logs
-from dicom_node.runtime.child_process import Isolated
+from dicom_node.runtime.child_process import ChildProcess
 from dicom_node.series.files import as_bad_image
 
 def fail(name):
@@ -47,7 +47,7 @@ if __name__ == "__main__":
     thread.start()
     thread.join()
     for work in (
-        lambda: Isolated("child").call(60, crash, name),
+        lambda: ChildProcess("child").call(60, crash, name),
         lambda: create_engine("sqlite://").connect().execute(text("SELECT :a FROM x"), {"a": name}),
         lambda: open("/no/such/folder"),
     ):
