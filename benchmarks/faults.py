@@ -32,7 +32,7 @@ SITES = {"SQLite": False, "PostgreSQL": True}
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--scale", type=float, default=1.0, help="a share of the faults")
+    parser.add_argument("--scale", type=float, default=1.0, help="a fraction of the faults")
     parser.add_argument("--keep", type=Path, help="a new folder for the processes' output")
     options = parser.parse_args()
     logging.getLogger("pynetdicom").setLevel(logging.CRITICAL)

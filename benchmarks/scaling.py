@@ -53,8 +53,8 @@ def write_scan(portal: Path, slices: int, folder: Path) -> list[Path]:
 
     def between(index: int) -> Array:
         below = min(int(places[index]), len(stack.frames) - 2)
-        share = np.float32(places[index] - below)
-        return source.read_slice(below) * (1 - share) + source.read_slice(below + 1) * share
+        fraction = np.float32(places[index] - below)
+        return source.read_slice(below) * (1 - fraction) + source.read_slice(below + 1) * fraction
 
     origins = np.linspace(grid.origins[0], grid.origins[-1], slices)
     fine = Grid(origins, grid.row_step, grid.column_step, grid.rows, grid.columns)

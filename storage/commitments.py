@@ -22,9 +22,9 @@ def due(session: Session, peer: str) -> list[Delivery]:
     return list(session.scalars(oldest.limit(MAX_OBJECTS)))
 
 
-def _wait(times: int, patience: timedelta) -> timedelta:
+def _wait(times: int, timeout: timedelta) -> timedelta:
     doubled: timedelta = FIRST_WAIT * 2 ** min(times - 1, 10)
-    return min(doubled, LONGEST_WAIT, patience / MIN_REQUESTS)
+    return min(doubled, LONGEST_WAIT, timeout / MIN_REQUESTS)
 
 
 def _refresh(deliveries: Iterable[Delivery]) -> None:
@@ -32,15 +32,15 @@ def _refresh(deliveries: Iterable[Delivery]) -> None:
         refresh_status(study)
 
 
-def give_up_on_silence(session: Session, peer: str, patience: timedelta) -> None:
+def give_up_on_silence(session: Session, peer: str, timeout: timedelta) -> None:
     overdue = [
         delivery
         for delivery in due(session, peer)
         if len(delivery.transactions.split()) >= MIN_REQUESTS
-        and now() - (delivery.sent or now()) >= patience
+        and now() - (delivery.sent or now()) >= timeout
     ]
     silence = (
-        f"no report on its commitment came in {patience / timedelta(hours=1):.3g} hours; "
+        f"no report on its commitment came in {timeout / timedelta(hours=1):.3g} hours; "
         "can the peer call the node?"
     )
     for delivery in overdue:
@@ -48,12 +48,12 @@ def give_up_on_silence(session: Session, peer: str, patience: timedelta) -> None
     _refresh(overdue)
 
 
-def begin(session: Session, peer: str, transaction_uid: str, patience: timedelta) -> list[Delivery]:
+def begin(session: Session, peer: str, transaction_uid: str, timeout: timedelta) -> list[Delivery]:
     """Note a request before it is made, since its report may come at any moment after."""
     asked = due(session, peer)
     for delivery in asked:
         delivery.transactions = f"{delivery.transactions} {transaction_uid}".strip()
-        delivery.due = now() + _wait(len(delivery.transactions.split()), patience)
+        delivery.due = now() + _wait(len(delivery.transactions.split()), timeout)
         delivery.error, delivery.failing_since, delivery.overdue = "", None, False
     _refresh(asked)
     return asked
@@ -78,10 +78,10 @@ def mark_declined(session: Session, peer: str, transaction_uid: str, error: str)
     _refresh(asked)
 
 
-def mark_unreachable(session: Session, peer: str, error: str, patience: timedelta) -> None:
+def mark_unreachable(session: Session, peer: str, error: str, overdue_after: timedelta) -> None:
     waiting = due(session, peer)
     for delivery in waiting:
-        note_failure(session, delivery, error, patience)
+        note_failure(session, delivery, error, overdue_after)
         failing = now() - (delivery.failing_since or now())
         wait_seconds = min(max(failing.total_seconds(), WAITS_SECONDS[0]), WAITS_SECONDS[-1])
         delivery.due = now() + timedelta(seconds=wait_seconds)
@@ -109,7 +109,7 @@ def settle(
     transaction_uid: str,
     committed: set[str],
     refused: Mapping[str, str],
-    patience: timedelta,
+    timeout: timedelta,
 ) -> int:
     """Follow a report, by instance UID. Returns how many objects were waiting for it.
 
@@ -122,7 +122,7 @@ def settle(
             delivery.refusals += 1
             delivery.error, delivery.transactions = refused[uid], ""
             delivery.state, delivery.failing_since = DeliveryState.PENDING, now()
-            delivery.due = now() + _wait(delivery.refusals, patience)
+            delivery.due = now() + _wait(delivery.refusals, timeout)
             if delivery.refusals >= MAX_REFUSALS:
                 give_up(session, delivery, f"{refused[uid]}, {MAX_REFUSALS} times")
         elif uid in committed and uid not in refused:

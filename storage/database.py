@@ -10,10 +10,10 @@ from typing import Any
 from sqlalchemy import URL, Connection, create_engine, event, exc, inspect, make_url, text
 from sqlalchemy.orm import Session
 
-REVISION = "0008"  # the newest migration; a test holds it to that
+REVISION = "0009"  # the newest migration; a test holds it to that
 
 # libpq's parameters. Without them, a host that has vanished holds a call for many minutes.
-_PATIENCE = {
+_TIMEOUTS = {
     "connect_timeout": 10,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
@@ -41,7 +41,7 @@ def connect_arguments(url: str) -> dict[str, int]:
     parts = make_url(url)
     if parts.get_backend_name() != "postgresql":
         return {}
-    return {name: value for name, value in _PATIENCE.items() if name not in parts.query}
+    return {name: value for name, value in _TIMEOUTS.items() if name not in parts.query}
 
 
 class Database:

@@ -1,4 +1,4 @@
-"""Which rows have had their time, among those that do not leave the log with their study."""
+"""The rows past their retention period, among those that do not leave the log with their study."""
 
 from datetime import datetime
 

@@ -54,7 +54,7 @@ def peers_with_work(session: Session) -> list[str]:
 def next_batch(session: Session, peer: str) -> list[Delivery]:
     """The objects of the result that has been due longest, in the order they were made.
 
-    Objects that the peer has stumbled over come after all others, since each may cost a timeout.
+    Objects that have failed at this peer come after all others, since each may cost a timeout.
     """
     first = session.scalar(_due(peer).order_by(Delivery.faults, Delivery.due).limit(1))
     if first is None:
@@ -84,7 +84,7 @@ def mark_sent(session: Session, delivery_id: int, needs_commitment: bool = False
     refresh_status(delivery.object.run.study)
 
 
-def mark_failed(session: Session, delivery_id: int, error: str, patience: timedelta) -> None:
+def mark_failed(session: Session, delivery_id: int, error: str, overdue_after: timedelta) -> None:
     """Try again later, however long it has been failing."""
     delivery = session.get_one(Delivery, delivery_id)
     if delivery.state != DeliveryState.PENDING:
@@ -95,13 +95,15 @@ def mark_failed(session: Session, delivery_id: int, error: str, patience: timede
     delivery.due = now() + timedelta(seconds=wait_seconds)
     delivery.attempts += 1
     delivery.faults += 1
-    note_failure(session, delivery, error, patience)
+    note_failure(session, delivery, error, overdue_after)
     refresh_status(delivery.object.run.study)
 
 
-def note_failure(session: Session, delivery: Delivery, error: str, patience: timedelta) -> None:
+def note_failure(
+    session: Session, delivery: Delivery, error: str, overdue_after: timedelta
+) -> None:
     delivery.failing_since, delivery.error = delivery.failing_since or now(), error
-    if not delivery.overdue and now() - delivery.failing_since >= patience:
+    if not delivery.overdue and now() - delivery.failing_since >= overdue_after:
         delivery.overdue = True
         message = f"{delivery.object.file} is overdue at {delivery.peer}, and still tried: {error}"
         session.add(Event(study_uid=delivery.object.run.study_uid, is_error=True, message=message))
@@ -127,15 +129,15 @@ def give_up(session: Session, delivery: Delivery, error: str) -> None:
     session.add(Event(study_uid=delivery.object.run.study_uid, is_error=True, message=message))
 
 
-def mark_unreachable(session: Session, peer: str, error: str, patience: timedelta) -> None:
+def mark_unreachable(session: Session, peer: str, error: str, overdue_after: timedelta) -> None:
     """One failed connection stands for everything that is due for the peer.
 
     That may be days of results, and all other writers wait meanwhile, so no row is loaded.
     """
     due, moment = _due(peer), now()
-    newly_overdue = due.where(Delivery.failing_since <= moment - patience, ~Delivery.overdue)
+    newly_overdue = due.where(Delivery.failing_since <= moment - overdue_after, ~Delivery.overdue)
     for delivery in session.scalars(newly_overdue).all():
-        mark_failed(session, delivery.id, error, patience)
+        mark_failed(session, delivery.id, error, overdue_after)
     sending = due.where(Study.status.in_(_WITH_CURRENT_RESULTS))
     studies = Study.uid.in_(sending.with_only_columns(Study.uid).correlate(None))
     session.execute(update(Study).where(studies).values(reason=f"{peer}: {error}"))

@@ -29,14 +29,15 @@ def claim(session: Session, run_id: int) -> Claim | None:
     return Claim(run.id, run.attempt, run.study_uid, run.forced, len(run.study.published) + 1)
 
 
-def _still_held(session: Session, held: Claim) -> Run | None:
-    run = session.get_one(Run, held.run_id)
-    return run if run.state == RunState.RUNNING and run.attempt == held.attempt else None
+def still_claimed(session: Session, claim: Claim) -> Run | None:
+    """The compare-and-set: writers take turns, so this holds until the transaction ends."""
+    run = session.get_one(Run, claim.run_id)
+    return run if run.state == RunState.RUNNING and run.attempt == claim.attempt else None
 
 
 def publish(
     session: Session,
-    held: Claim,
+    claim: Claim,
     source_hash: str,
     timings: dict[str, float],
     decisions: list[Decision],
@@ -46,7 +47,7 @@ def publish(
     images_hash: str = "",
 ) -> bool:
     """Make these results the study's current version, unless they are late or nothing new."""
-    run = _still_held(session, held)
+    run = still_claimed(session, claim)
     if run is None:
         return False
     earlier = run.study.published
@@ -54,7 +55,7 @@ def publish(
     run.header_hash, run.images_hash, run.finished = header_hash, images_hash, now()
     if failures := [f"{o.pipeline}: {o.reason}" for o in outcomes if o.status == "failed"]:
         if not _says_something_new(run, outcomes):  # a failure alone replaces no answer
-            fail(session, held, "; ".join(failures))
+            fail(session, claim, "; ".join(failures))
             return False
         session.add_all(Event(study_uid=run.study_uid, is_error=True, message=f) for f in failures)
     unchanged = (
@@ -73,7 +74,7 @@ def publish(
     else:
         for old in earlier:
             withdraw(session, old)
-        run.state, run.version = RunState.PUBLISHED, held.version
+        run.state, run.version = RunState.PUBLISHED, claim.version
         run.outcomes, run.objects = outcomes, objects
     session.flush()
     refresh_status(run.study)
@@ -96,20 +97,11 @@ def _says_something_new(run: Run, outcomes: list[PipelineOutcome]) -> bool:
     return any(is_corrected or said.get(answer.pipeline) != answer.details for answer in answers)
 
 
-def fail(session: Session, held: Claim, error: str) -> None:
-    if run := _still_held(session, held):
+def fail(session: Session, claim: Claim, error: str) -> None:
+    if run := still_claimed(session, claim):
         run.state, run.error, run.finished = RunState.FAILED, error, now()
         session.add(
             Event(study_uid=run.study_uid, is_error=True, message=f"analysis failed: {error}")
         )
         refresh_status(run.study)
         review_later(session, run.study.patient_id)
-
-
-def count_crash(session: Session, held: Claim, cause: str, limit: int) -> None:
-    """Only deaths of the inference process count against a study, not restarts of the node."""
-    if run := _still_held(session, held):
-        run.crashes += 1
-        session.add(Event(study_uid=run.study_uid, is_error=True, message=cause))
-        if run.crashes >= limit:
-            fail(session, held, f"{cause}, {run.crashes} times in a row")

@@ -191,9 +191,9 @@ class Spool:
             if held.status.st_mtime > untouched_since.replace(tzinfo=UTC).timestamp():
                 return False
             # In one step, and with no new folder to make, since the disk may be full.
-            doomed = folder.replace(self.root / "incoming" / f"{_UNWANTED}{uuid.uuid4().hex}")
+            removed = folder.replace(self.root / "incoming" / f"{_UNWANTED}{uuid.uuid4().hex}")
         sync(folder.parent)
-        shutil.rmtree(doomed)
+        shutil.rmtree(removed)
         return True
 
     def study_uids(self) -> list[str]:

@@ -1,6 +1,5 @@
 """A study's status, which sums up its runs and deliveries."""
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from storage.tables.core import Delivery, DeliveryState, Event, Run, RunState, Study, StudyStatus
@@ -47,15 +46,16 @@ def withdraw(session: Session, run: Run) -> None:
     for delivery in deliveries_of(run):
         if run.misidentified or not delivery.object.is_signed:
             cancel(delivery)
-    holders = sorted({delivery.peer for delivery in deliveries_of(run) if delivery.sent})
-    if run.misidentified and holders:
+    sent = [delivery for delivery in deliveries_of(run) if delivery.sent]
+    if run.misidentified and not all(delivery.removal_requested for delivery in sent):
+        peers = ", ".join(sorted({delivery.peer for delivery in sent}))
         message = (
-            f"version {run.version} went to {', '.join(holders)} under a patient or study that has "
+            f"version {run.version} went to {peers} under a patient or study that has "
             "since been corrected; DICOM cannot delete it there, so remove it by hand"
         )
-        told = select(Event.id).filter_by(study_uid=run.study_uid, message=message)
-        if not session.scalar(told):
-            session.add(Event(study_uid=run.study_uid, is_error=True, message=message))
+        session.add(Event(study_uid=run.study_uid, is_error=True, message=message))
+        for delivery in sent:
+            delivery.removal_requested = True
 
 
 def has_current_results(study: Study) -> bool:

@@ -212,7 +212,7 @@ def complete(session: Session, study: Study, forced: bool = False) -> None:
         promote(session, study, "its analysis was asked for")
     if study.is_prior and (is_partial(session, study) or not own_runs(study)):
         study.status = StudyStatus.PRIOR
-        study.reason = "only part of it has been fetched" * is_partial(session, study)
+        study.reason = "only part of it has been fetched" if is_partial(session, study) else ""
     else:
         queue(study, forced)
 

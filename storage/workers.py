@@ -1,4 +1,4 @@
-"""The roll of `serve` and its workers."""
+"""The state of `serve` and its workers, by their heartbeats."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -52,7 +52,7 @@ def last_death(session: Session) -> datetime | None:
 
 
 def overdue(session: Session) -> list[Worker]:
-    """Those whose heartbeat has stopped, and who are not yet struck off. Only `serve` asks."""
+    """Those whose heartbeat has stopped, and who are not yet marked as lost. Only `serve` asks."""
     late = Worker.state.not_in(GONE), Worker.expires <= clock(session), Worker.name != SERVE
     return list(session.scalars(select(Worker).where(*late)))
 

@@ -9,10 +9,10 @@ from typing import Any
 from sqlalchemy import select
 
 from benchmarks.campaign.kills import Killer
-from benchmarks.campaign.pacs import Mood
+from benchmarks.campaign.pacs import PacsMode
 from benchmarks.campaign.processes import Process, is_alive
 from benchmarks.campaign.site import Broken, Site
-from storage.backlog import MAX_LOSSES
+from storage.retries import MAX_LOSSES
 from storage.tables.core import Delivery, DeliveryState, Run
 
 WAITS_FOR_ROOM = "waits for room"
@@ -23,9 +23,9 @@ class Episodes:
         self._site, self._killer, self._add_study = site, killer, add_study
 
     def by_name(self) -> dict[str, Callable[[], None]]:
-        moods = (Mood.DOWN, Mood.SLOW, Mood.ABORTING, Mood.REFUSING)
+        modes = (PacsMode.DOWN, PacsMode.SLOW, PacsMode.ABORTING, PacsMode.REFUSING)
         episodes: dict[str, Callable[[], None]] = {
-            **{f"the PACS {mood}": partial(self._pacs_in, mood) for mood in moods},
+            **{f"the PACS {mode}": partial(self._pacs_in, mode) for mode in modes},
             "a full disk": self._full_disk,
         }
         if self._site.postgres:
@@ -33,22 +33,22 @@ class Episodes:
             episodes["a frozen worker"] = self._frozen_worker
         return episodes
 
-    def _pacs_in(self, mood: Mood) -> None:
+    def _pacs_in(self, mode: PacsMode) -> None:
         site, pacs = self._site, self._site.pacs
 
         def signs() -> int:
-            if mood == Mood.DOWN:
+            if mode == PacsMode.DOWN:
                 return site.serve.said("results wait for pacs")
-            if mood == Mood.REFUSING:
+            if mode == PacsMode.REFUSING:
                 return len(
                     site.ask(select(Delivery.id).filter_by(state=DeliveryState.FAILED)) or []
                 )
-            return pacs.met[mood]
+            return pacs.met[mode]
 
         before = signs()
-        pacs.become(mood)
-        site.wait_for(f"the node to meet the PACS {mood}", lambda: signs() > before, 0.02)
-        pacs.become(Mood.WELL)
+        pacs.set_mode(mode)
+        site.wait_for(f"the node to meet the PACS {mode}", lambda: signs() > before, 0.02)
+        pacs.set_mode(PacsMode.HEALTHY)
 
     def _analysis(self, processes: list[Process]) -> tuple[Process, Any]:
         """Waits for one of a good study."""

@@ -15,7 +15,7 @@ from random import Random
 from benchmarks.campaign.processes import Process
 from benchmarks.campaign.site import TAKEOVER_SECONDS, Site
 from dicom_node.results.study_result import FILE_NAME
-from storage.backlog import MAX_CRASHES, MAX_LOSSES
+from storage.retries import MAX_CRASHES, MAX_LOSSES
 
 
 class Stage(StrEnum):
@@ -29,51 +29,51 @@ class Stage(StrEnum):
 
 class Killer:
     def __init__(self, site: Site, wanted: dict[Stage, int], seed: int) -> None:
-        self.fell: Counter[Stage] = Counter()
+        self.counts: Counter[Stage] = Counter()
         self.spared = self.for_poison = 0
         self.poisons: dict[str, bool] = {}  # by study: whether it kills the whole worker
         self.is_paused = False
         self._site, self._wanted = site, wanted
-        self._dice = {stage: Random(f"{seed} {stage}") for stage in Stage}
+        self._random = {stage: Random(f"{seed} {stage}") for stage in Stage}
         site.pacs.on_acknowledged = lambda: self._perhaps(Stage.RECEIVING, 0.06, 0.02)
         site.pacs.on_result = lambda: self._perhaps(Stage.SENDING, 0.4, 0.05)
         for process in site.processes:
             process.on_analysing = self._on_analysing
         _later(0, self._kill_blindly)
 
-    def owes(self, stage: Stage) -> int:
-        return max(self._wanted.get(stage, 0) - self.fell[stage], 0)
+    def remaining(self, stage: Stage) -> int:
+        return max(self._wanted.get(stage, 0) - self.counts[stage], 0)
 
     @property
     def is_done(self) -> bool:
-        return not any(map(self.owes, Stage))
+        return not any(map(self.remaining, Stage))
 
     def _perhaps(self, stage: Stage, chance: float, within_seconds: float) -> None:
-        dice = self._dice[stage]
-        if self.owes(stage) and dice.random() < chance:
-            _later(dice.uniform(0, within_seconds), lambda: self._kill(self._site.serve, stage))
+        random = self._random[stage]
+        if self.remaining(stage) and random.random() < chance:
+            _later(random.uniform(0, within_seconds), lambda: self._kill(self._site.serve, stage))
 
     def _kill_blindly(self) -> None:
-        dice = self._dice[Stage.OTHER]
-        while self.owes(Stage.OTHER) and not self._site.is_closed:
-            time.sleep(dice.expovariate(1 / 15))
-            self._kill(dice.choice(self._site.processes), Stage.OTHER)
+        random = self._random[Stage.OTHER]
+        while self.remaining(Stage.OTHER) and not self._site.is_closed:
+            time.sleep(random.expovariate(1 / 15))
+            self._kill(random.choice(self._site.processes), Stage.OTHER)
 
     def _on_analysing(self, process: Process, study_uid: str, attempt: int) -> None:
         if study_uid in self.poisons:
             _later(0, lambda: self._poison(process, study_uid, attempt))
             return
-        dice = self._dice[Stage.ANALYSING]
+        random = self._random[Stage.ANALYSING]
         stages = [Stage.ANALYSING, Stage.INFERENCE, Stage.PUBLISHING]
-        weights = list(map(self.owes, stages))
-        if not any(weights) or dice.random() > 0.7:
+        weights = list(map(self.remaining, stages))
+        if not any(weights) or random.random() > 0.7:
             return
-        (stage,) = dice.choices(stages, weights)
+        (stage,) = random.choices(stages, weights)
         if stage == Stage.PUBLISHING:
-            delay = dice.uniform(0, 0.01)
+            delay = random.uniform(0, 0.01)
             _later(0, lambda: self._kill_when_written(process, study_uid, attempt, delay))
         else:
-            _later(dice.uniform(0, 1.0), lambda: self._kill(process, stage))
+            _later(random.uniform(0, 1.0), lambda: self._kill(process, stage))
 
     def _is_written(self, study_uid: str, run_id: int, attempt: int) -> bool:
         return (self._site.spool.result_folder(study_uid, run_id, attempt) / FILE_NAME).exists()
@@ -92,14 +92,14 @@ class Killer:
 
     def _kill(self, process: Process, aim: Stage) -> None:
         site = self._site
-        if self.is_paused or not self.owes(aim) or not process.turn.acquire(blocking=False):
+        if self.is_paused or not self.remaining(aim) or not process.turn.acquire(blocking=False):
             return
         try:
             if site.is_closed or self._must_spare(process):
                 return
             if aim == Stage.INFERENCE:
                 if process.kill_inference():
-                    self.fell[aim if site.under_way(process) else Stage.OTHER] += 1
+                    self.counts[aim if site.under_way(process) else Stage.OTHER] += 1
                 return
             serving = process is site.serve
             busy = {
@@ -111,9 +111,9 @@ class Killer:
                 written = self._is_written(run.study_uid, run.id, run.attempt)
                 busy[Stage.PUBLISHING if written else Stage.ANALYSING] = True
             stages = [stage for stage in busy if busy[stage]] or [Stage.OTHER]
-            self.fell[aim if aim in stages else stages[0]] += 1
+            self.counts[aim if aim in stages else stages[0]] += 1
             # Some workers stay away, so that the other must take over.
-            if not serving and self._dice[aim].random() < 0.3:
+            if not serving and self._random[aim].random() < 0.3:
                 time.sleep(TAKEOVER_SECONDS + 2)
             process.start()
         finally:

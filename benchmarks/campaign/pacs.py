@@ -22,8 +22,8 @@ SUCCESS, OUT_OF_RESOURCES = 0x0000, 0xA700
 SLOW_SECONDS = 2.0
 
 
-class Mood(StrEnum):
-    WELL = "well"
+class PacsMode(StrEnum):
+    HEALTHY = "healthy"
     DOWN = "down"
     SLOW = "slow"
     ABORTING = "aborting"
@@ -45,23 +45,23 @@ class Pacs:
         self.on_result: Callable[[], None] = lambda: None
         self.acknowledged: dict[str, dict[str, bytes]] = {}  # by study and image
         self.stored: defaultdict[str, set[Stored]] = defaultdict(set)  # all that came under a UID
-        self.met: Counter[Mood] = Counter()  # how often the node ran into each mood
+        self.met: Counter[PacsMode] = Counter()  # how often the node ran into each mode
         self.refused_for_room = self.repeats = 0
         self.is_sending = False
         self._node_port, self._template = node_port, template
-        self._mood = Mood.DOWN
+        self._mode = PacsMode.DOWN
         self._server: ThreadedAssociationServer | None = None
         self._unsent: deque[tuple[str, int]] = deque()
         self._closed = threading.Event()
         self._sender = threading.Thread(target=self._keep_sending, daemon=True)
         self._sender.start()
 
-    def become(self, mood: Mood) -> None:
-        self._mood = mood
-        if mood == Mood.DOWN and self._server:
+    def set_mode(self, mode: PacsMode) -> None:
+        self._mode = mode
+        if mode == PacsMode.DOWN and self._server:
             self._server.ae.shutdown()
             self._server = None
-        elif mood != Mood.DOWN and not self._server:
+        elif mode != PacsMode.DOWN and not self._server:
             ae = AE(self.ae_title)
             ae.maximum_associations = 100
             ae.supported_contexts = AllStoragePresentationContexts
@@ -74,7 +74,7 @@ class Pacs:
 
     def close(self) -> None:
         self._closed.set()
-        self.become(Mood.DOWN)
+        self.set_mode(PacsMode.DOWN)
         self._sender.join()
 
     @property
@@ -83,7 +83,7 @@ class Pacs:
         return server is not None and any(a.is_established for a in server.active_associations)
 
     def _on_request(self, event: evt.Event) -> None:
-        if self._mood == Mood.REFUSING:
+        if self._mode == PacsMode.REFUSING:
             acceptor = event.assoc.acceptor
             acceptor.supported_contexts = [
                 context
@@ -92,8 +92,8 @@ class Pacs:
             ]
 
     def _on_store(self, event: evt.Event) -> int:
-        mood, dataset = self._mood, event.dataset
-        self.met[mood] += 1
+        mode, dataset = self._mode, event.dataset
+        self.met[mode] += 1
         digest = hashlib.sha256(event.encoded_dataset(include_meta=False)).hexdigest()
         cited = None
         if dataset.Modality == "SR":
@@ -102,10 +102,10 @@ class Pacs:
         self.repeats += dataset.SOPInstanceUID in self.stored
         self.stored[dataset.SOPInstanceUID].add(Stored(dataset.StudyInstanceUID, digest, cited))
         self.on_result()
-        if mood == Mood.ABORTING:
+        if mode == PacsMode.ABORTING:
             event.assoc.abort()
-        time.sleep(SLOW_SECONDS if mood == Mood.SLOW else 0.02)
-        while self._mood == Mood.HUNG:
+        time.sleep(SLOW_SECONDS if mode == PacsMode.SLOW else 0.02)
+        while self._mode == PacsMode.HUNG:
             time.sleep(0.1)
         return SUCCESS
 

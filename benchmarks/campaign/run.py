@@ -14,7 +14,7 @@ from sqlalchemy import select
 from benchmarks.campaign.audit import audit
 from benchmarks.campaign.episodes import WAITS_FOR_ROOM, Episodes, stop_gracefully
 from benchmarks.campaign.kills import Killer, Stage
-from benchmarks.campaign.pacs import Mood
+from benchmarks.campaign.pacs import PacsMode
 from benchmarks.campaign.site import Broken, Site
 from dicom_node.admin import study_actions
 from storage.tables.core import Study, StudyStatus
@@ -48,8 +48,8 @@ def campaign(folder: Path, on_postgresql: bool, plan: Plan) -> Report:
         run = _Run(site, plan, report)
         try:
             run.start()
-            run.storm(background)
-            run.calm()
+            run.inject_faults(background)
+            run.drain()
             stop_gracefully(site)
             report.broken += audit(site, run.killer.poisons)
         except Broken as error:
@@ -91,7 +91,7 @@ class _Run:
         logged = {uid: (status, reason) for uid, status, reason in rows}
         return {uid: logged.get(uid, ("", "")) for uid in list(self._site.pacs.acknowledged)}
 
-    def storm(self, background: ThreadPoolExecutor) -> None:
+    def inject_faults(self, background: ThreadPoolExecutor) -> None:
         """Studies keep coming until every fault has happened as often as planned."""
         site, killer = self._site, self.killer
         episodes = background.submit(self._play_episodes)
@@ -105,7 +105,7 @@ class _Run:
                 ]
                 if len(moving) < 2:
                     self._add_study()
-            return killer.fell.total(), self._report.episodes.total()
+            return killer.counts.total(), self._report.episodes.total()
 
         def is_over() -> bool:
             return episodes.done() and (killer.is_done or episodes.exception() is not None)
@@ -117,14 +117,14 @@ class _Run:
         episodes.result()
 
     def _play_episodes(self) -> None:
-        dice = Random(self._plan.seed)
+        random = Random(self._plan.seed)
         episodes = Episodes(self._site, self.killer, self._add_study).by_name()
         for _ in range(self._plan.rounds):
-            for name in dice.sample(list(episodes), len(episodes)):
+            for name in random.sample(list(episodes), len(episodes)):
                 episodes[name]()
                 self._report.episodes[name] += 1
 
-    def calm(self) -> None:
+    def drain(self) -> None:
         """All must end while the second peer still hangs. Then what was refused is resent."""
         site = self._site
 
@@ -134,9 +134,9 @@ class _Run:
             statuses = self._statuses()
             return whole and statuses is not None and all(s in ENDS for s, _ in statuses.values())
 
-        site.wait_for("the hung peer to be called", lambda: site.clinic.met[Mood.HUNG])
+        site.wait_for("the hung peer to be called", lambda: site.clinic.met[PacsMode.HUNG])
         site.wait_for("every study to end", have_ended)
-        site.clinic.become(Mood.WELL)
+        site.clinic.set_mode(PacsMode.HEALTHY)
         with site.database.write() as session:
             for study in session.scalars(select(Study).filter_by(status=StudyStatus.UNDELIVERED)):
                 if "Segmentation Storage" not in study.reason and "none of" not in study.reason:
@@ -148,7 +148,7 @@ class _Run:
 
     def count(self) -> None:
         site, report, peers = self._site, self._report, (self._site.pacs, self._site.clinic)
-        report.kills, report.disk = self.killer.fell, site.disk.kind
+        report.kills, report.disk = self.killer.counts, site.disk.kind
         studies = [images for peer in peers for images in peer.acknowledged.values()]
         report.counts = {
             "studies": len(studies),

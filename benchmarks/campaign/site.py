@@ -12,7 +12,7 @@ from sqlalchemy import Select, select
 from sqlalchemy.exc import DBAPIError
 
 from benchmarks.campaign.disk import Disk
-from benchmarks.campaign.pacs import Mood, Pacs
+from benchmarks.campaign.pacs import Pacs, PacsMode
 from benchmarks.campaign.processes import Process
 from benchmarks.postgres import Postgres
 from dicom_node.config.settings import load_settings
@@ -28,7 +28,7 @@ from storage.tables.workers import SERVE
 Value = TypeVar("Value")
 
 TAKEOVER_SECONDS = 5
-PATIENCE_SECONDS, LONGEST_SECONDS = 240, 600
+STALL_SECONDS, LONGEST_SECONDS = 240, 600
 
 
 class Broken(Exception):
@@ -46,9 +46,9 @@ class Site:
         port, template = free_port(), _small_study(folder / "template")
         self.images_in_a_study = len(template)
         self.pacs, self.clinic = Pacs("PACS", port, template), Pacs("CLINIC", port, template)
-        for peer, mood in ((self.pacs, Mood.WELL), (self.clinic, Mood.HUNG)):
+        for peer, mode in ((self.pacs, PacsMode.HEALTHY), (self.clinic, PacsMode.HUNG)):
             closing.callback(peer.close)
-            peer.become(mood)
+            peer.set_mode(mode)
         config = folder / "config.yaml"
         config.write_text(yaml.safe_dump(self._configuration(port)))
         self.settings = load_settings(config)
@@ -113,7 +113,7 @@ class Site:
             moment = time.monotonic()
             if attempts != (attempts := sum(process.attempts for process in self.processes)):
                 progressed = moment  # on a busy machine, all may be well but slow
-            too_long = moment - progressed > PATIENCE_SECONDS or moment - began > LONGEST_SECONDS
+            too_long = moment - progressed > STALL_SECONDS or moment - began > LONGEST_SECONDS
             if self.is_closed or too_long:
                 raise Broken(f"waited in vain for {what}")
             time.sleep(every_seconds)

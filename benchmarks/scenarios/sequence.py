@@ -86,7 +86,7 @@ class Sequence:
 
     def _recover(self) -> None:
         """The PACS sends each study whole and of one patient, and nothing fails any more."""
-        self._site.courier.down.clear()
+        self._site.sender.down.clear()
         for uid in self._with_images():
             study = self.rules.studies[uid]
             self._send(replace(i, patient_id=min(study.patients)) for i in study.images.values())
@@ -192,22 +192,22 @@ class Sequence:
         site, reports = self._site, []
 
         def analyse(
-            _: object, held: runs.Claim, files: list[Path], out: Path, *__: object
+            _: object, claim: runs.Claim, files: list[Path], out: Path, *__: object
         ) -> StudyResult:
-            result, report = stand_ins.analyse(uid, files, out, held.version, answers)
+            result, report = stand_ins.analyse(uid, files, out, claim.version, answers)
             reports.append(report)
             return result
 
-        if (held := self._claim(uid)) is None:
+        if (claim := self._claim(uid)) is None:
             return
         owed_before = set(self.rules.debts)
         AnalysisJob(site.settings, site.spool, site.database, in_this_process(analyse)).attempt(
-            held
+            claim
         )
         if not reports:
             return
         with site.database.read() as session:
-            state, case = session.get_one(Run, held.run_id).state, session.get(Case, uid)
+            state, case = session.get_one(Run, claim.run_id).state, session.get(Case, uid)
         study, (report,) = self.rules.studies[uid], reports
         if state == "published":
             self._on_version(study, report, owed_before, case)
@@ -302,10 +302,10 @@ class Sequence:
 
     def sending(self, _uid: str) -> None:
         for peer in PEERS:
-            self._site.courier.send_due(peer)
+            self._site.sender.send_due(peer)
 
     def outage(self, _uid: str) -> None:
-        self._site.courier.down ^= {self._random.choice(PEERS)}
+        self._site.sender.down ^= {self._random.choice(PEERS)}
 
     def wait(self, uid: str) -> None:
         """The node goes on trying meanwhile."""

@@ -1,4 +1,4 @@
-"""The node's own store, intake and courier, in one thread and with no socket."""
+"""The node's own storage SCP, intake and result sender, in one thread and with no socket."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -75,8 +75,8 @@ class Site:
         self.spool.prepare()
         self.database = Database(self.settings.log_url)
         event.listen(self.database.engine, "connect", _without_syncing)
-        self.courier = _ResultSender(self.settings, self.spool, self.database, review)
-        self.courier.deliver, self.courier.down = deliver, set()
+        self.sender = _ResultSender(self.settings, self.spool, self.database, review)
+        self.sender.deliver, self.sender.down = deliver, set()
         self.restart()
 
     def restart(self) -> None:

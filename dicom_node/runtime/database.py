@@ -13,7 +13,7 @@ from storage.spool import Spool
 
 
 def connect(settings: Settings) -> Database:
-    """A URL's faults are told without quoting it, since any part may be of a password."""
+    """A URL's faults are reported without quoting it, since any part may be of a password."""
     url = settings.log_url
     if not url.startswith("sqlite") and url.count("@") > 1:
         raise _unusable("an @ within the user's name or password must be written %40")

@@ -17,7 +17,7 @@ _OUR_PACKAGES = ("dicom_node", "pipelines", "storage")
 logger = logging.getLogger(__name__)
 
 
-def _in_safe_words(error: BaseException) -> str:
+def _redacted(error: BaseException) -> str:
     """A library's error may quote a tag or a row, so most are given by their type alone."""
     kind = type(error)
     if isinstance(error, OSError) and error.errno is not None:
@@ -39,9 +39,9 @@ def _trace(error: BaseException) -> str:
         chain.insert(0, cause)
     parts = []
     for link in chain:
-        said = f": {link.strerror}" if isinstance(link, OSError) and link.errno else ""
+        detail = f": {link.strerror}" if isinstance(link, OSError) and link.errno else ""
         frames = "".join(traceback.format_tb(link.__traceback__))
-        parts.append(f"Traceback (most recent call last):\n{frames}{type(link).__name__}{said}")
+        parts.append(f"Traceback (most recent call last):\n{frames}{type(link).__name__}{detail}")
     return "\n".join(parts)
 
 
@@ -52,7 +52,7 @@ class _ServiceFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         def safe(value: object) -> object:
-            return _in_safe_words(value) if isinstance(value, BaseException) else value
+            return _redacted(value) if isinstance(value, BaseException) else value
 
         message, given = str(safe(record.msg)), record.args
         if given:

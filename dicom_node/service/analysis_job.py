@@ -16,18 +16,17 @@ from dicom_node.results.study_result import SavedObject, StudyResult
 from dicom_node.runtime.child_process import ChildProcess, Crashed
 from pipelines.clinical.lesion_history import History
 from pipelines.errors import InputError
-from storage import runs, studies, tombstones
-from storage.backlog import MAX_CRASHES
+from storage import retries, runs, studies, tombstones
 from storage.database import Database
 from storage.spool import Spool
 from storage.tables.core import Decision, Event, PipelineOutcome, Run, Study
 
 logger = logging.getLogger(__name__)
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-class _Known(NamedTuple):
+class _StudyRecord(NamedTuple):
     """What the log adds to a study's images."""
 
     earlier: list[SavedObject]
@@ -36,12 +35,12 @@ class _Known(NamedTuple):
 
 
 def _analyse(
-    held: runs.Claim, files: list[Path], out: Path, settings: Settings, known: _Known
+    claim: runs.Claim, files: list[Path], out: Path, settings: Settings, known: _StudyRecord
 ) -> StudyResult:
     """Runs in the inference process, which alone imports torch."""
     from dicom_node.analysis.study_analysis import analyse
 
-    return analyse(held.study_uid, files, out, settings, held.version, *known)
+    return analyse(claim.study_uid, files, out, settings, claim.version, *known)
 
 
 class AnalysisJob:
@@ -51,72 +50,72 @@ class AnalysisJob:
         self._settings, self._spool, self._database = settings, spool, database
         self._process = process
 
-    def attempt(self, held: runs.Claim) -> None:
+    def attempt(self, claim: runs.Claim) -> None:
         """Ends the run, unless the inference process crashes or the database or disk raises."""
-        for abandoned in range(1, held.attempt):
+        for abandoned in range(1, claim.attempt):
             shutil.rmtree(
-                self._spool.result_folder(held.study_uid, held.run_id, abandoned),
+                self._spool.result_folder(claim.study_uid, claim.run_id, abandoned),
                 ignore_errors=True,
             )
-        out = self._spool.result_folder(held.study_uid, held.run_id, held.attempt)
+        out = self._spool.result_folder(claim.study_uid, claim.run_id, claim.attempt)
         has_files = False
         try:
             timeout = self._settings.analysis.timeout_seconds
-            files, known = self._files(held), self._known(held)
-            result = self._process.call(timeout, _analyse, held, files, out, self._settings, known)
+            files, known = self._files(claim), self._study_record(claim)
+            result = self._process.call(timeout, _analyse, claim, files, out, self._settings, known)
             self._spool.seal(out)
-            has_files = self._publish(held, result) and not known.is_prior
+            has_files = self._publish(claim, result) and not known.is_prior
         except Crashed as error:
-            logger.error("study %s: %s", held.study_uid, error)
+            logger.error("study %s: %s", claim.study_uid, error)
             with self._database.write() as session:
-                runs.count_crash(session, held, str(error), MAX_CRASHES)
+                retries.count_crash(session, claim, str(error))
         except OperationalError:
             raise  # the commit may have gone through, so the files stay
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in _NO_ROOM:
-                logger.error("the disk is full; study %s waits for room", held.study_uid)
+            if isinstance(error, OSError) and error.errno in _DISK_FULL:
+                logger.error("the disk is full; study %s waits for room", claim.study_uid)
                 shutil.rmtree(out, ignore_errors=True)
                 raise
-            logger.error("study %s failed; `pancreas-node log` has the cause", held.study_uid)
+            logger.error("study %s failed; `pancreas-node log` has the cause", claim.study_uid)
             with self._database.write() as session:
-                runs.fail(session, held, str(error))
+                runs.fail(session, claim, str(error))
         if not has_files:
             shutil.rmtree(out, ignore_errors=True)
 
-    def _known(self, held: runs.Claim) -> _Known:
+    def _study_record(self, claim: runs.Claim) -> _StudyRecord:
         with self._database.read() as session:
-            study = session.get_one(Study, held.study_uid)
+            study = session.get_one(Study, claim.study_uid)
             earlier = [
                 SavedObject.model_validate(saved, from_attributes=True)
                 for run in study.published
                 for saved in run.objects
             ]
             history = None if study.is_prior else history_of(self._settings, session, study)
-            return _Known(earlier, history, study.is_prior)
+            return _StudyRecord(earlier, history, study.is_prior)
 
-    def _files(self, held: runs.Claim) -> list[Path]:
+    def _files(self, claim: runs.Claim) -> list[Path]:
         """What is left of a study that was cleared from the spool must not replace its results.
 
         A rerun may do without the series that they do not rest on.
         """
         with self._database.read() as session:
-            study = session.get_one(Study, held.study_uid)
+            study = session.get_one(Study, claim.study_uid)
             needed = set(studies.logged_files(session, study.uid))
             lacking = tombstones.lacking(session, study.uid)
-            if held.forced:
+            if claim.forced:
                 needed = studies.images_reported_on(session, study)
                 # Which images a purged study was signed on is no longer known.
                 if not any(result.is_signed for run in study.published for result in run.objects):
                     lacking = 0
-        present = set(self._spool.images(held.study_uid))
+        present = set(self._spool.images(claim.study_uid))
         missing = len(needed - present) or lacking
         if missing or not present:
             raise InputError(
                 f"{missing or 'its'} images are no longer in the spool; resend the study"
             )
-        return [self._spool.image_path(held.study_uid, uid) for uid in sorted(present)]
+        return [self._spool.image_path(claim.study_uid, uid) for uid in sorted(present)]
 
-    def _publish(self, held: runs.Claim, result: StudyResult) -> bool:
+    def _publish(self, claim: runs.Claim, result: StudyResult) -> bool:
         outcomes = [
             PipelineOutcome(
                 pipeline=name,
@@ -129,24 +128,24 @@ class AnalysisJob:
         with self._database.write() as session:
             published = runs.publish(
                 session,
-                held,
+                claim,
                 result.source_hash,
                 result.timings,
                 [Decision(**decision.model_dump()) for decision in result.decisions],
                 outcomes,
-                addressed(self._settings, session, held.study_uid, result.objects),
+                addressed(self._settings, session, claim.study_uid, result.objects),
                 result.header_hash,
                 result.images_hash,
             )
-            run = session.get_one(Run, held.run_id)
+            run = session.get_one(Run, claim.run_id)
             if published and not run.study.is_prior:
                 record.follow(session, self._settings, run, result.triage)
             for path, why in result.unusable_images.items():
                 unused = f"image {Path(path).stem} was not used"
-                logger.warning("study %s: %s", held.study_uid, unused)
+                logger.warning("study %s: %s", claim.study_uid, unused)
                 session.add(
                     Event(study_uid=run.study_uid, is_error=True, message=f"{unused}: {why}")
                 )
         summary = "; ".join(f"{o.pipeline} {o.status}" for o in outcomes)
-        logger.info("study %s: %s", held.study_uid, summary if published else "no new results")
+        logger.info("study %s: %s", claim.study_uid, summary if published else "no new results")
         return published

@@ -15,7 +15,7 @@ from dicom_node.runtime.periodic import OUTAGE_SECONDS, repeat
 from dicom_node.runtime.startup import heavy_imports
 from dicom_node.service.analysis_job import AnalysisJob
 from dicom_node.service.heartbeat import WorkerCondition, WorkerHeartbeat
-from storage import backlog, runs
+from storage import retries
 from storage.database import Database
 from storage.spool import Spool
 from storage.tables.workers import WorkerState
@@ -23,7 +23,7 @@ from storage.tables.workers import WorkerState
 logger = logging.getLogger(__name__)
 
 LOADING_SECONDS = 600
-CHECK_SECONDS, LONGEST_PAUSE_SECONDS = 2.0, 60.0
+CHECK_SECONDS, MAX_BACKOFF_SECONDS = 2.0, 60.0
 
 
 # These two run in the inference process, which alone imports torch.
@@ -47,35 +47,44 @@ def _load_models(settings: Settings) -> str:
 
 class AnalysisSlot:
     def __init__(
-        self, settings: Settings, database: Database, member: WorkerHeartbeat, stop: threading.Event
+        self,
+        settings: Settings,
+        database: Database,
+        heartbeat: WorkerHeartbeat,
+        stop: threading.Event,
     ) -> None:
-        self._settings, self._database, self._member, self._stop = settings, database, member, stop
-        self._calm = timedelta(seconds=settings.analysis.takeover_seconds)
+        self._settings, self._database, self._heartbeat, self._stop = (
+            settings,
+            database,
+            heartbeat,
+            stop,
+        )
+        self._cooldown = timedelta(seconds=settings.analysis.takeover_seconds)
         self._process = ChildProcess("inference")
-        self._analyst = AnalysisJob(settings, Spool(settings.data_dir), database, self._process)
-        self._turn, self._working = threading.Lock(), threading.Lock()
+        self._job = AnalysisJob(settings, Spool(settings.data_dir), database, self._process)
+        self._occupied, self._working = threading.Lock(), threading.Lock()
         self._state, self._problem, self._models = WorkerState.STARTING, "", ""
-        self._under_way: tuple[int, int] | None = None
-        self._setbacks = 0  # in a row, for want of the disk or the database
+        self._under_way: tuple[int, str] | None = None
+        self._failures = 0  # in a row, of the disk or the database
 
     def condition(self) -> WorkerCondition:
         return WorkerCondition(self._state, self._problem, self._process.deaths)
 
     def keep_ready(self) -> None:
         def check() -> None:
-            with self._turn:
-                self._become_fit()
+            with self._occupied:
+                self._wait_until_ready()
 
         repeat("loading the models", check, self._stop, CHECK_SECONDS)
 
-    def _become_fit(self) -> None:
+    def _wait_until_ready(self) -> None:
         """Returns when a study can be analysed, or the process is stopping."""
         failures = 0
         while not self._stop.is_set():
-            if problem := self._member.objection():
+            if problem := self._heartbeat.unfit_reason():
                 pause = CHECK_SECONDS
-            elif problem := self._trouble_with_models():
-                pause, failures = _pause(failures), failures + 1
+            elif problem := self._model_problem():
+                pause, failures = _backoff_seconds(failures), failures + 1
             else:
                 self._state, self._problem = WorkerState.READY, ""
                 return
@@ -84,7 +93,7 @@ class AnalysisSlot:
                 self._state, self._problem, self._models = WorkerState.UNFIT, problem, ""
             self._stop.wait(pause)
 
-    def _trouble_with_models(self) -> str:
+    def _model_problem(self) -> str:
         try:
             models = self._process.call(LOADING_SECONDS, _load_models, self._settings)
         except Exception as error:
@@ -95,53 +104,44 @@ class AnalysisSlot:
         self._models = models
         return ""
 
-    def analyse(self, run_id: int, attempt: int) -> None:
+    def analyse(self, run_id: int, job_id: str) -> None:
         """One job. While this waits, the slot is full and the queue gives it no other."""
-        with self._turn:
-            self._become_fit()
+        with self._occupied:
+            self._wait_until_ready()
             with self._working:
                 if not self._stop.is_set():
-                    self._attempt(run_id, attempt)
-            if self._setbacks:
-                self._stop.wait(_pause(self._setbacks))
+                    self._attempt(run_id, job_id)
+            # The fault lies with the disk or the database, so any other job would meet it too.
+            if self._failures:
+                self._stop.wait(_backoff_seconds(self._failures))
         if self._stop.is_set():
             threading.Event().wait()
 
-    def _attempt(self, run_id: int, attempt: int) -> None:
-        self._under_way = run_id, attempt + 1
-        setbacks, self._setbacks = self._setbacks, 0
+    def _attempt(self, run_id: int, job_id: str) -> None:
+        self._under_way = run_id, job_id
         try:
             with self._database.write() as session:
-                held = backlog.take(session, run_id, attempt, self._member.name, self._calm)
-            if held:
-                self._carry_out(held)
+                claim = retries.start(session, run_id, job_id, self._heartbeat.name, self._cooldown)
+            if claim:
+                logger.info("study %s: analysing, attempt %d", claim.study_uid, claim.attempt)
+                self._job.attempt(claim)
+            self._failures = 0
         except (OperationalError, OSError) as error:
             cause = error.orig if isinstance(error, OperationalError) else error.strerror
             logger.warning("run %d will be tried again: %s", run_id, cause)
-            self._setbacks = setbacks + 1
+            self._failures += 1
         except Exception:
-            logger.exception("run %d cannot be started", run_id)
-            self._setbacks = setbacks + 1
+            logger.exception("run %d will be tried again", run_id)
+            self._failures += 1
         while not self._hand_back() and not self._stop.wait(OUTAGE_SECONDS):
             pass
-
-    def _carry_out(self, held: runs.Claim) -> None:
-        logger.info("study %s: analysing, attempt %d", held.study_uid, held.attempt)
-        try:
-            self._analyst.attempt(held)
-        except (OperationalError, OSError):
-            raise
-        except Exception as error:  # or the study would come round again for ever
-            logger.exception("study %s failed", held.study_uid)
-            with self._database.write() as session:
-                runs.fail(session, held, f"{type(error).__name__}: {error}")
 
     def _hand_back(self) -> bool:
         """False if the database is down."""
         with suppress(OperationalError):
             if under_way := self._under_way:
                 with self._database.write() as session:
-                    backlog.hand_back(session, *under_way, self._member.name)
+                    retries.hand_back(session, *under_way, self._heartbeat.name)
             self._under_way = None
         return self._under_way is None
 
@@ -154,5 +154,5 @@ class AnalysisSlot:
             self._working.acquire(timeout=1)  # it clears away what it had written
 
 
-def _pause(failures: int) -> float:
-    return min(2.0 ** min(failures, 8), LONGEST_PAUSE_SECONDS)
+def _backoff_seconds(failures: int) -> float:
+    return min(2.0 ** min(failures, 8), MAX_BACKOFF_SECONDS)

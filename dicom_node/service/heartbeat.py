@@ -1,4 +1,4 @@
-"""A process's place on the roll: its name, its heartbeat, and its agreement with `serve`."""
+"""A process's row in the table of workers: its name, its heartbeat, and its settings' digests."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ from dicom_node.config.settings import Settings
 from dicom_node.service.lifetime import Lifetime
 from pipelines.errors import InputError
 from pipelines.models.folder import BUNDLED, CARD
-from storage import backlog, workers
+from storage import retries, workers
 from storage.database import REVISION, Database, SchemaError
 from storage.name_lock import NameLock
 from storage.tables.core import Event
@@ -29,7 +29,7 @@ from storage.tables.workers import SERVE, Worker, WorkerState
 
 logger = logging.getLogger(__name__)
 
-LOOK_SECONDS = 0.5
+CHECK_SECONDS = 0.5
 BEATS_PER_TAKEOVER = 6
 # How a peer is reached is no concern of a worker, which need not hold its secrets.
 _PEER_ROUTE = {"host", "port", "tls", "dicomweb", "timeout_seconds"}
@@ -42,8 +42,8 @@ class WorkerCondition:
     deaths: int = 0  # of its inference process
 
 
-def mark_of(data_dir: Path, token: str) -> Path:
-    """A worker makes this file, and `serve` looks for it: so they have the same folder."""
+def marker_file(data_dir: Path, token: str) -> Path:
+    """A worker makes this file. If `serve` finds it, they share the folder."""
     return data_dir / "workers" / token
 
 
@@ -64,31 +64,31 @@ def setup_of(settings: Settings) -> dict[str, str]:
 class WorkerHeartbeat:
     def __init__(self, settings: Settings, database: Database, name: str) -> None:
         self.name, self.token = name, uuid.uuid4().hex
-        self.joined = self.admitted = self._cut_off = False
+        self.joined = self.admitted = self._is_database_down = False
         self._settings, self._database = settings, database
         self._lease = timedelta(seconds=settings.analysis.takeover_seconds)
-        self._lock, self._turn = NameLock(database, name), threading.Lock()
+        self._name_lock, self._beating = NameLock(database, name), threading.Lock()
         self._setup = setup_of(settings)
         self._differing: list[str] = []
         self._deaths = 0
-        self._mark = mark_of(settings.data_dir, self.token)
+        self._marker = marker_file(settings.data_dir, self.token)
 
     def join(self) -> bool:
         """False if a worker must wait, since `serve` has never run on this database."""
         if self.name != SERVE and not self._serve_has_run():
             return False
-        is_free = self._lock.hold()
+        is_free = self._name_lock.hold()
         if self.name == SERVE:
             if not is_free and self._database.revision() != REVISION:
                 raise InputError("another `serve` is running on this database; stop it first")
             self._database.upgrade()
-            self._mark.parent.mkdir(mode=0o700, exist_ok=True)
+            self._marker.parent.mkdir(mode=0o700, exist_ok=True)
         else:
-            self._make_mark()
+            self._make_marker()
         with self._database.write() as session:
             before = session.get(Worker, self.name)
             if before and before.token != self.token:
-                self._succeed(session, before, is_free)
+                self._replace(session, before, is_free)
             moment = workers.clock(session)
             session.merge(
                 Worker(
@@ -120,9 +120,9 @@ class WorkerHeartbeat:
                 "run the same release on every host, and start `serve` first"
             )
 
-    def _make_mark(self) -> None:
+    def _make_marker(self) -> None:
         try:
-            self._mark.touch()
+            self._marker.touch()
         except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
             raise self._not_shared(error.strerror) from error
 
@@ -132,7 +132,7 @@ class WorkerHeartbeat:
             "mount the same folder here, and run as the same user id"
         )
 
-    def _succeed(self, session: Session, before: Worker, is_free: bool) -> None:
+    def _replace(self, session: Session, before: Worker, is_free: bool) -> None:
         if not is_free and workers.state_at(before, workers.clock(session)) not in workers.GONE:
             advice = (
                 "add hosts with `pancreas-node worker`"
@@ -144,24 +144,25 @@ class WorkerHeartbeat:
                 f"on host {before.host}; {advice}"
             )
         workers.mark_lost(session, before)
-        backlog.take_back_orphans(session)
-        mark_of(self._settings.data_dir, before.token).unlink(missing_ok=True)
+        retries.requeue_orphans(session)
+        marker_file(self._settings.data_dir, before.token).unlink(missing_ok=True)
 
-    def objection(self) -> str:
+    def unfit_reason(self) -> str:
         """Why this process should take no study just now, if it should not."""
         if self._differing:
             return f"it differs from `serve` in {', '.join(self._differing)}; make them the same"
-        if self.name != SERVE and not self._mark.exists():
+        if self.name != SERVE and not self._marker.exists():
             return f"the shared data_dir is no longer at {self._settings.data_dir}"
         return ""
 
     def beat(self, condition: WorkerCondition) -> None:
-        with self._turn:
+        with self._beating:
             if not self.joined:
                 return
-            self._lock.hold()
+            self._name_lock.hold()
             self._check_revision()
-            self.objection()  # if the data_dir hangs, so does the heartbeat, and others take over
+            # If the data_dir hangs, so does the heartbeat, and others take over.
+            self.unfit_reason()
             with self._database.read() as session:
                 me, serve = session.get(Worker, self.name), session.get(Worker, SERVE)
                 moment = workers.clock(session)
@@ -196,11 +197,11 @@ class WorkerHeartbeat:
             with lifetime.ending_on_error():
                 while not lifetime.stop.is_set():
                     self._try_to_beat(condition())
-                    lifetime.stop.wait(LOOK_SECONDS)
+                    lifetime.stop.wait(CHECK_SECONDS)
                 # Said at once, so that even a kill from now on is not held against a study.
                 while True:
                     self._try_to_beat(WorkerCondition(WorkerState.STOPPING, deaths=self._deaths))
-                    time.sleep(LOOK_SECONDS)
+                    time.sleep(CHECK_SECONDS)
 
         threading.Thread(target=repeat, name="heartbeat", daemon=True).start()
 
@@ -208,16 +209,16 @@ class WorkerHeartbeat:
         try:
             self.beat(condition)
         except OperationalError as error:
-            if not self._cut_off:
+            if not self._is_database_down:
                 logger.error("the database is down: %s", error.orig)
-            self._cut_off = True
+            self._is_database_down = True
         else:
-            if self._cut_off:
+            if self._is_database_down:
                 logger.info("the database is back")
-            self._cut_off = False
+            self._is_database_down = False
 
     def leave(self) -> None:
-        with self._turn:
+        with self._beating:
             joined, self.joined = self.joined, False
             try:
                 if joined:
@@ -225,6 +226,6 @@ class WorkerHeartbeat:
                         WorkerCondition(WorkerState.STOPPED), WorkerCondition(WorkerState.STOPPED)
                     )
             finally:
-                self._lock.release()
-                if self._mark.parent.is_dir():
-                    self._mark.unlink(missing_ok=True)
+                self._name_lock.release()
+                if self._marker.parent.is_dir():
+                    self._marker.unlink(missing_ok=True)

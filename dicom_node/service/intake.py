@@ -30,12 +30,12 @@ MAX_UNSAVED_EVENTS = 10_000
 MAX_UNLOGGED_ARRIVALS = 20_000  # past that, their headers are read again from the spool
 BATCH = 500
 RETRY_SECONDS = 300.0
-# Logging takes the interpreter from receiving, so a stream is logged when it pauses, or this often.
+# Logging competes with receiving for the GIL, so a stream is logged when it pauses, or this often.
 PAUSE_SECONDS, LOGGING_SECONDS = 0.2, 5.0
 
 
 class Intake:
-    """The receiver's threads leave word here; one other thread acts on it in `catch_up`."""
+    """The receiver's threads note arrivals here; one other thread logs them in `catch_up`."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Intake:
         self._spool, self._database, self._quiet_seconds = spool, database, quiet_seconds
         self._priors, self._on_senders = priors or Priors(), on_senders
         self._lock = threading.Lock()
-        self._changed: set[str] = set()  # studies whose folders must be looked through
+        self._changed: set[str] = set()  # studies whose folders must be scanned
         self._arrivals: dict[str, dict[str, studies.Arrival]] = {}
         self._unlogged = 0
         self._logged_at: dict[str, float] = {}  # of studies that are new or `receiving`
@@ -102,11 +102,11 @@ class Intake:
         for study_uid in changed:
             with self._lock:
                 self._changed.discard(study_uid)
-            self._alone(study_uid, partial(self._look_through, study_uid))
+            self._isolated(study_uid, partial(self._scan_folder, study_uid))
         self._complete_quiet_studies()
         self._save_events()
 
-    def _alone(self, study_uid: str, work: Callable[[], object]) -> None:
+    def _isolated(self, study_uid: str, work: Callable[[], object]) -> None:
         try:
             work()
         except OperationalError:
@@ -115,7 +115,7 @@ class Intake:
             raise
         except Exception as error:  # one study must not hold up the others
             self.report(f"study {study_uid} cannot be logged", study_uid, cause=str(error))
-            with self._lock:  # it is looked through again once that is long ago
+            with self._lock:  # its folder is scanned again after that time
                 self._last_heard[study_uid] = time.monotonic() + RETRY_SECONDS
 
     def _log_arrivals(self) -> None:
@@ -130,7 +130,7 @@ class Intake:
                 self._logged_at[study_uid] = moment if is_new else -math.inf
             has_paused = moment - heard_at >= PAUSE_SECONDS
             if has_paused or moment - self._logged_at[study_uid] >= LOGGING_SECONDS:
-                self._alone(study_uid, partial(self._log_arrivals_of, study_uid))
+                self._isolated(study_uid, partial(self._log_arrivals_of, study_uid))
 
     def _log_arrivals_of(self, study_uid: str) -> None:
         with self._lock:
@@ -138,8 +138,8 @@ class Intake:
             self._unlogged = sum(map(len, self._arrivals.values()))
         self._record(study_uid, list(arrivals.values()))
 
-    def _look_through(self, study_uid: str) -> None:
-        """The spool is the truth, whatever word was left."""
+    def _scan_folder(self, study_uid: str) -> None:
+        """Log what is in the spool, whatever the receiver has noted."""
         self._log_arrivals_of(study_uid)
         modified_ns, files = self._spool.modified_ns(study_uid), self._spool.images(study_uid)
         with self._database.read() as session:
@@ -166,7 +166,7 @@ class Intake:
             return
         with self._database.write() as session:
             logged = studies.logged_files(session, study_uid)
-            # A look through the folder may have come before the word of an image.
+            # A scan of the folder may have logged an image before the receiver noted it.
             arrivals = [a for a in arrivals if logged.get(a.uid) != _stamp(a.file)]
             if not arrivals:
                 return
@@ -195,13 +195,13 @@ class Intake:
                 if self._last_heard.get(uid, since) <= since
             }
         for study_uid, heard_at in quiet.items():
-            self._alone(study_uid, partial(self._on_quiet, study_uid, heard_at))
+            self._isolated(study_uid, partial(self._on_quiet, study_uid, heard_at))
             with self._lock:
                 if self._last_heard.get(study_uid) == heard_at:
                     self._last_heard.pop(study_uid, None)
 
     def _on_quiet(self, study_uid: str, heard_at: float | None) -> None:
-        self._look_through(study_uid)
+        self._scan_folder(study_uid)
         if self._last_heard.get(study_uid) != heard_at:
             return  # an image came just now
         with self._database.write() as session:

@@ -13,12 +13,13 @@ from typing import NoReturn
 from sqlalchemy.exc import DatabaseError, OperationalError
 
 from dicom_node.runtime.child_process import stop_signals
+from dicom_node.runtime.periodic import PAUSE_SECONDS
 from pipelines.errors import InputError
 from storage.database import SchemaError
 
 logger = logging.getLogger(__name__)
 
-TIDYING_SECONDS = 4.0  # for handing back what did not finish
+CLEANUP_SECONDS = 4.0  # for handing back what did not finish
 
 
 class Lifetime:
@@ -37,6 +38,21 @@ class Lifetime:
                 body(winding_down)
             self._begin_stopping()
         self._exit()
+
+    def wait_to_start(self, start: Callable[[], str]) -> bool:
+        """Call `start` until it names nothing to wait for. False if the process stops first."""
+        logged = ""
+        while not self.stop.is_set():
+            try:
+                awaited = start()
+            except OperationalError as error:
+                awaited = f"the database: {error.orig}".partition("\n")[0]
+            if not awaited:
+                return True
+            if awaited != logged:
+                logger.warning("waiting for %s", logged := awaited)
+            self.stop.wait(PAUSE_SECONDS)
+        return False
 
     def seconds_left(self) -> float:
         """For work under way, once stopping has begun."""
@@ -76,7 +92,7 @@ class Lifetime:
     def _end_in_time(self) -> None:
         """Even if the database or the disk hangs."""
         self.stop.wait()
-        time.sleep(self._stop_seconds + TIDYING_SECONDS)
+        time.sleep(self._stop_seconds + CLEANUP_SECONDS)
         logger.warning("stopping took too long, and is cut short")
         self._exit()
 

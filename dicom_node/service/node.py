@@ -1,8 +1,7 @@
-"""Starting the node's parts, the loop that moves studies along, and winding down."""
+"""Starting the node's parts, and stopping them in order."""
 
 import logging
 from contextlib import ExitStack, suppress
-from datetime import timedelta
 from functools import partial
 from typing import IO, NoReturn
 
@@ -19,22 +18,23 @@ from dicom_node.housekeeping.retention_task import RetentionTask
 from dicom_node.network.scp.server import Receiver
 from dicom_node.priors.fetcher import Fetcher
 from dicom_node.runtime.database import connect
-from dicom_node.runtime.periodic import OUTAGE_SECONDS, repeat
+from dicom_node.runtime.periodic import OUTAGE_SECONDS, PeerThreads, repeat
 from dicom_node.service.analysis_slot import AnalysisSlot
+from dicom_node.service.dispatcher import Dispatcher
 from dicom_node.service.heartbeat import WorkerCondition, WorkerHeartbeat
 from dicom_node.service.intake import Intake
-from dicom_node.service.jobs import Jobs, refuse_dbos_environment
+from dicom_node.service.jobs import JobQueue, refuse_dbos_environment
 from dicom_node.service.lifetime import Lifetime
 from dicom_node.service.reaper import Reaper
 from dicom_node.web import listening
 from pipelines.errors import InputError
-from storage import backlog, outbox
+from storage import outbox
 from storage.spool import Spool
 from storage.tables.workers import SERVE, WorkerState
 
 logger = logging.getLogger(__name__)
 
-TICK_SECONDS, PURGE_SECONDS = 0.25, 60.0
+TICK_SECONDS, RECONCILE_SECONDS = 0.25, 60.0
 
 
 def serve(settings: Settings) -> NoReturn:
@@ -53,27 +53,28 @@ class _Node:
     def __init__(self, settings: Settings, lifetime: Lifetime) -> None:
         self._settings, self._lifetime, self._stop = settings, lifetime, lifetime.stop
         spool, database = self._spool, self._database = Spool(settings.data_dir), connect(settings)
-        self._member = WorkerHeartbeat(settings, database, SERVE)
+        self._heartbeat = WorkerHeartbeat(settings, database, SERVE)
         quiet_seconds, serve_new = settings.node.quiet_seconds, partial(release.serve_new, settings)
         self._intake = Intake(spool, database, quiet_seconds, settings.priors, serve_new)
         self._commitments = Commitments(settings, database)
-        self._courier = ResultSender(settings, spool, database, review)
-        self._station = None
+        self._sender = ResultSender(settings, spool, database, review)
+        self._sending = PeerThreads("sending to", self._sender.send_due)
+        self._slot = None
         if settings.analysis.on_serve:
-            self._station = AnalysisSlot(settings, database, self._member, self._stop)
-        self._jobs: Jobs | None = None
+            self._slot = AnalysisSlot(settings, database, self._heartbeat, self._stop)
+        self._has_started = False
 
     def run(self, winding_down: ExitStack) -> None:
         """What is put on the stack happens at the end, the last first."""
-        settings, member, station = self._settings, self._member, self._station
+        settings, heartbeat, slot = self._settings, self._heartbeat, self._slot
         winding_down.enter_context(_lock(self._spool))
         web_socket = listening.bind(settings.web)
         self._spool.prepare()
-        winding_down.callback(member.leave)
+        winding_down.callback(heartbeat.leave)
         with suppress(OperationalError):
-            member.join()  # a second `serve` should be refused before it has taken any image
-        if station:
-            winding_down.callback(station.finish, self._lifetime.seconds_left)
+            heartbeat.join()  # a second `serve` should be refused before it has taken any image
+        if slot:
+            winding_down.callback(slot.finish, self._lifetime.seconds_left)
         receiver = Receiver(settings, self._spool, self._intake, self._commitments.on_report)
         receiver.start()
         winding_down.callback(self._stop_traffic, receiver)
@@ -87,29 +88,26 @@ class _Node:
             node.port,
             settings.data_dir,
         )
-        if station:
-            station.keep_ready()
+        if slot:
+            slot.keep_ready()
         idle = WorkerCondition(WorkerState.NOT_ANALYSING)
-        member.keep_beating(station.condition if station else lambda: idle, self._lifetime)
+        heartbeat.keep_beating(slot.condition if slot else lambda: idle, self._lifetime)
         repeat("alerts", AlertNotifier(settings, self._database).step, self._stop)
-        self._move_studies_along()
+        if self._lifetime.wait_to_start(self._start_work):
+            self._log_images()
 
-    def _move_studies_along(self) -> None:
-        pause, said = 0.0, False
-        while not self._stop.wait(pause):
+    def _log_images(self) -> None:
+        """In the main thread, so that an error that waiting would not cure ends the node."""
+        while not self._stop.wait(TICK_SECONDS):
             try:
-                self._jobs = self._jobs or self._start_jobs()
                 self._intake.catch_up()
-                pause, said = TICK_SECONDS, False
-            except OperationalError as error:
-                if not said:
-                    logger.error("the database is down; images are still received: %s", error.orig)
-                pause, said = OUTAGE_SECONDS, True
+            except OperationalError:  # the heartbeat reports it, and images are still received
+                self._stop.wait(OUTAGE_SECONDS)
 
-    def _start_jobs(self) -> Jobs:
-        settings, spool, database = self._settings, self._spool, self._database
-        if not self._member.joined:
-            self._member.join()
+    def _start_work(self) -> str:
+        settings, spool, database, stop = self._settings, self._spool, self._database, self._stop
+        if not self._heartbeat.joined:
+            self._heartbeat.join()
         if link := users.first_way_in(database, settings.web):
             logger.info("there is no administrator yet; this link makes one, once: %s", link)
         with database.write() as session:
@@ -118,38 +116,32 @@ class _Node:
         # Corrections in the spool must be logged before any interrupted job resumes.
         self._intake.reconcile()
         self._intake.catch_up()
-        chores = {
-            "storage commitment": self._commitments.step,
-            "fetching": Fetcher(settings, spool, database, self._intake).step,
-            "retention": RetentionTask(settings, spool, database).step,
-        }
-        analyse = self._station.analyse if self._station else None
-        jobs = Jobs(settings, SERVE, analyse, self._courier.send_due)
-        chores["watching the workers"] = Reaper(settings, database, jobs.recover).step
-        for name, step in chores.items():
-            repeat(name, step, self._stop)
-        # In an outage DBOS blocks its caller, so these must not be in the main loop.
-        repeat("queueing", lambda: self._dispatch(jobs), self._stop, TICK_SECONDS)
-        repeat("purging jobs", jobs.purge, self._stop, PURGE_SECONDS)
-        return jobs
+        queue = JobQueue(settings, SERVE, self._slot.analyse if self._slot else None)
+        dispatcher = Dispatcher(settings, database, queue)
+        repeat("queueing", dispatcher.enqueue_new, stop, TICK_SECONDS)
+        repeat("taking back jobs", dispatcher.take_back_unstarted, stop)
+        repeat("checking the queue", dispatcher.reconcile, stop, RECONCILE_SECONDS)
+        repeat("watching the workers", Reaper(settings, database).step, stop)
+        repeat("sending", self._send_due, stop, TICK_SECONDS)
+        repeat("storage commitment", self._commitments.step, stop)
+        repeat("fetching", Fetcher(settings, spool, database, self._intake).step, stop)
+        repeat("retention", RetentionTask(settings, spool, database).step, stop)
+        self._has_started = True
+        return ""
 
-    def _dispatch(self, jobs: Jobs) -> None:
-        calm = timedelta(seconds=self._settings.analysis.takeover_seconds)
+    def _send_due(self) -> None:
         with self._database.read() as session:
-            waiting, peers = backlog.next_up(session, calm), outbox.peers_with_work(session)
-        for peer in peers:
-            jobs.send(peer)
-        jobs.offer(waiting)
+            self._sending.start(outbox.peers_with_work(session))
 
     def _stop_traffic(self, receiver: Receiver) -> None:
         seconds_left = self._lifetime.seconds_left
         logger.info("stopping; work under way has %.0f s to finish", seconds_left())
-        self._courier.stop()
+        self._sender.stop()
         receiver.stop(seconds_left())
-        if self._jobs:
+        if self._has_started:
             with suppress(OperationalError):
                 self._intake.catch_up()
-            self._jobs.wait_for_sending(seconds_left())
+        self._sending.join(seconds_left)
 
 
 def _lock(spool: Spool) -> IO[str]:

@@ -1,16 +1,15 @@
-"""What `serve` does for the workers: it lets them in, and takes studies back from dead ones."""
+"""What `serve` does for the workers: it admits them, and requeues the studies of dead ones."""
 
 import logging
 import os
 import time
-from collections.abc import Callable
 
 from sqlalchemy import select, update
 from sqlalchemy.exc import OperationalError
 
 from dicom_node.config.settings import Settings
-from dicom_node.service.heartbeat import mark_of
-from storage import backlog, workers
+from dicom_node.service.heartbeat import marker_file
+from storage import retries, workers
 from storage.database import Database
 from storage.tables.workers import SERVE, Worker
 
@@ -18,21 +17,21 @@ logger = logging.getLogger(__name__)
 
 
 class Reaper:
-    def __init__(
-        self, settings: Settings, database: Database, on_lost: Callable[[list[str]], None]
-    ) -> None:
-        self._data_dir, self._database, self._on_lost = settings.data_dir, database, on_lost
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._data_dir, self._database = settings.data_dir, database
         self._grace_seconds = settings.analysis.takeover_seconds / 2
-        self._in_touch_since = self._last_step = time.monotonic()
+        self._connected_since = self._last_step = time.monotonic()
 
     def step(self) -> None:
         try:
             self._admit()
             # After an outage all look dead, until each has had the time to beat again.
             if time.monotonic() - self._last_step > self._grace_seconds:
-                self._in_touch_since = time.monotonic()
+                self._connected_since = time.monotonic()
             self._last_step = time.monotonic()
-            self._take_over(judging=self._last_step - self._in_touch_since >= self._grace_seconds)
+            self._take_over(
+                may_mark_lost=self._last_step - self._connected_since >= self._grace_seconds
+            )
         except OperationalError:
             self._last_step = float("-inf")
             raise
@@ -43,7 +42,7 @@ class Reaper:
             found = session.scalars(present).all()
         for worker in found:
             try:
-                shared = mark_of(self._data_dir, worker.token).stat().st_uid == os.geteuid()
+                shared = marker_file(self._data_dir, worker.token).stat().st_uid == os.geteuid()
             except FileNotFoundError:
                 shared = False
             if shared != worker.admitted:
@@ -52,19 +51,18 @@ class Reaper:
                     same = update(Worker).filter_by(name=worker.name, token=worker.token)
                     session.execute(same.values(admitted=shared))
 
-    def _take_over(self, judging: bool) -> None:
+    def _take_over(self, may_mark_lost: bool) -> None:
         with self._database.read() as session:
-            late = judging and workers.overdue(session)
-            if not (late or backlog.orphans(session) or workers.long_gone(session)):
+            late = may_mark_lost and workers.overdue(session)
+            if not (late or retries.orphans(session) or workers.long_gone(session)):
                 return
         with self._database.write() as session:
-            lost = workers.overdue(session) if judging else []
+            lost = workers.overdue(session) if may_mark_lost else []
             for worker in lost:
                 workers.mark_lost(session, worker)
-            backlog.take_back_orphans(session)
+            retries.requeue_orphans(session)
             for worker in workers.long_gone(session):
-                mark_of(self._data_dir, worker.token).unlink(missing_ok=True)
+                marker_file(self._data_dir, worker.token).unlink(missing_ok=True)
                 session.delete(worker)
         for worker in lost:
             logger.warning("worker %s has gone silent; others take over its work", worker.name)
-        self._on_lost([worker.name for worker in lost])

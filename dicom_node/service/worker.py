@@ -6,13 +6,11 @@ import socket
 from contextlib import ExitStack
 from typing import NoReturn
 
-from sqlalchemy.exc import OperationalError
-
 from dicom_node.config.settings import Settings
 from dicom_node.runtime.database import connect
 from dicom_node.service.analysis_slot import AnalysisSlot
-from dicom_node.service.heartbeat import LOOK_SECONDS, WorkerHeartbeat
-from dicom_node.service.jobs import Jobs, refuse_dbos_environment
+from dicom_node.service.heartbeat import WorkerHeartbeat
+from dicom_node.service.jobs import JobQueue, refuse_dbos_environment
 from dicom_node.service.lifetime import Lifetime
 from pipelines.errors import InputError
 from storage.tables.workers import SERVE
@@ -43,34 +41,25 @@ def work(settings: Settings, name: str | None) -> NoReturn:
             "on SQLite, `serve` does all the work"
         )
     lifetime = Lifetime(settings.analysis.stop_seconds)
-    member = WorkerHeartbeat(settings, database, name_for(settings, name))
-    station = AnalysisSlot(settings, database, member, lifetime.stop)
+    heartbeat = WorkerHeartbeat(settings, database, name_for(settings, name))
+    slot = AnalysisSlot(settings, database, heartbeat, lifetime.stop)
 
     def start() -> str:
-        """Returns what it must wait for, if anything."""
-        try:
-            if not member.joined:
-                if not member.join():
-                    return "`serve` to set up the database"
-                station.keep_ready()
-            if not member.admitted:
-                return "`serve` to let this worker in"
-            Jobs(settings, member.name, station.analyse)
-        except OperationalError as error:
-            return f"the database: {error.orig}".partition("\n")[0]
+        if not heartbeat.joined:
+            if not heartbeat.join():
+                return "`serve` to set up the database"
+            slot.keep_ready()
+        if not heartbeat.admitted:
+            return "`serve` to let this worker in"
+        JobQueue(settings, heartbeat.name, slot.analyse)
         return ""
 
     def run(winding_down: ExitStack) -> None:
-        winding_down.callback(member.leave)
-        winding_down.callback(station.finish, lifetime.seconds_left)
-        member.keep_beating(station.condition, lifetime)
-        said = ""
-        while awaited := start():
-            if awaited != said:
-                logger.info("waiting for %s", said := awaited)
-            if lifetime.stop.wait(LOOK_SECONDS):
-                return
-        logger.info("working as %s; data in %s", member.name, settings.data_dir)
-        lifetime.stop.wait()
+        winding_down.callback(heartbeat.leave)
+        winding_down.callback(slot.finish, lifetime.seconds_left)
+        heartbeat.keep_beating(slot.condition, lifetime)
+        if lifetime.wait_to_start(start):
+            logger.info("working as %s; data in %s", heartbeat.name, settings.data_dir)
+            lifetime.stop.wait()
 
     lifetime.run(run)

@@ -19,6 +19,10 @@ def now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
 
 
+def new_job_id() -> str:
+    return f"analyse-{uuid.uuid4()}"
+
+
 class StudyStatus(StrEnum):
     RECEIVING = "receiving"
     HELD = "held"
@@ -48,7 +52,7 @@ class RunPriority(IntEnum):
     """The lowest goes first."""
 
     NORMAL = 1
-    SUSPECT = 2  # processes have died of it, perhaps
+    SUSPECT = 2  # it may be what kills processes
     PRIOR = 3
 
 
@@ -155,11 +159,13 @@ class Run(Base):
     __tablename__ = "runs"
     __table_args__ = (
         UniqueConstraint("study_uid", "version"),
-        Index("ix_runs_in_order", "state", "priority", "id"),
+        Index("ix_runs_to_enqueue", "state", "enqueued", "priority", "id"),
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    job_id: Mapped[str] = mapped_column(default=lambda: f"analyse-{uuid.uuid4()}")
+    job_id: Mapped[str] = mapped_column(default=new_job_id)  # a new one for each attempt
+    # Whether the job queue has been given that job.
+    enqueued: Mapped[bool] = mapped_column(default=False, server_default=false())
     study_uid: Mapped[str] = mapped_column(ForeignKey(Study.uid), index=True)
     state: Mapped[str] = mapped_column(default=RunState.QUEUED, index=True)
     forced: Mapped[bool] = mapped_column(default=False)
@@ -264,6 +270,8 @@ class Delivery(Base):
     transactions: Mapped[str] = mapped_column(default="", server_default="")
     refusals: Mapped[int] = mapped_column(default=0, server_default="0")
     committed: Mapped[datetime | None]
+    # It names the wrong patient or study, and an event has asked for its removal from the peer.
+    removal_requested: Mapped[bool] = mapped_column(default=False, server_default=false())
 
     object: Mapped[ResultObject] = relationship(back_populates="deliveries")
 

@@ -13,7 +13,7 @@ from dicom_node.delivery.recipients import recipients
 from dicom_node.runtime.child_process import ChildProcess
 from dicom_node.service.analysis_job import AnalysisJob
 from dicom_node.service.intake import Intake
-from storage import outbox, queries, runs, studies
+from storage import outbox, queries, retries, runs, studies
 from storage.database import REVISION, Database, SchemaError
 from storage.identity import Identity, conflicting
 from storage.spool import Spool
@@ -55,13 +55,13 @@ class Log:
     def claim(self):
         return self.do(runs.claim, self.study(lambda study: study.runs[-1].id))
 
-    def publish(self, held, source_hash="a", status="assessed"):
+    def publish(self, claim, source_hash="a", status="assessed"):
         outcome = PipelineOutcome(pipeline="p", status=status, reason="", details={})
         saved = ResultObject(
             pipeline="p", kind="sr", file="f", class_uid="1", series_uid="2", instance_uid="3"
         )
         saved.deliveries = [Delivery(peer="pacs")]
-        return self.do(runs.publish, held, source_hash, {}, [], [outcome], [saved])
+        return self.do(runs.publish, claim, source_hash, {}, [], [outcome], [saved])
 
     def deliveries(self):
         return self.do(
@@ -113,9 +113,9 @@ def test_a_slow_worker_cannot_publish_over_a_newer_attempt(log):
 
 def test_results_of_images_that_changed_meanwhile_are_not_published(log):
     log.receive()
-    held = log.claim()
+    claim = log.claim()
     log.receive(quiet_seconds=3600)
-    assert not log.publish(held)
+    assert not log.publish(claim)
 
 
 def test_unsent_results_wait_while_images_change_and_a_new_version_cancels_them(log):
@@ -143,7 +143,7 @@ def test_restarts_do_not_count_against_a_study_but_three_crashes_do(log):
     for _ in range(10):
         log.claim()
     for expected in ("analysing", "analysing", "failed"):
-        log.do(runs.count_crash, log.claim(), "killed", 3)
+        log.do(retries.count_crash, log.claim(), "killed")
         assert log.study() == expected
 
 

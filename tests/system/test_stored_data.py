@@ -18,6 +18,7 @@ import numpy as np
 import pydicom
 import pytest
 import yaml
+from sqlalchemy import select, text
 from typer.testing import CliRunner
 
 from dicom_node.cli import app
@@ -32,7 +33,8 @@ from pipelines.clinical.lesion_history import Sighting
 from pipelines.errors import InputError
 from pipelines.lesions.growth.compare import compare
 from pipelines.models.folder import Plans, read_card, read_plan
-from storage.tables.core import Study
+from storage.database import Database
+from storage.tables.core import Run, Study
 from tests.support.paths import ROOT
 from tests.support.peers import Orthanc, call
 from tests.support.reading import sr_text
@@ -361,3 +363,40 @@ def test_the_node_finishes_the_work_that_the_release_left(site_of, database, ort
     assert_holds(after["signed"]["runs"], before["signed"]["runs"])
     assert not held_by_the_pacs("signed")
     assert digests(site.data_dir).items() >= digests(site.original / "data").items()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database", DATABASES)
+@pytest.mark.parametrize("was_running", [False, True], ids=["queued", "running"])
+def test_a_run_that_the_release_left_is_analysed_exactly_once(site_of, database, was_running):
+    """The release's own job for it is still in the queue's tables."""
+    site = site_of(database).copy()
+    node, log = site.node, Database(site.settings.log_url)
+    jobs = log if site.settings.database_url else Database(f"sqlite:///{site.data_dir}/jobs.sqlite")
+    table = "dbos.workflow_status" if site.settings.database_url else "workflow_status"
+
+    def job_statuses():
+        with jobs.read() as session:
+            query = text(f"SELECT status FROM {table} WHERE name = 'analyse'")
+            return list(session.scalars(query))
+
+    assert set(job_statuses()) - {"SUCCESS"}
+    if was_running:  # the rows as a kill during the analysis leaves them
+        with log.write() as session:
+            for change in (
+                "runs SET state = 'running', attempt = 1, worker = 'serve', started = queued"
+                " WHERE state = 'queued'",
+                "studies SET status = 'analysing' WHERE status = 'queued'",
+                "workers SET state = 'ready'",
+            ):
+                session.execute(text(f"UPDATE {change}"))
+    node.start().wait(lambda: "analysing, attempt" in node.output())
+    node.wait(lambda: job_statuses() == ["SUCCESS"])
+    with log.read() as session:
+        its_runs = select(Run.state, Run.attempt, Run.losses).filter_by(
+            study_uid=site.uids["queued"]
+        )
+        assert session.execute(its_runs).all() == [("published", 1 + was_running, was_running)]
+    assert node.output().count("analysing, attempt") == 1
+    for opened in (log, jobs):
+        opened.engine.dispose()

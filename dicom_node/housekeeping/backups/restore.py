@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,12 +18,12 @@ from dicom_node.housekeeping.retention_lock import note_round
 from dicom_node.runtime.database import connect
 from pipelines.errors import InputError
 from pipelines.progress import Progress
-from storage import dump
+from storage import dump, retries
 from storage.database import Database, migrate
 from storage.queries import iso_time
 from storage.spool import Spool, sync
-from storage.status import UNFINISHED, refresh_status
-from storage.tables.core import Event, Image, Run, RunState, Study, now
+from storage.status import UNFINISHED
+from storage.tables.core import Event, Image, Run, Study, now
 
 
 def check_backup(backup: Path, progress: Progress) -> Manifest:
@@ -152,5 +151,4 @@ def _adjust_log(
         session.add(Event(study_uid=uid, is_error=False, message=message))
     # The job queue is no part of a backup. Under its old ID, a job might pass for finished.
     for run in session.scalars(select(Run).where(Run.state.in_(UNFINISHED))).all():
-        run.state, run.worker, run.job_id = RunState.QUEUED, "", f"analyse-{uuid.uuid4()}"
-        refresh_status(run.study)
+        retries.requeue(run)

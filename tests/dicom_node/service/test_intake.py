@@ -65,7 +65,7 @@ def headers_read(monkeypatch):
     return paths
 
 
-def test_headers_are_read_again_only_if_word_of_them_was_dropped_or_lost(
+def test_headers_are_read_again_only_if_their_notice_was_dropped_or_lost(
     receiving, headers_read, monkeypatch
 ):
     monkeypatch.setattr(intake_module, "MAX_UNLOGGED_ARRIVALS", 3)
@@ -78,7 +78,7 @@ def test_headers_are_read_again_only_if_word_of_them_was_dropped_or_lost(
         assert not session.scalars(select(Event)).all()
 
 
-def test_late_word_of_an_image_that_is_logged_already_changes_nothing(receiving):
+def test_a_late_notice_of_an_image_that_is_logged_already_changes_nothing(receiving):
     receiving.send(image(0))
     before = receiving.logged()
     (path,) = receiving.spool.study_folder("1.2.3").iterdir()

@@ -7,8 +7,7 @@ import threading
 from datetime import timedelta
 
 import pytest
-from dbos import DBOS
-from sqlalchemy import insert, select, text, update
+from sqlalchemy import select, text
 from sqlalchemy.exc import OperationalError
 
 from dicom_node.config.settings import Settings
@@ -16,90 +15,20 @@ from dicom_node.demo.pacs import free_port
 from dicom_node.runtime import periodic
 from dicom_node.runtime.child_process import ChildProcess
 from dicom_node.service import health
-from dicom_node.service import jobs as job_engine
-from dicom_node.service.heartbeat import WorkerCondition, WorkerHeartbeat
-from dicom_node.service.reaper import Reaper
+from dicom_node.service.heartbeat import WorkerCondition
 from dicom_node.service.worker import name_for
 from pipelines.errors import InputError
-from storage import backlog, runs, workers
-from storage.database import Database, SchemaError
-from storage.tables.core import Event, Run, RunPriority, Study, now
-from storage.tables.workers import SERVE, Worker, WorkerState
+from storage import retries, runs
+from storage.database import SchemaError
+from storage.tables.core import Event, Study
+from storage.tables.workers import SERVE, WorkerState
 from tests.support.databases import MIGRATED
+from tests.support.hosts import COOLDOWN, Hosts
 from tests.support.images import image
 from tests.support.peers import wait_for
 from tests.support.running import cli
 
-READY, CALM, NO_WAIT = WorkerCondition(WorkerState.READY), timedelta(minutes=1), timedelta()
-
-
-class Hosts:
-    def __init__(self, folder, url):
-        folder.mkdir()
-        self.settings = Settings(data_dir=folder, database_url=url)
-        self.database, self.members = Database(self.settings.log_url), []
-        self.database.upgrade()
-
-    def member(self, name, **changes):
-        settings = Settings(**self.settings.model_dump(exclude_unset=True) | changes)
-        self.members.append(WorkerHeartbeat(settings, self.database, name))
-        return self.members[-1]
-
-    def join(self, name, **changes):
-        member = self.member(name, **changes)
-        assert member.join()
-        return member
-
-    def kill(self, member):
-        member._lock.release()
-        held = text(
-            "SELECT count(*) FROM pg_locks JOIN pg_database ON database = pg_database.oid"
-            " WHERE objid = hashtext(:name)::oid AND datname = current_database()"
-        )
-        if self.settings.database_url:
-            wait_for(lambda: not self.do(lambda s: s.scalar(held, {"name": member.name})))
-
-    def do(self, action, *arguments):
-        with self.database.write() as session:
-            return action(session, *arguments)
-
-    def queue(self, priority=RunPriority.NORMAL):
-        def add(session):
-            study = Study(uid=f"1.{session.query(Study).count()}", status="queued")
-            study.runs.append(Run(priority=priority))
-            session.add(study)
-            session.flush()
-            return study.runs[0].id
-
-        return self.do(add)
-
-    def order(self, calm=CALM):
-        return [offer.run_id for offer in self.do(backlog.next_up, calm)]
-
-    def take(self, run_id, name, calm=CALM):
-        return self.do(backlog.take, run_id, self.run(run_id).attempt, name, calm)
-
-    def run(self, run_id):
-        return self.do(lambda session: session.get_one(Run, run_id))
-
-    def silence(self, name, days=0.01):
-        ago = now() - timedelta(days=days)
-        silent = update(Worker).filter_by(name=name).values(seen=ago, expires=ago)
-        self.do(lambda session: session.execute(silent))
-
-    def overseer(self, on_lost=lambda names: None):
-        """One that has long been in touch with the database."""
-        overseer = Reaper(self.settings, self.database, on_lost)
-        overseer._in_touch_since -= 3600
-        return overseer
-
-    def states(self):
-        return {worker.name: worker.state for worker in self.do(workers.listed)}
-
-    def close(self):
-        for member in self.members:
-            member._lock.release()
-        self.database.engine.dispose()
+READY, NO_WAIT = WorkerCondition(WorkerState.READY), timedelta()
 
 
 @pytest.fixture
@@ -141,7 +70,9 @@ def test_no_part_of_a_password_is_ever_printed(rest, told, shared_postgres):
     assert told in finding and "s3cret" not in finding
 
 
-def test_a_chore_outlives_any_error_and_says_once_what_keeps_stopping_it(monkeypatch, caplog):
+def test_a_periodic_task_outlives_any_error_and_says_once_what_keeps_stopping_it(
+    monkeypatch, caplog
+):
     monkeypatch.setattr(periodic, "OUTAGE_SECONDS", 0)
     monkeypatch.setattr(periodic, "RETRY_SECONDS", 0)
     errors = [OperationalError(None, None, OSError("disk I/O error"))] * 40 + [KeyError()]
@@ -160,6 +91,24 @@ def test_a_chore_outlives_any_error_and_says_once_what_keeps_stopping_it(monkeyp
     ]
 
 
+def test_a_peer_that_hangs_has_one_thread_and_holds_up_no_other(monkeypatch, caplog):
+    monkeypatch.setattr(periodic, "RETRY_SECONDS", 0)
+    calls, may_end = [], threading.Event()
+
+    def work(peer):
+        calls.append(peer)
+        if peer == "broken":
+            raise KeyError
+        may_end.wait(60)
+
+    threads = periodic.PeerThreads("sending to", work)
+    wait_for(lambda: threads.start(["hung", "broken"]) or calls.count("broken") > 2)
+    may_end.set()
+    threads.join()
+    assert calls.count("hung") == 1
+    assert "sending to broken failed, and will be tried again" in caplog.messages
+
+
 def test_a_port_for_a_test_or_the_demo_is_not_handed_out_twice():
     assert len({free_port() for _ in range(400)}) == 400
 
@@ -173,7 +122,7 @@ def test_each_gpu_of_a_host_gives_its_worker_another_name():
 
 
 def test_a_name_in_use_is_refused_and_a_killed_process_frees_it_at_once(hosts):
-    assert not hosts.member("gpu").join()  # it waits for `serve`
+    assert not hosts.heartbeat("gpu").join()  # it waits for `serve`
     first = {name: hosts.join(name) for name in (SERVE, "gpu")}
     for name, advice in ((SERVE, "pancreas-node worker"), ("gpu", "another --name")):
         with pytest.raises(InputError, match=f"already running.*{advice}"):
@@ -202,13 +151,13 @@ def test_a_worker_must_have_the_very_folder_of_serve_and_not_a_copy(hosts, tmp_p
     copy = shutil.copytree(hosts.settings.data_dir, tmp_path / "copy")
     (tmp_path / "mount").symlink_to(hosts.settings.data_dir)
     wrong, right = hosts.join("a", data_dir=copy), hosts.join("b", data_dir=tmp_path / "mount")
-    hosts.overseer().step()
+    hosts.reaper().step()
     with pytest.raises(InputError, match="is not the one that `serve` uses"):
         wrong.beat(READY)
     right.beat(READY)
-    assert right.admitted and not right.objection()
+    assert right.admitted and not right.unfit_reason()
     (tmp_path / "mount").unlink()
-    assert "no longer at" in right.objection()
+    assert "no longer at" in right.unfit_reason()
 
 
 def test_a_worker_ends_when_the_log_has_another_format(hosts):
@@ -217,49 +166,50 @@ def test_a_worker_ends_when_the_log_has_another_format(hosts):
     for revision in ("0003", "9999"):
         change = text("UPDATE alembic_version SET version_num = :revision")
         hosts.do(lambda session, given: session.execute(change, given), {"revision": revision})  # noqa: B023
-        for action in (lambda: running.beat(READY), hosts.member("new").join):
+        for action in (lambda: running.beat(READY), hosts.heartbeat("new").join):
             with pytest.raises(SchemaError, match="run the same release on every host"):
                 action()
 
 
-def test_a_worker_that_would_give_other_results_objects_and_it_is_logged_once(hosts):
+def test_a_worker_that_would_give_other_results_is_unfit_and_it_is_logged_once(hosts):
     peer = {"name": "pacs", "ae_title": "PACS", "host": "127.0.0.1", "port": 104}
     hosts.join(SERVE, peers=[peer])
     alike = hosts.join("alike", peers=[peer | {"port": 105}], analysis={"device": "cpu"})
     other = hosts.join("other", routing={"pdac": {"enabled": False}})
-    for member in (alike, other):
-        member.beat(READY)
-    assert alike.objection() == ""
-    assert "differs from `serve` in peers, routing" in other.objection()
+    for heartbeat in (alike, other):
+        heartbeat.beat(READY)
+    assert alike.unfit_reason() == ""
+    assert "differs from `serve` in peers, routing" in other.unfit_reason()
     for _ in range(3):
-        other.beat(WorkerCondition(WorkerState.UNFIT, other.objection()))
+        other.beat(WorkerCondition(WorkerState.UNFIT, other.unfit_reason()))
     (message,) = hosts.do(lambda session: session.scalars(select(Event.message)).all())
     assert message.startswith("worker other takes no studies")
 
 
 def test_a_silent_workers_study_is_taken_over_and_it_cannot_publish_or_take_it_back(hosts):
     hosts.join(SERVE)
-    frozen, run_id, lost = hosts.join("frozen"), hosts.queue(), []
+    frozen, run_id = hosts.join("frozen"), hosts.queue()
     hosts.join("other")
-    stale = hosts.take(run_id, "frozen")
-    assert hosts.take(run_id, "other") is None
-    hosts.overseer(lost.extend).step()
+    stale, its_job = hosts.take(run_id, "frozen"), hosts.run(run_id).job_id
+    assert hosts.take(run_id, "other") is None  # the same job, delivered twice
+    hosts.do(retries.hand_back, run_id, its_job, "other")
+    hosts.reaper().step()
     assert hosts.run(run_id).state == "running"
 
     hosts.silence("frozen")
-    hosts.overseer(lost.extend).step()
-    assert (lost, hosts.states()["frozen"]) == (["frozen"], "lost")
+    hosts.reaper().step()
+    assert hosts.states()["frozen"] == "lost"
+    assert hosts.do(retries.start, run_id, its_job, "frozen", COOLDOWN) is None
     fresh = hosts.take(run_id, "other")
     frozen.beat(READY)
     assert not hosts.do(runs.publish, stale, "hash", {}, [], [], [])
-    hosts.do(backlog.hand_back, run_id, stale.attempt, "frozen")
-    assert hosts.do(backlog.take, run_id, 0, "frozen", CALM) is None
+    hosts.do(retries.hand_back, run_id, its_job, "frozen")
     assert hosts.do(runs.publish, fresh, "hash", {}, [], [], [])
     assert hosts.states()["frozen"] == "ready"
 
     hosts.silence("frozen", days=2)
     for _ in range(2):
-        hosts.overseer().step()
+        hosts.reaper().step()
     assert "frozen" not in hosts.states()
 
 
@@ -268,15 +218,15 @@ def test_an_outage_of_the_database_makes_no_worker_lost(tmp_path, postgres):
     control("start")
     hosts = Hosts(tmp_path / "data", url)
     hosts.join(SERVE)
-    worker, run_id, overseer = hosts.join("gpu"), hosts.queue(), hosts.overseer()
+    worker, run_id, reaper = hosts.join("gpu"), hosts.queue(), hosts.reaper()
     hosts.take(run_id, "gpu")
     hosts.silence("gpu")
     control("stop")
-    for action in (overseer.step, lambda: worker.beat(READY)):
+    for action in (reaper.step, lambda: worker.beat(READY)):
         with pytest.raises(OperationalError):
             action()
     control("start")
-    overseer.step()
+    reaper.step()
     assert hosts.run(run_id).state == "running"
     worker.beat(READY)
     with pytest.raises(InputError, match="already running"):
@@ -284,20 +234,20 @@ def test_an_outage_of_the_database_makes_no_worker_lost(tmp_path, postgres):
     hosts.close()
 
 
-def test_a_study_that_kills_its_worker_goes_last_and_fails_only_after_a_calm(either):
+def test_a_study_that_kills_its_worker_goes_last_and_fails_only_after_a_cooldown(either):
     poison, good = either.queue(), either.queue()
-    for losses in range(backlog.MAX_LOSSES - 1):
-        member = either.join(SERVE)
+    for losses in range(retries.MAX_LOSSES - 1):
+        heartbeat = either.join(SERVE)
         assert either.order() == ([poison, good] if losses < 2 else [good, poison])
         assert either.take(poison, SERVE)
-        either.kill(member)
+        either.kill(heartbeat)
     for _ in range(20):  # while kills go on, there is no telling whose fault they are
-        member = either.join(SERVE)
+        heartbeat = either.join(SERVE)
         assert either.order() == [good] and either.take(poison, SERVE) is None
-        either.kill(member)
-    member = either.join(SERVE)
-    assert either.take(poison, SERVE, calm=NO_WAIT)
-    either.kill(member)
+        either.kill(heartbeat)
+    heartbeat = either.join(SERVE)
+    assert either.take(poison, SERVE, cooldown=NO_WAIT)
+    either.kill(heartbeat)
     either.join(SERVE)
     study = either.do(lambda session: session.get_one(Study, "1.0"))
     assert study.status == "failed" and "taken down 6 processes" in study.reason
@@ -306,11 +256,11 @@ def test_a_study_that_kills_its_worker_goes_last_and_fails_only_after_a_calm(eit
 
 def test_a_stop_never_counts_against_a_study_even_if_a_kill_cuts_it_short(either):
     run_id = either.queue()
-    for _ in range(2 * backlog.MAX_LOSSES):
-        member = either.join(SERVE)
+    for _ in range(2 * retries.MAX_LOSSES):
+        heartbeat = either.join(SERVE)
         assert either.take(run_id, SERVE)
-        member.beat(WorkerCondition(WorkerState.STOPPING))
-        either.kill(member)
+        heartbeat.beat(WorkerCondition(WorkerState.STOPPING))
+        either.kill(heartbeat)
     assert either.run(run_id).losses == 0
 
 
@@ -318,81 +268,16 @@ def test_a_study_that_is_handed_back_again_and_again_lets_the_others_pass(either
     large, other = either.queue(), either.queue()
     for _ in range(3):
         assert either.order() == [large, other]
-        either.do(backlog.hand_back, large, either.take(large, SERVE).attempt, SERVE)
+        assert either.take(large, SERVE)
+        either.do(retries.hand_back, large, either.run(large).job_id, SERVE)
     assert either.order() == [other, large]
 
 
 def test_a_run_of_an_unknown_worker_is_queued_again_as_after_a_restore(either):
     run_id = either.queue()
     either.take(run_id, "of the old site")
-    either.overseer().step()
+    either.reaper().step()
     assert (either.order(), either.run(run_id).losses) == ([run_id], 0)
-
-
-def test_real_work_goes_before_priors_at_a_cost_that_a_long_queue_does_not_raise(tmp_path):
-    hosts = Hosts(tmp_path / "data", None)
-
-    def order_and_instructions():
-        steps = []
-        with hosts.database.read() as session:
-            sqlite = session.connection().connection.driver_connection
-            sqlite.set_progress_handler(lambda: steps.append(1), 1)
-            offers = backlog.next_up(session, CALM)
-            sqlite.set_progress_handler(None, 1)
-        return [offer.run_id for offer in offers], len(steps)
-
-    first, costs = hosts.queue(RunPriority.PRIOR), []
-    for count in (100, 10_000):
-        priors = [{"study_uid": "1.0", "priority": RunPriority.PRIOR}] * count
-        hosts.do(lambda session, rows: session.execute(insert(Run), rows), priors)
-        real = hosts.queue()
-        order, instructions = order_and_instructions()
-        assert order.index(real) < order.index(first)
-        costs.append(instructions)
-    assert costs[1] < 1.2 * costs[0]
-    hosts.close()
-
-
-def test_a_waiting_run_gets_a_job_whatever_became_of_the_last_and_old_jobs_go(either, monkeypatch):
-    monkeypatch.setattr(job_engine, "STUCK_SECONDS", 0.1)
-    monkeypatch.setattr(job_engine, "CHECK_SECONDS", 0)
-    started, may_end = [], threading.Event()
-
-    def analyse_without_claiming(run_id, attempt):
-        started.append(run_id)
-        may_end.wait(60)
-
-    def offer_until(condition):
-        wait_for(lambda: jobs.offer(either.do(backlog.next_up, CALM)) or condition())
-
-    def statuses():
-        return [job.status for job in DBOS.list_workflows()]
-
-    settings = Settings(
-        **either.settings.model_dump(exclude_unset=True), retention={"jobs_days": 1}
-    )
-    jobs = job_engine.Jobs(settings, SERVE, analyse_without_claiming, send=print)
-    try:
-        prior = either.queue(RunPriority.PRIOR)
-        offer_until(lambda: started)
-        offer_until(lambda: statuses() == ["ENQUEUED"])  # taken from a slot that sits on it
-        real = either.queue()
-        offer_until(lambda: len(statuses()) == 2)
-        may_end.set()
-        wait_for(lambda: statuses() == ["SUCCESS"] * 2)
-        assert started == [prior, real, prior]
-        offer_until(lambda: started.count(real) > 1)
-
-        wait_for(lambda: set(statuses()) == {"SUCCESS"})
-        jobs.purge()
-        assert statuses()
-        jobs._kept = timedelta()
-        wait_for(lambda: jobs.purge() or not statuses())
-    finally:
-        may_end.set()
-        DBOS.destroy(destroy_registry=True)
-        # The execution that lost its job watches for the outcome, and needs the database.
-        wait_for(lambda: not any("dbos-executor" in t.name for t in threading.enumerate()))
 
 
 def test_lack_of_room_is_still_known_as_that_when_pydicom_meets_it_in_a_child(tmp_path):
