@@ -59,7 +59,7 @@ class _ResultSender(ResultSender):
     down: set[str]
 
     @contextmanager
-    def _way_to(self, peer: Peer, classes: Iterable[str]) -> Iterator[Callable[[Path], None]]:
+    def _connection(self, peer: Peer, classes: Iterable[str]) -> Iterator[Callable[[Path], None]]:
         if peer.name in self.down:
             raise Unreachable(f"{peer.name} is down")
         yield partial(self.deliver, peer.name)
