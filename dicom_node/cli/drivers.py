@@ -50,7 +50,7 @@ Size = Annotated[PresetName, typer.Option(help="cpu trains on two cores; paper i
 Steps = Annotated[
     int | None, typer.Option(min=1, help="Steps for each network, in place of the preset's.")
 ]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1)]
+Seed = Annotated[int, typer.Option(min=0)]
 Start = Annotated[
     str | None, typer.Option(help="A model to fine-tune: its folder or name, or `bundled`.")
 ]
@@ -131,7 +131,8 @@ def else_in_use(models: "Models", store: "ModelStore", role: str, model: str | N
 
 def else_bundled(models: "Models", store: "ModelStore", role: str, model: str | None) -> Selection:
     """Every other role has its bundled model too."""
-    return else_in_use(type(models)(models.compute), store, role, model or "bundled")
+    folders = {role: store.find(model, role)} if model else {}
+    return type(models)(models.compute, folders), {role: model}
 
 
 def by_card(models: "Models", _: "ModelStore", role: str, folders: list[Path] | None) -> Selection:
@@ -142,10 +143,8 @@ def by_card(models: "Models", _: "ModelStore", role: str, folders: list[Path] | 
         own if (own := peek_card(folder).role) in LESION_ROLES else "lesions": folder
         for folder in folders or ()
     }
-    # Lesions are sought even if their pipelines are off.
-    return replace(
-        models, folders={**models.folders, **named}, lesion_roles=LESION_ROLES[:2]
-    ), named
+    models = replace(models, lesion_roles=LESION_ROLES[:2])  # even if their pipelines are off
+    return replace(models, folders={**models.folders, **named}), named
 
 
 def evaluation_command(

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 train = typer.Typer(
     help="Train a model. The same command resumes after an interruption.", no_args_is_help=True
 )
+FoldSeed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the folds.")]
 _NETWORK = ("root", "size", "steps")
 
 
@@ -79,7 +80,9 @@ def train_thresholds(run: "EvaluationRun", copies: Copies = 2) -> Tables:
     return calibrate(run.models, run.named_roles, run.scans("validation"), copies, run.progress)
 
 
-@training_command(train, "pcn", scored_by="pcn OTHER_TABLE --patients real", data=Table)
+@training_command(
+    train, "pcn", scored_by="pcn OTHER_TABLE --patients real", data=Table, seed=FoldSeed
+)
 def train_pcn(
     run: "TrainingRun",
     features: Annotated[

@@ -63,14 +63,14 @@ class TaskTable:
 
 def fit(sample: TaskTable, seed: int) -> Logistic | Trees:
     """The inner folds choose the settings, and their held-out scores calibrate the result."""
-    trials: dict[int, Array] = {}
+    held_out: dict[int, Array] = {}
     for held in sample.folds(INNER_FOLDS, seed):
         for index, make in enumerate(_candidates(sample[~held])):
             model = make()
-            scores = trials.setdefault(index, np.empty(len(held)))
+            scores = held_out.setdefault(index, np.empty(len(held)))
             scores[held] = model.weigh(sample[held].only(model.keys))[0]
-    best = min(trials, key=lambda index: log_loss(trials[index], sample.truth))
-    slope, offset = platt(trials[best], sample.truth, MIN_SLOPE)
+    best = min(held_out, key=lambda index: log_loss(held_out[index], sample.truth))
+    slope, offset = platt(held_out[best], sample.truth, MIN_SLOPE)
     threshold = sample.task.threshold(float(sample.truth.mean()))
     calibration = {"slope": slope, "offset": offset, "threshold": threshold}
     return _candidates(sample)[best]().model_copy(update=calibration)

@@ -174,7 +174,7 @@ def labelled(data, tmp_path_factory):
 
 
 def test_a_site_trains_the_papers_best_variant_on_its_own_labels(labelled, tmp_path):
-    command("train", "adpkd", labelled, "--out", "own", "--steps", 2)
+    command("train", "adpkd", labelled, "--out", "own", "--steps", 2, "--network", "2D")
     card = read_card(tmp_path / "own", "adpkd")
     assert card.data == "real" and "2 labelled scans" in card.training
     assert "2D, Dice, all scans" in card.training
