@@ -121,6 +121,7 @@ def paste_slab(patch: TrainingPatch, slab: TrainingScan, rng: Generator) -> None
     site = rng.uniform(0.15, 0.85, 3) * shape if site is None else site.astype(float)
     focus_mm = (slab.lesion_mm if len(slab.lesion_mm) else slab.gland_mm).mean(axis=0)
     reach_mm = np.array([slab.extent_mm[0] / 2 + rng.uniform(4, 9), *[SLAB_REACH_MM] * 2])
+    reach_mm -= patch.spacing_mm  # the box is rounded outwards
     box, offsets = box_near(site * patch.spacing_mm, reach_mm, patch.hu.shape, patch.spacing_mm)
     turn = Rotation.from_rotvec([rng.normal(0, 0.3), 0, 0]).as_matrix()
     matrix = turn * rng.lognormal(0, 0.12) * [rng.choice((-1, 1)), 1, 1]

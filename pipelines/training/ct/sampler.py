@@ -109,7 +109,7 @@ class PatchSampler:
         rng, normal = np.random.default_rng(0), []
         for scan in self._healthy_glands(len(self._slabs) // 2 + 1, rng):
             centre_mm = scan.gland_mm[rng.integers(len(scan.gland_mm))]
-            reach_mm = rng.uniform((4, 18, 18), (9, 36, 40))
+            reach_mm = rng.uniform((4, 18, 18), (9, 36, 40)) - scan.spacing_mm / 2
             box, _ = box_near(centre_mm, reach_mm, scan.hu.shape, scan.spacing_mm)
             hu, tissue, possible = (a[box].copy() for a in (scan.hu, scan.tissue, scan.possible))
             normal.append(TrainingScan(hu, tissue, possible, scan.spacing_mm, np.zeros(0), None))
