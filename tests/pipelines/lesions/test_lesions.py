@@ -196,7 +196,7 @@ def test_head_body_and_tail_include_a_lesion_that_bulges_from_the_gland(
 
 def test_the_operating_point_chooses_among_the_models_own_thresholds(study, tmp_path, monkeypatch):
     detection = Detection(least_confidence=0.7, thresholds={"sensitive": 0.55, "specific": 0.9})
-    monkeypatch.setattr("pipelines.lesions.sources.SegmentationModel.detection", detection)
+    monkeypatch.setattr("pipelines.models.weights.SegmentationModel.detection", detection)
     draw(monkeypatch, lambda p, _: {"tumour": 0.6 * at(p, HEAD, 9) + 0.8 * at(p, TAIL, 8)})
     for point, count in (("sensitive", 2), ("balanced", 1), ("specific", 0)):
         result = analyse("1", study, tmp_path, Settings(analysis={"operating_point": point}))
