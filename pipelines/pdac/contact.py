@@ -1,5 +1,8 @@
 """How far a lesion reaches round a vessel, measured across the vessel's own course."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 from scipy import ndimage
 
@@ -12,19 +15,28 @@ TOUCHING_MM = 1.0  # a thinner layer of fat cannot be told from none
 _LENGTHS = np.arange(0, LONGEST_RAY_MM, STEP_MM)
 
 
-def contact_degrees(line: Centreline, vessel: Array, lesion: Array) -> float:
-    """The highest mean over about 5 mm, in steps of 5 degrees. The maps are on its grid."""
-    where = np.argwhere(lesion > 0.5)
-    if not len(where) or not len(line):
-        return 0.0
-    beside = (line.points > where.min(axis=0) - LONGEST_RAY_MM) & (
-        line.points < where.max(axis=0) + LONGEST_RAY_MM
-    )
-    degrees = np.zeros(len(line))
-    for index in np.flatnonzero(beside.all(axis=1)):
-        degrees[index] = _at(line.points[index], line.directions[index], vessel, lesion)
-    most = float(ndimage.uniform_filter1d(degrees, 5, mode="nearest").max())
-    return round(most * RAYS / 360) * 360 / RAYS
+class Arc(NamedTuple):
+    degrees: float = 0.0
+    centre: Array | None = None  # the centreline's point where it was measured; None for 0 degrees
+
+
+def widest_arc(lines: Iterable[Centreline], vessel: Array, lesion: Array) -> Arc:
+    """The highest mean over about 5 mm, in steps of 5 degrees. The maps are on the lines' grid."""
+    where, widest = np.argwhere(lesion > 0.5), Arc()
+    if not len(where):
+        return widest
+    low, high = where.min(axis=0) - LONGEST_RAY_MM, where.max(axis=0) + LONGEST_RAY_MM
+    for line in filter(len, lines):
+        degrees = np.zeros(len(line))
+        for index in np.flatnonzero(((line.points > low) & (line.points < high)).all(axis=1)):
+            degrees[index] = _at(line.points[index], line.directions[index], vessel, lesion)
+        means = ndimage.uniform_filter1d(degrees, 5, mode="nearest")
+        rounded = round(float(means.max()) * RAYS / 360) * 360 / RAYS
+        if rounded > widest.degrees:
+            # Full encasement holds along a stretch, whose middle shows it best.
+            best = np.flatnonzero(np.isclose(means, means.max()))
+            widest = Arc(rounded, line.points[best[len(best) // 2]])
+    return widest
 
 
 def _at(centre: Array, direction: Array, vessel: Array, lesion: Array) -> float:

@@ -70,7 +70,7 @@ def describe(
             Assessment(
                 name.lower(),
                 f"{name} category by contact",
-                staging.category(name, contact.by_name) or NOT_ASSESSED,
+                staging.category(name, contact.by_name, contact.at_least) or NOT_ASSESSED,
             )
             for name in staging.CATEGORIES
         ),
@@ -111,7 +111,7 @@ def _contact_notes(label: str, contact: Contact) -> list[str]:
     ]
     if unnamed := [name for name in staging.DECISIVE if name not in contact.by_name]:
         notes.append(
-            "resectability is not assessed, as these vessels were not identified along their "
+            "it is not called resectable, as these vessels were not identified along their "
             f"course: {', '.join(unnamed)}. A vessel may be hidden within the lesion."
         )
     elif None in (staging.category(name, contact.by_name) for name in staging.CATEGORIES):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from math import inf
+from typing import Final, Literal
 
 from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA
 
@@ -9,9 +10,15 @@ from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA
 T_CLASSES = {"T1a": 5, "T1b": 9, "T1c": 20, "T2": 40, "T3": inf}
 
 DECISIVE = (SMA, COELIAC, HEPATIC, PORTAL)
-ADVANCED, BORDERLINE, RESECTABLE = "locally advanced", "borderline resectable", "resectable"
+Category = Literal[
+    "locally advanced", "at least borderline resectable", "borderline resectable", "resectable"
+]
+ADVANCED: Final = "locally advanced"
+AT_LEAST_BORDERLINE: Final = "at least borderline resectable"
+BORDERLINE: Final = "borderline resectable"
+RESECTABLE: Final = "resectable"
 # A category holds if all the vessels of any one entry are touched by more than its degrees.
-CATEGORIES: dict[str, dict[str, list[dict[str, float]]]] = {
+CATEGORIES: dict[str, dict[Category, list[dict[str, float]]]] = {
     "DPCG": {
         ADVANCED: [{SMA: 90}, {COELIAC: 90}, {HEPATIC: 90}, {PORTAL: 270}],
         BORDERLINE: [{SMA: 0}, {COELIAC: 0}, {HEPATIC: 0}, {PORTAL: 90}],
@@ -27,11 +34,25 @@ def t_class(greatest_mm: float) -> str:
     return next(name for name, largest in T_CLASSES.items() if greatest_mm <= largest)
 
 
-def category(guideline: str, degrees: Mapping[str, float]) -> str | None:
-    """None unless all the decisive vessels were identified, and the tables cover the case."""
-    if not set(DECISIVE) <= set(degrees):
-        return None
-    for name, entries in CATEGORIES[guideline].items():
-        if any(all(degrees.get(v, 0) > most for v, most in entry.items()) for entry in entries):
-            return name
-    return None if degrees.get(AORTA) else RESECTABLE
+def category(
+    guideline: str, degrees: Mapping[str, float], at_least: Mapping[str, float] | None = None
+) -> Category | None:
+    """What contact alone settles; None if it settles nothing.
+
+    `degrees` has the vessels that were followed past the lesion, and `at_least` those that were
+    measured along a part of their course. More contact never lowers a category, so contact that
+    was seen counts whatever was not seen, and only a claim of no more contact needs every vessel.
+    """
+    seen = {**(at_least or {}), **degrees}
+
+    def holds(name: Category) -> bool:
+        entries = CATEGORIES[guideline][name]
+        return any(all(seen.get(v, 0) > limit for v, limit in entry.items()) for entry in entries)
+
+    if holds(ADVANCED):
+        return ADVANCED
+    # The tables do not place a lesion on the aorta. A vein that is lost may be occluded.
+    may_be_worse = not set(DECISIVE) <= set(degrees) or bool(seen.get(AORTA))
+    if holds(BORDERLINE):
+        return AT_LEAST_BORDERLINE if may_be_worse else BORDERLINE
+    return None if may_be_worse else RESECTABLE

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Array, Box, Grid, Mask
+from pipelines.lesions.maps import mask_on
 from pipelines.pdac import naming
 from pipelines.pdac.centrelines import Centreline, trees
-from pipelines.pdac.contact import contact_degrees
+from pipelines.pdac.contact import widest_arc
 from pipelines.pdac.staging import DECISIVE
 
 NEIGHBOURHOOD_MM = 25
 LOST_WITHIN_MM = 8.0
+OVAL_MM = 3.0  # by how much a vessel may exceed the round tube that fits in it
 # Left of the aorta's middle by this much, what runs along the gland is splenic.
 SPLENIC_BEYOND_MM = {"artery": 20.0, "vein": 15.0}
 AORTA_FROM_HEAD_MM = 45.0  # at most, for a scan that does not show it
@@ -26,7 +29,10 @@ _KIND = {
     naming.PORTAL: "vein",
 }
 # The ends at which an outline may have lost the vessel.
-_FREE_ENDS = {naming.SMA: [-1], naming.HEPATIC: [-1], naming.PORTAL: [0, -1]}
+_FREE_ENDS = {
+    **dict.fromkeys((naming.SMA, naming.COELIAC, naming.HEPATIC), (-1,)),
+    naming.PORTAL: (0, -1),
+}
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,17 @@ class Contact:
     """In degrees. A vessel or a kind that was not followed has no entry."""
 
     by_kind: dict[str, float]  # the most with any artery, and any vein, that cannot be splenic
-    by_name: dict[str, float]
+    by_name: dict[str, float]  # of the vessels that were followed past the lesion
     may_be_splenic: dict[str, float]  # by kind, where it is more; this never counts
+    # By name, of touched vessels that were lost near the lesion, where they may be touched more.
+    at_least: dict[str, float] = field(default_factory=dict)
+    # By name and by kind, for each angle over 0: the vessel's middle where it was measured.
+    points: dict[str, Array] = field(default_factory=dict)  # in patient space
+
+    @property
+    def touched(self) -> dict[str, float]:
+        """The named vessels with any contact, whether or not they were followed past it."""
+        return {name: angle for name, angle in (self.by_name | self.at_least).items() if angle}
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,7 @@ class Vessels:
     grid: Grid  # 1 mm, along the patient's axes
     shares: dict[str, Array]  # of "artery" and "vein"
     head: Array  # indices
+    scan: Grid
 
     @staticmethod
     def around(gland: Mask, arteries: Array, veins: Array, region: Grid) -> Vessels:
@@ -55,12 +71,13 @@ class Vessels:
         )
         artery, vein = interpolate(np.stack([arteries, veins]), region, grid)
         head = np.median(points[points[:, 0] < low[0] + (high[0] - low[0]) / 4 + 1], axis=0)
-        return Vessels(grid, {"artery": artery, "vein": vein}, grid.indices(head[None])[0])
+        shares = {"artery": artery, "vein": vein}
+        return Vessels(grid, shares, grid.indices(head[None])[0], gland.grid)
 
     @cached_property
     def named(self) -> dict[str, Centreline]:
-        return naming.name_arteries(self.shares["artery"] > 0.5) | naming.name_veins(
-            self.shares["vein"] > 0.5, self.head
+        return naming.name_arteries(self.shares["artery"]) | naming.name_veins(
+            self.shares["vein"], self.head
         )
 
     def contact(self, lesion: Mask) -> Contact:
@@ -70,32 +87,60 @@ class Vessels:
         share = np.zeros(self.grid.shape, np.float32)
         share[box] = interpolate(padded.voxels[None], source, self.grid.crop(box))[0]
         near = KDTree(self.grid.indices(lesion.grid.points(lesion.indices)))
-        by_name = {
-            name: contact_degrees(line, self.shares[_KIND[name]], share)
+        arcs = {
+            name: widest_arc([line], self.shares[_KIND[name]], share)
             for name, line in self.named.items()
-            if name in _KIND and not self._is_lost(name, near)
+            if name in _KIND
+        }
+        by_name = {name: a.degrees for name, a in arcs.items() if not self._is_lost(name, near)}
+        at_least = {
+            name: a.degrees for name, a in arcs.items() if a.degrees and name not in by_name
         }
         by_kind, doubtful = {}, {}
         around = self.grid.box_around(
             lesion.bounds[0] - NEIGHBOURHOOD_MM, lesion.bounds[1] + NEIGHBOURHOOD_MM
         )
         for kind, vessel in self.shares.items():
-            sure, unsure = (
-                max((contact_degrees(line, vessel, share) for line in lines), default=0.0)
-                for lines in self._unnamed(kind, around)
-            )
-            most = max([sure, *(d for name, d in by_name.items() if _KIND[name] == kind)])
+            sure, unsure = (widest_arc(each, vessel, share) for each in self._unnamed(kind, around))
+            named = [arc for name, arc in arcs.items() if _KIND.get(name) == kind]
+            most = arcs[kind] = max([*named, sure], key=lambda arc: arc.degrees)
             # No contact can be stated only of vessels that were followed past the lesion.
-            if most or all(name in by_name for name in DECISIVE if _KIND[name] == kind):
-                by_kind[kind] = most
-            if unsure > most:
-                doubtful[kind] = unsure
-        return Contact(by_kind, by_name, doubtful)
+            if most.degrees or all(name in by_name for name in DECISIVE if _KIND[name] == kind):
+                by_kind[kind] = most.degrees
+            if unsure.degrees > most.degrees:
+                doubtful[kind] = unsure.degrees
+        points = {
+            name: self.grid.points(np.rint(arc.centre).astype(int))
+            for name, arc in arcs.items()
+            if arc.centre is not None
+        }
+        return Contact(by_kind, by_name, doubtful, at_least, points)
+
+    def mask(self, name: str) -> Mask:
+        """A vessel of a `Contact`, near the gland, on the scan's grid. No two of them overlap."""
+        inside = self.shares[_KIND[name]] > 0.5
+        voxels = np.argwhere(inside)
+        wall = KDTree(np.argwhere(ndimage.binary_dilation(inside) & ~inside))
+        # Each voxel goes to the vessel whose tube it lies deepest in, or least far outside.
+        outside_mm = {}
+        for other, line in self.named.items():
+            if _KIND.get(other) == _KIND[name]:
+                away_mm, nearest = KDTree(line.points).query(voxels)
+                outside_mm[other] = away_mm - wall.query(line.points)[0][nearest]
+        own = outside_mm.pop(name)
+        is_own = own < np.min([np.full(len(own), OVAL_MM), *outside_mm.values()], axis=0)
+        inside[tuple(voxels[~is_own].T)] = False
+        return mask_on(self.scan, inside, self.grid, 0.5)
 
     def _is_lost(self, name: str, lesion: KDTree) -> bool:
         """An outline that stops at or before the lesion may hide an encased or occluded vessel."""
         line = self.named[name]
-        if name == naming.HEPATIC and len(line) == naming.HEPATIC_LENGTH_MM:
+        share = ndimage.map_coordinates(self.shares[_KIND[name]], line.points.T, order=1)
+        if (lesion.query(line.points[share <= 0.5])[0] < LOST_WITHIN_MM).any():
+            return True
+        if name == naming.HEPATIC and line.steps_within(naming.HEPATIC_LENGTH_MM - 2) < len(line):
+            return False
+        if name == naming.COELIAC and self.named.keys() & {naming.HEPATIC, naming.SPLENIC_ARTERY}:
             return False
         for end in _FREE_ENDS.get(name, ()):
             point, onwards = line.points[end], line.directions[end] * (1 if end else -1)
@@ -112,7 +157,7 @@ class Vessels:
         corner = [axis.start for axis in box]
         lines = [
             Centreline(line.points + corner, line.directions)
-            for tree in trees(self.shares[kind][box] > 0.5)
+            for tree in trees(self.shares[kind][box])
             for line in tree.branches()
         ]
         aorta = self.named.get(naming.AORTA)

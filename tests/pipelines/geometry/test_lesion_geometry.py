@@ -12,7 +12,15 @@ from pipelines.geometry.diameters import calibre_mm, greatest_diameter_mm, slice
 from pipelines.geometry.volume import Grid, Mask
 from pipelines.gland.phase import classify_phase
 from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA
-from pipelines.pdac.staging import ADVANCED, BORDERLINE, DECISIVE, RESECTABLE, category, t_class
+from pipelines.pdac.staging import (
+    ADVANCED,
+    AT_LEAST_BORDERLINE,
+    BORDERLINE,
+    DECISIVE,
+    RESECTABLE,
+    category,
+    t_class,
+)
 from pipelines.pdac.vessels import Vessels
 
 SPACINGS = st.sampled_from([(2.0, 0.7, 0.9), (1.0, 0.8, 0.6), (2.5, 1.0, 0.75), (0.7, 1.2, 0.9)])
@@ -157,7 +165,7 @@ def test_a_missing_lost_or_variant_vessel_gives_no_category(anatomy):
     for unnamed, contact in (
         (HEPATIC, anatomy((-40, -15, -30), 10, without=["hepatic"])),
         (SMA, anatomy((-40, -15, -30), 10, without=["aorta"])),
-        (SMA, anatomy((-40, -15, -30), 10, more=replaced)),
+        (HEPATIC, anatomy((-40, -15, -30), 10, more=replaced)),
         (SMA, anatomy((8, -23, -50), 10, without=["lower sma"])),
         (PORTAL, anatomy((-18, -25, -40), 14, without=["vein within"])),
     ):
@@ -175,7 +183,7 @@ def test_a_missing_lost_or_variant_vessel_gives_no_category(anatomy):
         ({SMA: 90}, BORDERLINE, BORDERLINE),
         ({SMA: 180}, ADVANCED, BORDERLINE),
         ({COELIAC: 185}, ADVANCED, ADVANCED),
-        ({COELIAC: 30, AORTA: 10}, BORDERLINE, ADVANCED),
+        ({COELIAC: 30, AORTA: 10}, AT_LEAST_BORDERLINE, ADVANCED),
         ({HEPATIC: 360}, ADVANCED, BORDERLINE),
         ({AORTA: 100}, None, None),
     ],
