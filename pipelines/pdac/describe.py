@@ -9,7 +9,7 @@ from pipelines.findings import NOT_ASSESSED, Assessment, Findings, Measurement, 
 from pipelines.geometry.diameters import greatest_diameter_mm
 from pipelines.geometry.volume import Mask, Volume
 from pipelines.lesions.examination import FoundLesion
-from pipelines.pdac import staging
+from pipelines.clinical import staging
 from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA
 from pipelines.pdac.vessels import Contact
 from pipelines.subregion.parts import NAMES

@@ -15,7 +15,7 @@ from pipelines.lesions.maps import mask_on
 from pipelines.pdac import naming
 from pipelines.pdac.centrelines import Centreline, trees
 from pipelines.pdac.contact import widest_arc
-from pipelines.pdac.staging import DECISIVE
+from pipelines.clinical.staging import DECISIVE
 
 NEIGHBOURHOOD_MM = 25
 LOST_WITHIN_MM = 8.0

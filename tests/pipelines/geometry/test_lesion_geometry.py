@@ -12,7 +12,7 @@ from pipelines.geometry.diameters import calibre_mm, greatest_diameter_mm, slice
 from pipelines.geometry.volume import Grid, Mask
 from pipelines.gland.phase import classify_phase
 from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA
-from pipelines.pdac.staging import (
+from pipelines.clinical.staging import (
     ADVANCED,
     AT_LEAST_BORDERLINE,
     BORDERLINE,

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from pipelines.geometry.volume import Grid, Mask
 from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA, SPLENIC_ARTERY
-from pipelines.pdac.staging import (
+from pipelines.clinical.staging import (
     ADVANCED,
     AT_LEAST_BORDERLINE,
     BORDERLINE,
