@@ -1,8 +1,9 @@
 PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
+OHIF_VERSION ?= 3.13.2
 
-.PHONY: setup demo test test-slow lint docs peers reference benchmark faults
+.PHONY: setup demo test test-slow lint docs peers reference ohif benchmark faults
 
 setup: .venv/.installed
 
@@ -53,6 +54,17 @@ reference: .venv/nnunet/.installed
 	rm -rf $(@D)
 	$(BIN)/pip install --no-deps --target $(@D)/new -r benchmarks/reference/requirements.txt
 	$(BIN)/pip install --no-deps --target $(@D)/old -r benchmarks/reference/requirements-old.txt
+	touch $@
+
+# The viewer that the slow tests open the results in. Needs npm.
+ohif: .venv/ohif-$(OHIF_VERSION)/.installed
+
+.venv/ohif-%/.installed: | .venv/.installed
+	rm -rf $(@D)
+	mkdir $(@D)
+	npm pack --loglevel=error --pack-destination $(@D) @ohif/app@$*
+	tar -xzf $(@D)/ohif-app-$*.tgz -C $(@D) --strip-components=2 package/dist
+	rm $(@D)/ohif-app-$*.tgz
 	touch $@
 
 benchmark: setup reference
