@@ -62,7 +62,12 @@ window.probe = (() => {
   // OHIF shows a measurement report on one series only: that of its first group.
   function reachableGroups(seriesUid) {
     const report = inViewport(seriesUid);
-    if (!report?.isLoaded || !isRendered()) return null;
+    if (!report?.isLoaded) return null;
+    // OHIF swallows its own error for these two, and leaves the viewport black.
+    if (!report.measurements.length) throw Error("OHIF found no measurement group");
+    const bare = report.measurements.find(({ coords }) => !coords[0]?.GraphicType);
+    if (bare) throw Error(`OHIF found no coordinates in the group ${bare.TrackingIdentifier}`);
+    if (!isRendered()) return null;
     const stack = viewport().getImageIds();
     if (!stack.includes(report.measurements[0]?.imageId)) return null;
     return report.measurements.flatMap(({ imageId }, n) => (stack.includes(imageId) ? [n] : []));

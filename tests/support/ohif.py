@@ -78,7 +78,7 @@ class Viewer:
     def __init__(self, page, orthanc):
         self.page, self.orthanc = page, orthanc
         self._study_uid, self._errors = None, []
-        page.on("pageerror", lambda error: self._errors.append(error.stack or error.message))
+        page.on("pageerror", self._note_error)
 
     def upload(self, files):
         self.orthanc.upload(files)
@@ -119,6 +119,11 @@ class Viewer:
     def screenshot(self, path):
         self.page.screenshot(path=path)
 
+    def _note_error(self, error):
+        # OHIF throws this, to no effect, when a series is replaced while its images still load.
+        if "viewport has been destroyed" not in error.message:
+            self._errors.append(error.stack or error.message)
+
     def _open(self, result):
         if self._errors or result.StudyInstanceUID != self._study_uid:
             self.page.goto(f"/viewer?StudyInstanceUIDs={result.StudyInstanceUID}")
@@ -151,7 +156,10 @@ def stored_labels(seg):
             (segment,) = (
                 groups.get("SegmentIdentificationSequence") or shared.SegmentIdentificationSequence
             )
-            image = str(source.ReferencedSOPInstanceUID), int(source.get("ReferencedFrameNumber", 1))
+            image = (
+                str(source.ReferencedSOPInstanceUID),
+                int(source.get("ReferencedFrameNumber", 1)),
+            )
             labels[*image, segment.ReferencedSegmentNumber] = np.flatnonzero(pixels).tolist()
     return labels
 
