@@ -26,7 +26,8 @@ window.probe = (() => {
   const started = () => Boolean(inViewport() && (isRendered() || pane()?.innerText.trim()));
 
   function image(seriesUid) {
-    const shown = inViewport(seriesUid) && isRendered() && viewport().getCornerstoneImage?.();
+    if (!inViewport(seriesUid) || !isRendered()) return null;
+    const shown = viewport().getCornerstoneImage();
     return shown?.imageId.includes(`/series/${seriesUid}/`) ? sourceOf(shown.imageId) : null;
   }
 
