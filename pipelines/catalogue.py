@@ -11,14 +11,18 @@ if TYPE_CHECKING:
     from pipelines.context import Models, Scan
     from pipelines.findings import Drawback, Findings, ModelId, NotAssessed
 
-# Each is a folder with a `pipeline` module. Append only: the place of a pipeline here sets the
-# series numbers of its results.
+# Each is a folder with a `pipeline` module. They run, and are reported, in this order.
 TITLES = {
     "subregion": "Pancreas parts",
     "pdac": "Solid lesions",
     "pcn": "Cystic lesions",
     "adpkd": "Cysts on T2",
 }
+ON_MR = ("adpkd",)  # the others take CT
+
+
+def modality_of(name: str) -> str:
+    return "MR" if name in ON_MR else "CT"
 
 
 def _module(name: str) -> ModuleType:

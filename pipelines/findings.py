@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pipelines.clinical.codes import Code, Quantity
+from pipelines.clinical.codes import ABNORMAL_STRUCTURE, Code, Quantity
 from pipelines.clinical.concerns import Concerns
-from pipelines.geometry.volume import Grid, Line, Mask
+from pipelines.geometry.volume import Array, Grid, Line, Mask
 
 NOT_ASSESSED = "not assessed"
 
@@ -43,6 +43,11 @@ class Structure:
     category: Code
     measurements: tuple[Measurement, ...]
     assessments: tuple[Assessment, ...] = field(default=(), kw_only=True)
+    point: Array | None = field(default=None, kw_only=True)  # where it was measured, in the patient
+
+    @property
+    def is_lesion(self) -> bool:
+        return self.category == ABNORMAL_STRUCTURE
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class Segment(Structure):
 
     mask: Mask
     colour: tuple[int, int, int]
+    is_gland: bool = field(default=False, kw_only=True)  # or a part of it; else it is a finding
 
 
 class ModelId(NamedTuple):
@@ -73,12 +79,23 @@ class OtherScan(NamedTuple):
 @dataclass(frozen=True)
 class Findings:
     structures: tuple[Structure, ...]
-    notes: tuple[str, ...]
+    limits: tuple[str, ...]  # what weakens the answer on this scan, in sentences
     models: tuple[ModelId, ...]
     summary: str = ""  # the conclusion, where there is one to draw
-    scene: Mask | None = None  # what the pictures are centred on, if not the segments
+    gland: Mask | None = None  # if no segment is of the gland
     concerns: Concerns = field(default_factory=Concerns)
     other_scans: tuple[OtherScan, ...] = ()
+    remarks: tuple[str, ...] = ()  # what else the report should say
+
+    @property
+    def is_abnormal(self) -> bool:
+        """There is a lesion or a dilated duct."""
+        answers = {(a.key, a.value) for structure in self.structures for a in structure.assessments}
+        return bool(self.concerns.lesions) or ("duct_dilatation", "found") in answers
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return *self.limits, *self.remarks
 
     @property
     def segments(self) -> list[Segment]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from dicom_node.reports import verified
+from dicom_node.reports import signed
 from dicom_node.results.study_result import (
     VERIFIED,
     PipelineResult,
@@ -118,7 +118,9 @@ def standing_in(clock: Clock, on_signed: Callable[[str, Report], None]) -> Itera
         clock.touch(staged)
         return put(folder, staged, image)
 
-    def sign(sign_off: verified.SignOff, sources: Sequence[Path], out: Path) -> list[SavedObject]:
+    def sign(
+        sign_off: signed.SignOff, sources: Sequence[Path], out: Path, *_: object
+    ) -> list[SavedObject]:
         signers = [signature.name for signature in sign_off.signatures]
         report = replace(Report.at(sources[0]), signers=signers)
         path = out / f"{VERIFIED}-{sign_off.number}-sr.dcm"
@@ -128,7 +130,7 @@ def standing_in(clock: Clock, on_signed: Callable[[str, Report], None]) -> Itera
     stand_ins: list[tuple[str, Any]] = [
         ("storage.tables.core.datetime", clock),
         ("storage.spool.HeldFolder.put", put_by_the_clock),
-        ("dicom_node.reports.verified.write", sign),
+        ("dicom_node.reports.signed.write", sign),
         ("os.fsync", lambda _descriptor: None),  # power cuts are the fault campaign's matter
     ]
     with ExitStack() as stack:

@@ -10,7 +10,7 @@ from dicom_node.analysis.routing import is_marked_adpkd, route, tagged_doubt
 from dicom_node.config.routing import Routing, Rule
 from dicom_node.results.study_result import StackDecision
 from dicom_node.series import patient
-from dicom_node.series.files import text
+from dicom_node.series.files import IMAGE_CLASSES, text
 from dicom_node.series.phase_tags import tagged_phase
 from dicom_node.series.pixels import Decoder, UndecodableFrame
 from dicom_node.series.stacks import Stack, build_stacks
@@ -53,6 +53,10 @@ class StudyContext:
     @cached_property
     def stacks(self) -> list[Stack]:
         return build_stacks(self.study.frames)
+
+    @cached_property
+    def modalities(self) -> set[str]:
+        return {IMAGE_CLASSES[text(frame.header, "SOPClassUID")] for frame in self.study.frames}
 
     def open(self, stack: Stack) -> tuple[Stack, str]:
         """The stack without the frames that cannot be decoded, and its fingerprint."""
@@ -106,9 +110,9 @@ class StudyContext:
         yield from sorted(drawbacks, key=lambda stack: drawbacks[stack].rank)
 
 
-def run_pipeline(work: StudyContext, name: str, rule: Rule, has_reported: bool) -> PipelineRun:
-    """`has_reported`: an earlier version holds a report of this pipeline."""
-    study = work.study
+def run_pipeline(context: StudyContext, name: str, rule: Rule, has_reported: bool) -> PipelineRun:
+    """`has_reported`: an earlier version holds a report."""
+    study = context.study
     if conflicting(list(study.identities)):
         raise InputError("the study's images carry conflicting patient identities")
     if not study.frames:
@@ -116,25 +120,25 @@ def run_pipeline(work: StudyContext, name: str, rule: Rule, has_reported: bool) 
         if study.has_damage or has_reported:
             raise InputError(reason)
         return PipelineRun(NotAssessed(reason), reason)
-    with work.timings.stage("read"):
-        routed = route(rule, work.stacks)
+    with context.timings.stage("read"):
+        routed = route(rule, context.stacks)
 
     # Tags do not say where the pancreas is, so each candidate is looked at until one shows it.
     declined: dict[Stack, NotAssessed] = {}
     drawbacks: dict[Stack, Drawback] = {}
     chosen = None
     given: dict[Grid, Stack] = {}
-    for candidate in work.in_order(name, rule, routed.candidates, drawbacks):
-        (stack, fingerprint), scan = work.open(candidate), work.scan(rule, candidate)
+    for candidate in context.in_order(name, rule, routed.candidates, drawbacks):
+        (stack, fingerprint), scan = context.open(candidate), context.scan(rule, candidate)
         given.clear()
         outcome: Findings | NotAssessed = _UNDECODABLE
         if scan:
-            others = work.others(rule, routed.candidates, scan, given)
+            others = context.others(rule, routed.candidates, scan, given)
             outcome = catalogue.assess(name, scan, others)
         if isinstance(outcome, Findings):
             chosen, outcome = (
                 candidate,
-                replace(outcome, notes=(*_stack_notes(stack), *outcome.notes)),
+                replace(outcome, limits=(*_stack_notes(stack), *outcome.limits)),
             )
             break
         declined[candidate] = outcome
@@ -147,13 +151,13 @@ def run_pipeline(work: StudyContext, name: str, rule: Rule, has_reported: bool) 
     looked_at = outcome.other_scans if isinstance(outcome, Findings) else ()
     passed_over |= {given[other.grid]: other.reason for other in looked_at if not other.used}
     also_used = {given[other.grid]: other.reason for other in looked_at if other.used}
-    fingerprint += "".join(work.open(candidate)[1] for candidate in also_used)
+    fingerprint += "".join(context.open(candidate)[1] for candidate in also_used)
     if isinstance(outcome, Findings):
         fingerprint += "".join(
             each.growth.source for each in outcome.concerns.lesions if each.growth
         )
     decisions = decide(name, rule, routed, chosen, passed_over, also_used)
-    further = [work.open(candidate)[0] for candidate in also_used]
+    further = [context.open(candidate)[0] for candidate in also_used]
     phases = {given[other.grid].series_uid: other.phase for other in looked_at if other.phase}
     return PipelineRun(outcome, fingerprint, stack, further, decisions, phases)
 

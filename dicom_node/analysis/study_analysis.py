@@ -2,22 +2,30 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from dicom_node.analysis.pipeline_run import PipelineRun, StudyContext, run_pipeline
 from dicom_node.config.settings import Settings
 from dicom_node.models.cache import models_for
+from dicom_node.reports.content import Assessed, ReportContent
 from dicom_node.reports.series_info import SeriesInfo
-from dicom_node.reports.triaged import with_triage
-from dicom_node.reports.write import write_reports
+from dicom_node.reports.source import study_header
+from dicom_node.reports.write import remove_report, write_report
 from dicom_node.results.assignment import Term
-from dicom_node.results.study_result import FILE_NAME, PipelineResult, SavedObject, StudyResult
+from dicom_node.results.study_result import (
+    FILE_NAME,
+    VERIFIED,
+    PipelineResult,
+    SavedObject,
+    StudyResult,
+)
 from dicom_node.series import digests
-from dicom_node.series.files import IMAGE_CLASSES, text
+from dicom_node.series.stacks import Stack
 from dicom_node.series.study import read_study
+from dicom_node.summary.study import summarise
 from dicom_node.triage.lanes import assign
 from pipelines.clinical.lesion_history import History
 from pipelines.errors import InputError
@@ -36,42 +44,61 @@ def analyse(
     earlier: Sequence[SavedObject] = (),
     history: History | None = None,
     as_prior: bool = False,
+    plain_pdf: bool = False,
+    on_findings: Callable[[str, Findings], None] | None = None,
 ) -> StudyResult:
     """Write the DICOM objects and `result.json` to `out`. `earlier` is from previous versions.
 
     `history` has the patient's earlier studies. A prior is measured, but gets no DICOM objects.
+    `on_findings` is given each pipeline's masks, which the result does not hold.
     """
     timings = Timings()
     with timings.stage("read"):
         study = read_study(study_uid, files)
-    work = StudyContext(
+    context = StudyContext(
         study, models_for(settings), settings.routing, timings, history or History()
     )
     result = StudyResult(study_uid=study_uid, version=version)
     out.mkdir(parents=True, exist_ok=True)
-    answers: dict[str, PipelineRun] = {}
-    editions: dict[str, SeriesInfo] = {}
+    predecessors = [o for o in earlier if o.kind == "sr" and o.pipeline != VERIFIED]
+    runs: dict[str, PipelineRun] = {}
+    assessed: dict[str, Assessed] = {}
     for name, rule in settings.routing.enabled().items():
-        predecessors = [o for o in earlier if o.pipeline == name and o.kind == "sr"]
-        with _failing_alone(name, result):
-            answer = run_pipeline(work, name, rule, bool(predecessors))
-            result.pipelines[name], answers[name] = _entry(answer), answer
-            result.decisions += answer.decisions
-            editions[name] = SeriesInfo(name, version, predecessors)
+        with _recording_failure([name], result):
+            run = run_pipeline(context, name, rule, bool(predecessors))
+            found = None
+            if run.stack and isinstance(run.outcome, Findings):
+                found = Assessed(run.outcome, [run.stack, *run.also_used])
+            result.pipelines[name], runs[name] = _entry(run, found), run
+            result.decisions += run.decisions
+            assessed |= {name: found} if found else {}
 
-    # A report that cannot be written fails its pipeline, which changes what the others must say.
-    while not as_prior and (
-        failed := _triage_and_write(work, answers, editions, settings, out, result)
-    ):
-        del answers[failed]
-        for partial in out.glob(f"{failed}-*.dcm"):
-            partial.unlink()
+    # Numbers that went out earlier must be withdrawn, whatever the setting.
+    reports = bool(assessed or predecessors or settings.results.send_not_assessed)
+    stack = next((run.stack for run in runs.values() if run.stack), None)
+    if not as_prior:
+        _summarise(context, settings, result, predecessors)
+    if stack and reports and not as_prior:
+        report = partial(_report, context, settings, result, out, predecessors, stack, plain_pdf)
+        with _recording_failure(list(assessed or runs), result):
+            report(assessed)
+        if assessed and not result.objects:  # a lesion that was found must still be read
+            runs, assessed = {name: run for name, run in runs.items() if name not in assessed}, {}
+            _summarise(context, settings, result, predecessors)
+            with _recording_failure([], result):
+                report(assessed)
+    if on_findings:
+        for name in assessed:
+            on_findings(name, assessed[name].findings)
 
     # A new reason why one pipeline is silent is no cause to send the others' results again.
-    speaking = {saved.pipeline for saved in result.objects} or answers
-    sources = {name: answer.fingerprint for name, answer in answers.items() if name in speaking}
-    result.source_hash = hashlib.sha256(repr(sources).encode()).hexdigest()
-    _hash_what_was_read(work, [answers[name] for name in sources], result)
+    speaking = {*assessed, *_explaining(settings, context), *(o.pipeline for o in predecessors)}
+    sources = {
+        name: run for name, run in runs.items() if name in speaking and result.objects
+    } or runs
+    fingerprints = {name: run.fingerprint for name, run in sources.items()}
+    result.source_hash = hashlib.sha256(repr(fingerprints).encode()).hexdigest()
+    _hash_what_was_read(context, list(sources.values()), result)
     result.unusable_images = {str(path): why for path, why in study.unusable.items()}
     result.timings = dict(timings)
     (out / FILE_NAME).write_text(result.model_dump_json(indent=1) + "\n", encoding="utf-8")
@@ -79,18 +106,18 @@ def analyse(
 
 
 def _hash_what_was_read(
-    work: StudyContext, answers: list[PipelineRun], result: StudyResult
+    context: StudyContext, runs: list[PipelineRun], result: StudyResult
 ) -> None:
-    assessed = [answer for answer in answers if isinstance(answer.outcome, Findings)]
+    assessed = [run for run in runs if isinstance(run.outcome, Findings)]
     frames = {f for a in assessed if a.stack for s in (a.stack, *a.also_used) for f in s.frames}
-    cited = [answer.stack.first.header for answer in answers if answer.stack and result.objects]
+    cited = [run.stack.first.header for run in runs if run.stack and result.objects]
     result.header_hash = digests.header_hash(frames, cited)
-    result.images_hash = digests.images_hash(frames, work.decoder)
+    result.images_hash = digests.images_hash(frames, context.decoder)
 
 
 @contextmanager
-def _failing_alone(name: str, result: StudyResult) -> Iterator[None]:
-    """Record an error as this pipeline's failure. What it found before that is still read."""
+def _recording_failure(names: list[str], result: StudyResult) -> Iterator[None]:
+    """Record an error as these pipelines' failure. What they found before it is still read."""
     try:
         yield
     except OSError:
@@ -98,68 +125,71 @@ def _failing_alone(name: str, result: StudyResult) -> Iterator[None]:
     except Exception as error:
         reason = str(error)
         if not isinstance(error, InputError):
-            logger.exception("pipeline %s failed on study %s", name, result.study_uid)
-            reason = f"{type(error).__name__}: {error}"
-        entry = result.pipelines.setdefault(name, PipelineResult(status="failed"))
-        entry.status, entry.reason, entry.summary = "failed", reason, ""
-
-
-def _triage_and_write(
-    work: StudyContext,
-    answers: dict[str, PipelineRun],
-    editions: dict[str, SeriesInfo],
-    settings: Settings,
-    out: Path,
-    result: StudyResult,
-) -> str | None:
-    """Stops at a pipeline whose reports cannot be written, and returns its name."""
-    modalities = {IMAGE_CLASSES[text(frame.header, "SOPClassUID")] for frame in work.study.frames}
-    trusting = settings.triage.trust_unvalidated
-    result.triage = assign(result.pipelines, modalities, trusting)
-    public = assign(result.pipelines, modalities, trusting, for_pacs=True)
-    result.objects = []
-    explaining = _explaining(settings, modalities)
-    for name, answer in answers.items():
-        outcome, stack = answer.outcome, answer.stack
-        edition, found = (
-            replace(editions[name], urgent=public.urgent),
-            isinstance(outcome, Findings),
-        )
-        # Numbers that went out earlier must be withdrawn, whatever the setting.
-        if not stack or not (found or name in explaining or edition.predecessors):
-            continue
-        with _failing_alone(name, result):
-            result.objects += write_reports(
-                with_triage(outcome, name, public),
-                stack,
-                work.decoder.volume(stack) if found else None,
-                edition,
-                settings.results,
-                out,
-                work.timings,
-                [(other, work.decoder.volume(other)) for other in answer.also_used],
+            logger.exception(
+                "%s failed on study %s", ", ".join(names) or "the report", result.study_uid
             )
-        if result.pipelines[name].status == "failed":
-            return name
-    return None
+            reason = f"{type(error).__name__}: {error}"
+        for name in names:
+            entry = result.pipelines.setdefault(name, PipelineResult(status="failed"))
+            entry.status, entry.reason, entry.summary = "failed", reason, ""
 
 
-def _explaining(settings: Settings, modalities: set[str]) -> list[str]:
-    """Who reports "not assessed": the pipelines for the study's modalities, else only the first."""
+def _summarise(
+    context: StudyContext, settings: Settings, result: StudyResult, predecessors: list[SavedObject]
+) -> None:
+    """The summary rests on a triage without the classes that may not go to the PACS."""
+    trusting = settings.triage.trust_unvalidated
+    result.triage = assign(result.pipelines, context.modalities, trusting)
+    public = assign(result.pipelines, context.modalities, trusting, for_pacs=True)
+    result.summary = summarise(result.pipelines, public)
+    if predecessors:
+        result.summary.replaces = f"Version {result.version}: replaces the earlier results."
+
+
+def _report(
+    context: StudyContext,
+    settings: Settings,
+    result: StudyResult,
+    out: Path,
+    predecessors: list[SavedObject],
+    fallback: Stack,
+    plain_pdf: bool,
+    assessed: dict[str, Assessed],
+) -> None:
+    remove_report(out)
+    duct = next((s.pipeline for s in result.triage.subjects if s.kind == "duct"), "")
+    content = ReportContent(assessed, fallback, duct)
+    info = SeriesInfo(
+        study_header(content.stacks[0]),
+        out,
+        result.version,
+        result.summary.urgent,
+        predecessors,
+        content.models,
+    )
+    result.objects = write_report(
+        result.summary, content, context.decoder.volume, info, settings, context.timings, plain_pdf
+    )
+
+
+def _explaining(settings: Settings, context: StudyContext) -> list[str]:
+    """Whose "not assessed" is sent: the pipelines for the study's modalities, else the first."""
     rules = settings.routing.enabled() if settings.results.send_not_assessed else {}
-    return [name for name, rule in rules.items() if rule.modality in modalities] or [*rules][:1]
+    return [name for name, rule in rules.items() if rule.modality in context.modalities] or [
+        *rules
+    ][:1]
 
 
-def _entry(answer: PipelineRun) -> PipelineResult:
-    outcome = answer.outcome
+def _entry(run: PipelineRun, found: Assessed | None) -> PipelineResult:
+    outcome = run.outcome
     models = [str(model) for model in outcome.models]
     if isinstance(outcome, NotAssessed):
         return PipelineResult(status="not_assessed", reason=outcome.reason, models=models)
-    assert answer.stack is not None
+    assert run.stack and found
     return PipelineResult(
         status="assessed",
-        series_uid=answer.stack.series_uid,
-        further_phases=answer.further_phases,
+        series_uid=run.stack.series_uid,
+        further_phases=run.further_phases,
         models=models,
         summary=outcome.summary,
         measurements={
@@ -178,5 +208,8 @@ def _entry(answer: PipelineRun) -> PipelineResult:
             if s.assessments
         },
         notes=list(outcome.notes),
+        limits=list(outcome.limits),
+        remarks=list(outcome.remarks),
+        key_images={located.label: located.key_image for located in found.located},
         concerns=outcome.concerns,
     )

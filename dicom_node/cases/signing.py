@@ -10,8 +10,14 @@ from sqlalchemy.orm import Session
 from dicom_node.config.settings import Settings
 from dicom_node.delivery.recipients import addressed
 from dicom_node.results.assignment import Assignment
-from dicom_node.results.study_result import VERIFIED, SavedObject
-from dicom_node.triage.lanes import SEEKERS
+from dicom_node.results.study_result import (
+    FINDINGS,
+    MEASUREMENTS,
+    VERIFIED,
+    SavedObject,
+    results_of,
+)
+from dicom_node.summary.study import summarise
 from dicom_node.triage.machine import Progress
 from dicom_node.triage.verdicts import Reader
 from pipelines.errors import InputError
@@ -44,22 +50,23 @@ def _signed_as(session: Session, reading: Reading) -> tuple[str, list[str]]:
 def sign(
     session: Session, settings: Settings, case: Case, assignment: Assignment, progress: Progress
 ) -> None:
-    from dicom_node.reports import verified  # slow to import, and few readings close a case
+    from dicom_node.reports import signed  # slow to import, and few readings close a case
 
     assert progress.conclusion is not None
     run, spool = case.study.published[-1], Spool(settings.data_dir)
     if run.files_removed:
         raise InputError(FILES_REMOVED)
     folder = spool.result_folder(run.study_uid, run.id, run.attempt)
-    own = [o for o in run.objects if o.kind == "sr" and o.pipeline != VERIFIED]
-    read = [o for o in own if o.pipeline in {subject.pipeline for subject in assignment.subjects}]
-    sources = read or [o for o in own if o.pipeline in SEEKERS] or own
+    own = [o for o in run.objects if o.kind == "sr" and not o.is_signed]
+    # A stored result may have a TID 1500 report for each pipeline.
+    read = {MEASUREMENTS, *(subject.pipeline for subject in assignment.subjects)}
+    sources = [o for o in own if o.pipeline in read] or own
     if not sources or not all((folder / source.file).is_file() for source in sources):
         raise InputError(
             "the report that was read is not in the data_dir, so the case cannot be signed and "
             "nothing was recorded; `pancreas-node rerun` the study first"
         )
-    signed = [
+    earlier = [
         o
         for r in case.study.published
         for o in r.objects
@@ -69,22 +76,23 @@ def sign(
     signatures = []
     for reading in (standing[entry.reader.key] for entry in progress.signed_by):
         name, remarks = _signed_as(session, reading)
-        signatures.append(verified.Signature(name, reading.at, reading.comment, remarks))
-    saved = verified.write(
-        verified.SignOff(
+        signatures.append(signed.Signature(name, reading.at, reading.comment, remarks))
+    saved = signed.write(
+        signed.SignOff(
             conclusion=progress.conclusion,
-            not_assessed=assignment.not_assessed,
+            summary=summarise(results_of(run), assignment, progress.conclusion),
             signatures=signatures,
             arbitrated=progress.arbiter is not None,
-            organisation=settings.triage.organisation,
+            segs=[folder / o.file for o in run.objects if o.pipeline == FINDINGS],
             version=case.version,
-            number=len(signed) + 1,
+            number=len(earlier) + 1,
             predecessors=[
-                SavedObject.model_validate(o, from_attributes=True) for o in (*sources, *signed)
+                SavedObject.model_validate(o, from_attributes=True) for o in (*own, *earlier)
             ],
         ),
         [folder / source.file for source in sources],
         folder,
+        settings,
     )
     spool.seal(folder)
     run.objects += addressed(settings, session, case.study_uid, saved)

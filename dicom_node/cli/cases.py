@@ -103,7 +103,7 @@ def show(study_uid: StudyUid, config: Config = None) -> None:
 
 
 def _show_subject(number: int, subject: Subject) -> None:
-    from dicom_node.reports.triaged import explained
+    from dicom_node.summary.lesion import explained
 
     say(f"{number}. {subject.label}: the node says {node_verdict(subject)}", "bold")
     if subject.obstruction:
@@ -171,7 +171,7 @@ def read(
     config: Config = None,
 ) -> None:
     """Record a reading. One that closes the case queues the signed report."""
-    import dicom_node.reports.verified  # noqa: F401  (slow, so not while holding the write lock)
+    import dicom_node.reports.signed  # noqa: F401  (slow, so not while holding the write lock)
     from dicom_node.accounts.users import find_reader
     from dicom_node.cases.record import record
     from dicom_node.cases.views import case_view

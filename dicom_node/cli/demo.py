@@ -11,9 +11,8 @@ from dicom_node.cli.display import (
     progress_bars,
     say,
     show_decisions,
-    show_pipeline,
+    show_summary,
     show_table,
-    show_triage,
 )
 from dicom_node.cli.run import find_or_refuse
 from dicom_node.runtime.child_process import stop_signals
@@ -59,7 +58,7 @@ def demo(
         show_table(["name", "password"], node.passwords.items(), "Logins")
         say(f"The reading room and the console: {node.address}", "bold")
         for story in stories:
-            if story["triage"]:
+            if story["summary"]:
                 say(f"The case: {node.address}/cases/{story['study_uid']}")
         if stay and stories:
             try:
@@ -75,7 +74,7 @@ def demo(
 
 def _show(stories: list[dict[str, Any]], refused: dict[Path, str], out: Path) -> None:
     from dicom_node.demo.round_trip import returned_objects
-    from dicom_node.results.study_result import DISCLAIMER
+    from dicom_node.results.summary import DISCLAIMER
 
     for path, why in refused.items():
         say(f"{path} was refused: {why}", "yellow", error=True)
@@ -83,10 +82,8 @@ def _show(stories: list[dict[str, Any]], refused: dict[Path, str], out: Path) ->
         say(f"Study {story['study_uid']}: {story['status']} {story['reason']}", "bold")
         for run in story["runs"][-1:]:
             show_decisions(run["decisions"])
-            for name, entry in run["pipelines"].items():
-                show_pipeline(name, entry)
-        if story["triage"]:
-            show_triage(story["triage"])
+        if summary := story["summary"]:
+            show_summary(summary)
     if objects := returned_objects(out):
         show_table(["modality", "series", "file"], objects, "The PACS received")
         say(DISCLAIMER)

@@ -15,6 +15,7 @@ from pipelines.progress import Progress
 
 if TYPE_CHECKING:
     from dicom_node.results.assignment import Assignment, Subject
+    from dicom_node.results.summary import Summary
 
 
 def printable(value: object) -> str:
@@ -68,11 +69,19 @@ def node_verdict(subject: "Subject") -> str:
     return f"{proposal(subject)}{caveat}"
 
 
-def show_triage(assignment: "Assignment") -> None:
+def show_summary(summary: "Summary") -> None:
+    for heading, paragraphs in summary.sections():
+        say(heading.upper(), "bold")
+        for paragraph in paragraphs:
+            for number, line in enumerate(paragraph.splitlines()):
+                say(f"     {line}" if number else f"  {line}")
+
+
+def show_classes(assignment: "Assignment") -> None:
+    """The summary leaves out a class that is not validated, as it goes to the PACS."""
     for subject in assignment.subjects:
         if subject.classification:
             say(f"{subject.label} is classed as {node_verdict(subject)}.")
-    say(assignment.statement, "bold")
 
 
 def show_decisions(decisions: Iterable[Mapping[str, Any]]) -> None:

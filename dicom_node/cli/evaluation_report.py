@@ -9,9 +9,10 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from dicom_node.cli.display import say
-from dicom_node.reports import pictures
+from dicom_node.reports import sections
 from dicom_node.reports.overlay import draw_overlay
 from dicom_node.reports.spreadsheet import write_csv
+from pipelines.geometry.components import middle_voxel
 from pipelines.geometry.volume import Volume
 from pipelines.training.lesions.evaluate import FalsePositive
 from pipelines.training.pdac.evaluate import MEASURES, CaseScore, figures, wilcoxon_figures
@@ -75,12 +76,12 @@ def _overlay(each: CaseScore) -> str:
     assert hu is not None
     main = each.truth if each.has_tumour else each.segmentation
     contours = [
-        pictures.Contour(mask, colour)
+        sections.Contour(mask, colour)
         for mask, colour in ((each.truth, TRUTH_COLOUR), (each.segmentation, MODEL_COLOUR))
         if mask.voxels.any()
     ]
-    centre, level = np.mean(main.bounds, axis=0), np.array([pictures.fullest_level(main)])
-    picture = pictures.outlined(Volume.of(hu, grid), contours, "axial", centre, level, False)
+    centre, level = np.mean(main.bounds, axis=0), np.array([grid.points(middle_voxel(main))[2]])
+    picture = sections.reformatted(Volume.of(hu, grid), contours, "axial", centre, level, False)
     picture.save(content := BytesIO(), "png")
     return base64.b64encode(content.getvalue()).decode()
 

@@ -2,12 +2,13 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dicom_node.cli.display import progress_bars, say, show_decisions, show_pipeline, show_triage
+from dicom_node.cli.display import progress_bars, say, show_classes, show_decisions, show_summary
 from dicom_node.cli.options import Config, settings_from
 from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError
@@ -51,7 +52,7 @@ def run(
         niftis = {uid: path for uid, (path, _) in converted.items()}
         if out is None or dry_run:
             _show_routing(studies, settings)
-        elif not _analyse(studies, out, settings, niftis, t2):
+        elif not _analyse(studies, out, settings, niftis):
             raise typer.Exit(1)
 
 
@@ -125,7 +126,6 @@ def _analyse(
     out: Path,
     settings: Settings,
     niftis: dict[str, Path],
-    is_t2: bool,
 ) -> bool:
     """True if every pipeline reached an answer."""
     answered = True
@@ -133,27 +133,30 @@ def _analyse(
         progress("analysing", 0, len(studies))
         with heavy_imports():
             from dicom_node.analysis.study_analysis import analyse
+        from dicom_node.reports.write import remove_report
         from dicom_node.series.nifti_input import write_labels
-        from pipelines.catalogue import TITLES
 
         results = []
         for done, (study_uid, files) in enumerate(studies.items(), 1):
             folder = out / study_uid
-            for name in TITLES:  # what an earlier run left must not pass for this one's
-                for pattern in ("seg*.dcm", "sr.dcm", "key-*.dcm", "labels.nii.gz"):
-                    for stale in folder.glob(f"{name}-{pattern}"):
-                        stale.unlink()
-            results.append(analyse(study_uid, files, folder, settings))
-            if nifti := niftis.get(study_uid):
-                write_labels(nifti, results[-1], folder, is_t2)
+            remove_report(folder)
+            for stale in folder.glob("*-labels.nii.gz"):
+                stale.unlink()
+            nifti = niftis.get(study_uid)
+            labels = partial(write_labels, nifti, folder) if nifti else None
+            results.append(
+                analyse(study_uid, files, folder, settings, plain_pdf=True, on_findings=labels)
+            )
             progress("analysing", done, len(studies))
     for result in results:
         say(f"Study {result.study_uid}", "bold")
         show_decisions(decision.model_dump() for decision in result.decisions)
         _say_unused(result.unusable_images.items())
+        show_summary(result.summary)
+        show_classes(result.triage)
         for name, entry in result.pipelines.items():
-            show_pipeline(name, entry.model_dump())
-            answered &= entry.status != "failed"
-        show_triage(result.triage)
+            if entry.status == "failed":
+                answered = False
+                say(f"{name}: failed: {entry.reason}", "red")
         say(f"{result.disclaimer} Saved in {out / result.study_uid}")
     return answered

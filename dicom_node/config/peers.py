@@ -14,6 +14,7 @@ KINDS = {  # of result objects, with the SOP class of each
     "seg": "1.2.840.10008.5.1.4.1.1.66.4",
     "sr": "1.2.840.10008.5.1.4.1.1.88.33",
     "key_image": "1.2.840.10008.5.1.4.1.1.7",
+    "pdf": "1.2.840.10008.5.1.4.1.1.104.1",
 }
 
 
@@ -82,7 +83,7 @@ class Peer(ConfigSection):
     send_results: bool = True  # with false, it never gets results
     results_to: Texts = []  # the peers that get the results of its studies, in its place
     # The kinds of result that it gets.
-    objects: Annotated[tuple[str, ...], BeforeValidator(_kinds)] = tuple(KINDS)
+    objects: Annotated[tuple[str, ...], BeforeValidator(_kinds)] = ("seg", "sr", "key_image")
     wait_for_reading: bool = False  # it gets nothing until the case is signed
     send_routine: bool = False  # routine cases do not wait for a reading
     commitment: bool = False  # ask it for storage commitment

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from dicom_node.config.section import ConfigSection, suggest
-from pipelines.catalogue import TITLES
+from pipelines.catalogue import ON_MR, TITLES
 
 STACK_FACTS = (
     "CallingAETitle",
@@ -175,7 +175,7 @@ class PipelineSwitch(ConfigSection):
 
 
 # Every pipeline in the catalogue but the one for MR takes `routing.ct`, and has only a switch.
-_CT_PIPELINES = [name for name in TITLES if name != "adpkd"]
+_CT_PIPELINES = [name for name in TITLES if name not in ON_MR]
 _HAD_OWN_RULE = ("subregion", "pdac", "pcn")  # in release 0.1.0
 
 if TYPE_CHECKING:

@@ -21,7 +21,9 @@ from dicom_node.demo import pacs
 from dicom_node.network.errors import SendError
 from dicom_node.network.scu.storage import echo
 from dicom_node.results.assignment import Assignment
+from dicom_node.results.study_result import results_of
 from dicom_node.runtime.database import created_log
+from dicom_node.summary.study import summarise
 from pipelines.errors import InputError
 from pipelines.progress import Progress
 from storage import queries
@@ -103,8 +105,11 @@ def running(out: Path) -> Iterator[Demo]:
 
 def _log_entry(session: Session, study_uid: str) -> queries.Row:
     case = session.get(Case, study_uid)
-    triage = Assignment.model_validate(case.assignment) if case else None
-    return queries.story(session, study_uid) | {"triage": triage}
+    summary = None
+    if case:
+        results = results_of(case.study.published[-1])
+        summary = summarise(results, Assignment.model_validate(case.assignment))
+    return queries.story(session, study_uid) | {"summary": summary}
 
 
 def _answers_echo(node: Peer) -> bool:

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image, ImageDraw
 
-from dicom_node.reports import pictures
-from dicom_node.reports.pictures import BANNER_HEIGHT, LINE, MARGIN, VIEW_HEIGHT, WIDTH
-from dicom_node.results.study_result import DISCLAIMER
+from dicom_node.reports import sections
+from dicom_node.reports.sections import VIEW_HEIGHT, WIDTH
+from dicom_node.results.summary import DISCLAIMER
 from pipelines.clinical.structures import GLAND, structure_called
 from pipelines.geometry.volume import Mask, Volume
 
-_LEGEND_COLUMNS = 5
+BANNER_HEIGHT, LINE, MARGIN, _LEGEND_COLUMNS = 62, 24, 16, 5
 
 
 def _colour(number: int) -> tuple[int, int, int]:
@@ -25,29 +25,29 @@ def draw_overlay(volume: Volume, masks: Mapping[str, Mask], title: str, is_ct: b
     grid = volume.grid
     found = {name: mask for name, mask in masks.items() if mask.voxels.any()}
     outlines = {
-        name: pictures.Contour(mask, _colour(n)) for n, (name, mask) in enumerate(found.items())
+        name: sections.Contour(mask, _colour(n)) for n, (name, mask) in enumerate(found.items())
     }
     gland = [grid.points(m.indices) for name, m in found.items() if structure_called(name) in GLAND]
     gland = gland or [grid.points(mask.indices) for mask in found.values()]
     points = np.concatenate(gland) if gland else np.stack(grid.bounds)
     centre = (points.min(axis=0) + points.max(axis=0)) / 2
-    sections = [("axial", level) for level in np.percentile(points[:, 2], (80, 50, 20))]
-    sections.append(("coronal", np.median(points[:, 1])))
+    planes = [("axial", level) for level in np.percentile(points[:, 2], (80, 50, 20))]
+    planes.append(("coronal", np.median(points[:, 1])))
     darkest, brightest = np.percentile(volume.read_slice(grid.shape[0] // 2), (1, 99.5))
-    window = pictures.WINDOW_HU if is_ct else (darkest, max(brightest, darkest + 1))
+    window = sections.WINDOW_HU if is_ct else (darkest, max(brightest, darkest + 1))
 
     top = BANNER_HEIGHT + 2 * VIEW_HEIGHT + MARGIN
     page = Image.new("RGB", (2 * WIDTH, top + LINE * (len(found) // _LEGEND_COLUMNS + 1) + MARGIN))
-    for index, (view, depth) in enumerate(sections):
-        picture = pictures.outlined(
+    for index, (view, depth) in enumerate(planes):
+        picture = sections.reformatted(
             volume, list(outlines.values()), view, centre, np.array([depth]), False, window
         )
         page.paste(picture, (index % 2 * WIDTH, BANNER_HEIGHT + index // 2 * VIEW_HEIGHT))
     pen = ImageDraw.Draw(page)
-    pen.text((MARGIN, 8), title, pictures.WHITE, pictures.font(21))
-    pen.text((MARGIN, 36), DISCLAIMER, pictures.AMBER, pictures.font(16))
+    pen.text((MARGIN, 8), title, sections.WHITE, sections.font(21))
+    pen.text((MARGIN, 36), DISCLAIMER, sections.AMBER, sections.font(16))
     for index, (name, outline) in enumerate(outlines.items()):
         row, column = divmod(index, _LEGEND_COLUMNS)
         place = (MARGIN + column * 2 * WIDTH // _LEGEND_COLUMNS, top + row * LINE)
-        pen.text(place, name, outline.colour, pictures.font(18))
+        pen.text(place, name, outline.colour, sections.font(18))
     return page

@@ -1,35 +1,37 @@
-"""Segments as one binary SEG on the source's grid."""
+"""Segments as one SEG on the source's grid."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import highdicom as hd
 import numpy as np
+from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
 from dicom_node import NAME
-from dicom_node.reports.series_info import SeriesInfo, coded
+from dicom_node.reports.series_info import coded
 from dicom_node.reports.source import even_step_mm, reference_to, stand_in
-from dicom_node.results.study_result import DISCLAIMER
+from dicom_node.results.summary import DISCLAIMER
 from dicom_node.series.convert import decimals
+from dicom_node.series.pixels import segment_of
 from dicom_node.series.stacks import Stack
-from pipelines.findings import Findings, Segment
-
-FURTHER_NUMBERS_FROM = 3  # after the first SEG's series number: past those of the reports
+from pipelines.findings import ModelId, Segment
 
 
 def build_seg(
-    findings: Findings,
+    segments: Sequence[Segment],
     stack: Stack,
-    edition: SeriesInfo,
+    models: Sequence[ModelId],
+    tracking_uids: dict[tuple[str, str], str],
     omit_empty_frames: bool,
-    earlier: Sequence[hd.seg.Segmentation] = (),
+    series: dict[str, Any],
 ) -> hd.seg.Segmentation:
-    """`earlier` are this result's SEGs of other series. One label is one finding in them all."""
-    tracked = {d.SegmentLabel: d.TrackingUID for seg in earlier for d in seg.SegmentSequence}
-    series = edition.series("seg", findings.models)
-    series["series_number"] += FURTHER_NUMBERS_FROM + len(earlier) if earlier else 0
+    """`tracking_uids` are by modality and label: one label is one finding in all its SEGs."""
+    # Where a frame of single bits does not end on a byte, OHIF draws stripes. A byte to
+    # a pixel is safe there, but eight times the size, so empty frames are then left out.
+    is_packable = stack.grid.rows * stack.grid.columns % 8 == 0
     labels = np.zeros(stack.grid.shape, np.uint8)
-    for number, segment in enumerate(findings.segments, 1):
+    for number, segment in enumerate(segments, 1):
         labels[segment.mask.box][segment.mask.voxels] = number
     sources = [stand_in(stack, frame) for frame in stack.frames]
     for index, source in enumerate(sources):
@@ -37,16 +39,17 @@ def build_seg(
     seg = hd.seg.Segmentation(
         source_images=sources,
         pixel_array=labels,
-        segmentation_type="BINARY",
+        segmentation_type="BINARY" if is_packable else "FRACTIONAL",
+        fractional_type="OCCUPANCY",
         segment_descriptions=[
-            _describe(n, s, findings, tracked.get(s.label) or hd.UID())
-            for n, s in enumerate(findings.segments, 1)
+            _describe(n, s, models, tracking_uids.setdefault((stack.modality, s.label), hd.UID()))
+            for n, s in enumerate(segments, 1)
         ],
         sop_instance_uid=hd.UID(),
         instance_number=1,
         content_label="UNVERIFIED_AI",
         content_description=DISCLAIMER,
-        omit_empty_frames=omit_empty_frames,
+        omit_empty_frames=omit_empty_frames or not is_packable,
         **series,
     )
     if step := even_step_mm(stack):
@@ -58,7 +61,7 @@ def build_seg(
 
 
 def _describe(
-    number: int, segment: Segment, findings: Findings, tracking_uid: str
+    number: int, segment: Segment, models: Sequence[ModelId], tracking_uid: str
 ) -> hd.seg.SegmentDescription:
     return hd.seg.SegmentDescription(
         segment_number=number,
@@ -67,9 +70,9 @@ def _describe(
         segmented_property_type=coded(segment.kind),
         algorithm_type="AUTOMATIC",
         algorithm_identification=hd.AlgorithmIdentificationSequence(
-            name=" + ".join(model.name for model in findings.models)[:64],
+            name=" + ".join(model.name for model in models)[:64],
             family=codes.DCM.ArtificialIntelligence,
-            version=" + ".join(model.version for model in findings.models)[:64],
+            version=" + ".join(model.version for model in models)[:64],
             source=NAME,
         ),
         tracking_uid=tracking_uid,
@@ -94,3 +97,21 @@ def _restore_references(seg: hd.seg.Segmentation, stack: Stack) -> None:
     seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = [
         reference_to(f) for f in one_per_file
     ]
+
+
+def leave_out(seg: Dataset, tracking_uids: Collection[str]) -> None:
+    """Remove these segments from a SEG that `build_seg` wrote, and number the rest from 1."""
+    kept = [each for each in seg.SegmentSequence if each.TrackingUID not in tracking_uids]
+    numbers = {each.SegmentNumber: number for number, each in enumerate(kept, 1)}
+    size, frames, pixels = seg.Rows * seg.Columns * seg.BitsAllocated // 8, [], []
+    for index, groups in enumerate(seg.PerFrameFunctionalGroupsSequence):
+        if number := numbers.get(segment_of(seg, groups)):
+            groups.SegmentIdentificationSequence[0].ReferencedSegmentNumber = number
+            content = groups.FrameContentSequence[0]
+            content.DimensionIndexValues = [number, *content.DimensionIndexValues[1:]]
+            frames.append(groups)
+            pixels.append(seg.PixelData[index * size : (index + 1) * size])
+    for each in kept:
+        each.SegmentNumber = numbers[each.SegmentNumber]
+    seg.SegmentSequence, seg.PerFrameFunctionalGroupsSequence = kept, frames
+    seg.NumberOfFrames, seg.PixelData = len(frames), b"".join(pixels)

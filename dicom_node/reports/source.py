@@ -6,37 +6,17 @@ each slice instead, and the real identity and references are put back afterwards
 """
 
 from collections import Counter
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
 
+from dicom_node.reports.series_info import ALWAYS_COPIED
 from dicom_node.series.convert import decimals, derived_uid
-from dicom_node.series.files import BadImage, as_bad_image, text
+from dicom_node.series.files import text
 from dicom_node.series.frames import Frame
 from dicom_node.series.stacks import Stack
 from storage.spool import is_uid
-
-_ALWAYS = (
-    "PatientID",
-    "PatientName",
-    "PatientBirthDate",
-    "PatientSex",
-    "AccessionNumber",
-    "StudyID",
-    "StudyDate",
-    "StudyTime",
-    "ReferringPhysicianName",
-)
-_IF_PRESENT = (
-    "SpecificCharacterSet",
-    "IssuerOfPatientID",
-    "IssuerOfPatientIDQualifiersSequence",
-    "IssuerOfAccessionNumberSequence",
-    "PatientAge",
-    "StudyDescription",
-)
 
 
 def stand_in(stack: Stack, frame: Frame) -> Dataset:
@@ -47,7 +27,7 @@ def stand_in(stack: Stack, frame: Frame) -> Dataset:
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     tags: dict[Any, Any] = {
-        **dict.fromkeys(_ALWAYS),
+        **dict.fromkeys(ALWAYS_COPIED),
         **{
             k: text(frame.header, k)
             for k in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
@@ -79,18 +59,10 @@ def even_step_mm(stack: Stack) -> float | None:
     return float(step) if np.abs(offsets - places * step).max() < 0.1 * step else None
 
 
-def restore_identity(result: Dataset, stack: Stack) -> None:
-    """Copy the patient and study exactly, so that the PACS files the result with its source."""
+def study_header(stack: Stack) -> Dataset:
+    """One to copy the patient and study from. The first may be a late image with another date."""
     dates = [text(frame.header, "StudyDate") for frame in stack.frames]
-    # The first slice may be one late image with a date of its own.
-    header = stack.frames[dates.index(Counter(dates).most_common(1)[0][0])].header
-    for keyword in (*_IF_PRESENT, *_ALWAYS):
-        try:
-            with as_bad_image(keyword):
-                if header.get(keyword):
-                    result.add(deepcopy(header[keyword]))
-        except BadImage:
-            continue  # `files.text` took it as absent too
+    return stack.frames[dates.index(Counter(dates).most_common(1)[0][0])].header
 
 
 def reference_to(frame: Frame) -> Dataset:

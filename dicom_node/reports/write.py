@@ -1,109 +1,71 @@
-"""Saving one pipeline's outcome as DICOM files, in the order they are to be sent."""
+"""Saving a study's one report as DICOM files, in the order that they are to be sent."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from io import BytesIO
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
 
-import highdicom as hd
 from pydicom import Dataset
 
-from dicom_node.config.settings import Results
-from dicom_node.reports import mr_pictures, pictures
+from dicom_node.config.settings import Settings
+from dicom_node.reports import series_info
+from dicom_node.reports.content import ReportContent
+from dicom_node.reports.figures import figures_of
+from dicom_node.reports.measurement_sr import build_measurement_sr
+from dicom_node.reports.pictures import PDF_FILE, write_pictures
 from dicom_node.reports.seg import build_seg
 from dicom_node.reports.series_info import SeriesInfo
-from dicom_node.reports.source import restore_identity, stand_in
-from dicom_node.reports.sr import build_sr
-from dicom_node.results.study_result import DISCLAIMER, SavedObject
-from dicom_node.series.files import text
+from dicom_node.reports.summary_sr import build_summary_sr, evidence_of
+from dicom_node.results.study_result import SavedObject
+from dicom_node.results.summary import Summary
 from dicom_node.series.stacks import Stack
-from pipelines.findings import Findings, NotAssessed, segments_on
 from pipelines.geometry.volume import Volume
 from pipelines.timing import Timings
 
 
-def write_reports(
-    outcome: Findings | NotAssessed,
-    stack: Stack,
-    volume: Volume | None,
-    edition: SeriesInfo,
-    settings: Results,
-    out: Path,
+def remove_report(out: Path) -> None:
+    """What an earlier try left must not pass for a part of this one."""
+    for series in series_info.ALL_SERIES:
+        for stale in out.glob(f"{series.file}*.dcm"):
+            stale.unlink()
+    (out / PDF_FILE).unlink(missing_ok=True)
+
+
+def write_report(
+    summary: Summary,
+    content: ReportContent,
+    volume_of: Callable[[Stack], Volume],
+    info: SeriesInfo,
+    settings: Settings,
     timings: Timings,
-    others: Sequence[tuple[Stack, Volume]] = (),
+    plain_pdf: bool = False,
 ) -> list[SavedObject]:
-    """`others` are further stacks that the findings rest on. Each gets a SEG of its own."""
     saved = []
-
-    def save(dataset: Dataset, kind: Literal["seg", "sr", "key_image"], name: str) -> None:
-        restore_identity(dataset, stack)
-        file = f"{edition.pipeline}-{name}.dcm"
-        encoded = BytesIO()  # pydicom would hide the errno of a full disk
-        dataset.save_as(encoded, enforce_file_format=True)
-        (out / file).write_bytes(encoded.getbuffer())
-        saved.append(
-            SavedObject(
-                pipeline=edition.pipeline,
-                kind=kind,
-                file=file,
-                class_uid=dataset.SOPClassUID,
-                series_uid=dataset.SeriesInstanceUID,
-                instance_uid=dataset.SOPInstanceUID,
-            )
-        )
-
-    further = [other for other, _ in others]
-    segs: dict[Stack, hd.seg.Segmentation] = {}
-    for each in (stack, *further):
-        if isinstance(outcome, NotAssessed):
-            break
-        if segments := segments_on(each.grid, outcome, each is stack):
-            with timings.stage("seg"):
-                own, earlier = replace(outcome, structures=tuple(segments)), list(segs.values())
-                segs[each] = build_seg(own, each, edition, settings.omit_empty_frames, earlier)
-                save(segs[each], "seg", f"seg-{len(segs)}" if earlier else "seg")
+    segs: list[tuple[Stack, Dataset]] = []
+    tracking_uids: dict[tuple[str, str], str] = {}
+    with timings.stage("seg"):
+        for series, by_stack in (
+            (series_info.ANATOMY_SEG, content.anatomy),
+            (series_info.FINDINGS_SEG, content.findings),
+        ):
+            for number, (stack, segments) in enumerate(by_stack.items(), 1):
+                attributes = info.attributes(series, (number, len(by_stack)))
+                seg = build_seg(
+                    segments,
+                    stack,
+                    content.models_on(stack),
+                    tracking_uids,
+                    settings.results.omit_empty_frames,
+                    attributes,
+                )
+                saved.append(info.save(seg, series, number if number > 1 else 0))
+                del seg.PixelData  # only its header is cited
+                segs.append((stack, seg))
     with timings.stage("sr"):
-        sources = [(other, segs.get(other)) for other in further]
-        save(build_sr(outcome, stack, segs.get(stack), edition, sources), "sr", "sr")
+        measurements = build_measurement_sr(content, segs, info)
+        saved.append(info.save(measurements, series_info.MEASUREMENT_SR))
+        report = build_summary_sr(summary, evidence_of(measurements), info)
+        saved.append(info.save(report, series_info.SUMMARY_SR))
     with timings.stage("key images"):
-        for number, image in enumerate(_key_images(outcome, stack, volume, edition, others), 1):
-            save(image, "key_image", f"key-{number}")
-    return saved
-
-
-def _key_images(
-    outcome: Findings | NotAssessed,
-    stack: Stack,
-    volume: Volume | None,
-    edition: SeriesInfo,
-    others: Sequence[tuple[Stack, Volume]],
-) -> list[Dataset]:
-    series = edition.series("key_image", outcome.models)
-    notes = edition.supersedes
-    if stack.modality == "MR" and volume and isinstance(outcome, Findings):
-        scans = [(text(s.first.header, "SeriesNumber"), v) for s, v in ((stack, volume), *others)]
-        pages = mr_pictures.draw(outcome, scans, edition.title, notes)
-    else:
-        number = text(stack.first.header, "SeriesNumber")
-        notes = [*notes, *([f"Measured on series {number}."] if number and volume else [])]
-        overview, *sections = pictures.draw(outcome, volume, edition.title, notes)
-        pages = [("coronal", overview), *(("axial", section) for section in sections)]
-    images: list[Dataset] = []
-    for index, (view, picture) in enumerate(pages):
-        image = hd.sc.SCImage.from_ref_dataset(
-            stand_in(stack, stack.first),
-            pixel_array=picture,
-            photometric_interpretation="RGB",
-            bits_allocated=8,
-            coordinate_system="PATIENT",
-            patient_orientation=("L", "P") if view == "axial" else ("L", "F"),
-            sop_instance_uid=hd.UID(),
-            instance_number=index + 1,
-            **series,
+        saved += write_pictures(
+            summary, figures_of(content, summary, volume_of), info, settings, plain_pdf
         )
-        image.BodyPartExamined = "PANCREAS"
-        image.BurnedInAnnotation = "NO"  # this tag is about patient identity, and none is drawn
-        image.ImageComments = DISCLAIMER
-        images.append(image)
-    return images
+    return saved

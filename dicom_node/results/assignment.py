@@ -78,6 +78,12 @@ class Assignment(BaseModel):
     trusts_unvalidated: bool = False
     score: float | None = None  # the case score; it decides nothing, and is not signed
 
+    @property
+    def next_step(self) -> str:
+        if self.urgent:
+            return f"URGENT: for {_WHO[self.readers]}."
+        return f"For {_WHO[self.readers]}."
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def statement(self) -> str:

@@ -6,13 +6,16 @@ from pydantic import BaseModel
 
 from dicom_node import NAME, __version__
 from dicom_node.results.assignment import Assignment, Subject, Term, on_mr
+from dicom_node.results.summary import DISCLAIMER, KeyImage, Summary
+from pipelines.catalogue import TITLES
 from pipelines.clinical.concerns import Concerns, Lesion
 from storage.tables import core
 
-ObjectKind = Literal["seg", "sr", "key_image"]
+ObjectKind = Literal["seg", "sr", "key_image", "pdf"]
 FILE_NAME = "result.json"
 VERIFIED = core.VERIFIED
-DISCLAIMER = "Unverified AI output. For research use only, not for diagnosis."
+# What `SavedObject.pipeline` holds beside VERIFIED. Stored results may name a pipeline there.
+ANATOMY, FINDINGS, MEASUREMENTS, SUMMARY = "anatomy", "findings", "measurements", "summary"
 
 
 class StackDecision(BaseModel):
@@ -33,7 +36,10 @@ class PipelineResult(BaseModel):
     measurements: dict[str, dict[str, float]] = {}
     terms: dict[str, Term] = {}  # for each key of a measurement
     assessments: dict[str, dict[str, str]] = {}
-    notes: list[str] = []
+    notes: list[str] = []  # the limits, then the remarks
+    limits: list[str] = []
+    remarks: list[str] = []
+    key_images: dict[str, KeyImage] = {}  # by label
     concerns: Concerns = Concerns()
 
     @property
@@ -44,6 +50,14 @@ class PipelineResult(BaseModel):
         """Its label here is that of its segment, which the subject's may differ from."""
         lesions = self.concerns.lesions
         return next((e for e in lesions if subject.label in (e.label, on_mr(e.label))), None)
+
+
+def results_of(run: core.Run) -> dict[str, PipelineResult]:
+    """From the log, in the order that they ran."""
+    details = {outcome.pipeline: outcome.details for outcome in run.outcomes}
+    return {
+        name: PipelineResult.model_validate(details[name]) for name in TITLES if name in details
+    }
 
 
 class SavedObject(BaseModel):
@@ -74,6 +88,7 @@ class StudyResult(BaseModel):
     source_hash: str = ""
     header_hash: str = ""
     images_hash: str = ""
+    summary: Summary = Summary()
     pipelines: dict[str, PipelineResult] = {}
     triage: Assignment = Assignment()
     decisions: list[StackDecision] = []

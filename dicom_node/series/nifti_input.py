@@ -5,13 +5,11 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pydicom
 
-from dicom_node.results.study_result import StudyResult
 from dicom_node.series.convert import derived_uid, write_ct_series, write_t2_series
-from dicom_node.series.pixels import seg_frames, segment_of
 from pipelines import nifti
 from pipelines.errors import InputError
+from pipelines.findings import Findings
 from pipelines.geometry.volume import Array, Grid, Volume
 
 # Slices are at least this much thicker than pixels are wide, before another axis is taken for them.
@@ -60,18 +58,17 @@ def as_study(path: Path, out: Path, is_t2: bool = False) -> dict[str, list[Path]
     return {study_uid: write(volume, out / study_uid / "source", seed, patient, name)}
 
 
-def write_labels(path: Path, result: StudyResult, folder: Path, is_t2: bool = False) -> None:
-    """Each SEG as a label map on the input's grid, with the SEG's segment numbers."""
-    grid = nifti.read_array(path)[1]
-    for saved in result.objects:
-        if saved.kind == "seg":
-            seg = pydicom.dcmread(folder / saved.file)
-            labels = np.zeros(grid.shape, np.uint8)
-            slices, sliced = _as_acquired(labels, grid) if is_t2 else (labels, grid)
-            for groups, pixels in zip(
-                seg.PerFrameFunctionalGroupsSequence, seg_frames(seg), strict=True
-            ):
-                position = np.array(groups.PlanePositionSequence[0].ImagePositionPatient, float)
-                index = round(sliced.indices(position[None])[0, 0])
-                slices[index][pixels > 0] = segment_of(seg, groups)
-            nifti.write_array(labels, grid, folder / f"{saved.pipeline}-labels.nii.gz")
+def write_labels(path: Path, folder: Path, pipeline: str, findings: Findings) -> None:
+    """A pipeline's segments as a label map on the input's grid, numbered in their order."""
+    segments = [
+        segment  # the ducts are in pdac's map alone, and the vessels in none
+        for segment in findings.segments
+        if segment.is_gland or segment.is_lesion or (pipeline == "pdac" and segment.measurements)
+    ]
+    if segments:
+        grid = nifti.read_array(path)[1]
+        labels = np.zeros(grid.shape, np.uint8)
+        for number, segment in enumerate(segments, 1):
+            points = segment.mask.grid.points(segment.mask.indices)
+            labels[tuple(np.rint(grid.indices(points)).astype(int).T)] = number
+        nifti.write_array(labels, grid, folder / f"{pipeline}-labels.nii.gz")

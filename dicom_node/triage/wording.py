@@ -25,18 +25,27 @@ def outcome_in_words(conclusion: Conclusion) -> str:
 
 
 def finding_in_words(finding: Finding) -> str:
+    if finding.outcome == Outcome.NO_LESION:
+        return f"{without_lesion(finding)}."
+    said = f"{finding.proposed.label}: {finding.verdict}. {next_step(finding)}."
+    return f"{said} {_sign_in_words(finding)}".strip()
+
+
+def next_step(finding: Finding) -> str:
+    step = _NEXT[finding.outcome].capitalize()
+    return f"{step} ({finding.why})" if finding.why else step
+
+
+def without_lesion(finding: Finding) -> str:
     proposed = finding.proposed
-    if finding.outcome != Outcome.NO_LESION:
-        why = f" ({finding.why})" if finding.why else ""
-        step = f"{_NEXT[finding.outcome].capitalize()}{why}."
-        return f"{proposed.label}: {finding.verdict}. {step} {_sign_in_words(finding)}".strip()
     if proposed.kind == "unmarked":
-        return f"{proposed.label}: no lesion."
+        return f"{proposed.label}: no lesion"
     if proposed.kind == "duct":
         denied = "neither obstructed nor dilated" if proposed.obstruction else "not dilated"
-        return f"{proposed.label}: REJECTED. It is {denied}."
+        return f"{proposed.label}: REJECTED. It is {denied}"
     size = f" ({mm:g} mm)" if (mm := proposed.measurements.get(LONG_AXIS)) else ""
-    return f"{proposed.label}{size}: REJECTED. It is no lesion; disregard its outline and numbers."
+    disregard = "disregard its segment and numbers"
+    return f"{proposed.label}{size}: REJECTED. It is no lesion; {disregard}"
 
 
 def _sign_in_words(finding: Finding) -> str:
@@ -48,7 +57,7 @@ def _sign_in_words(finding: Finding) -> str:
     return f"The node reported: {sign}"
 
 
-def corrections_in_words(finding: Finding) -> list[str]:
+def corrections(finding: Finding) -> list[str]:
     old, new = finding.proposed, finding.corrected
     changes = [
         f"{term.title} is {new.measurements[key]:g} {term.symbol}, not {old.measurements[key]:g}"
@@ -60,4 +69,4 @@ def corrections_in_words(finding: Finding) -> list[str]:
         for before, after in zip(old.criteria, new.criteria, strict=True)
         if before.status != after.status
     ]
-    return [f"{old.label}, corrected: {change}." for change in changes]
+    return [f"Corrected: {change}" for change in changes]

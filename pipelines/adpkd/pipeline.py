@@ -7,7 +7,7 @@ from pipelines.adpkd.cysts import MAX_CYSTS, CystDetection, CystModel
 from pipelines.adpkd.describe import describe, parts_at, plane_of
 from pipelines.adpkd.planes import ScanDetections, is_confirmed, match
 from pipelines.adpkd.region import RegionModel
-from pipelines.adpkd.wording import notes, verdict
+from pipelines.adpkd.wording import limits, remarks, verdict
 from pipelines.clinical.codes import ANATOMICAL_STRUCTURE, PANCREAS, Code, Quantity, private
 from pipelines.clinical.concerns import Concerns, Lesion
 from pipelines.context import Models, Scan
@@ -79,7 +79,7 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
     planes = [plane_of(search.grid) for search in searches]
     return Findings(
         (*lesions, _searched_region(searches, lesions), whole),
-        notes(len(found), confirmed, planes, doubt, scan.patient.has_adpkd, model.card),
+        limits(len(found), confirmed, planes, doubt, model.card),
         ids,
         summary=verdict(len(found), confirmed),
         concerns=Concerns(
@@ -87,6 +87,7 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
             doubts=[doubt] if doubt else [],
         ),
         other_scans=other_scans,
+        remarks=remarks(len(found), planes, scan.patient.has_adpkd),
     )
 
 
@@ -143,5 +144,6 @@ def _searched_region(
         masks[0],
         REGION_COLOUR,
         tuple(masks[1:]),
+        is_gland=True,
         assessments=(Assessment("purpose", "Purpose", "where cysts were sought"),),
     )

@@ -19,15 +19,20 @@ def verdict(count: int, confirmed: int) -> str:
     if not count:
         return f"No pancreatic cyst was found. This excludes nothing. {SOLID}"
     return (
-        f"{count} pancreatic cyst{'s' * (count > 1)} found: {confirmed} confirmed in a second "
-        f"plane, {count - confirmed} unconfirmed. {SOLID}"
+        f"{count} pancreatic cyst{'s' if count > 1 else ''} found: {confirmed} confirmed in a "
+        f"second plane, {count - confirmed} unconfirmed. {SOLID}"
     )
 
 
-def notes(
-    count: int, confirmed: int, planes: list[str], doubt: str | None, has_adpkd: bool, card: Card
+def remarks(count: int, planes: list[str], has_adpkd: bool) -> tuple[str, ...]:
+    searched = f"T2 series searched: {', '.join(planes)}."
+    return (searched, PKD2) if count and has_adpkd else (searched,)
+
+
+def limits(
+    count: int, confirmed: int, planes: list[str], doubt: str | None, card: Card
 ) -> tuple[str, ...]:
-    lines = [f"Series searched: {', '.join(planes)}."]
+    lines = ["Solid masses and the ducts were not assessed on MR."]
     if doubt:
         lines.append(f"Part of the gland may have been missed: {doubt}.")
     if count > confirmed:
@@ -40,8 +45,6 @@ def notes(
             "Diameters lie within a slice. Volumes count whole slices, and so overstate a cyst "
             "that is thinner than one. Subregions are approximate."
         )
-    if count and has_adpkd:
-        lines.append(PKD2)
     sensitivity = card.held_out.get(REAL_FIGURES, {}).get(SENSITIVITY, NO_CASES)
     if sensitivity != NO_CASES:
         lines.append(f"On real cysts, this model's sensitivity per scan was {sensitivity}.")

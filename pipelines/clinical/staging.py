@@ -4,7 +4,31 @@ from collections.abc import Mapping
 from math import inf
 from typing import Final, Literal
 
-from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA
+from pipelines.clinical.codes import Code, Quantity, private
+
+AORTA, COELIAC, HEPATIC, SMA = "aorta", "coeliac trunk", "common hepatic artery", "SMA"
+PORTAL = "SMV or portal vein"
+BY_KIND = {"artery": (SMA, COELIAC, HEPATIC, AORTA), "vein": (PORTAL,)}
+ENCASED_ABOVE_DEG = 180
+
+
+def _contact(key: str, vessel: str) -> Quantity:
+    title = f"Contact with {vessel}"
+    unit = Code("deg", "UCUM", "Degree")
+    return Quantity(f"{key}_contact_deg", title, private(title, f"CONTACT_{key}"), unit, "deg", 0)
+
+
+_KEYS = {SMA: "sma", COELIAC: "coeliac", HEPATIC: "cha", AORTA: "aorta", PORTAL: "smv_pv"}
+CONTACTS = {
+    "artery": _contact("artery", "an artery"),
+    "vein": _contact("vein", "a vein"),
+    **{name: _contact(key, f"the {name}") for name, key in _KEYS.items()},
+}
+# Of a vessel that was lost beside the lesion, where it may be touched more.
+MIN_CONTACTS = {
+    name: _contact(f"min_{key}", f"the {name}, at least") for name, key in _KEYS.items()
+}
+CONTACT_KEYS = {quantity.key for quantity in (*CONTACTS.values(), *MIN_CONTACTS.values())}
 
 # UICC TNM 8: each class with its largest size, in whole millimetres.
 T_CLASSES = {"T1a": 5, "T1b": 9, "T1c": 20, "T2": 40, "T3": inf}
@@ -28,6 +52,15 @@ CATEGORIES: dict[str, dict[Category, list[dict[str, float]]]] = {
         BORDERLINE: [{SMA: 0}, {COELIAC: 0}, {HEPATIC: 0}, {PORTAL: 180}],
     },
 }
+
+
+def contacts_in(values: Mapping[str, float]) -> tuple[dict[str, float], dict[str, float]]:
+    """From a lesion's measurements, the two kinds of angles that `category` takes."""
+    degrees, at_least = (
+        {name: values[table[name].key] for name in _KEYS if table[name].key in values}
+        for table in (CONTACTS, MIN_CONTACTS)
+    )
+    return degrees, at_least
 
 
 def t_class(greatest_mm: float) -> str:

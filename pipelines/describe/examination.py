@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from dataclasses import replace
+from typing import Literal
 
+from pipelines.clinical import codes
 from pipelines.clinical.codes import ANATOMICAL_STRUCTURE, PANCREAS
 from pipelines.clinical.concerns import Concerns
 from pipelines.clinical.kyoto import DILATED_DUCT_MM
-from pipelines.findings import NOT_ASSESSED, Assessment, Drawback, NotAssessed, Structure
+from pipelines.context import Scan
+from pipelines.findings import (
+    NOT_ASSESSED,
+    Assessment,
+    Drawback,
+    Measurement,
+    NotAssessed,
+    Segment,
+    Structure,
+)
 from pipelines.gland.model import Gland
 from pipelines.gland.plausibility import cautions, reaches_edge
-from pipelines.lesions.ducts import WIDE_BILE_DUCT_MM, Ducts
+from pipelines.lesions.ducts import WIDE_BILE_DUCT_MM, WIDE_DUCT_MM, Ducts
 from pipelines.lesions.examination import Examination
 from pipelines.lesions.kinds import LesionKind
 
-if TYPE_CHECKING:
-    from pipelines.context import Scan
-
 # After those that the models were validated on. The PDAC paper prefers the late arterial phase.
 PHASE_ORDER = ("portal", "arterial", "undetermined", "delayed", "unenhanced")
+DUCT_COLOUR, BILE_DUCT_COLOUR = (255, 235, 90), (130, 220, 90)
 
 
 def coverage_drawback(scan: Scan) -> Drawback | None:
@@ -59,20 +68,74 @@ def whole_gland(scan: Scan, found: Examination, kind: Literal["solid", "cystic"]
     answer = "found" if found.of_kind(kind) else answer
     assessments = (
         Assessment(f"{kind}_lesion", f"{kind.capitalize()} lesion", answer),
+        Assessment("duct_dilatation", "Duct dilatation", _dilatation(scan, found.ducts)),
         Assessment("phase", "Phase", scan.phase.name),
     )
     return Structure("Pancreas", PANCREAS, ANATOMICAL_STRUCTURE, (), assessments=assessments)
 
 
-def scan_notes(scan: Scan, found: Examination) -> list[str]:
-    """On its coverage and its phase."""
-    doubt, phase = scan.doubt, f"The phase is {scan.phase}."
+def _dilatation(scan: Scan, ducts: Ducts) -> str:
+    if duct_statements(ducts):
+        return "found"
+    if ducts.pancreatic_mm >= WIDE_DUCT_MM:
+        return "borderline"
+    return NOT_ASSESSED if scan.doubt or ducts.unsought else "none found"
+
+
+def describe_ducts(scan: Scan) -> list[Structure]:
+    """Those that were segmented, without the voxels of any lesion. Call it through `scan.once`."""
+    found = scan.examination
+    assert isinstance(found, Examination)
+    ducts, taken = found.ducts, [lesion.mask for lesion in found.lesions]
+
+    def seen(key: str, title: str, is_found: bool) -> Assessment:
+        return Assessment(key, title, "found" if is_found else "none found")
+
+    signs = (
+        seen("cut_off", "Abrupt cut-off", ducts.is_cut_off),
+        seen("double_duct_sign", "Double-duct sign", ducts.has_double_duct_sign),
+    )
+    is_wide = seen("dilatation", "Dilatation", ducts.bile_mm >= WIDE_BILE_DUCT_MM)
+    structures: list[Structure] = []
+    for duct, label, code, colour, answers in (
+        (ducts.pancreatic, "Pancreatic duct", codes.PANCREATIC_DUCT, DUCT_COLOUR, signs),
+        (ducts.bile, "Bile duct", codes.BILE_DUCT, BILE_DUCT_COLOUR, (is_wide,)),
+    ):
+        if duct is None:
+            continue
+        described = (
+            label,
+            code,
+            ANATOMICAL_STRUCTURE,
+            (Measurement(codes.CALIBRE, duct.calibre_mm),),
+        )
+        taken.append(mask := duct.on(found.gland.mask.grid).without(taken))
+        structure = (
+            Segment(*described, mask, colour) if mask.voxels.any() else Structure(*described)
+        )
+        structures.append(replace(structure, assessments=answers, point=duct.widest_point))
+    return structures
+
+
+def scan_limits(scan: Scan, found: Examination) -> list[str]:
+    """Of its coverage, its phase and its ducts."""
+    limits = (
+        [f"A lesion may have been missed: {scan.doubt}."] if scan.doubt else cautions(found.gland)
+    )
     if not found.phases:
-        phase += " The models' cards name no phase that they were all validated on."
+        limits.append(f"The phase is {scan.phase}. The models share no validated phase.")
     elif scan.phase.name not in found.phases:
-        phase += f" The models were validated only on the {' and '.join(found.phases)} phase."
-    coverage = [f"A lesion may have been missed: {doubt}."] if doubt else []
-    return [*(coverage or cautions(found.gland)), phase]
+        validated = f"The models were validated only on the {' and '.join(found.phases)} phase."
+        limits.append(f"The phase is {scan.phase}. {validated}")
+    for structure, name, duct in (
+        ("pancreatic_duct", "pancreatic duct", found.ducts.pancreatic),
+        ("bile_duct", "bile duct", found.ducts.bile),
+    ):
+        if structure in found.ducts.unsought:
+            limits.append(f"The {name} was not assessed: no model in use segments it.")
+        elif duct is None:
+            limits.append(f"The {name} was not identified, so its calibre is not measured.")
+    return limits
 
 
 def _obstruction(ducts: Ducts) -> str:
@@ -99,14 +162,6 @@ def duct_statements(ducts: Ducts) -> list[str]:
     if ducts.bile_mm >= WIDE_BILE_DUCT_MM and not ducts.has_double_duct_sign:
         statements.append(f"The bile duct is dilated, to {ducts.bile_mm} mm.")
     return list(filter(None, statements))
-
-
-def duct_note(ducts: Ducts, structure: str) -> str:
-    """Of a duct that was not outlined."""
-    name = structure.replace("_", " ")
-    if structure in ducts.unsought:
-        return f"The {name} was not assessed: no model in use outlines it."
-    return f"No {name} was outlined, so its calibre is not measured."
 
 
 def shared_concerns(scan: Scan, found: Examination) -> Concerns:

@@ -1,12 +1,14 @@
 """Connected components of masks. Voxels connect through their faces, unless stated."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from pipelines.geometry.volume import Array, Grid
+from pipelines.geometry.volume import Array, Grid, Mask
 
 ALL_AROUND = np.ones((3, 3, 3), bool)  # through edges and corners too
 
@@ -66,3 +68,11 @@ def _voxel_line(start: Array, end: Array) -> Array:
     axes = np.repeat(np.arange(3), counts)
     order = np.argsort(np.concatenate([(np.arange(n) + 0.5) / n for n in counts]), kind="stable")
     return np.asarray(start + np.cumsum(np.diag(np.sign(end - start))[axes[order]], axis=0))
+
+
+def middle_voxel(mask: Mask) -> Array:
+    """The deepest point of its largest section, which lies within it whatever its shape."""
+    index = int(mask.voxels.sum(axis=(1, 2)).argmax())
+    depth = ndimage.distance_transform_edt(np.pad(mask.voxels[index], 1))[1:-1, 1:-1]
+    local = np.array([index, *np.unravel_index(depth.argmax(), depth.shape)])
+    return np.asarray(local + [axis.start for axis in mask.box])

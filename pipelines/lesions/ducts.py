@@ -32,6 +32,12 @@ class Duct:
     def mask(self) -> Mask:
         return Mask.of(self.probability > 0.5, self.grid)
 
+    @property
+    def widest_point(self) -> Array:
+        depth_mm = ndimage.distance_transform_edt(np.pad(self.mask.voxels, 1), self.grid.spacing_mm)
+        inside = depth_mm[1:-1, 1:-1, 1:-1][self.mask.voxels]
+        return np.asarray(self.grid.points(self.mask.indices[inside.argmax()]))
+
     def on(self, scan: Grid) -> Mask:
         return mask_on(scan, self.probability, self.grid, 0.5)
 

@@ -103,33 +103,6 @@ def _lower(title: str) -> str:
     return title[0].lower() + title[1:]
 
 
-def guideline_notes(label: str, criteria: list[Criterion], long_axis_mm: float) -> list[str]:
-    """Each item with its basis, then the interval, if one follows."""
-    notes = []
-    for status in ("present", "absent", "not assessed"):
-        items = [
-            f"{_lower(item.title)}{f', a {item.grade}' * (status == 'present')} ({item.basis})"
-            for item in criteria
-            if item.status == status and item.key not in kyoto.LEFT_TO_THE_READER
-        ]
-        notes += [f"{label}, Kyoto 2024, {status}: {'; '.join(items)}."] * bool(items)
-    if any(item.status == "present" for item in criteria):
-        return [*notes, f"{label}: Kyoto's intervals do not apply, since an item is present."]
-    if any(item.key == "cyst_30mm" and item.status != "absent" for item in criteria):
-        return [*notes, f"{label}: no interval is given, since its size is in doubt."]
-    return [
-        *notes,
-        f"{label}: only if it is presumed a branch-duct IPMN, and has no stigma or worrisome "
-        "feature among those not assessed either, Kyoto 2024 suggests imaging "
-        f"{kyoto.surveillance(long_axis_mm)}.",
-    ]
-
-
-def unassessed_note(criteria: list[Criterion]) -> str:
-    titles = [_lower(item.title) for item in criteria if item.key in kyoto.LEFT_TO_THE_READER]
-    return f"These items of Kyoto 2024 were not assessed: {'; '.join(titles)}."
-
-
 def conclusion(criteria: list[Criterion]) -> list[str]:
     """The items that are present in any cyst, by grade."""
     present = [item for item in criteria if item.status == "present"]

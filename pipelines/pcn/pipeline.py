@@ -4,19 +4,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from pipelines import catalogue
-from pipelines.clinical import codes
-from pipelines.clinical.codes import ANATOMICAL_STRUCTURE
 from pipelines.clinical.concerns import Lesion
 from pipelines.context import Models, Scan
 from pipelines.describe import examination as shared
-from pipelines.findings import Findings, Measurement, ModelId, NotAssessed, Structure
+from pipelines.findings import Findings, Measurement, ModelId, NotAssessed
 from pipelines.lesions.examination import Examination
 from pipelines.lesions.growth.compare import compare
 from pipelines.lesions.growth.describe import sight
 from pipelines.pcn.anatomy import Anatomy
 from pipelines.pcn.calcium import Calcium, find_calcium
 from pipelines.pcn.classifiers import Classifiers
-from pipelines.pcn.describe import CALIBRES, conclusion, describe, guideline_notes, unassessed_note
+from pipelines.pcn.describe import CALIBRES, conclusion, describe
 from pipelines.pcn.features import measure_cysts
 from pipelines.pcn.phases import CLASSIFIED_PHASES, Phases, gather
 from pipelines.pdac.pipeline import describe_lesions
@@ -55,29 +53,24 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
     if "pdac" in scan.outcomes or not found.of_kind("indeterminate"):
         return findings
     # `pdac` is off or has failed, and what may be a cyst must still be read.
-    segments, lesions, notes = describe_lesions(scan, found, parts, ["indeterminate"])
+    segments, touched, lesions, limits = describe_lesions(scan, found, parts, ["indeterminate"])
     findings.concerns.lesions += lesions
-    structures = (*findings.structures, *segments)
-    return replace(findings, structures=structures, notes=(*notes, *findings.notes))
+    structures = (*findings.structures, *segments, *touched)
+    return replace(findings, structures=structures, limits=(*findings.limits, *limits))
 
 
 def _without_cysts(scan: Scan, found: Examination, anatomy: Anatomy) -> Findings:
-    """What every report holds: the duct, the phase, and the limits of the search."""
-    notes, structures = shared.scan_notes(scan, found), []
+    """What every result holds: the ducts, the phase, and the limits of the search."""
+    ducts = list(scan.once(shared.describe_ducts))
     if anatomy.main_duct:
-        widest = Measurement(codes.CALIBRE, anatomy.main_duct.calibre_mm)
         by_part = (Measurement(CALIBRES[p], mm) for p, mm in anatomy.duct_mm.items() if mm)
-        duct = codes.PANCREATIC_DUCT
-        structures.append(Structure(duct.meaning, duct, ANATOMICAL_STRUCTURE, (widest, *by_part)))
-    else:
-        notes.append(shared.duct_note(found.ducts, "pancreatic_duct"))
-    whole = shared.whole_gland(scan, found, "cystic")
+        ducts[0] = replace(ducts[0], measurements=(*ducts[0].measurements, *by_part))
     return Findings(
-        (*structures, whole),
-        (*notes, "Solid lesions are not reported here."),
+        (*ducts, shared.whole_gland(scan, found, "cystic")),
+        tuple(shared.scan_limits(scan, found)),
         tuple(dict.fromkeys((*found.models, *anatomy.parts.models))),
         summary=" ".join(shared.duct_statements(found.ducts)),
-        scene=found.gland.mask,
+        gland=found.gland.mask,
         concerns=shared.shared_concerns(scan, found),
     )
 
@@ -97,7 +90,7 @@ def _with_cysts(
     classifiers, (age_years, sex, *_) = _classifiers(scan.models), scan.patient
     patient = {"age_years": age_years, "sex_female": None if sex is None else float(sex == "F")}
     duct_doubt = "" if is_whole else "part of it may have been missed"
-    segments, lesions, notes, doubts = [], [], [], []
+    segments, lesions, doubts = [], [], []
     if is_whole and isinstance(anatomy.parts, NotAssessed):
         doubts.append(f"head, body and tail were not assessed: {anatomy.parts.reason}")
     duct_mm = anatomy.main_duct.calibre_mm if anatomy.main_duct else None
@@ -117,7 +110,6 @@ def _with_cysts(
                 growth=growth,
             )
         )
-        notes += guideline_notes(segment.label, criteria, cyst.axes.long.length_mm)
         if detection.may_be_cut:
             doubts.append(f"{segment.label} reaches the edge of what was examined")
         if any(nodule.enhances is None for nodule in cyst.interior.nodules):
@@ -126,17 +118,16 @@ def _with_cysts(
             doubts.append(f"{segment.label} may hold a solid part that was not seen: {unseen}")
 
     criteria = [item for lesion in lesions for item in lesion.criteria]
-    count = f"{len(cysts)} cystic lesion{'s' * (len(cysts) > 1)} found."
+    count = f"{len(cysts)} cystic lesion{'s' if len(cysts) > 1 else ''} found."
     return replace(
         findings,
         structures=(*segments, *findings.structures),
-        notes=(
-            *notes,
-            unassessed_note(lesions[0].criteria),
+        limits=(
+            *findings.limits,
             *(f"{doubt[0].upper()}{doubt[1:]}." for doubt in doubts),
-            *_phase_notes(phases, calcium),
-            *findings.notes,
+            *_phase_limits(phases, calcium),
         ),
+        remarks=(f"Phases used for the cysts: {', '.join(phases.volumes)}.",),
         models=(*findings.models, classifiers.id),
         summary=" ".join([count, *conclusion(criteria), findings.summary]).strip(),
         concerns=findings.concerns.model_copy(
@@ -150,10 +141,9 @@ def _with_cysts(
     )
 
 
-def _phase_notes(phases: Phases, calcium: Calcium) -> list[str]:
-    notes = [f"Phases used: {', '.join(phases.volumes)}."]
-    if phases.missing:
-        notes[0] += f" Missing: {', '.join(phases.missing)}."
+def _phase_limits(phases: Phases, calcium: Calcium) -> list[str]:
+    missing = [name for name in phases.missing if name in CLASSIFIED_PHASES]
+    notes = [f"Missing phases: {', '.join(missing)}."] if missing else []
     notes += [f"The {name} phase counts as missing: {why}." for name, why in phases.faults.items()]
     if "unenhanced" in phases.missing:
         notes.append(

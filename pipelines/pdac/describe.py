@@ -3,35 +3,16 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from pipelines.clinical import codes
-from pipelines.clinical.codes import MEAN_ATTENUATION, VOLUME, Code, Quantity, private
+from pipelines.clinical import codes, staging
+from pipelines.clinical.codes import MEAN_ATTENUATION, VOLUME
 from pipelines.findings import NOT_ASSESSED, Assessment, Findings, Measurement, NotAssessed, Segment
 from pipelines.geometry.diameters import greatest_diameter_mm
 from pipelines.geometry.volume import Mask, Volume
 from pipelines.lesions.examination import FoundLesion
-from pipelines.clinical import staging
-from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA
 from pipelines.pdac.vessels import Contact
 from pipelines.subregion.parts import NAMES
 
 PART_SHARE = 0.25  # of a lesion, for a part to be named
-
-
-def _contact(key: str, vessel: str) -> Quantity:
-    title = f"Contact with {vessel}"
-    unit = Code("deg", "UCUM", "Degree")
-    return Quantity(f"{key}_contact_deg", title, private(title, f"CONTACT_{key}"), unit, "deg", 0)
-
-
-CONTACTS = {
-    "artery": _contact("artery", "an artery"),
-    "vein": _contact("vein", "a vein"),
-    SMA: _contact("sma", "the SMA"),
-    COELIAC: _contact("coeliac", "the coeliac trunk"),
-    HEPATIC: _contact("cha", "the common hepatic artery"),
-    AORTA: _contact("aorta", "the aorta"),
-    PORTAL: _contact("smv_pv", "the SMV or portal vein"),
-}
 
 
 def mean_hu(volume: Volume, mask: Mask) -> float:
@@ -47,7 +28,7 @@ def describe(
     parts: Findings | NotAssessed,
     contact: Contact,
 ) -> tuple[Segment, list[str]]:
-    """With the notes that it needs."""
+    """With the limits of its contacts."""
     mask, axes = lesion.mask, lesion.axes
     greatest = Measurement(codes.GREATEST, max(greatest_diameter_mm(mask), axes.long.length_mm))
     measurements = (
@@ -59,9 +40,10 @@ def describe(
         *([] if gland_hu is None else [Measurement(codes.AGAINST_GLAND, hu - gland_hu)]),
         Measurement(codes.CONFIDENCE, min(100 * lesion.score, 99)),
         *(
-            Measurement(CONTACTS[vessel], degrees)
+            Measurement(staging.CONTACTS[vessel], degrees)
             for vessel, degrees in (contact.by_kind | contact.by_name).items()
         ),
+        *(Measurement(staging.MIN_CONTACTS[v], degrees) for v, degrees in contact.at_least.items()),
     )
     assessments = (
         Assessment("subregion", "Subregion", _subregion(mask, parts)),
@@ -104,25 +86,17 @@ def _subregion(lesion: Mask, parts: Findings | NotAssessed) -> str:
 
 
 def _contact_notes(label: str, contact: Contact) -> list[str]:
-    notes = [
-        f"contact with {name} is not assessed."
-        for kind, name in (("artery", "arteries"), ("vein", "veins"))
-        if kind not in contact.by_kind
-    ]
-    if unnamed := [name for name in staging.DECISIVE if name not in contact.by_name]:
+    notes = []
+    if staging.category("NCCN", contact.by_name, contact.at_least):
         notes.append(
-            "it is not called resectable, as these vessels were not identified along their "
-            f"course: {', '.join(unnamed)}. A vessel may be hidden within the lesion."
+            "narrowing, thrombosis, the vena cava and small or variant arteries were not assessed."
         )
-    elif None in (staging.category(name, contact.by_name) for name in staging.CATEGORIES):
+    if not set(staging.DECISIVE) <= set(contact.by_name):
+        notes.append("a vessel that was not identified may be hidden within the lesion.")
+    elif contact.by_name.get(staging.AORTA):
         notes.append("it touches the aorta, so it is not called resectable.")
-    else:
-        notes.append(
-            "the categories count the named vessels only. Narrowing, thrombosis, the vena cava, "
-            "and small or variant arteries, which are often not outlined, were not assessed."
-        )
     notes += [
-        f"it also reaches {degrees:.0f} deg round an unnamed {kind} that may be splenic, "
+        f"it also reaches {degrees:.0f} degrees round an unnamed {kind}, which may be splenic "
         "and is not counted."
         for kind, degrees in contact.may_be_splenic.items()
     ]

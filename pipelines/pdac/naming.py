@@ -8,11 +8,11 @@ axes: z runs to the head, y to the back and x to the left.
 import numpy as np
 from scipy.spatial import KDTree
 
+from pipelines.clinical.staging import AORTA, COELIAC, HEPATIC, PORTAL, SMA
 from pipelines.geometry.volume import Array
 from pipelines.pdac.centrelines import SHORTEST_BRANCH_MM, Centreline, Tree, first, trees
 
-AORTA, COELIAC, HEPATIC, SMA = "aorta", "coeliac", "common hepatic", "SMA"
-PORTAL, SPLENIC_ARTERY, SPLENIC_VEIN = "SMV-portal", "splenic artery", "splenic vein"
+SPLENIC_ARTERY, SPLENIC_VEIN = "splenic artery", "splenic vein"
 # A thin artery's segmentation often breaks. It is followed through a gap where the network
 # still gives it this probability, for this length.
 FAINT, MAX_GAP_MM = 0.03, 15

@@ -6,13 +6,13 @@ from itertools import cycle
 import numpy as np
 
 from pipelines import catalogue
-from pipelines.clinical import codes
-from pipelines.clinical.codes import ANATOMICAL_STRUCTURE
+from pipelines.clinical import staging
+from pipelines.clinical.codes import ANATOMICAL_STRUCTURE, Code, private
 from pipelines.clinical.concerns import Lesion
 from pipelines.context import Models, Scan
 from pipelines.describe import examination as shared
-from pipelines.findings import Findings, Measurement, ModelId, NotAssessed, Segment, Structure
-from pipelines.geometry.volume import Mask
+from pipelines.findings import Findings, ModelId, NotAssessed, Segment
+from pipelines.geometry.volume import Array, Mask
 from pipelines.lesions.examination import Examination
 from pipelines.lesions.growth.compare import compare
 from pipelines.lesions.growth.describe import sight
@@ -23,10 +23,14 @@ from pipelines.subregion.pipeline import subregion_model
 
 KINDS: tuple[LesionKind, ...] = ("solid", "indeterminate")
 LESION_COLOURS = ((255, 70, 90), (255, 130, 220), (200, 120, 255))
-DUCT_COLOUR, BILE_DUCT_COLOUR = (255, 235, 90), (130, 220, 90)
+VESSELS = {
+    staging.SMA: (Code("42258001", "SCT", "Superior mesenteric artery"), (255, 150, 40)),
+    staging.COELIAC: (Code("57850000", "SCT", "Celiac artery"), (60, 220, 200)),
+    staging.HEPATIC: (Code("66559000", "SCT", "Common hepatic artery"), (225, 200, 160)),
+    staging.AORTA: (Code("15825003", "SCT", "Aorta"), (200, 110, 60)),
+    staging.PORTAL: (private("SMV or portal vein", "SMV_PORTAL"), (90, 140, 255)),
+}
 NOT_EXCLUDED = "This does not exclude cancer."
-CYST_SEEN = "A lesion was judged cystic, and is therefore not reported here."
-LIMITS = "Metastases and lymph nodes were not assessed. Cysts are not part of this report."
 
 drawback = shared.drawback
 
@@ -38,42 +42,43 @@ def load_models(models: Models) -> tuple[ModelId, ...]:
 def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
     if isinstance(found := shared.for_report(scan, *KINDS), NotAssessed):
         return found
-    ducts, duct_notes = _ducts(found)
     segments: list[Segment] = []
     lesions: list[Lesion] = []
-    notes: list[str] = []
+    limits: list[str] = []
+    touched: list[Segment] = []
     models = found.models
     if found.of_kind(*KINDS):
         parts = catalogue.assess("subregion", scan)
         models += parts.models
         with scan.timings.stage("lesion measurements"):
-            segments, lesions, notes = describe_lesions(scan, found, parts, KINDS)
+            segments, touched, lesions, limits = describe_lesions(scan, found, parts, KINDS)
     concerns = shared.shared_concerns(scan, found)
     return Findings(
-        (*segments, *ducts, shared.whole_gland(scan, found, "solid")),
         (
-            *shared.scan_notes(scan, found),
-            *notes,
-            *duct_notes,
-            *([CYST_SEEN] if found.of_kind("cystic") else []),
-            LIMITS,
+            *segments,
+            *scan.once(shared.describe_ducts),
+            *touched,
+            shared.whole_gland(scan, found, "solid"),
         ),
+        (*shared.scan_limits(scan, found), *limits),
         tuple(dict.fromkeys(models)),
         summary=" ".join([*_verdict(found, scan.doubt), *shared.duct_statements(found.ducts)]),
-        scene=found.gland.mask,
+        gland=found.gland.mask,
         concerns=concerns.model_copy(update={"lesions": lesions, "score": round(found.score, 4)}),
     )
 
 
 def describe_lesions(
     scan: Scan, found: Examination, parts: Findings | NotAssessed, kinds: Iterable[LesionKind]
-) -> tuple[list[Segment], list[Lesion], list[str]]:
+) -> tuple[list[Segment], list[Segment], list[Lesion], list[str]]:
+    """The lesions' segments, those of the vessels that they touch, their concerns and limits."""
     gland, colours = found.gland, cycle(LESION_COLOURS)
     outlined = [lesion.mask for lesion in found.lesions]
     outlined += [found.ducts.pancreatic.on(gland.mask.grid)] if found.ducts.pancreatic else []
     gland_hu = _median_hu(scan, gland.mask.without(outlined))
     vessels = Vessels.around(gland.mask, gland.arteries, gland.veins, gland.region)
     segments, lesions, notes = [], [], []
+    touched: dict[str, Array] = {}  # where the largest lesion on each vessel was measured
     for kind in kinds:
         own = found.of_kind(kind)
         sightings = [sight(lesion, found, scan.doubt is None) for lesion in own]
@@ -85,40 +90,26 @@ def describe_lesions(
             segments.append(segment)
             lesions.append(Lesion(label=label, kind=kind, sighting=sighting, growth=growth))
             notes += said
+            touched = {name: contact.points[name] for name in contact.touched} | touched
             if lesion.may_be_cut:
                 notes.append(f"{label} reaches the edge of what was examined, and may be larger.")
-            if growth:
-                notes.append(f"{label}, against an earlier study: {growth}.")
-    return segments, lesions, notes
+    return segments, _vessel_segments(scan, found, vessels, touched), lesions, notes
 
 
-def _ducts(found: Examination) -> tuple[list[Structure], list[str]]:
-    """With a note for each that was not outlined."""
-    structures: list[Structure] = []
-    taken, notes = [lesion.mask for lesion in found.lesions], []
-    for name, duct, label, code, colour in (
-        (
-            "pancreatic_duct",
-            found.ducts.pancreatic,
-            "Pancreatic duct",
-            codes.PANCREATIC_DUCT,
-            DUCT_COLOUR,
-        ),
-        ("bile_duct", found.ducts.bile, "Bile duct", codes.BILE_DUCT, BILE_DUCT_COLOUR),
-    ):
-        if duct is None:
-            notes.append(shared.duct_note(found.ducts, name))
-            continue
-        described = (
-            label,
-            code,
-            ANATOMICAL_STRUCTURE,
-            (Measurement(codes.CALIBRE, duct.calibre_mm),),
-        )
-        taken.append(mask := duct.on(found.gland.mask.grid).without(taken))
-        is_drawn = mask.voxels.any()
-        structures.append(Segment(*described, mask, colour) if is_drawn else Structure(*described))
-    return structures, notes
+def _vessel_segments(
+    scan: Scan, found: Examination, vessels: Vessels, touched: dict[str, Array]
+) -> list[Segment]:
+    taken = [lesion.mask for lesion in found.lesions]
+    taken += [duct.mask for duct in scan.once(shared.describe_ducts) if isinstance(duct, Segment)]
+    segments = []
+    for name, point in touched.items():
+        taken.append(mask := vessels.mask(name).without(taken))
+        if mask.voxels.any():
+            (code, colour), label = VESSELS[name], name[0].upper() + name[1:]
+            segments.append(
+                Segment(label, code, ANATOMICAL_STRUCTURE, (), mask, colour, point=point)
+            )
+    return segments
 
 
 def _median_hu(scan: Scan, mask: Mask) -> float | None:

@@ -9,13 +9,13 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from pipelines.clinical.staging import AORTA, COELIAC, DECISIVE, HEPATIC, PORTAL, SMA
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Array, Box, Grid, Mask
 from pipelines.lesions.maps import mask_on
 from pipelines.pdac import naming
 from pipelines.pdac.centrelines import Centreline, trees
 from pipelines.pdac.contact import widest_arc
-from pipelines.clinical.staging import DECISIVE
 
 NEIGHBOURHOOD_MM = 25
 LOST_WITHIN_MM = 8.0
@@ -25,13 +25,13 @@ SPLENIC_BEYOND_MM = {"artery": 20.0, "vein": 15.0}
 AORTA_FROM_HEAD_MM = 45.0  # at most, for a scan that does not show it
 _SPLENIC = {"artery": naming.SPLENIC_ARTERY, "vein": naming.SPLENIC_VEIN}
 _KIND = {
-    **dict.fromkeys((naming.SMA, naming.COELIAC, naming.HEPATIC, naming.AORTA), "artery"),
-    naming.PORTAL: "vein",
+    **dict.fromkeys((SMA, COELIAC, HEPATIC, AORTA), "artery"),
+    PORTAL: "vein",
 }
 # The ends at which an outline may have lost the vessel.
 _FREE_ENDS = {
-    **dict.fromkeys((naming.SMA, naming.COELIAC, naming.HEPATIC), (-1,)),
-    naming.PORTAL: (0, -1),
+    **dict.fromkeys((SMA, COELIAC, HEPATIC), (-1,)),
+    PORTAL: (0, -1),
 }
 
 
@@ -138,9 +138,9 @@ class Vessels:
         share = ndimage.map_coordinates(self.shares[_KIND[name]], line.points.T, order=1)
         if (lesion.query(line.points[share <= 0.5])[0] < LOST_WITHIN_MM).any():
             return True
-        if name == naming.HEPATIC and line.steps_within(naming.HEPATIC_LENGTH_MM - 2) < len(line):
+        if name == HEPATIC and line.steps_within(naming.HEPATIC_LENGTH_MM - 2) < len(line):
             return False
-        if name == naming.COELIAC and self.named.keys() & {naming.HEPATIC, naming.SPLENIC_ARTERY}:
+        if name == COELIAC and self.named.keys() & {HEPATIC, naming.SPLENIC_ARTERY}:
             return False
         for end in _FREE_ENDS.get(name, ()):
             point, onwards = line.points[end], line.directions[end] * (1 if end else -1)
@@ -149,7 +149,7 @@ class Vessels:
                 return True
         lowest = line.points[-1]
         below = lesion.data[lesion.data[:, 0] < lowest[0], 1:] - lowest[1:]
-        descends = name in (naming.SMA, naming.PORTAL)
+        descends = name in (SMA, PORTAL)
         return descends and bool((np.linalg.norm(below, axis=1) < NEIGHBOURHOOD_MM).any())
 
     def _unnamed(self, kind: str, box: Box) -> tuple[list[Centreline], list[Centreline]]:
@@ -160,7 +160,7 @@ class Vessels:
             for tree in trees(self.shares[kind][box])
             for line in tree.branches()
         ]
-        aorta = self.named.get(naming.AORTA)
+        aorta = self.named.get(AORTA)
         middle = np.median(aorta.points[:, 2]) if aorta else self.head[2] + AORTA_FROM_HEAD_MM
         lines = [line[line.points[:, 2] < middle + SPLENIC_BEYOND_MM[kind]] for line in lines]
         if splenic := self.named.get(_SPLENIC[kind]):

@@ -79,12 +79,7 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
                 f"the outline has no {part.label.lower()}: an implausible shape, as after surgery"
             )
             return NotAssessed(reason, models)
-    notes = [
-        *cautions(gland),
-        *border_notes,
-        "The parts include any lesion and the duct, which are not reported here.",
-    ]
-    return Findings((*parts, whole), tuple(notes), models)
+    return Findings((*parts, whole), tuple(cautions(gland)), models, remarks=tuple(border_notes))
 
 
 def shape_objection(course: Course) -> str | None:
@@ -139,6 +134,8 @@ def measure(volume: Volume, gland: Mask, course: Course, labels: Array) -> list[
         mask = Mask(gland.grid, gland.box, labels == part)
         label = f"Pancreas {NAMES[part]}"
         structures.append(
-            Segment(label, code, ANATOMICAL_STRUCTURE, measurements(part), mask, colour)
+            Segment(
+                label, code, ANATOMICAL_STRUCTURE, measurements(part), mask, colour, is_gland=True
+            )
         )
     return structures

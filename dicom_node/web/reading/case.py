@@ -79,7 +79,7 @@ def case_page(auth: Viewing, study_uid: str) -> Response:
 @router.post("/api/v1/cases/{study_uid}/readings", status_code=201)
 def record_reading(auth: Signing, study_uid: str, body: ReadingRequest) -> Recorded:
     """A reading, arbitration or correction. One that closes the case queues the signed report."""
-    import_module("dicom_node.reports.verified")  # slow, so not while holding the write lock
+    import_module("dicom_node.reports.signed")  # slow, so not while holding the write lock
     with auth.database.write() as session:
         uid = study_or_404(session, study_uid).uid
         case = record.record(session, auth.settings, uid, reader=auth.reader, **dict(body))

@@ -10,10 +10,12 @@ from dicom_node.cases.views import ReadingRow, case_view
 from dicom_node.cases.worklist import CaseRow
 from dicom_node.config.settings import VIEWER_FIELDS
 from dicom_node.results.assignment import Assignment
-from dicom_node.results.study_result import PipelineResult
+from dicom_node.results.study_result import PipelineResult, results_of
+from dicom_node.results.summary import Summary
 from dicom_node.runtime.times import Moment
 from dicom_node.series import patient
 from dicom_node.series.files import BadImage, read_dataset
+from dicom_node.summary.study import summarise
 from dicom_node.triage import wording
 from dicom_node.triage.conclusion import Conclusion
 from dicom_node.triage.lanes import GLAND
@@ -53,6 +55,7 @@ class CaseFile(CaseRow):
     flag_comment: str | None
     readings: list[ReadingRow] = Field(description="Only your own while the case is open.")
     conclusion: list[str]
+    summary: Summary = Field(description="As the readers left it, once the case is closed.")
     series: list[SeriesRow]
     results: dict[str, PipelineResult]
     cards: dict[str, Card | None] = Field(description="Null if that version is gone.")
@@ -75,7 +78,10 @@ def in_words(conclusion: Conclusion | None) -> list[str]:
         return []
     lines = [wording.outcome_in_words(conclusion)]
     for finding in conclusion.findings:
-        lines += [wording.finding_in_words(finding), *wording.corrections_in_words(finding)]
+        lines += [
+            wording.finding_in_words(finding),
+            *(f"{c}." for c in wording.corrections(finding)),
+        ]
     return lines
 
 
@@ -122,7 +128,7 @@ def case_file(auth: AuthenticatedRequest, study_uid: str) -> CaseFile:
             raise HTTPException(404, "the log has no results of such a study")
         view, study = case_view(session, study_uid, auth.reader), case.study
         run = next(run for run in study.published if run.version == case.version)
-        results = {o.pipeline: PipelineResult.model_validate(o.details) for o in run.outcomes}
+        results = results_of(run)
         series, earlier = _series(run, results), other_studies(settings, session, study)
         is_current = has_current_results(study)
     age_years, sex = _age_and_sex(Spool(settings.data_dir), study_uid)
@@ -143,6 +149,7 @@ def case_file(auth: AuthenticatedRequest, study_uid: str) -> CaseFile:
         flag_comment=view.flag_comment,
         readings=view.readings,
         conclusion=in_words(view.conclusion),
+        summary=summarise(results, view.assignment, view.conclusion),
         series=series,
         results=results,
         cards=cards_of(settings.data_dir, models),

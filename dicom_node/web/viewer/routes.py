@@ -54,7 +54,6 @@ def _stack(study: ViewerStudy, stack: StackPixels) -> dict[str, Any]:
         "outlines": [
             {
                 "label": segment.label,
-                "pipeline": segment.pipeline,
                 "colour": segment.colour,
                 "centre": segment.centre.tolist(),
                 "own": segment.stack is stack,

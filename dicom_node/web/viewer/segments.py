@@ -16,6 +16,7 @@ from skimage.measure import find_contours
 
 from dicom_node.series.pixels import segment_of
 from dicom_node.web.viewer.slices import StackPixels
+from pipelines.geometry.components import middle_voxel
 from pipelines.geometry.volume import Array, Grid, Mask
 
 _PIXEL_DATA_HEADER_BYTES = 12  # in explicit VR, as the node writes its SEGs
@@ -24,18 +25,13 @@ _PIXEL_DATA_HEADER_BYTES = 12  # in explicit VR, as the node writes its SEGs
 @dataclass(frozen=True, eq=False)
 class ViewerSegment:
     label: str
-    pipeline: str
     colour: str
     stack: StackPixels  # that it was drawn on
     mask: Mask
 
     @cached_property
     def centre(self) -> Array:
-        """The deepest point of its largest section, which lies within it whatever its shape."""
-        index = int(self.mask.voxels.sum(axis=(1, 2)).argmax())
-        depth = ndimage.distance_transform_edt(np.pad(self.mask.voxels[index], 1))[1:-1, 1:-1]
-        local = np.array([index, *np.unravel_index(depth.argmax(), depth.shape)])
-        return self.mask.grid.points(local + [axis.start for axis in self.mask.box])
+        return self.mask.grid.points(middle_voxel(self.mask))
 
     def contours(self, view: Grid, index: int) -> list[Array]:
         """Closed lines of (column, row), along the edges of the voxels."""
@@ -64,7 +60,7 @@ def source_series(seg_path: Path) -> str:
     return str(seg.ReferencedSeriesSequence[0].SeriesInstanceUID)
 
 
-def read_segments(seg_path: Path, pipeline: str, stacks: list[StackPixels]) -> list[ViewerSegment]:
+def read_segments(seg_path: Path, stacks: list[StackPixels]) -> list[ViewerSegment]:
     """Frame by frame: unpacked at once, the SEG of a long series would take a gigabyte."""
     positions = {
         (source.path.stem, source.frame): (stack, index)
@@ -74,7 +70,7 @@ def read_segments(seg_path: Path, pipeline: str, stacks: list[StackPixels]) -> l
     sections_of: dict[tuple[StackPixels, int], list[tuple[Array, Array]]] = defaultdict(list)
     with seg_path.open("rb") as file:
         seg = pydicom.dcmread(file, stop_before_pixels=True)
-        for number, stored in _filled_frames(file, int(seg.NumberOfFrames), seg.Rows, seg.Columns):
+        for number, stored in _filled_frames(file, seg):
             groups = seg.PerFrameFunctionalGroupsSequence[number]
             image = groups.DerivationImageSequence[0].SourceImageSequence[0]
             key = image.ReferencedSOPInstanceUID, int(image.get("ReferencedFrameNumber", 1)) - 1
@@ -93,23 +89,22 @@ def read_segments(seg_path: Path, pipeline: str, stacks: list[StackPixels]) -> l
         rgb = CIELabColor.from_dicom_value(segment.RecommendedDisplayCIELabValue).to_rgb(clip=True)
         colour = "#" + bytes(rgb).hex()
         mask = _mask(stack.grid, sections)
-        segments.append(ViewerSegment(str(segment.SegmentLabel), pipeline, colour, stack, mask))
+        segments.append(ViewerSegment(str(segment.SegmentLabel), colour, stack, mask))
     return segments
 
 
-def _filled_frames(
-    file: BinaryIO, count: int, rows: int, columns: int
-) -> Iterator[tuple[int, Array]]:
-    """The file is positioned at its pixel data. A frame of single bits may begin within a byte."""
-    first, size = file.tell() + _PIXEL_DATA_HEADER_BYTES, rows * columns
-    for number in range(count):
+def _filled_frames(file: BinaryIO, seg: pydicom.Dataset) -> Iterator[tuple[int, Array]]:
+    """The file stands at its pixel data. A frame of single bits may begin within a byte."""
+    first, size = file.tell() + _PIXEL_DATA_HEADER_BYTES, seg.Rows * seg.Columns * seg.BitsAllocated
+    for number in range(seg.NumberOfFrames):
         byte, bit = divmod(number * size, 8)
         file.seek(first + byte)
         packed = np.frombuffer(file.read((bit + size + 7) // 8), np.uint8)
         if packed.any():
-            frame = np.unpackbits(packed, bitorder="little")[bit : bit + size]
+            # An 8-bit pixel is 0 or 255, so any one of its bits will do.
+            frame = np.unpackbits(packed, bitorder="little")[bit : bit + size : seg.BitsAllocated]
             if frame.any():
-                yield number, frame.reshape(rows, columns)
+                yield number, frame.reshape(seg.Rows, seg.Columns)
 
 
 def _mask(grid: Grid, sections: list[tuple[Array, Array]]) -> Mask:

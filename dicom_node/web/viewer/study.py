@@ -21,7 +21,7 @@ from storage.database import Database
 from storage.identity import conflicting
 from storage.spool import Spool
 from storage.studies import identities_in
-from storage.tables.core import Image, ResultObject, Run, Study
+from storage.tables.core import VERIFIED, Image, ResultObject, Run, Study
 
 T = TypeVar("T")
 MAX_STUDIES = 8
@@ -96,19 +96,19 @@ class ViewerStudy:
 
     def _segments(self) -> list[ViewerSegment]:
         segs = (
-            select(Run.id, Run.attempt, ResultObject.file, ResultObject.pipeline)
+            select(Run.id, Run.attempt, ResultObject.file)
             .join(Run.objects)
             .where(Run.study_uid == self._uid, Run.version == self._version)
-            .where(ResultObject.kind == "seg")
+            .where(ResultObject.kind == "seg", ResultObject.pipeline != VERIFIED)
         )
         with self._database.read() as session:
             rows = session.execute(segs.order_by(ResultObject.id)).all()
         segments = []
-        for run_id, attempt, file, pipeline in rows:
+        for run_id, attempt, file in rows:
             path = self._spool.result_folder(self._uid, run_id, attempt) / file
             with suppress(FileNotFoundError):  # the page names a lesion that has no segment
                 stacks = self._once(self._stacks, source_series(path))
-                segments += read_segments(path, pipeline, stacks)
+                segments += read_segments(path, stacks)
         return segments
 
 

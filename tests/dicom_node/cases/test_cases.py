@@ -245,7 +245,7 @@ def test_readings_that_come_at_once_close_a_case_once(tmp_path, request, kind):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_crash_at_any_step_of_closing_leaves_all_of_it_or_none(site):
-    import dicom_node.reports.verified  # noqa: F401  (once, and not in each child)
+    import dicom_node.reports.signed  # noqa: F401  (once, and not in each child)
 
     site.analyse(pcn=[cyst("precancerous")]).read(ANN, "no lesion")
 

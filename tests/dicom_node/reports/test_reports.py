@@ -9,7 +9,7 @@ import pytest
 from dicom_node.config.settings import Results
 from dicom_node.reports.series_info import SeriesInfo
 from dicom_node.reports.write import write_reports
-from dicom_node.results.study_result import DISCLAIMER
+from dicom_node.results.summary import DISCLAIMER
 from dicom_node.series.convert import decimals
 from dicom_node.series.pixels import Decoder
 from pipelines.clinical.codes import ANATOMICAL_STRUCTURE, PANCREAS, VOLUME

@@ -274,5 +274,5 @@ def test_a_viewers_link_that_is_unsafe_or_names_no_study_is_refused(template):
 
 
 def test_the_web_process_imports_no_torch():
-    code = "import dicom_node.web.app, dicom_node.reports.verified, sys; print(*sys.modules)"
+    code = "import dicom_node.web.app, dicom_node.reports.signed, sys; print(*sys.modules)"
     assert "torch" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -8,19 +8,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from pipelines.geometry.diameters import calibre_mm, greatest_diameter_mm, slice_axes
-from pipelines.geometry.volume import Grid, Mask
-from pipelines.gland.phase import classify_phase
-from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA
 from pipelines.clinical.staging import (
     ADVANCED,
+    AORTA,
     AT_LEAST_BORDERLINE,
     BORDERLINE,
+    COELIAC,
     DECISIVE,
+    HEPATIC,
+    PORTAL,
     RESECTABLE,
+    SMA,
     category,
     t_class,
 )
+from pipelines.geometry.diameters import calibre_mm, greatest_diameter_mm, slice_axes
+from pipelines.geometry.volume import Grid, Mask
+from pipelines.gland.phase import classify_phase
 from pipelines.pdac.vessels import Vessels
 
 SPACINGS = st.sampled_from([(2.0, 0.7, 0.9), (1.0, 0.8, 0.6), (2.5, 1.0, 0.75), (0.7, 1.2, 0.9)])

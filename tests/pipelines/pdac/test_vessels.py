@@ -9,16 +9,21 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from pipelines.geometry.volume import Grid, Mask
-from pipelines.pdac.naming import AORTA, COELIAC, HEPATIC, PORTAL, SMA, SPLENIC_ARTERY
 from pipelines.clinical.staging import (
     ADVANCED,
+    AORTA,
     AT_LEAST_BORDERLINE,
     BORDERLINE,
+    COELIAC,
     DECISIVE,
+    HEPATIC,
+    PORTAL,
     RESECTABLE,
+    SMA,
     category,
 )
+from pipelines.geometry.volume import Grid, Mask
+from pipelines.pdac.naming import SPLENIC_ARTERY
 from pipelines.pdac.vessels import Vessels
 
 GRID = Grid.covering(np.array([-58.0, -42, -55]), np.array([62.0, 30, 46]), (1.5, 1.0, 1.2))

@@ -1,0 +1,127 @@
+"""The signed report of a closed case. It needs what the log and the spool keep, and no model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import highdicom as hd
+import pydicom
+from pydicom import Dataset
+
+from dicom_node.config.settings import Settings
+from dicom_node.reports.pictures import write_pictures
+from dicom_node.reports.seg import leave_out
+from dicom_node.reports.series_info import FINDINGS_SEG, SUMMARY_SR, SeriesInfo
+from dicom_node.reports.summary_sr import build_summary_sr, evidence_of, item
+from dicom_node.reports.verdict_groups import tracking_uids, verdict_groups
+from dicom_node.results.study_result import SavedObject
+from dicom_node.results.summary import Summary
+from dicom_node.triage.conclusion import Conclusion, Outcome
+from dicom_node.triage.lanes import BILE_DUCT
+
+
+class Signature(NamedTuple):
+    name: str
+    at: datetime  # UTC
+    comment: str
+    remarks: Sequence[str] = ()  # the node's, on the account that signed
+
+
+@dataclass(frozen=True)
+class SignOff:
+    summary: Summary  # as the readers left it
+    conclusion: Conclusion
+    signatures: list[Signature]
+    arbitrated: bool
+    version: int  # of the results
+    number: int  # among the study's signed reports
+    predecessors: list[SavedObject]
+    segs: Sequence[Path] = ()  # that hold findings of several pipelines
+
+    @property
+    def signed_summary(self) -> Summary:
+        names = [signature.name.replace("^", " ") for signature in self.signatures]
+        role = ", as senior, after a disagreement" if self.arbitrated else ""
+        lines = [f"Signed by {' and '.join(names)}{role}."]
+        for name, signature in zip(names, self.signatures, strict=True):
+            lines += [f"{name}: {signature.comment}"] if signature.comment else []
+            lines += signature.remarks
+        replaces = "It replaces what the earlier reports and pictures say of these findings."
+        return self.summary.model_copy(update={"signatures": lines, "replaces": replaces})
+
+
+def write(
+    sign_off: SignOff, sources: Sequence[Path], out: Path, settings: Settings
+) -> list[SavedObject]:
+    """`sources` are the TID 1500 reports that were read. They name the patient and the images."""
+    read: list[Dataset] = [pydicom.dcmread(path) for path in sources]
+    summary, conclusion = sign_off.signed_summary, sign_off.conclusion
+    info = SeriesInfo(
+        read[0],
+        out,
+        sign_off.version,
+        summary.urgent,
+        sign_off.predecessors,
+        signed_number=sign_off.number,
+        rejects=bool(conclusion.rejected),
+    )
+    saved, evidence, groups = [], evidence_of(*read), verdict_groups(conclusion, read)
+    for number, (seg, cited_as) in enumerate(
+        _confirmed_segs(sign_off, tracking_uids(read), info), 1
+    ):
+        saved.append(info.save(seg, FINDINGS_SEG, number if number > 1 else 0))
+        evidence[seg.SeriesInstanceUID] = [(seg.SOPClassUID, seg.SOPInstanceUID)]
+        _cite(groups, cited_as, seg)
+    report = build_summary_sr(summary, evidence, info, [groups])
+    report.VerificationFlag, report.PreliminaryFlag = "VERIFIED", "FINAL"
+    report.VerifyingObserverSequence = [
+        item(
+            VerifyingObserverName=s.name if "^" in s.name else f"{s.name}^"[:64],
+            VerifyingOrganization=settings.triage.organisation,
+            VerificationDateTime=f"{s.at.replace(tzinfo=UTC):%Y%m%d%H%M%S%z}",
+            VerifyingObserverIdentificationCodeSequence=[],
+        )
+        for s in sign_off.signatures
+    ]
+    return [*saved, info.save(report, SUMMARY_SR), *write_pictures(summary, (), info, settings)]
+
+
+def _confirmed_segs(
+    sign_off: SignOff, uids: Mapping[str, str], info: SeriesInfo
+) -> Iterator[tuple[Dataset, dict[tuple[str, int], int]]]:
+    """After a rejection, a destination that waits gets these in place of the AI's SEGs.
+
+    With each comes the new number of every segment, by its old SOP instance and number.
+    """
+    findings, rejected = sign_off.conclusion.findings, sign_off.conclusion.rejected
+    confirmed = {uids.get(f.proposed.label) for f in findings if f.outcome != Outcome.NO_LESION}
+    labels = [finding.proposed.label for finding in rejected]
+    labels += [BILE_DUCT] if any(finding.proposed.kind == "duct" for finding in rejected) else []
+    segs = [pydicom.dcmread(path) for path in sign_off.segs if rejected]
+    segs = [seg for seg in segs if confirmed & {each.TrackingUID for each in seg.SegmentSequence}]
+    for place, seg in enumerate(segs, 1):
+        old = {
+            each.TrackingUID: (seg.SOPInstanceUID, each.SegmentNumber)
+            for each in seg.SegmentSequence
+        }
+        leave_out(seg, [uids[label] for label in labels if label in uids])
+        series = info.attributes(FINDINGS_SEG, (place, len(segs)))
+        seg.SOPInstanceUID, seg.SeriesInstanceUID = hd.UID(), series["series_instance_uid"]
+        seg.SeriesNumber, seg.SeriesDescription = (
+            series["series_number"],
+            series["series_description"],
+        )
+        seg.ContentLabel = "CONFIRMED"
+        seg.ContentDescription = "The AI's segments, without those that the readers rejected."
+        yield seg, {old[each.TrackingUID]: each.SegmentNumber for each in seg.SegmentSequence}
+
+
+def _cite(groups: Dataset, numbers: Mapping[tuple[str, int], int], seg: Dataset) -> None:
+    references = (e.value[0] for e in groups.iterall() if e.keyword == "ReferencedSOPSequence")
+    for reference in references:
+        old = reference.ReferencedSOPInstanceUID, reference.get("ReferencedSegmentNumber")
+        if old in numbers:
+            reference.ReferencedSOPInstanceUID = seg.SOPInstanceUID
+            reference.ReferencedSegmentNumber = numbers[old]

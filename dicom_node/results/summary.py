@@ -1,0 +1,79 @@
+"""The one report on a study. The SRs, pictures, PDF, case page and commands all show this."""
+
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+DISCLAIMER = "Unverified AI output. For research use only, not for diagnosis."
+SIGNED_NOTICE = (
+    "Read and signed. The node that proposed it is for research use, not a medical device."
+)
+
+
+class KeyImage(BaseModel):
+    """The source image that shows a structure best, as a viewer numbers it."""
+
+    series_uid: str
+    instance_uid: str
+    series_number: str
+    image_number: str  # the frame's, in a multi-frame image
+
+    def __str__(self) -> str:
+        numbers = {"series": self.series_number, "image": self.image_number}
+        return ", ".join(f"{name} {number}" for name, number in numbers.items() if number)
+
+
+class Statement(BaseModel):
+    label: str = ""  # of the structure that it is about
+    sentences: list[str]  # without their full stops
+    image: KeyImage | None = None
+
+    def __str__(self) -> str:
+        first, *rest = self.sentences
+        where = f" ({self.image})" if self.image and str(self.image) else ""
+        return "\n".join([f"{first}{where}.", *(f"{line}." for line in rest)])
+
+
+class Section(NamedTuple):
+    heading: str
+    paragraphs: list[str]
+
+
+class Summary(BaseModel):
+    impression: list[Statement] = []  # the gravest first
+    next_step: str = ""
+    findings: list[Statement] = []
+    remarks: list[str] = []
+    limits: list[str] = []
+    triage: str = ""  # empty once it is signed
+    signatures: list[str] = []  # who signed, and their comments
+    models: list[str] = []
+    replaces: str = ""
+    urgent: bool = False
+
+    @property
+    def title(self) -> str:
+        title = (
+            "Pancreas: signed report" if self.signatures else "Pancreas: AI summary, not verified"
+        )
+        return f"URGENT. {title}" if self.urgent else title
+
+    @property
+    def notice(self) -> str:
+        return SIGNED_NOTICE if self.signatures else DISCLAIMER
+
+    def sections(self) -> list[Section]:
+        """In the order of every report, and without the empty ones."""
+        impression = [str(statement) for statement in self.impression]
+        if len(impression) > 1:
+            impression = [f"{number}. {text}" for number, text in enumerate(impression, 1)]
+        sections = {
+            "Impression": [*impression, self.next_step, self.replaces],
+            "Signatures": self.signatures,
+            "Findings": [*(f"{each.label}: {each}" for each in self.findings), *self.remarks],
+            "Limits": self.limits,
+            "Triage": [self.triage],
+            "Models": [", ".join(self.models)],
+        }
+        filled = {heading: list(filter(None, texts)) for heading, texts in sections.items()}
+        return [Section(heading, texts) for heading, texts in filled.items() if texts]

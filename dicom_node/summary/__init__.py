@@ -1,0 +1,1 @@
+"""From the results of the pipelines, and the verdicts on them, to the summary that is reported."""

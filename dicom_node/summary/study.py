@@ -1,0 +1,245 @@
+"""A study's summary. It needs only what the log keeps, so a stored result can be summarised too."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from dicom_node.results.assignment import BILE_CALIBRE, CALIBRE, Assignment, Lane, Subject
+from dicom_node.results.study_result import PipelineResult
+from dicom_node.results.summary import Statement, Summary
+from dicom_node.summary.lesion import ReportedLesion, listed, lower, printed, upper
+from dicom_node.triage import wording
+from dicom_node.triage.conclusion import Conclusion, Finding, Outcome
+from dicom_node.triage.floors import stigmata
+from dicom_node.triage.lanes import BILE_DUCT, DUCT, GLAND, SEEKERS
+from dicom_node.triage.verdicts import Diagnosis
+from pipelines.catalogue import TITLES, modality_of
+from pipelines.clinical.codes import VOLUME
+from pipelines.clinical.structures import PARTS
+
+Results = Mapping[str, PipelineResult]
+MAX_MR_CYSTS = 3  # in the impression; the findings have all
+STANDING_LIMIT = "Lymph nodes, metastases and the other organs were not assessed."
+_SIGNS = {
+    "double_duct_sign": "double-duct sign",
+    "cut_off": "abrupt duct cut-off",
+}
+
+
+def summarise(
+    results: Results, assignment: Assignment, conclusion: Conclusion | None = None
+) -> Summary:
+    """With a `conclusion`, as the readers left it: corrected, and without what they rejected."""
+    readings = {f.proposed.label: f for f in conclusion.findings} if conclusion else {}
+    subjects = [f.corrected for f in readings.values()] if conclusion else assignment.subjects
+    subjects = sorted(subjects, key=lambda subject: _gravity(subject, readings.get(subject.label)))
+    lesions = {
+        s.label: ReportedLesion(
+            s,
+            results[s.pipeline],
+            readings.get(s.label),
+            _shows_class(s, assignment) and not conclusion,
+        )
+        for s in subjects
+        if s.kind not in ("duct", "unmarked") and not _is_rejected(readings.get(s.label))
+    }
+    duct = next((subject for subject in subjects if subject.kind == "duct"), None)
+    has_mass = any(lesion.subject.kind in ("solid", "indeterminate") for lesion in lesions.values())
+
+    impression = []
+    for subject in subjects:
+        reading = readings.get(subject.label)
+        if lesion := lesions.get(subject.label):
+            impression.append(_lesion(lesion))
+        elif subject is duct and not _is_rejected(reading):
+            impression.append(_duct(subject, reading, results, has_mass))
+        elif reading:
+            impression.append(Statement(sentences=[wording.without_lesion(reading)]))
+    if not conclusion:
+        impression = [*_fewer_mr_cysts(impression, subjects), *_bile_duct(results, duct)]
+    is_clear = not impression
+    impression += _searches(results, assignment, is_clear)
+
+    described = list(lesions.values())
+    findings = [
+        *(lesion.details() for lesion in described),
+        *([] if duct and _is_rejected(readings.get(duct.label)) else _ducts(results, duct)),
+        *filter(None, (lesion.vessels() for lesion in described)),
+        *filter(None, (lesion.comparison() for lesion in described)),
+        *_gland(results),
+    ]
+    shown = [r for r in results.values() if r.is_assessed] or results.values()
+    return Summary(
+        impression=impression,
+        remarks=[remark for result in results.values() for remark in result.remarks],
+        next_step=wording.outcome_in_words(conclusion) if conclusion else assignment.next_step,
+        findings=findings,
+        limits=list(dict.fromkeys([*_limits(results, assignment), STANDING_LIMIT])),
+        triage="" if conclusion else assignment.statement,
+        models=list(dict.fromkeys(model for result in shown for model in result.models)),
+        urgent=conclusion.is_urgent if conclusion else assignment.urgent,
+    )
+
+
+def _is_rejected(reading: Finding | None) -> bool:
+    return reading is not None and reading.outcome == Outcome.NO_LESION
+
+
+def _shows_class(subject: Subject, assignment: Assignment) -> bool:
+    classed = subject.classification
+    return classed is not None and (classed.validated or assignment.trusts_unvalidated)
+
+
+def _gravity(subject: Subject, reading: Finding | None) -> tuple[int, bool, bool, bool]:
+    """Lower is graver. Ties keep the order of the triage's lanes."""
+    return (
+        list(Outcome).index(reading.outcome) if reading else 0,
+        not (subject.kind in ("solid", "indeterminate") or subject.obstruction),
+        not stigmata(subject),
+        not any(item.status == "present" for item in subject.criteria),
+    )
+
+
+def _lesion(lesion: ReportedLesion) -> Statement:
+    sentences = [lesion.headline(), *lesion.gravest_facts()]
+    if reading := lesion.reading:
+        sentences[0] += f": {reading.verdict}"
+        sentences += [*wording.corrections(reading), wording.next_step(reading)]
+    return Statement(label=lesion.subject.label, sentences=sentences, image=lesion.image)
+
+
+def _fewer_mr_cysts(impression: list[Statement], subjects: Sequence[Subject]) -> list[Statement]:
+    """The largest stay, as the pipeline numbers them by size."""
+    rest = [subject.label for subject in subjects if subject.kind == "cystic on MR"][MAX_MR_CYSTS:]
+    if len(rest) < 2:
+        return impression
+    more = Statement(sentences=[f"{len(rest)} smaller cysts on T2, which the findings list"])
+    return [*(each for each in impression if each.label not in rest), more]
+
+
+def _duct(duct: Subject, reading: Finding | None, results: Results, has_mass: bool) -> Statement:
+    result = results[duct.pipeline]
+    calibres = ", ".join(
+        f"{name} {printed(duct.measurements[key], duct.terms[key])}"
+        for key, name in ((CALIBRE, "pancreatic duct"), (BILE_CALIBRE, "bile duct"))
+        if key in duct.measurements
+    )
+    is_denied = reading is not None and reading.verdict.diagnosis == Diagnosis.DUCT
+    if duct.obstruction and not is_denied:
+        seen = result.assessments.get(DUCT, {})
+        signs = " and ".join(words for key, words in _SIGNS.items() if seen.get(key) == "found")
+        sentences = [f"{upper(signs or 'sign of obstruction')}: {calibres}"]
+        if not has_mass:
+            was_sought = "pdac" in results and results["pdac"].is_assessed
+            mass = "No mass was identified, but an" if was_sought else "An"
+            sentences.append(
+                f"{mass} obstructing tumour of the pancreas or ampulla is not excluded"
+            )
+    else:
+        sentences = [f"Duct dilatation: {calibres}"]
+        sentences += ["The sign of obstruction is REJECTED"] if duct.obstruction else []
+    if reading:
+        sentences += [
+            f"Read as: {reading.verdict}",
+            *wording.corrections(reading),
+            wording.next_step(reading),
+        ]
+    return Statement(label=DUCT, sentences=sentences, image=result.key_images.get(DUCT))
+
+
+def _measuring(results: Results, label: str, first: str = "") -> PipelineResult | None:
+    """Pipelines that took different series may each have a value. The triage's has priority."""
+    in_order = sorted(results, key=lambda name: (name != first, list(TITLES).index(name)))
+    having = (results[name] for name in in_order if label in results[name].measurements)
+    return next(having, None)
+
+
+def _bile_duct(results: Results, duct: Subject | None) -> Iterator[Statement]:
+    result = _measuring(results, BILE_DUCT)
+    is_named = duct is not None and BILE_CALIBRE in duct.measurements
+    if (
+        result
+        and not is_named
+        and result.assessments.get(BILE_DUCT, {}).get("dilatation") == "found"
+    ):
+        calibre = printed(result.measurements[BILE_DUCT][CALIBRE], result.terms[CALIBRE])
+        sentences = [f"Dilated bile duct, {calibre}"]
+        yield Statement(
+            label=BILE_DUCT, sentences=sentences, image=result.key_images.get(BILE_DUCT)
+        )
+
+
+def _searches(results: Results, assignment: Assignment, is_clear: bool) -> Iterator[Statement]:
+    """What was not found, and what was not assessed. `is_clear`: there is no other statement."""
+    searched = {
+        name: results[name] for name in SEEKERS if name in results and results[name].is_assessed
+    }
+    if assignment.lane == Lane.NO_LESION:
+        has_ct = any(SEEKERS[name][0] == "CT" for name in searched)
+        ducts = {r.assessments.get(GLAND, {}).get("duct_dilatation") for r in searched.values()}
+        what = "lesion or duct dilatation" if is_clear and "none found" in ducts else "lesion"
+        none = f"No pancreatic {what} detected" if has_ct else "No pancreatic cyst detected on T2"
+        missed = "a small tumour" if has_ct else "a small cyst"
+        yield Statement(sentences=[f"{none}. This does not exclude {missed}"])
+    if assignment.lane == Lane.NOT_ASSESSED:
+        for name, result in searched.items():
+            sought = SEEKERS[name][1]
+            if result.concerns.doubts:
+                yield Statement(sentences=[f"{upper(sought)} were not assessed in the whole gland"])
+            else:
+                yield Statement(
+                    sentences=[f"No {sought} detected. This does not exclude a small one"]
+                )
+        if not searched and not assignment.not_assessed:
+            yield Statement(sentences=["Lesions were not assessed, so none is excluded"])
+    if assignment.not_assessed:
+        yield Statement(
+            sentences=[f"Not assessed, so not excluded: {', '.join(assignment.not_assessed)}"]
+        )
+
+
+def _ducts(results: Results, duct: Subject | None) -> Iterator[Statement]:
+    as_read = duct.measurements if duct else {}
+    for label, key in ((DUCT, CALIBRE), (BILE_DUCT, BILE_CALIBRE)):
+        if result := _measuring(results, label, duct.pipeline if duct and label == DUCT else ""):
+            calibre = as_read.get(key, result.measurements[label][CALIBRE])
+            sentences = [f"{printed(calibre, result.terms[CALIBRE])} at its widest"]
+            if cut_off := result.assessments.get(label, {}).get("cut_off"):
+                sentences[0] += f"; abrupt cut-off: {cut_off}"
+            yield Statement(label=label, sentences=sentences, image=result.key_images.get(label))
+
+
+def _gland(results: Results) -> Iterator[Statement]:
+    for result in results.values():
+        values = result.measurements.get(GLAND, {})
+        image = result.key_images.get(GLAND)
+        if VOLUME.key in values:
+            parts = {part: result.measurements[f"{GLAND} {part}"][VOLUME.key] for part in PARTS}
+            term = result.terms[VOLUME.key]
+            each = ", ".join(f"{part} {printed(ml, term)}" for part, ml in parts.items())
+            yield Statement(
+                label=GLAND, sentences=[f"{printed(values[VOLUME.key], term)}; {each}"], image=image
+            )
+        elif values:
+            yield Statement(label=GLAND, sentences=[listed(values, result.terms)], image=image)
+    phases = {
+        f"{phase}, series {image.series_number}" if image and image.series_number else phase: None
+        for result in results.values()
+        for image in [result.key_images.get(GLAND)]
+        if (phase := result.assessments.get(GLAND, {}).get("phase"))
+    }
+    if phases:
+        yield Statement(label="Phase", sentences=["; ".join(phases)])
+
+
+def _limits(results: Results, assignment: Assignment) -> Iterator[str]:
+    """A pipeline for another modality is not missed, unless nothing at all was assessed."""
+    missed = [name for name, (_, sought) in SEEKERS.items() if sought in assignment.not_assessed]
+    assessed = [name for name, result in results.items() if result.is_assessed]
+    modalities = set(map(modality_of, [*missed, *assessed]))
+    silent: dict[str, list[str]] = {}
+    for name, result in results.items():
+        if not result.is_assessed and (modality_of(name) in modalities or not modalities):
+            why = "the analysis failed" if result.status == "failed" else result.reason or ""
+            silent.setdefault(why, []).append(lower(TITLES[name]))
+    yield from (f"Not assessed ({', '.join(titles)}): {why}." for why, titles in silent.items())
+    for result in results.values():
+        yield from result.limits or (f"{upper(doubt)}." for doubt in result.concerns.doubts)
