@@ -81,9 +81,12 @@ def findings(grid, lesions=(), long_axis_mm=15, duct_mm=None, bile_mm=None, **mo
     structures = [
         Segment(i.label, *kind, size, mask(n), (255, 0, 0)) for n, i in enumerate(lesions)
     ]
-    structures.append(Structure(DUCT, *kind, (Measurement(codes.CALIBRE, duct_mm or 2),)))
-    if bile_mm:
-        structures.append(Structure("Bile duct", *kind, (Measurement(codes.CALIBRE, bile_mm),)))
+    for label, code, mm in (
+        (DUCT, codes.PANCREATIC_DUCT, duct_mm or 2),
+        ("Bile duct", codes.BILE_DUCT, bile_mm),
+    ):
+        calibre = (Measurement(codes.CALIBRE, mm),)
+        structures += [Structure(label, code, codes.ANATOMICAL_STRUCTURE, calibre)] if mm else []
     concerns = Concerns(lesions=lesions, dilated_duct="It is dilated." if duct_mm else "", **more)
     return Findings(tuple(structures), (), (ModelId("finder", "1"),), "Made up.", mask(0), concerns)
 
@@ -210,8 +213,24 @@ class Site:
         return {name: pydicom.dcmread(path) for name, path in self.files(pipeline).items()}
 
 
+@contextmanager
+def undrawn(blanks=0):
+    """Key images are slow to draw, so each report gets this many blank ones instead."""
+    pictures = [(np.zeros((8, 8, 3), np.uint8), "axial")] * blanks
+    with (
+        patch("dicom_node.reports.write.figures_of", return_value=[]),
+        patch("dicom_node.reports.key_images.draw", return_value=pictures),
+    ):
+        yield
+
+
 @pytest.fixture
 def no_key_images():
-    """They are slow to draw."""
-    with patch("dicom_node.reports.write._key_images", return_value=[]):
+    with undrawn():
+        yield
+
+
+@pytest.fixture
+def blank_key_images():
+    with undrawn(blanks=1):
         yield

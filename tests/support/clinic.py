@@ -2,7 +2,6 @@
 
 from functools import partial
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import numpy as np
 from sqlalchemy import select
@@ -106,9 +105,8 @@ class Clinic:
         for run_id in self.all(select(Run.id).filter_by(state="queued").order_by(Run.id)):
             with self.database.write() as session:
                 held = runs.claim(session, run_id)
-            no_pictures = patch("dicom_node.reports.write._key_images", return_value=[])
             pcn, pdac = partial(_finding, ["cystic"]), partial(_finding, ["solid", "indeterminate"])
-            with made_up.pipelines_finding(pcn=pcn, pdac=pdac), no_pictures:
+            with made_up.pipelines_finding(pcn=pcn, pdac=pdac), made_up.undrawn():
                 self._analyst.attempt(held)
 
     def all(self, query):
@@ -137,7 +135,7 @@ class Clinic:
             )
 
     def read(self, uid, reader, words, role=ReadingRole.READING, label=made_up.CYST, **corrections):
-        with self.database.write() as session:
+        with self.database.write() as session, made_up.undrawn():
             version = session.get_one(Case, uid).version
             verdicts = {label: made_up.verdict(words, measurements=corrections)}
             record.record(session, self.settings, uid, version, reader, verdicts, "", role)

@@ -2,7 +2,6 @@
 
 import threading
 from datetime import timedelta
-from unittest.mock import patch
 
 import httpx
 
@@ -107,7 +106,7 @@ class Site:
         tags = {"StudyInstanceUID": uid, "SpecificCharacterSet": "ISO_IR 192"} | (tags or {})
         url = self._database_url
         node = cases.Site(self.settings.data_dir.parent, (), tags, images, database_url=url)
-        with patch("dicom_node.reports.write._key_images", return_value=[]):  # slow, and not shown
+        with cases.undrawn():
             return node.analyse(**found)
 
     def add_study(self, uid, text="text", pipeline="subregion", **columns):
