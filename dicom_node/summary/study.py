@@ -10,7 +10,7 @@ from dicom_node.triage import wording
 from dicom_node.triage.conclusion import Conclusion, Finding, Outcome
 from dicom_node.triage.floors import stigmata
 from dicom_node.triage.lanes import BILE_DUCT, DUCT, GLAND, SEEKERS
-from dicom_node.triage.verdicts import Diagnosis
+from dicom_node.triage.verdicts import CYSTIC, Diagnosis
 from pipelines.catalogue import TITLES, modality_of
 from pipelines.clinical.codes import VOLUME
 from pipelines.clinical.structures import PARTS
@@ -42,7 +42,8 @@ def summarise(
         if s.kind not in ("duct", "unmarked") and not _is_rejected(readings.get(s.label))
     }
     duct = next((subject for subject in subjects if subject.kind == "duct"), None)
-    has_mass = any(lesion.subject.kind in ("solid", "indeterminate") for lesion in lesions.values())
+    has_mass = any(_is_mass(subject, readings.get(subject.label)) for subject in subjects)
+    rejected = [finding.proposed for finding in conclusion.rejected] if conclusion else []
 
     impression = []
     for subject in subjects:
@@ -51,28 +52,38 @@ def summarise(
             impression.append(_lesion(lesion))
         elif subject is duct and not _is_rejected(reading):
             impression.append(_duct(subject, reading, results, has_mass))
-        elif reading:
+        elif reading and _is_rejected(reading):
             impression.append(Statement(sentences=[wording.without_lesion(reading)]))
+        elif reading:
+            found = f"Found in reading, and not marked by the node: {reading.verdict}"
+            impression.append(Statement(sentences=[found, wording.next_step(reading)]))
     if not conclusion:
         impression = [*_fewer_mr_cysts(impression, subjects), *_bile_duct(results, duct)]
     is_clear = not impression
     impression += _searches(results, assignment, is_clear)
 
-    described = list(lesions.values())
+    described, duct_reading = list(lesions.values()), readings.get(DUCT)
+    # On MR, the gland's numbers count the cysts, and the remarks may rest on there being one.
+    miscounting = {subject.pipeline for subject in rejected if subject.kind == "cystic on MR"}
+    standing = {name: result for name, result in results.items() if name not in miscounting}
     findings = [
         *(lesion.details() for lesion in described),
-        *([] if duct and _is_rejected(readings.get(duct.label)) else _ducts(results, duct)),
+        *([] if _is_rejected(duct_reading) else _ducts(results, duct, duct_reading)),
         *filter(None, (lesion.vessels() for lesion in described)),
         *filter(None, (lesion.comparison() for lesion in described)),
-        *_gland(results),
+        *_gland(standing),
     ]
     shown = [r for r in results.values() if r.is_assessed] or results.values()
+    limits = list(dict.fromkeys(_limits(results, assignment)))
+    if limits and rejected:  # the pipelines wrote them before the reading
+        labels = ", ".join(subject.label for subject in rejected)
+        limits.insert(0, f"Disregard any limit that bears on what was REJECTED: {labels}.")
     return Summary(
         impression=impression,
-        remarks=[remark for result in results.values() for remark in result.remarks],
+        remarks=[remark for result in standing.values() for remark in result.remarks],
         next_step=wording.outcome_in_words(conclusion) if conclusion else assignment.next_step,
         findings=findings,
-        limits=list(dict.fromkeys([*_limits(results, assignment), STANDING_LIMIT])),
+        limits=[*limits, STANDING_LIMIT],
         triage="" if conclusion else assignment.statement,
         models=list(dict.fromkeys(model for result in shown for model in result.models)),
         urgent=conclusion.is_urgent if conclusion else assignment.urgent,
@@ -81,6 +92,19 @@ def summarise(
 
 def _is_rejected(reading: Finding | None) -> bool:
     return reading is not None and reading.outcome == Outcome.NO_LESION
+
+
+def _is_mass(subject: Subject, reading: Finding | None) -> bool:
+    """The readers' verdict overrules the node's kind."""
+    diagnosis = reading.verdict.diagnosis if reading else None
+    if diagnosis in (Diagnosis.SOLID, Diagnosis.NEUROENDOCRINE):
+        return True
+    is_overruled = diagnosis in (*CYSTIC, Diagnosis.NO_LESION)
+    return subject.kind in ("solid", "indeterminate") and not is_overruled
+
+
+def _denies_obstruction(reading: Finding | None) -> bool:
+    return reading is not None and reading.verdict.diagnosis == Diagnosis.DUCT
 
 
 def _shows_class(subject: Subject, assignment: Assignment) -> bool:
@@ -122,8 +146,7 @@ def _duct(duct: Subject, reading: Finding | None, results: Results, has_mass: bo
         for key, name in ((CALIBRE, "pancreatic duct"), (BILE_CALIBRE, "bile duct"))
         if key in duct.measurements
     )
-    is_denied = reading is not None and reading.verdict.diagnosis == Diagnosis.DUCT
-    if duct.obstruction and not is_denied:
+    if duct.obstruction and not _denies_obstruction(reading):
         seen = result.assessments.get(DUCT, {})
         signs = " and ".join(words for key, words in _SIGNS.items() if seen.get(key) == "found")
         sentences = [f"{upper(signs or 'sign of obstruction')}: {calibres}"]
@@ -196,13 +219,15 @@ def _searches(results: Results, assignment: Assignment, is_clear: bool) -> Itera
         )
 
 
-def _ducts(results: Results, duct: Subject | None) -> Iterator[Statement]:
+def _ducts(results: Results, duct: Subject | None, reading: Finding | None) -> Iterator[Statement]:
     as_read = duct.measurements if duct else {}
+    is_denied = duct is not None and duct.obstruction and _denies_obstruction(reading)
     for label, key in ((DUCT, CALIBRE), (BILE_DUCT, BILE_CALIBRE)):
         if result := _measuring(results, label, duct.pipeline if duct and label == DUCT else ""):
             calibre = as_read.get(key, result.measurements[label][CALIBRE])
             sentences = [f"{printed(calibre, result.terms[CALIBRE])} at its widest"]
-            if cut_off := result.assessments.get(label, {}).get("cut_off"):
+            cut_off = result.assessments.get(label, {}).get("cut_off")
+            if cut_off and not is_denied:
                 sentences[0] += f"; abrupt cut-off: {cut_off}"
             yield Statement(label=label, sentences=sentences, image=result.key_images.get(label))
 
