@@ -61,14 +61,18 @@ def render_pdf(summary: Summary, pictures: Sequence[Array], header: Dataset) -> 
 
 def encapsulate(pdf: bytes, summary: Summary, info: SeriesInfo) -> Dataset:
     """PS3.3 A.45.1."""
+    series = info.attributes(PDF)
+    equipment = series.pop("contributing_equipment")  # only highdicom's subclasses take it
     document = SOPClass(
         study_instance_uid=info.header.StudyInstanceUID,
         sop_instance_uid=hd.UID(),
         sop_class_uid=EncapsulatedPDFStorage,
         instance_number=1,
         modality="DOC",
-        **info.attributes(PDF),
+        **series,
     )
+    if equipment:
+        document.ContributingEquipmentSequence = equipment
     document.ConversionType = "WSD"
     document.AcquisitionDateTime = None
     document.BurnedInAnnotation = "YES"  # it names the patient
