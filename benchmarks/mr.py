@@ -64,7 +64,9 @@ def missed_mm(folder: Path) -> list[float]:
 
     from dicom_node.series.pixels import seg_frames, segment_of
 
-    seg = pydicom.dcmread(next(folder.glob("out/*/adpkd-seg.dcm")))
+    if not (path := next(folder.glob("out/*/findings-seg.dcm"), None)):
+        return CYSTS_MM
+    seg = pydicom.dcmread(path)
     shared = seg.SharedFunctionalGroupsSequence[0]
     directions = np.array(shared.PlaneOrientationSequence[0].ImageOrientationPatient, float)
     spacing_mm = np.array(shared.PixelMeasuresSequence[0].PixelSpacing, float)

@@ -7,7 +7,7 @@ from pipelines.clinical.codes import ABNORMAL_STRUCTURE, Code, Quantity
 from pipelines.clinical.concerns import Concerns
 from pipelines.geometry.volume import Array, Grid, Line, Mask
 
-NOT_ASSESSED = "not assessed"
+FOUND, NONE_FOUND, NOT_ASSESSED = "found", "none found", "not assessed"
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Findings:
     def is_abnormal(self) -> bool:
         """There is a lesion or a dilated duct."""
         answers = {(a.key, a.value) for structure in self.structures for a in structure.assessments}
-        return bool(self.concerns.lesions) or ("duct_dilatation", "found") in answers
+        return bool(self.concerns.lesions) or ("duct_dilatation", FOUND) in answers
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from dicom_node.reports.content import Assessed, ReportContent
 from dicom_node.reports.series_info import SeriesInfo
 from dicom_node.reports.source import study_header
 from dicom_node.reports.write import remove_report, write_report
-from dicom_node.results.assignment import Term
+from dicom_node.results.assignment import Assignment, Term
 from dicom_node.results.study_result import (
     FILE_NAME,
     VERIFIED,
@@ -87,6 +87,8 @@ def analyse(
             _summarise(context, settings, result, predecessors)
             with _recording_failure([], result):
                 report(assessed)
+        if not result.objects:
+            remove_report(out)  # the part that was written
     if on_findings:
         for name in assessed:
             on_findings(name, assessed[name].findings)
@@ -134,14 +136,19 @@ def _recording_failure(names: list[str], result: StudyResult) -> Iterator[None]:
             entry.status, entry.reason, entry.summary = "failed", reason, ""
 
 
+def _triage(
+    context: StudyContext, settings: Settings, result: StudyResult, for_pacs: bool = False
+) -> Assignment:
+    """`for_pacs`: without the classes that may not go there."""
+    trusting = settings.triage.trust_unvalidated
+    return assign(result.pipelines, context.modalities, trusting, for_pacs)
+
+
 def _summarise(
     context: StudyContext, settings: Settings, result: StudyResult, predecessors: list[SavedObject]
 ) -> None:
-    """The summary rests on a triage without the classes that may not go to the PACS."""
-    trusting = settings.triage.trust_unvalidated
-    result.triage = assign(result.pipelines, context.modalities, trusting)
-    public = assign(result.pipelines, context.modalities, trusting, for_pacs=True)
-    result.summary = summarise(result.pipelines, public)
+    result.triage = _triage(context, settings, result)
+    result.summary = summarise(result.pipelines, _triage(context, settings, result, for_pacs=True))
     if predecessors:
         result.summary.replaces = f"Version {result.version}: replaces the earlier results."
 
@@ -157,8 +164,8 @@ def _report(
     assessed: dict[str, Assessed],
 ) -> None:
     remove_report(out)
-    duct = next((s.pipeline for s in result.triage.subjects if s.kind == "duct"), "")
-    content = ReportContent(assessed, fallback, duct)
+    public = _triage(context, settings, result, for_pacs=True)
+    content = ReportContent(assessed, fallback, public.subjects)
     info = SeriesInfo(
         study_header(content.stacks[0]),
         out,
@@ -175,9 +182,8 @@ def _report(
 def _explaining(settings: Settings, context: StudyContext) -> list[str]:
     """Whose "not assessed" is sent: the pipelines for the study's modalities, else the first."""
     rules = settings.routing.enabled() if settings.results.send_not_assessed else {}
-    return [name for name, rule in rules.items() if rule.modality in context.modalities] or [
-        *rules
-    ][:1]
+    fitting = [name for name, rule in rules.items() if rule.modality in context.modalities]
+    return fitting or [*rules][:1]
 
 
 def _entry(run: PipelineRun, found: Assessed | None) -> PipelineResult:

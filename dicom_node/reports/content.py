@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from dicom_node.results.assignment import on_mr
+from dicom_node.results.assignment import Subject, on_mr
 from dicom_node.results.summary import KeyImage
 from dicom_node.series.files import text
 from dicom_node.series.stacks import Stack
 from dicom_node.triage.lanes import DUCT
-from pipelines.findings import Findings, ModelId, Segment, Structure, segments_on
+from pipelines.findings import FOUND, Assessment, Findings, ModelId, Segment, Structure, segments_on
 from pipelines.geometry.components import middle_voxel
 from pipelines.geometry.volume import Array
 
@@ -37,12 +37,12 @@ class Located:
     @property
     def key_image(self) -> KeyImage:
         frame = self.stack.frames[self.voxel[0]]
-        number = str(frame.index + 1) if frame.is_enhanced else text(frame.header, "InstanceNumber")
         return KeyImage(
             series_uid=self.stack.series_uid,
             instance_uid=text(frame.header, "SOPInstanceUID"),
             series_number=text(frame.header, "SeriesNumber"),
-            image_number=number,
+            image_number=text(frame.header, "InstanceNumber"),
+            frame_number=frame.index + 1 if frame.is_enhanced else None,
         )
 
 
@@ -76,7 +76,7 @@ def _locate(assessed: Assessed) -> list[Located]:
 class ReportContent:
     assessed: Mapping[str, Assessed]
     fallback: Stack  # what the report refers to if nothing was assessed
-    duct_pipeline: str = ""  # whose duct the triage took, where pipelines took different series
+    subjects: Sequence[Subject] = ()  # of the triage, with no class that may not go to the PACS
     anatomy: dict[Stack, list[Segment]] = field(default_factory=dict, init=False)
     findings: dict[Stack, list[Segment]] = field(default_factory=dict, init=False)
 
@@ -115,6 +115,8 @@ class ReportContent:
     def structures(self) -> list[Located]:
         """Several pipelines describe the gland and the ducts. Each quantity is taken once."""
         merged: dict[tuple[str, str], Located] = {}
+        # Where pipelines took different series, the duct is the one that the triage took.
+        duct_pipeline = next((s.pipeline for s in self.subjects if s.kind == "duct"), "")
         for name, assessed in self.assessed.items():
             for each in assessed.located:
                 key = each.stack.modality, each.label
@@ -123,15 +125,28 @@ class ReportContent:
                     merged[key] = replace(each, label=on_mr(each.label)) if is_taken else each
                 elif known.stack is each.stack or not each.structure.measurements:
                     merged[key] = _joined(known, each)
-                elif name == self.duct_pipeline and each.label == DUCT:
+                elif name == duct_pipeline and each.label == DUCT:
                     merged[key] = each
-        return list(merged.values())
+        return [self._with_class(each) for each in merged.values()]
+
+    def _with_class(self, located: Located) -> Located:
+        classed = next((s.classification for s in self.subjects if s.label == located.label), None)
+        if not classed:
+            return located
+        assessments = (
+            *located.structure.assessments,
+            Assessment("cyst_class", "Class", classed.cyst_class),
+            Assessment("likeliest_type", "Likeliest type", classed.diagnosis),
+        )
+        return replace(located, structure=replace(located.structure, assessments=assessments))
 
 
 def _joined(first: Located, second: Located) -> Located:
     one, other = first.structure, second.structure
     numbers = {m.quantity.key: m for m in (*one.measurements, *other.measurements)}
-    answers = {answer.key: answer for answer in (*one.assessments, *other.assessments)}
+    answers = {answer.key: answer for answer in one.assessments}
+    # What one series shows is not withdrawn because another does not show it.
+    answers |= {a.key: a for a in other.assessments if a.key not in answers or a.value == FOUND}
     structure = replace(one, measurements=(*numbers.values(),), assessments=(*answers.values(),))
     return replace(
         first, structure=structure, models=[*dict.fromkeys([*first.models, *second.models])]

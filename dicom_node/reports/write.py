@@ -17,15 +17,19 @@ from dicom_node.reports.summary_sr import build_summary_sr, evidence_of
 from dicom_node.results.study_result import SavedObject
 from dicom_node.results.summary import Summary
 from dicom_node.series.stacks import Stack
+from pipelines.catalogue import TITLES
 from pipelines.geometry.volume import Volume
 from pipelines.timing import Timings
 
 
 def remove_report(out: Path) -> None:
     """What an earlier try left must not pass for a part of this one."""
-    for series in series_info.ALL_SERIES:
-        for stale in out.glob(f"{series.file}*.dcm"):
-            stale.unlink()
+    stems = [series.file for series in series_info.ALL_SERIES]
+    # Earlier releases wrote a report for each pipeline.
+    stems += [f"{pipeline}-{kind}" for pipeline in TITLES for kind in ("seg", "sr", "key")]
+    for stem in stems:
+        for stale in (out / f"{stem}.dcm", *out.glob(f"{stem}-[0-9]*.dcm")):
+            stale.unlink(missing_ok=True)
     (out / PDF_FILE).unlink(missing_ok=True)
 
 

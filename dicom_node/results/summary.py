@@ -16,10 +16,15 @@ class KeyImage(BaseModel):
     series_uid: str
     instance_uid: str
     series_number: str
-    image_number: str  # the frame's, in a multi-frame image
+    image_number: str
+    frame_number: int | None = None  # in a multi-frame image, of which a series may have several
 
     def __str__(self) -> str:
-        numbers = {"series": self.series_number, "image": self.image_number}
+        numbers = {
+            "series": self.series_number,
+            "image": self.image_number,
+            "frame": self.frame_number,
+        }
         return ", ".join(f"{name} {number}" for name, number in numbers.items() if number)
 
 

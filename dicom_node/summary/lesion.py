@@ -15,6 +15,8 @@ from pipelines.findings import NOT_ASSESSED
 
 ISOATTENUATING_HU = 10  # the usual bound in the literature on PDAC
 MAX_WEIGHTS = 3
+# Why one of these Kyoto items was not assessed is particular to the cyst, and said nowhere else.
+_EXPLAINED_ITEMS = ("nodule_5mm", "cyst_30mm", "thick_wall")
 _NOUNS = {
     "solid": "solid lesion",
     "indeterminate": "indeterminate lesion (solid or cystic)",
@@ -134,7 +136,7 @@ class ReportedLesion:
         if not self._is_staged:
             return None
         degrees, at_least = staging.contacts_in(self.subject.measurements)
-        lines = self._contacts(self.subject.measurements)
+        lines = self._contacts()
         groups = {
             "no contact with": [name for name, angle in degrees.items() if not angle],
             "not assessed:": [name for name in staging.DECISIVE if name not in degrees | at_least],
@@ -163,27 +165,38 @@ class ReportedLesion:
         return self._assessments.get(guideline.lower(), NOT_ASSESSED)
 
     def _staging(self) -> list[str]:
-        contacts = "; ".join(self._contacts(self.subject.measurements))
+        contacts = "; ".join(self._contacts())
         if (category := self._category("NCCN")) == NOT_ASSESSED:
             verdict = "resectability and metastases were not assessed"
         else:
             verdict = f"{category} by NCCN, on vessel contact alone; metastases were not assessed"
         return [upper(line) for line in (contacts, verdict) if line]
 
-    @staticmethod
-    def _contacts(values: Mapping[str, float]) -> list[str]:
+    def _contacts(self) -> list[str]:
         """Abutment is up to 180 degrees, and encasement more, as in the SAR/APA template."""
-        degrees, at_least = staging.contacts_in(values)
-        angles = {name: angle for name, angle in (degrees | at_least).items() if angle}
-        for kind, names in staging.BY_KIND.items():
-            angle = values.get(staging.CONTACTS[kind].key, 0)
-            if angle > max(angles.get(name, 0) for name in names):
-                angles[f"unnamed {kind}"] = angle
+        degrees, at_least = staging.contacts_in(self.subject.measurements)
+        unnamed = self._unnamed_contacts()
+        angles = degrees | at_least | unnamed
         return [
             f"{name} {'encasement' if angle > staging.ENCASED_ABOVE_DEG else 'abutment'}, "
             f"{'at least ' if name in at_least else ''}{angle:g} degrees"
+            f"{' (counted in no category)' if name in unnamed else ''}"
             for name, angle in sorted(angles.items(), key=lambda item: -item[1])
+            if angle
         ]
+
+    def _unnamed_contacts(self) -> dict[str, float]:
+        """Where the most with any artery, or any vein, is more than with each that has a name."""
+        unnamed = {}
+        for kind, names in staging.BY_KIND.items():
+            key, values = staging.CONTACTS[kind].key, self.subject.measurements
+            # Correcting a named vessel leaves the node's angle behind, which is no other vessel's.
+            if self.reading and key not in self._corrected:
+                values = self.reading.proposed.measurements
+            degrees, at_least = staging.contacts_in(values)
+            if values.get(key, 0) > max((degrees | at_least).get(name, 0) for name in names):
+                unnamed[f"unnamed {kind}"] = values[key]
+        return unnamed
 
     def _criteria(self, status: str) -> list[Criterion]:
         return [item for item in self.subject.criteria if item.status == status]
@@ -200,5 +213,10 @@ class ReportedLesion:
             )
         for status in ("absent", NOT_ASSESSED):
             if items := self._criteria(status):
-                lines.append(f"Kyoto 2024, {status}: {'; '.join(lower(c.title) for c in items)}")
+                lines.append(f"Kyoto 2024, {status}: {'; '.join(map(_item, items))}")
         return lines
+
+
+def _item(item: Criterion) -> str:
+    is_explained = item.status == NOT_ASSESSED and item.key in _EXPLAINED_ITEMS
+    return f"{lower(item.title)} ({item.basis})" if is_explained else lower(item.title)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dicom_node.results.assignment import BILE_CALIBRE, CALIBRE, Assignment, Lane, Subject
+from dicom_node.results.assignment import BILE_CALIBRE, CALIBRE, Assignment, Lane, Subject, on_mr
 from dicom_node.results.study_result import PipelineResult
 from dicom_node.results.summary import Statement, Summary
 from dicom_node.summary.lesion import ReportedLesion, listed, lower, printed, upper
@@ -14,6 +14,7 @@ from dicom_node.triage.verdicts import CYSTIC, Diagnosis
 from pipelines.catalogue import TITLES, modality_of
 from pipelines.clinical.codes import VOLUME
 from pipelines.clinical.structures import PARTS
+from pipelines.findings import FOUND, NONE_FOUND
 
 Results = Mapping[str, PipelineResult]
 MAX_MR_CYSTS = 3  # in the impression; the findings have all
@@ -30,7 +31,7 @@ def summarise(
     """With a `conclusion`, as the readers left it: corrected, and without what they rejected."""
     readings = {f.proposed.label: f for f in conclusion.findings} if conclusion else {}
     subjects = [f.corrected for f in readings.values()] if conclusion else assignment.subjects
-    subjects = sorted(subjects, key=lambda subject: _gravity(subject, readings.get(subject.label)))
+    subjects = sorted(subjects, key=lambda s: _gravity(s, readings.get(s.label), assignment))
     lesions = {
         s.label: ReportedLesion(
             s,
@@ -68,10 +69,11 @@ def summarise(
     standing = {name: result for name, result in results.items() if name not in miscounting}
     findings = [
         *(lesion.details() for lesion in described),
+        *([] if conclusion else _other_kinds(results, assignment)),
         *([] if _is_rejected(duct_reading) else _ducts(results, duct, duct_reading)),
         *filter(None, (lesion.vessels() for lesion in described)),
         *filter(None, (lesion.comparison() for lesion in described)),
-        *_gland(standing),
+        *_gland(standing, any(lesion.subject.kind != "cystic on MR" for lesion in described)),
     ]
     shown = [r for r in results.values() if r.is_assessed] or results.values()
     limits = list(dict.fromkeys(_limits(results, assignment)))
@@ -112,12 +114,15 @@ def _shows_class(subject: Subject, assignment: Assignment) -> bool:
     return classed is not None and (classed.validated or assignment.trusts_unvalidated)
 
 
-def _gravity(subject: Subject, reading: Finding | None) -> tuple[int, bool, bool, bool]:
+def _gravity(
+    subject: Subject, reading: Finding | None, assignment: Assignment
+) -> tuple[int, bool, bool, bool]:
     """Lower is graver. Ties keep the order of the triage's lanes."""
+    classed = subject.classification if _shows_class(subject, assignment) and not reading else None
     return (
         list(Outcome).index(reading.outcome) if reading else 0,
         not (subject.kind in ("solid", "indeterminate") or subject.obstruction),
-        not stigmata(subject),
+        not (stigmata(subject) or (classed and classed.cyst_class == "malignant")),
         not any(item.status == "present" for item in subject.criteria),
     )
 
@@ -148,10 +153,11 @@ def _duct(duct: Subject, reading: Finding | None, results: Results, has_mass: bo
     )
     if duct.obstruction and not _denies_obstruction(reading):
         seen = result.assessments.get(DUCT, {})
-        signs = " and ".join(words for key, words in _SIGNS.items() if seen.get(key) == "found")
+        signs = " and ".join(words for key, words in _SIGNS.items() if seen.get(key) == FOUND)
         sentences = [f"{upper(signs or 'sign of obstruction')}: {calibres}"]
         if not has_mass:
-            was_sought = "pdac" in results and results["pdac"].is_assessed
+            search = _searched(results).get("pdac")
+            was_sought = search and not search.concerns.doubts
             mass = "No mass was identified, but an" if was_sought else "An"
             sentences.append(
                 f"{mass} obstructing tumour of the pancreas or ampulla is not excluded"
@@ -178,11 +184,7 @@ def _measuring(results: Results, label: str, first: str = "") -> PipelineResult 
 def _bile_duct(results: Results, duct: Subject | None) -> Iterator[Statement]:
     result = _measuring(results, BILE_DUCT)
     is_named = duct is not None and BILE_CALIBRE in duct.measurements
-    if (
-        result
-        and not is_named
-        and result.assessments.get(BILE_DUCT, {}).get("dilatation") == "found"
-    ):
+    if result and not is_named and result.assessments.get(BILE_DUCT, {}).get("dilatation") == FOUND:
         calibre = printed(result.measurements[BILE_DUCT][CALIBRE], result.terms[CALIBRE])
         sentences = [f"Dilated bile duct, {calibre}"]
         yield Statement(
@@ -190,33 +192,42 @@ def _bile_duct(results: Results, duct: Subject | None) -> Iterator[Statement]:
         )
 
 
+def _searched(results: Results) -> Results:
+    return {name: r for name, r in results.items() if name in SEEKERS and r.is_assessed}
+
+
 def _searches(results: Results, assignment: Assignment, is_clear: bool) -> Iterator[Statement]:
     """What was not found, and what was not assessed. `is_clear`: there is no other statement."""
-    searched = {
-        name: results[name] for name in SEEKERS if name in results and results[name].is_assessed
-    }
+    searched = _searched(results)
     if assignment.lane == Lane.NO_LESION:
-        has_ct = any(SEEKERS[name][0] == "CT" for name in searched)
-        ducts = {r.assessments.get(GLAND, {}).get("duct_dilatation") for r in searched.values()}
-        what = "lesion or duct dilatation" if is_clear and "none found" in ducts else "lesion"
-        none = f"No pancreatic {what} detected" if has_ct else "No pancreatic cyst detected on T2"
-        missed = "a small tumour" if has_ct else "a small cyst"
+        on_ct = [result for name, result in searched.items() if modality_of(name) == "CT"]
+        ducts = {result.assessments.get(GLAND, {}).get("duct_dilatation") for result in on_ct}
+        what = "lesion or duct dilatation" if is_clear and ducts == {NONE_FOUND} else "lesion"
+        none = f"No pancreatic {what} detected" if on_ct else "No pancreatic cyst detected on T2"
+        missed = "a small tumour" if on_ct else "a small cyst"
         yield Statement(sentences=[f"{none}. This does not exclude {missed}"])
-    if assignment.lane == Lane.NOT_ASSESSED:
-        for name, result in searched.items():
-            sought = SEEKERS[name][1]
-            if result.concerns.doubts:
-                yield Statement(sentences=[f"{upper(sought)} were not assessed in the whole gland"])
-            else:
-                yield Statement(
-                    sentences=[f"No {sought} detected. This does not exclude a small one"]
-                )
-        if not searched and not assignment.not_assessed:
-            yield Statement(sentences=["Lesions were not assessed, so none is excluded"])
+    for name, result in searched.items():
+        sought = SEEKERS[name][1]
+        if result.concerns.doubts and not result.concerns.lesions:
+            yield Statement(sentences=[f"{upper(sought)} were not assessed in the whole gland"])
+        elif assignment.lane == Lane.NOT_ASSESSED:
+            yield Statement(sentences=[f"No {sought} detected. This does not exclude a small one"])
+    if assignment.lane == Lane.NOT_ASSESSED and not searched and not assignment.not_assessed:
+        yield Statement(sentences=["Lesions were not assessed, so none is excluded"])
     if assignment.not_assessed:
         yield Statement(
             sentences=[f"Not assessed, so not excluded: {', '.join(assignment.not_assessed)}"]
         )
+
+
+def _other_kinds(results: Results, assignment: Assignment) -> Iterator[Statement]:
+    """Beside a finding, the searches that found nothing. An indeterminate lesion may be either."""
+    kinds = {subject.kind for subject in assignment.subjects}
+    if kinds and not kinds & {"indeterminate", "unmarked"}:
+        for name, result in _searched(results).items():
+            if not result.concerns.lesions and not result.concerns.doubts:
+                sentences = ["none detected, which does not exclude a small one"]
+                yield Statement(label=upper(SEEKERS[name][1]), sentences=sentences)
 
 
 def _ducts(results: Results, duct: Subject | None, reading: Finding | None) -> Iterator[Statement]:
@@ -232,7 +243,8 @@ def _ducts(results: Results, duct: Subject | None, reading: Finding | None) -> I
             yield Statement(label=label, sentences=sentences, image=result.key_images.get(label))
 
 
-def _gland(results: Results) -> Iterator[Statement]:
+def _gland(results: Results, has_ct_lesion: bool) -> Iterator[Statement]:
+    has_ct = any(r.is_assessed and modality_of(name) == "CT" for name, r in results.items())
     for result in results.values():
         values = result.measurements.get(GLAND, {})
         image = result.key_images.get(GLAND)
@@ -240,11 +252,12 @@ def _gland(results: Results) -> Iterator[Statement]:
             parts = {part: result.measurements[f"{GLAND} {part}"][VOLUME.key] for part in PARTS}
             term = result.terms[VOLUME.key]
             each = ", ".join(f"{part} {printed(ml, term)}" for part, ml in parts.items())
-            yield Statement(
-                label=GLAND, sentences=[f"{printed(values[VOLUME.key], term)}; {each}"], image=image
-            )
-        elif values:
-            yield Statement(label=GLAND, sentences=[listed(values, result.terms)], image=image)
+            sentences = [f"{printed(values[VOLUME.key], term)}; {each}"]
+            sentences += ["These volumes include any lesion and the duct"] if has_ct_lesion else []
+            yield Statement(label=GLAND, sentences=sentences, image=image)
+        elif values:  # the counts of cysts on T2
+            label = on_mr(GLAND) if has_ct else GLAND
+            yield Statement(label=label, sentences=[listed(values, result.terms)], image=image)
     phases = {
         f"{phase}, series {image.series_number}" if image and image.series_number else phase: None
         for result in results.values()

@@ -11,6 +11,8 @@ from pipelines.clinical.concerns import Concerns
 from pipelines.clinical.kyoto import DILATED_DUCT_MM
 from pipelines.context import Scan
 from pipelines.findings import (
+    FOUND,
+    NONE_FOUND,
     NOT_ASSESSED,
     Assessment,
     Drawback,
@@ -63,9 +65,9 @@ def for_report(scan: Scan, *kinds: LesionKind) -> Examination | NotAssessed:
 
 
 def whole_gland(scan: Scan, found: Examination, kind: Literal["solid", "cystic"]) -> Structure:
-    answer = NOT_ASSESSED if scan.doubt else "none found"
+    answer = NOT_ASSESSED if scan.doubt else NONE_FOUND
     answer = "indeterminate" if found.of_kind("indeterminate") else answer
-    answer = "found" if found.of_kind(kind) else answer
+    answer = FOUND if found.of_kind(kind) else answer
     assessments = (
         Assessment(f"{kind}_lesion", f"{kind.capitalize()} lesion", answer),
         Assessment("duct_dilatation", "Duct dilatation", _dilatation(scan, found.ducts)),
@@ -76,10 +78,10 @@ def whole_gland(scan: Scan, found: Examination, kind: Literal["solid", "cystic"]
 
 def _dilatation(scan: Scan, ducts: Ducts) -> str:
     if duct_statements(ducts):
-        return "found"
+        return FOUND
     if ducts.pancreatic_mm >= WIDE_DUCT_MM:
         return "borderline"
-    return NOT_ASSESSED if scan.doubt or ducts.unsought else "none found"
+    return NOT_ASSESSED if scan.doubt or ducts.unsought else NONE_FOUND
 
 
 def describe_ducts(scan: Scan) -> list[Structure]:
@@ -88,12 +90,15 @@ def describe_ducts(scan: Scan) -> list[Structure]:
     assert isinstance(found, Examination)
     ducts, taken = found.ducts, [lesion.mask for lesion in found.lesions]
 
-    def seen(key: str, title: str, is_found: bool) -> Assessment:
-        return Assessment(key, title, "found" if is_found else "none found")
+    def seen(key: str, title: str, is_found: bool, was_sought: bool = True) -> Assessment:
+        otherwise = NONE_FOUND if was_sought and not scan.doubt else NOT_ASSESSED
+        return Assessment(key, title, FOUND if is_found else otherwise)
 
     signs = (
         seen("cut_off", "Abrupt cut-off", ducts.is_cut_off),
-        seen("double_duct_sign", "Double-duct sign", ducts.has_double_duct_sign),
+        seen(
+            "double_duct_sign", "Double-duct sign", ducts.has_double_duct_sign, not ducts.unsought
+        ),
     )
     is_wide = seen("dilatation", "Dilatation", ducts.bile_mm >= WIDE_BILE_DUCT_MM)
     structures: list[Structure] = []

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from pipelines import catalogue
+from pipelines.clinical.codes import BILE_DUCT
 from pipelines.clinical.concerns import Lesion
 from pipelines.context import Models, Scan
 from pipelines.describe import examination as shared
@@ -62,6 +63,8 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
 def _without_cysts(scan: Scan, found: Examination, anatomy: Anatomy) -> Findings:
     """What every result holds: the ducts, the phase, and the limits of the search."""
     ducts = list(scan.once(shared.describe_ducts))
+    if "pdac" in scan.outcomes:  # it has reported the bile duct of this scan
+        ducts = [duct for duct in ducts if duct.kind != BILE_DUCT]
     if anatomy.main_duct:
         by_part = (Measurement(CALIBRES[p], mm) for p, mm in anatomy.duct_mm.items() if mm)
         ducts[0] = replace(ducts[0], measurements=(*ducts[0].measurements, *by_part))
