@@ -102,6 +102,8 @@ def _restore_references(seg: hd.seg.Segmentation, stack: Stack) -> None:
 def leave_out(seg: Dataset, tracking_uids: Collection[str]) -> None:
     """Remove these segments from a SEG that `build_seg` wrote, and number the rest from 1."""
     kept = [each for each in seg.SegmentSequence if each.TrackingUID not in tracking_uids]
+    if len(kept) == len(seg.SegmentSequence):
+        return  # also for a lone segment, whose frames share one identification
     numbers = {each.SegmentNumber: number for number, each in enumerate(kept, 1)}
     size, frames, pixels = seg.Rows * seg.Columns * seg.BitsAllocated // 8, [], []
     for index, groups in enumerate(seg.PerFrameFunctionalGroupsSequence):
