@@ -117,7 +117,7 @@ def test_numbers_written_otherwise_give_the_same_result_and_valid_objects(study,
     clean = analyse("1", study, tmp_path / "clean", Settings())
     other = analyse("1", save(datasets, tmp_path / "in"), tmp_path / "out", Settings())
     assert other.pipelines == clean.pipelines and clean.pipelines["subregion"].is_assessed
-    assert dciodvfy_errors(tmp_path / "out" / "subregion-seg.dcm") == []
+    assert dciodvfy_errors(tmp_path / "out" / "anatomy-seg.dcm") == []
 
 
 def sharp(hu, grid):

@@ -57,9 +57,14 @@ def test_run_takes_a_messy_folder_with_several_studies(study, tmp_path):
     assert result(STUDY)["pipelines"]["subregion"]["status"] == "assessed"
     assert "truncated" in result(STUDY)["unusable_images"][str(truncated)]
     assert "cannot be decoded" in result(STUDY)["unusable_images"][str(undecodable)]
-    assert pydicom.dcmread(Path("out", STUDY, "subregion-seg.dcm")).NumberOfFrames == 3 * (
-        len(study) - 2
-    )
+    seg = pydicom.dcmread(Path("out", STUDY, "anatomy-seg.dcm"))
+    assert len(seg.SourceImageSequence) == len(study) - 2
+    assert Path("out", STUDY, "report.pdf").read_bytes().startswith(b"%PDF")
+    printed = " ".join(done.stdout.split())
+    for statement in (
+        result(STUDY)["summary"]["impression"] + result("1.2.3")["summary"]["impression"]
+    ):
+        assert statement["sentences"][0] in printed
     assert result("1.2.3")["pipelines"]["subregion"]["status"] == "not_assessed"
     assert [path.name for path in Path("out/1.2.3").iterdir()] == ["result.json"]
 
@@ -85,10 +90,14 @@ def test_the_images_decide_when_the_preferred_series_shows_no_pancreas(study, ab
 def test_run_fails_a_study_with_two_patients_and_leaves_no_stale_results(study, tmp_path):
     edited(study, tmp_path / "in")
     invoke("run", "in", "--out", "out")
+    assert Path("out", STUDY, "report.pdf").exists()
+    # Of an earlier run with more findings, of an earlier release, and of the user.
+    for name in ("findings-seg-2.dcm", "pdac-labels.nii.gz", "pdac-sr.dcm", "keys.dcm"):
+        Path("out", STUDY, name).touch()
     save([image(0, StudyInstanceUID=STUDY)], tmp_path / "in")
     invoke("run", "in", "--out", "out", status=1)
     assert "conflicting patient identities" in result(STUDY)["pipelines"]["subregion"]["reason"]
-    assert not list(Path("out").rglob("*.dcm"))
+    assert {path.name for path in Path("out", STUDY).iterdir()} == {"result.json", "keys.dcm"}
 
 
 def test_run_on_nifti_returns_labels_on_the_inputs_own_grid(abdomen):

@@ -61,8 +61,8 @@ def test_a_model_is_used_only_once_it_is_chosen_and_each_result_names_it(folder,
     assert after["models"] == [str(mine), *BUNDLED_IDS]  # the bundled one locates for it
     volumes = [entry["measurements"]["Pancreas"]["volume_ml"] for entry in (before, after)]
     assert volumes[1] == pytest.approx(volumes[0], rel=0.1) and volumes[1] != volumes[0]
-    for kind in ("seg", "sr"):
-        path = Path("out", STUDY, f"subregion-{kind}.dcm")
+    for name in ("anatomy-seg", "measurements-sr", "summary-sr"):
+        path = Path("out", STUDY, f"{name}.dcm")
         equipment = pydicom.dcmread(path).ContributingEquipmentSequence
         assert tuple(mine) in [(e.ManufacturerModelName, e.SoftwareVersions) for e in equipment]
         assert dciodvfy_errors(path) == []

@@ -1,6 +1,7 @@
 """Cysts on T2: matching planes, the bundled models, and the results."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -35,7 +36,12 @@ from pipelines.training.cases import Tissue
 from pipelines.training.metrics import dice
 from tests.support.images import edited, save, series
 from tests.support.peers import dciodvfy_errors
-from tests.support.reading import dcmqi_points, seg_points, sr_text
+from tests.support.reading import (
+    assert_one_value_for_each_quantity,
+    dcmqi_points,
+    seg_points,
+    sr_text,
+)
 from tests.support.t2 import as_coronal, deep_in_gland, held_out_host, rendered, with_cysts
 
 AXIAL = Grid.regular((14, 50, 80), np.array([-70, -45, -45]), np.diag([1.9, 1.8, 7])[::-1])
@@ -92,18 +98,18 @@ def test_a_coronal_scan_is_shown_to_the_network_as_a_viewer_shows_it():
 @pytest.mark.parametrize("count", [0, 2])
 @pytest.mark.parametrize("has_adpkd", [False, True])
 def test_pkd2_is_named_only_for_cysts_in_a_patient_marked_as_adpkd(count, has_adpkd):
-    notes = wording.notes(count, 0, ["axial"], None, has_adpkd, peek_card(BUNDLED / "adpkd"))
+    notes = wording.remarks(count, ["axial"], has_adpkd)
     assert ("PKD2" in " ".join(notes)) == (has_adpkd and count > 0)
 
 
 def test_a_sensitivity_is_quoted_only_from_real_cysts():
     card = peek_card(BUNDLED / "adpkd")
     assert card.data == "simulated" and wording.SENSITIVITY in card.held_out["planted cysts, test"]
-    assert "%" not in " ".join(wording.notes(0, 0, ["axial"], None, False, card))
+    assert "%" not in " ".join(wording.limits(0, 0, ["axial"], None, card))
     card.held_out[wording.REAL_FIGURES] = {wording.SENSITIVITY: percentage([])}
-    assert "misses is not known" in " ".join(wording.notes(0, 0, ["axial"], None, False, card))
+    assert "misses is not known" in " ".join(wording.limits(0, 0, ["axial"], None, card))
     card.held_out[wording.REAL_FIGURES] = {wording.SENSITIVITY: "24 %"}
-    assert "was 24 %" in " ".join(wording.notes(0, 0, ["axial"], None, False, card))
+    assert "was 24 %" in " ".join(wording.limits(0, 0, ["axial"], None, card))
 
 
 @pytest.fixture(scope="module")
@@ -186,22 +192,29 @@ def test_run_takes_neither_t2_for_ct_nor_ct_for_t2(tmp_path, lowest, arguments, 
 
 
 @pytest.mark.parametrize(
-    ("modality", "takes_mr", "reporting"),
+    ("modality", "takes_mr", "sought", "explained"),
     [
-        ("CT", True, ["subregion", "pdac", "pcn"]),
-        ("MR", True, ["adpkd"]),
-        ("MR", False, ["subregion"]),
+        (
+            "CT",
+            True,
+            "solid lesions, cystic lesions",
+            "pancreas parts, solid lesions, cystic lesions",
+        ),
+        ("MR", True, "cysts on T2", "cysts on T2"),
+        ("MR", False, "cysts on T2", ""),
     ],
 )
-def test_not_assessed_comes_from_the_pipelines_of_the_studys_modality_or_else_once(
-    tmp_path, modality, takes_mr, reporting
+def test_not_assessed_is_sent_once_and_speaks_for_the_pipelines_of_the_studys_modality(
+    tmp_path, modality, takes_mr, sought, explained
 ):
     kind = getattr(pydicom.uid, f"{modality}ImageStorage")
     files = save(series(range(3), SOPClassUID=kind, Modality=modality), tmp_path / "study")
     chosen = Settings(results={"send_not_assessed": True}, routing={"adpkd": {"enabled": takes_mr}})
     result = analyse("1.2.3", files, tmp_path / "out", chosen)
-    assert [saved.pipeline for saved in result.objects if saved.kind == "sr"] == reporting
-    assert {saved.pipeline for saved in result.objects} == set(reporting)
+    assert [saved.kind for saved in result.objects] == ["sr", "sr", "key_image"]
+    said = sr_text(pydicom.dcmread(tmp_path / "out" / "summary-sr.dcm"))
+    assert f"Not assessed, so not excluded: {sought}." in said
+    assert "".join(re.findall(r"Not assessed \((.*?)\): no series suits", said)) == explained
 
 
 def test_a_region_model_with_a_locator_as_published_ones_have_finds_the_gland(background, models):
@@ -235,7 +248,7 @@ def test_a_head_or_a_pelvis_is_not_assessed(data, models, part, seed):
     assert isinstance(outcome, NotAssessed) and "no pancreas" in outcome.reason
 
 
-def test_two_planes_give_two_segs_and_one_report_that_counts_each_cyst_once(background, tmp_path):
+def test_each_plane_gets_its_segs_and_the_one_report_counts_each_cyst_once(background, tmp_path):
     both, axial_only, coronal_only = (deep_in_gland(background, way) for way in (0.15, 0.55, 0.8))
     volumes = {
         "Ax T2": with_cysts(
@@ -264,17 +277,24 @@ def test_two_planes_give_two_segs_and_one_report_that_counts_each_cyst_once(back
     assert (result.triage.readers, len(result.triage.subjects)) == (1, 3)
 
     paths = [out / saved.file for saved in result.objects]
-    assert [error for path in paths[:4] for error in dciodvfy_errors(path)] == []
-    *segs, report = (pydicom.dcmread(path) for path in paths[:3])
-    assert [seg.ReferencedSeriesSequence[0].SeriesInstanceUID for seg in segs] == sources
-    assert len({seg.SeriesNumber for seg in (*segs, report)}) == 3
+    assert [error for path in paths[:7] for error in dciodvfy_errors(path)] == []
+    datasets = [pydicom.dcmread(path) for path in paths[:7]]
+    regions, segs, (report, summary) = datasets[:2], datasets[2:4], datasets[4:6]
+    assert [
+        seg.ReferencedSeriesSequence[0].SeriesInstanceUID for seg in datasets[:4]
+    ] == 2 * sources
+    assert [list(seg_points(seg)) for seg in regions] == [["Pancreas region"]] * 2
+    assert len({each.SeriesNumber for each in datasets}) == 7
+    assert len({each.SeriesDescription[:16] for each in datasets}) == 7
+    assert [each.image.series_number for each in result.summary.impression] == ["1", "2", "1"]
+    assert_one_value_for_each_quantity(out)
     wanted = [
         {labels[0]: both, labels[2]: axial_only},
         {labels[0]: both + BREATH_MM, labels[1]: coronal_only + BREATH_MM},
     ]
     for seg, places in zip(segs, wanted, strict=True):
         points = seg_points(seg)
-        assert list(points) == [*places, "Pancreas region"]
+        assert list(points) == list(places)
         assert all(np.linalg.norm(points[k].mean(axis=0) - at) < 4 for k, at in places.items())
     assert segs[0].SegmentSequence[0].TrackingUID == segs[1].SegmentSequence[0].TrackingUID
     referred = [
@@ -285,8 +305,10 @@ def test_two_planes_give_two_segs_and_one_report_that_counts_each_cyst_once(back
         if item.get("ValueType") == "IMAGE"
         and "ReferencedSegmentNumber" in item.ReferencedSOPSequence[0]
     ]
-    assert referred == [segs[n].SOPInstanceUID for n in (0, 1, 0, 0)]
-    assert "5.9 times" in sr_text(report)
+    assert referred == [seg.SOPInstanceUID for seg in (*segs, segs[0], regions[0])]
+    assert "5.9 times" in sr_text(summary) and "Solid masses and the ducts were not" in sr_text(
+        summary
+    )
 
 
 def test_a_real_coronal_t2_goes_from_orthanc_and_back_and_the_t1_is_declined(
@@ -303,12 +325,14 @@ def test_a_real_coronal_t2_goes_from_orthanc_and_back_and_the_t1_is_declined(
     assert "MRContrast one of T2 (it is T1)" in json.dumps(story, default=str)
 
     results = orthanc.results()
-    assert [dataset.Modality for dataset in results[:3]] == ["SEG", "SR", "OT"]
+    *key_images, summary, measurements, region = results
+    assert {dataset.Modality for dataset in key_images} == {"OT"}
+    assert [dataset.Modality for dataset in (summary, measurements, region)] == ["SR", "SR", "SEG"]
     paths = save(results, tmp_path / "back")
     assert [error for path in paths for error in dciodvfy_errors(path)] == []
-    assert "PKD2" not in sr_text(results[1])
-    assert results[0].FrameOfReferenceUID == first.FrameOfReferenceUID
-    points = dcmqi_points(paths[0], tmp_path / "dcmqi")["Pancreas region"]
+    assert "T2 series searched: coronal." in sr_text(summary) and "PKD2" not in sr_text(summary)
+    assert region.FrameOfReferenceUID == first.FrameOfReferenceUID
+    points = dcmqi_points(paths[-1], tmp_path / "dcmqi")["Pancreas region"]
 
     # Places in the head, body and tail, model-labelled from pictures of the slices.
     (stack,) = build_stacks(read_study("", t2).frames)

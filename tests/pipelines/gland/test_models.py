@@ -104,7 +104,7 @@ def _recompressed(datasets):
 def _gland(files, out):
     result = analyse("1", files, out, Settings())
     assert result.pipelines["subregion"].status == "assessed"
-    return np.concatenate(list(seg_points(pydicom.dcmread(out / "subregion-seg.dcm")).values()))
+    return np.concatenate(list(seg_points(pydicom.dcmread(out / "anatomy-seg.dcm")).values()))
 
 
 @pytest.fixture(scope="module")

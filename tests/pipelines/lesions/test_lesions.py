@@ -26,6 +26,7 @@ from pipelines.lesions.maps import Maps
 from pipelines.lesions.sources import combined
 from pipelines.models.folder import BUNDLED, read_card
 from tests.support.maps import draw, points_of
+from tests.support.reading import assert_one_value_for_each_quantity
 
 GRID = Grid.covering(np.zeros(3), np.array([150.0, 50, 40]), (2.0, 1.0, 1.5))
 POINTS = points_of(GRID)
@@ -136,7 +137,8 @@ def test_a_lesion_has_one_kind_and_is_in_one_report(
         assert (result.triage.lane, result.triage.urgent, result.triage.readers) == (lane, True, 2)
     if lane == "indeterminate":
         answers = [result.pipelines[name].assessments["Pancreas"] for name in ("pdac", "pcn")]
-        assert all("none found" not in each.values() for each in answers)
+        assert [answers[0]["solid_lesion"], answers[1]["cystic_lesion"]] == ["indeterminate"] * 2
+        assert "detected" not in repr(result.summary)
 
 
 def test_an_indeterminate_lesion_is_read_even_if_pdac_is_off(study, tmp_path, monkeypatch):
@@ -179,6 +181,12 @@ def test_a_double_duct_sign_is_urgent_outranks_a_cyst_and_has_one_calibre(
     assert solid.measurements["Pancreatic duct"]["calibre_mm"] == calibres.pop("calibre_mm")
     assert solid.measurements["Pancreatic duct"]["calibre_mm"] == max(calibres.values())
     assert solid.measurements["Bile duct"]["calibre_mm"] == pytest.approx(11, abs=1)
+    assert "Bile duct" not in cystic.measurements
+    assert [each.label for each in result.summary.impression] == [
+        "Pancreatic duct",
+        "Cystic lesion 1",
+    ]
+    assert_one_value_for_each_quantity(tmp_path)
 
 
 def test_head_body_and_tail_include_a_lesion_that_bulges_from_the_gland(
@@ -186,7 +194,7 @@ def test_head_body_and_tail_include_a_lesion_that_bulges_from_the_gland(
 ):
     draw(monkeypatch, lambda points, gland: {"tumour": at(points, (16, -62, 8), 11)})
     scan = Scan(Volume.of(*abdomen[:2]), models)
-    (lesion,) = catalogue.assess("pdac", scan).segments
+    (lesion,) = (each for each in catalogue.assess("pdac", scan).segments if each.is_lesion)
     parts = catalogue.assess("subregion", scan)
     assert lesion.mask.without([scan.gland.mask]).volume_ml > 2
     assert not lesion.mask.without(part.mask for part in parts.segments).voxels.any()

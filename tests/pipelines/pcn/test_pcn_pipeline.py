@@ -2,12 +2,12 @@
 
 import csv
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
-import highdicom as hd
 import numpy as np
 import openpyxl
+import pydicom
 import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
@@ -15,10 +15,13 @@ from scipy.spatial.transform import Rotation
 from dicom_node.analysis import cohort
 from dicom_node.analysis.study_analysis import analyse
 from dicom_node.config.settings import Settings
+from dicom_node.results.study_result import PipelineResult
 from dicom_node.series.convert import write_ct_series
 from dicom_node.series.pixels import Decoder
 from dicom_node.series.stacks import build_stacks
 from dicom_node.series.study import read_study
+from dicom_node.summary.study import summarise
+from dicom_node.triage.lanes import assign
 from pipelines import context, nifti
 from pipelines.clinical.codes import private
 from pipelines.context import Models, Scan
@@ -36,7 +39,7 @@ from tests.dicom_node.cli.test_commands import invoke
 from tests.support.cysts import Ball, axes_of, drawn, rod
 from tests.support.images import edited
 from tests.support.peers import dciodvfy_errors
-from tests.support.reading import sr_text
+from tests.support.reading import assert_one_value_for_each_quantity, sr_text
 
 BOX = (slice(8, 64), slice(40, 170), slice(100, 271))
 HEAD_CYST, TAIL_CYST = Ball((-32, -34, -24), (16, 13, 14)), Ball((63, -9, 17), 7)
@@ -123,11 +126,12 @@ def test_cysts_are_measured_across_the_phases_and_held_against_the_guideline(rep
 def test_the_report_is_valid_gives_each_basis_and_names_no_class(reported):
     _, entry, out = reported
     assert not [error for path in out.glob("*.dcm") for error in dciodvfy_errors(path)]
-    report = hd.sr.srread(out / "pcn-sr.dcm")
-    assert "a high-risk stigma (" in sr_text(report) and "it rises by" in sr_text(report)
-    assert "Missing: arterial, delayed." in sr_text(report)
-    assert "suggests imaging" not in sr_text(report)
-    said = repr((entry.summary, entry.notes, entry.assessments))
+    assert_one_value_for_each_quantity(out)
+    report = sr_text(pydicom.dcmread(out / "summary-sr.dcm"))
+    assert re.search(r"high-risk stigma: enhancing nodule .*\(\d+ mm; it rises by", report)
+    assert "Missing phases: arterial." in report and "cysts: portal, unenhanced." in report
+    assert "suggests imaging" not in report
+    said = repr((entry.summary, entry.notes, entry.assessments, report))
     assert not re.search("IPMN|MCN|SCN|SPN|mucinous|precancerous|malignant", said)
     keys = {key for assessments in entry.assessments.values() for key in assessments}
     assert len({private("", key).value for key in keys}) == len(keys)
@@ -145,11 +149,24 @@ def report(scan, examine, others=(), **changes):
     return pipeline.assess(fresh, others)
 
 
+def summarised(findings):
+    """The text of the summary, had the cyst pipeline alone spoken."""
+    values = {s.label: s.measurements for s in findings.structures}
+    entry = PipelineResult(
+        status="assessed",
+        measurements={k: {m.quantity.key: m.value for m in v} for k, v in values.items() if v},
+        terms={m.quantity.key: asdict(m.quantity) for own in values.values() for m in own},
+        limits=findings.limits,
+        concerns=findings.concerns,
+    )
+    return repr(summarise({"pcn": entry}, assign({"pcn": entry}, {"CT"}, for_pacs=True)))
+
+
 def test_a_plain_cyst_gets_a_conditional_interval_and_says_what_one_phase_cannot_show(scan):
     findings = report(scan, finding(TAIL_CYST))
-    notes = " ".join(findings.notes)
+    notes = summarised(findings)
     assert findings.summary == "1 cystic lesion found."
-    assert re.search("only if it is presumed a branch-duct IPMN.*then every 18 months", notes)
+    assert re.search("Only for a presumed branch-duct IPMN.*then every 18 months", notes)
     assert "Without an unenhanced phase no rise could be measured" in notes
     assert findings.concerns.missing_phases == ["unenhanced", "arterial"]
     assert findings.concerns.lesions[0].features["duct_head_mm"] is None
@@ -157,7 +174,8 @@ def test_a_plain_cyst_gets_a_conditional_interval_and_says_what_one_phase_cannot
 
 def test_a_cyst_that_is_cut_off_gets_no_interval_and_no_zero_for_what_was_not_seen(scan):
     findings = report(scan, finding(TAIL_CYST, cut=True))
-    assert "suggests imaging" not in " ".join(findings.notes)
+    said = summarised(findings)
+    assert "suggests imaging" not in said and "but it may go on beyond what was examined" in said
     assert findings.concerns.lesions[0].features["mural_nodule_mm"] is None
 
 

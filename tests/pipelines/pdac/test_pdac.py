@@ -1,6 +1,7 @@
 """The lesion pipeline: its reports, its choice of phase, and the bundled model on real scans."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,9 +24,15 @@ from tests.dicom_node.cli.test_commands import invoke
 from tests.support.images import edited, enhanced, save
 from tests.support.maps import draw
 from tests.support.peers import call, dciodvfy_errors
-from tests.support.reading import dcmqi_points, seg_points, sr_text
+from tests.support.reading import (
+    assert_one_value_for_each_quantity,
+    dcmqi_points,
+    seg_points,
+    sr_text,
+)
 
 DILATED = (14.0, 3.6)  # a duct along x: its half length and its radius
+CLEAR = {"solid_lesion": "none found", "duct_dilatation": "none found", "phase": "portal"}
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +61,7 @@ def drawn(lesion=True, duct=False):
 
 def report(files, tmp_path):
     entry = study_analysis.analyse("1", files, tmp_path, Settings()).pipelines["pdac"]
-    return entry, hd.sr.srread(tmp_path / "pdac-sr.dcm")
+    return entry, sr_text(pydicom.dcmread(tmp_path / "summary-sr.dcm"))
 
 
 @pytest.mark.parametrize("form", ["classic", "enhanced"])
@@ -62,7 +69,7 @@ def test_a_lesion_and_a_duct_are_outlined_measured_and_drawn(study, tmp_path, mo
     draw(monkeypatch, drawn(duct=True))
     if form == "enhanced":
         study = save([enhanced(list(map(pydicom.dcmread, study)))], tmp_path / "in")
-    entry, sr = report(study, tmp_path)
+    entry, said = report(study, tmp_path)
     lesion = entry.measurements["Solid lesion 1"]
     assert lesion["long_axis_mm"] == pytest.approx(26, abs=1.2)
     assert lesion["short_axis_mm"] == pytest.approx(16, abs=1.2)
@@ -73,10 +80,16 @@ def test_a_lesion_and_a_duct_are_outlined_measured_and_drawn(study, tmp_path, mo
     classes = entry.assessments["Solid lesion 1"]
     assert (classes["subregion"], classes["t_class"]) == ("head", "T2")
     assert entry.summary.startswith("1 solid lesion found. Abrupt cut-off of the pancreatic duct")
-    assert "Metastases" in sr_text(sr) and "bile duct was not assessed" in " ".join(entry.notes)
+    assert "metastases and the other organs were not" in said and "2. Abrupt duct cut-off" in said
+    assert "bile duct was not assessed" in said and "T2 by size alone" in said
+    assert entry.assessments["Pancreatic duct"]["double_duct_sign"] == "not assessed"
+    assert_one_value_for_each_quantity(tmp_path)
 
-    seg = pydicom.dcmread(tmp_path / "pdac-seg.dcm")
-    assert [s.SegmentLabel for s in seg.SegmentSequence] == ["Solid lesion 1", "Pancreatic duct"]
+    seg = pydicom.dcmread(tmp_path / "findings-seg.dcm")
+    lesion_label, duct_label, *vessels = (s.SegmentLabel for s in seg.SegmentSequence)
+    assert (lesion_label, duct_label) == ("Solid lesion 1", "Pancreatic duct")
+    assert all(re.search(f"{vessel} (abutment|encasement)", said) for vessel in vessels)
+    sr = hd.sr.srread(tmp_path / "measurements-sr.dcm")
     group = sr.content.get_volumetric_roi_measurement_groups()[0]
     assert "T2" in [each.value.meaning for each in group.get_qualitative_evaluations()]
     groups = {g.tracking_identifier: g for g in sr.content.get_image_measurement_groups()}
@@ -95,29 +108,35 @@ def test_a_lesion_and_a_duct_are_outlined_measured_and_drawn(study, tmp_path, mo
     assert np.linalg.norm(ends[1] - ends[0]) == pytest.approx(long.value, abs=0.5)
     outlined = next(iter(seg_points(seg).values()))
     assert np.linalg.norm(outlined[:, None] - ends, axis=2).min(axis=0).max() < 0.65
-    for path in tmp_path.glob("pdac-*.dcm"):
+    assert entry.key_images["Solid lesion 1"].instance_uid == frame.header.SOPInstanceUID
+    for path in tmp_path.glob("*.dcm"):
         assert dciodvfy_errors(path) == []
-    call("dsrdump", tmp_path / "pdac-sr.dcm")
-    call("tid1500reader", "--inputDICOM", tmp_path / "pdac-sr.dcm", "--outputMetadata", "sr.json")
+    call("dsrdump", "measurements-sr.dcm")
+    call("tid1500reader", "--inputDICOM", "measurements-sr.dcm", "--outputMetadata", "sr.json")
     assert "Solid lesion 1" in Path("sr.json").read_text()
 
 
 def test_a_dilated_duct_is_reported_with_no_lesion(study, tmp_path, monkeypatch):
     draw(monkeypatch, drawn(lesion=False, duct=True))
-    entry, _ = report(study, tmp_path)
+    entry, said = report(study, tmp_path)
     assert "does not exclude cancer" in entry.summary and "Abrupt cut-off" in entry.summary
     assert list(entry.measurements) == ["Pancreatic duct"]
-    assert dciodvfy_errors(tmp_path / "pdac-seg.dcm") == []
-    assert len(dcmqi_points(tmp_path / "pdac-seg.dcm", tmp_path / "dcmqi")["Pancreatic duct"]) > 200
+    assert "No mass was identified, but an obstructing tumour" in said
+    assert dciodvfy_errors("findings-seg.dcm") == []
+    assert len(dcmqi_points("findings-seg.dcm", tmp_path / "dcmqi")["Pancreatic duct"]) > 200
 
 
-def test_a_negative_report_has_no_seg_and_excludes_nothing(study, tmp_path, monkeypatch):
+def test_a_negative_report_has_no_seg_of_findings_and_excludes_nothing(
+    study, tmp_path, monkeypatch
+):
     draw(monkeypatch, drawn(lesion=False))
-    entry, sr = report(study, tmp_path)
-    assert entry.assessments["Pancreas"] == {"solid_lesion": "none found", "phase": "portal"}
-    assert "No solid lesion was found. This does not exclude cancer." in sr_text(sr)
-    assert sorted(p.name for p in tmp_path.glob("pdac-*")) == ["pdac-key-1.dcm", "pdac-sr.dcm"]
-    assert dciodvfy_errors(tmp_path / "pdac-sr.dcm") == []
+    entry, said = report(study, tmp_path)
+    # No map of the bile duct is drawn here, so the ducts cannot be called normal.
+    assert entry.assessments["Pancreas"] == CLEAR | {"duct_dilatation": "not assessed"}
+    assert entry.summary == "No solid lesion was found. This does not exclude cancer."
+    assert "No pancreatic lesion detected. This does not exclude a small tumour." in said
+    assert [path.name for path in tmp_path.glob("*-seg*.dcm")] == ["anatomy-seg.dcm"]
+    assert dciodvfy_errors("summary-sr.dcm") == dciodvfy_errors("measurements-sr.dcm") == []
 
 
 def test_a_doubtful_gland_hides_no_finding_but_is_never_called_clear(abdomen, models, monkeypatch):
@@ -132,6 +151,7 @@ def test_a_doubtful_gland_hides_no_finding_but_is_never_called_clear(abdomen, mo
     assert with_lesion.segments[0].assessments[0].value == "not assessed"
     assert "too unsure" in with_lesion.notes[0]
     assert with_duct.structures[-1].assessments[0].value == "not assessed"
+    assert "none found" not in {a.value for s in with_duct.structures for a in s.assessments}
     assert isinstance(with_nothing, NotAssessed)
 
 
@@ -159,7 +179,7 @@ def test_the_portal_phase_is_chosen_by_attenuation_even_against_its_description(
     reasons = {d.stack.split()[1]: d.reason for d in result.decisions if d.pipeline == "pdac"}
     assert "phase is arterial" in reasons["4"] and "best stack" in reasons["103"]
     entry = result.pipelines["pdac"]
-    assert entry.assessments["Pancreas"] == {"solid_lesion": "none found", "phase": "portal"}
+    assert entry.assessments["Pancreas"] == CLEAR
 
 
 def test_another_phase_is_taken_with_a_note_and_an_unenhanced_one_never(data, tmp_path):
@@ -168,7 +188,7 @@ def test_another_phase_is_taken_with_a_note_and_an_unenhanced_one_never(data, tm
         return study_analysis.analyse("1", files, tmp_path / series, Settings()).pipelines["pdac"]
 
     arterial, unenhanced = alone("4"), alone("2")
-    assert arterial.assessments["Pancreas"] == {"solid_lesion": "none found", "phase": "arterial"}
+    assert arterial.assessments["Pancreas"] == CLEAR | {"phase": "arterial"}
     assert any("validated only on the portal phase" in note for note in arterial.notes)
     assert unenhanced.status == "not_assessed" and "unenhanced" in unenhanced.reason
 
