@@ -136,14 +136,16 @@ class SeriesInfo:
             if series.kind == "sr"
             else not all(model.name.isascii() for model in self.models)
         )
+        copied = Dataset()
         for keyword in (*_COPIED_IF_PRESENT, *ALWAYS_COPIED):
             # `files.text` takes an unreadable one as absent too.
             with suppress(BadImage), as_bad_image(keyword):
                 if self.header.get(keyword):
-                    dataset.add(deepcopy(self.header[keyword]))
+                    copied.add(deepcopy(self.header[keyword]))
         if has_own_text:
-            dataset.decode()
-            dataset.SpecificCharacterSet = "ISO_IR 192"
+            copied.decode()  # not the whole: pydicom would force a reader's name into that set
+            copied.SpecificCharacterSet = "ISO_IR 192"
+        dataset.update(copied)
         is_signed = bool(self.signed_number)
         stem = f"{VERIFIED}-{self.signed_number}-{series.signed_file}" if is_signed else series.file
         file = f"{stem}-{number}.dcm" if number else f"{stem}.dcm"

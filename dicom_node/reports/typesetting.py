@@ -24,6 +24,7 @@ class Document(FPDF):
         """`texts` is all that will be written, since the CJK font takes a second to load."""
         super().__init__(unit="pt", format=size_pt)
         self.set_margin(margin_pt)
+        self.alias_nb_pages("")  # or "{nb}" in a reader's comment would become the page count
         self.add_font("text", fname=_FONT)
         self.set_font("text")
         if not texts.isascii():
