@@ -57,6 +57,7 @@ class Rules:
     def __init__(self) -> None:
         self.studies: dict[str, Expected] = defaultdict(Expected)
         self.debts: dict[tuple[str, str], Debt] = {}  # by peer and report
+        self.waiting: set[str] = set()  # peers, which are owed only the newest signed report
         self.checks: Counter[str] = Counter()
         self.violations: list[tuple[str, str]] = []
         self._sent: set[tuple[int, datetime]] = set()
@@ -87,6 +88,10 @@ class Rules:
             seen, signed = ((r.patient_id, r.images, r.labels) for r in (read, report))
             holds = signer in study.read and seen == signed
             self.require(SIGNATURES, holds, "a report is signed for what its signer did not read")
+        for (peer, earlier), debt in list(self.debts.items()):
+            is_replaced = debt.report.study_uid == report.study_uid and debt.report.signers
+            if is_replaced and peer in self.waiting & study.senders:
+                del self.debts[peer, earlier]
         self.owe(name, report, study.senders)
 
     def on_delivered(self, peer: str, name: str, report: Report) -> None:

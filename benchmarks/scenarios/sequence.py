@@ -66,6 +66,7 @@ class Sequence:
         """It stops at the first step that breaks a rule."""
         with stand_ins.standing_in(self._clock, self.rules.on_signed):
             self._site = Site(self._folder, self._random.random() < 0.3, self._deliver)
+            self.rules.waiting = {p.name for p in self._site.settings.peers if p.wait_for_reading}
             try:
                 while len(self.history) < steps and not self.rules.violations:
                     self._step()
@@ -151,7 +152,7 @@ class Sequence:
         study, peer = self.rules.studies[uid], self._random.choice(PEERS)
         images, is_new = list(study.images.values()), peer not in study.senders
         self._send(images[: self._random.choice([1, len(images)])], peer)
-        if is_new and study.version and not self._waits(peer):
+        if is_new and study.version and peer not in self.rules.waiting:
             for path in self._current_files(uid):
                 self.rules.owe(name_of(path), Report.at(path), {peer})
 
@@ -239,7 +240,7 @@ class Sequence:
             is_replaced = not made.signers or made.patient_id != report.patient_id
             if made.study_uid == uid and is_replaced:
                 del rules.debts[key]
-        prompt = {peer for peer in study.senders if not self._waits(peer)}
+        prompt = study.senders - rules.waiting
         for path in self._current_files(uid):
             rules.owe(name_of(path), Report.at(path), prompt)
         for source in rules.studies.values():
@@ -255,9 +256,6 @@ class Sequence:
             holds = last is not None and last.labels == report.labels
             rules.require(FINDINGS, holds, "new findings did not start the case again")
         study.version = report
-
-    def _waits(self, peer: str) -> bool:
-        return any(p.name == peer and p.wait_for_reading for p in self._site.settings.peers)
 
     def _current_files(self, uid: str) -> list[Path]:
         with self._site.database.read() as session:

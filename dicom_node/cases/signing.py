@@ -61,7 +61,8 @@ def sign(
     # A stored result may have a TID 1500 report for each pipeline.
     read = {MEASUREMENTS, *(subject.pipeline for subject in assignment.subjects)}
     sources = [o for o in own if o.pipeline in read] or own
-    if not sources or not all((folder / source.file).is_file() for source in sources):
+    segs = [o for o in run.objects if o.pipeline == FINDINGS and progress.conclusion.rejected]
+    if not sources or not all((folder / o.file).is_file() for o in (*sources, *segs)):
         raise InputError(
             "the report that was read is not in the data_dir, so the case cannot be signed and "
             "nothing was recorded; `pancreas-node rerun` the study first"
@@ -83,7 +84,7 @@ def sign(
             summary=summarise(results_of(run), assignment, progress.conclusion),
             signatures=signatures,
             arbitrated=progress.arbiter is not None,
-            segs=[folder / o.file for o in run.objects if o.pipeline == FINDINGS],
+            segs=[folder / seg.file for seg in segs],
             version=case.version,
             number=len(earlier) + 1,
             predecessors=[

@@ -51,8 +51,10 @@ def _clearance(
 ) -> Clearance:
     if result.kind not in peer.objects:
         return _withheld(f"it takes only {' and '.join(peer.objects)}")
-    if not peer.wait_for_reading or result.is_signed:
+    if not peer.wait_for_reading:
         return GO
+    if result.is_signed:
+        return _withheld("a later signed report replaces it") if _is_replaced(peer, result) else GO
     if state == CaseState.ROUTINE:
         if peer.send_routine or _lacks_the_last_word(peer, result):
             return GO
@@ -60,6 +62,8 @@ def _clearance(
     if conclusion is None:
         return WAIT
     if rejected := {finding.proposed.pipeline for finding in conclusion.rejected}:
+        # The signed report brings a SEG of what was confirmed. Only a stored result, which has a
+        # SEG for each pipeline, may have one that holds nothing rejected.
         confirmed = {finding.proposed.pipeline for finding in conclusion.findings} - rejected
         is_cited = result.kind == "seg" and result.pipeline in confirmed
         return GO if is_cited else _withheld("the readers rejected a finding")
@@ -71,6 +75,19 @@ def _clearance(
 
 def _withheld(why: str) -> Clearance:
     return Clearance(DeliveryState.WITHHELD, why)
+
+
+def _is_replaced(peer: Peer, signed: ResultObject) -> bool:
+    """Whether the peer gets a later signed report, which may reject what this one confirms."""
+    runs = [run for run in signed.run.study.published if not run.misidentified]
+    objects = [result for run in runs for result in run.objects if result.is_signed]
+    reports = [result for result in objects[objects.index(signed) + 1 :] if result.kind == "sr"]
+    later = reports[1:] if signed.kind == "seg" else reports  # a SEG comes before its own SR
+    return any(
+        delivery.peer == peer.name and delivery.state != DeliveryState.CANCELLED
+        for report in later
+        for delivery in report.deliveries
+    )
 
 
 def _stands(settings: Settings, finding: Finding) -> bool:

@@ -1,7 +1,7 @@
 """The signed report of a closed case. It needs what the log and the spool keep, and no model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -16,10 +16,13 @@ from dicom_node.reports.seg import leave_out
 from dicom_node.reports.series_info import FINDINGS_SEG, SUMMARY_SR, SeriesInfo
 from dicom_node.reports.summary_sr import build_summary_sr, evidence_of, item
 from dicom_node.reports.verdict_groups import tracking_uids, verdict_groups
+from dicom_node.results.assignment import Subject
 from dicom_node.results.study_result import SavedObject
 from dicom_node.results.summary import Summary
+from dicom_node.summary.lesion import upper
 from dicom_node.triage.conclusion import Conclusion, Outcome
-from dicom_node.triage.lanes import BILE_DUCT
+from dicom_node.triage.lanes import BILE_DUCT, DUCT
+from pipelines.clinical import staging
 
 
 class Signature(NamedTuple):
@@ -38,7 +41,7 @@ class SignOff:
     version: int  # of the results
     number: int  # among the study's signed reports
     predecessors: list[SavedObject]
-    segs: Sequence[Path] = ()  # that hold findings of several pipelines
+    segs: Sequence[Path] = ()  # the AI's SEGs of findings, if one was rejected
 
     @property
     def signed_summary(self) -> Summary:
@@ -96,26 +99,55 @@ def _confirmed_segs(
     With each comes the new number of every segment, by its old SOP instance and number.
     """
     findings, rejected = sign_off.conclusion.findings, sign_off.conclusion.rejected
-    confirmed = {uids.get(f.proposed.label) for f in findings if f.outcome != Outcome.NO_LESION}
-    labels = [finding.proposed.label for finding in rejected]
-    labels += [BILE_DUCT] if any(finding.proposed.kind == "duct" for finding in rejected) else []
-    segs = [pydicom.dcmread(path) for path in sign_off.segs if rejected]
-    segs = [seg for seg in segs if confirmed & {each.TrackingUID for each in seg.SegmentSequence}]
+    confirmed = [f.corrected for f in findings if f.outcome != Outcome.NO_LESION]
+    # A lesion goes by its tracking UID, as one on CT and one on MR may have the same label.
+    lesions = {uids.get(s.label) for s in confirmed if s.kind not in ("duct", "unmarked")}
+    has_duct = any(subject.kind == "duct" for subject in confirmed)
+    beside = _touched_vessels(confirmed)
+    if not any(finding.proposed.kind == "duct" for finding in rejected):
+        beside |= {DUCT, BILE_DUCT}
+    segs = [
+        seg
+        for seg in map(pydicom.dcmread, sign_off.segs)
+        if any(
+            each.TrackingUID in lesions or (has_duct and each.SegmentLabel in (DUCT, BILE_DUCT))
+            for each in seg.SegmentSequence
+        )
+    ]
     for place, seg in enumerate(segs, 1):
         old = {
             each.TrackingUID: (seg.SOPInstanceUID, each.SegmentNumber)
             for each in seg.SegmentSequence
         }
-        leave_out(seg, [uids[label] for label in labels if label in uids])
-        series = info.attributes(FINDINGS_SEG, (place, len(segs)))
-        seg.SOPInstanceUID, seg.SeriesInstanceUID = hd.UID(), series["series_instance_uid"]
-        seg.SeriesNumber, seg.SeriesDescription = (
-            series["series_number"],
-            series["series_description"],
-        )
-        seg.ContentLabel = "CONFIRMED"
-        seg.ContentDescription = "The AI's segments, without those that the readers rejected."
+        others = (each for each in seg.SegmentSequence if each.SegmentLabel not in beside)
+        leave_out(seg, {each.TrackingUID for each in others} - lesions)
+        # Its description does not speak of the rejection, since all that it holds stands.
+        _mark_confirmed(seg, replace(info, rejects=False), (place, len(segs)))
         yield seg, {old[each.TrackingUID]: each.SegmentNumber for each in seg.SegmentSequence}
+
+
+def _touched_vessels(lesions: Sequence[Subject]) -> set[str]:
+    """As their segments are labelled."""
+    return {
+        upper(name)
+        for lesion in lesions
+        for angles in staging.contacts_in(lesion.measurements)
+        for name, degrees in angles.items()
+        if degrees
+    }
+
+
+def _mark_confirmed(seg: Dataset, info: SeriesInfo, place: tuple[int, int]) -> None:
+    series, moment = info.attributes(FINDINGS_SEG, place), datetime.now()
+    seg.SOPInstanceUID, seg.SeriesInstanceUID = hd.UID(), series["series_instance_uid"]
+    seg.SeriesNumber = series["series_number"]
+    seg.SeriesDescription = series["series_description"]
+    for kind in ("Content", "InstanceCreation", "Series"):
+        setattr(seg, f"{kind}Date", f"{moment:%Y%m%d}")
+        setattr(seg, f"{kind}Time", f"{moment:%H%M%S}")
+    seg.ContentLabel = "CONFIRMED"
+    seg.ContentDescription = "The AI's segments, without those that the readers rejected."
+    seg.pop("ContributingEquipmentSequence", None)  # it calls the content unverified
 
 
 def _cite(groups: Dataset, numbers: Mapping[tuple[str, int], int], seg: Dataset) -> None:
