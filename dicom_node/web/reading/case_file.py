@@ -18,7 +18,7 @@ from dicom_node.series.files import BadImage, read_dataset
 from dicom_node.summary.study import summarise
 from dicom_node.triage import wording
 from dicom_node.triage.conclusion import Conclusion
-from dicom_node.triage.lanes import GLAND
+from dicom_node.triage.lanes import GLAND, SEEKERS, assign
 from dicom_node.triage.machine import ReadingRole
 from dicom_node.web.core.auth import AuthenticatedRequest
 from dicom_node.web.reading.cards import cards_of
@@ -85,6 +85,16 @@ def in_words(conclusion: Conclusion | None) -> list[str]:
     return lines
 
 
+def _summary(
+    results: dict[str, PipelineResult], assignment: Assignment, conclusion: Conclusion | None
+) -> Summary:
+    """Until it is signed, as in `result.json`: by the node's own triage, before any flag."""
+    if conclusion is None:
+        missed = {kind for kind, sought in SEEKERS.values() if sought in assignment.not_assessed}
+        assignment = assign(results, missed, assignment.trusts_unvalidated, for_pacs=True)
+    return summarise(results, assignment, conclusion)
+
+
 def _age_and_sex(spool: Spool, study_uid: str) -> tuple[float | None, str | None]:
     with suppress(StopIteration, OSError, BadImage):
         header = read_dataset(next(spool.study_folder(study_uid).glob("*.dcm")), header_only=True)
@@ -149,7 +159,7 @@ def case_file(auth: AuthenticatedRequest, study_uid: str) -> CaseFile:
         flag_comment=view.flag_comment,
         readings=view.readings,
         conclusion=in_words(view.conclusion),
-        summary=summarise(results, view.assignment, view.conclusion),
+        summary=_summary(results, view.assignment, view.conclusion),
         series=series,
         results=results,
         cards=cards_of(settings.data_dir, models),
