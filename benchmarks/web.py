@@ -96,7 +96,7 @@ def _rows(number: int, count: int, chance: random.Random) -> Iterator[tuple[type
     for pipeline in ("subregion", "pdac"):
         yield PipelineOutcome, {"run_id": number, "pipeline": pipeline, "details": details} | answer
     uids = dict.fromkeys(("class_uid", "series_uid", "instance_uid"), uid)
-    report = {"pipeline": "pdac", "kind": "sr", "file": "pdac-sr.dcm"}
+    report = {"pipeline": "summary", "kind": "sr", "file": "summary-sr.dcm"}
     yield ResultObject, {"id": number, "run_id": number} | report | uids
     sent = {"peer": "pacs", "state": "sent", "attempts": 1, "sent": done}
     yield Delivery, {"object_id": number} | sent

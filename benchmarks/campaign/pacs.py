@@ -96,7 +96,7 @@ class Pacs:
         self.met[mode] += 1
         digest = hashlib.sha256(event.encoded_dataset(include_meta=False)).hexdigest()
         cited = None
-        if dataset.Modality == "SR":
+        if "ContentTemplateSequence" in dataset:  # the measurement SR; each version has one
             references = (e for e in dataset.iterall() if e.keyword == "ReferencedSOPInstanceUID")
             cited = frozenset(e.value for e in references)
         self.repeats += dataset.SOPInstanceUID in self.stored

@@ -22,7 +22,7 @@ from dicom_node.triage.verdicts import Reader, Verdict
 from pipelines import catalogue
 from pipelines.clinical import codes, kyoto
 from pipelines.clinical.concerns import Answer, Classification, Concerns, Lesion, Weight
-from pipelines.findings import Findings, Measurement, ModelId, Segment, Structure
+from pipelines.findings import Assessment, Findings, Measurement, ModelId, Segment, Structure
 from pipelines.geometry.volume import Mask
 from storage import runs, studies
 from storage.database import Database
@@ -70,23 +70,30 @@ def indeterminate():
 
 
 def findings(grid, lesions=(), long_axis_mm=15, duct_mm=None, bile_mm=None, **more):
-    def mask(index):
-        box = (slice(2 * index, 2 * index + 2), slice(3, 8), slice(2, 6))
+    def mask(index, columns=slice(2, 6)):
+        box = (slice(2 * index, 2 * index + 2), slice(3, 8), columns)
         return Mask(grid, box, np.ones((2, 5, 4), bool))
 
     size, kind = (
         (Measurement(codes.LONG_AXIS, long_axis_mm),),
         (codes.MASS, codes.ABNORMAL_STRUCTURE),
     )
+    # The lesions of two pipelines share a SEG, so they must not overlap.
+    beside = {"solid": slice(6, 10), "indeterminate": slice(6, 10)}
     structures = [
-        Segment(i.label, *kind, size, mask(n), (255, 0, 0)) for n, i in enumerate(lesions)
+        Segment(i.label, *kind, size, mask(n, beside.get(i.kind, slice(2, 6))), (255, 0, 0))
+        for n, i in enumerate(lesions)
     ]
-    for label, code, mm in (
-        (DUCT, codes.PANCREATIC_DUCT, duct_mm or 2),
-        ("Bile duct", codes.BILE_DUCT, bile_mm),
+    is_double = more.get("obstruction") == DOUBLE_DUCT
+    sign = Assessment(
+        "double_duct_sign", "Double-duct sign", "found" if is_double else "none found"
+    )
+    for label, code, mm, signs in (
+        (DUCT, codes.PANCREATIC_DUCT, duct_mm or 2, (sign,)),
+        ("Bile duct", codes.BILE_DUCT, bile_mm, ()),
     ):
-        calibre = (Measurement(codes.CALIBRE, mm),)
-        structures += [Structure(label, code, codes.ANATOMICAL_STRUCTURE, calibre)] if mm else []
+        described = (label, code, codes.ANATOMICAL_STRUCTURE, (Measurement(codes.CALIBRE, mm),))
+        structures += [Structure(*described, assessments=signs)] if mm else []
     concerns = Concerns(lesions=lesions, dilated_duct="It is dilated." if duct_mm else "", **more)
     return Findings(tuple(structures), (), (ModelId("finder", "1"),), "Made up.", mask(0), concerns)
 

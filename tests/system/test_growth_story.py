@@ -43,7 +43,7 @@ def test_a_cyst_that_grew_5_mm_in_a_year_is_reported_so_and_an_unchanged_one_is_
         saved = (node.folder / "data" / "results" / uid).glob("*/result.json")
         path = next(p for p in saved if json.loads(p.read_bytes())["version"] == version)
         result = json.loads(path.read_bytes())
-        return result, result["pipelines"]["pcn"], path.with_name("pcn-sr.dcm")
+        return result, result["pipelines"]["pcn"], path.with_name("summary-sr.dcm")
 
     orthanc.upload(study(EARLIER, "20250301", first, 15, point))
     storescu(node.port, study(GROWN, "20260301", second, 20, same_point))

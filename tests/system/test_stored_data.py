@@ -35,10 +35,12 @@ from pipelines.lesions.growth.compare import compare
 from pipelines.models.folder import Plans, read_card, read_plan
 from storage.database import Database
 from storage.tables.core import Run, Study
+from tests.support.images import image, save
 from tests.support.paths import ROOT
-from tests.support.peers import Orthanc, call
+from tests.support.peers import Orthanc, call, storescu
 from tests.support.reading import sr_text
 from tests.support.running import Node
+from tests.support.signed import groups_of
 from tests.support.site import Browser
 
 STORED = ROOT / "tests" / "stored"
@@ -192,6 +194,8 @@ def assert_is_whole(site):
             assert_holds(ask(reader, f"/api/v1/cases/{uid}"), case | {"cards": {}})
             page = reader.get(f"/cases/{uid}").raise_for_status().text
             assert all(subject["label"] in page for subject in case["assignment"]["subjects"])
+            impression = page.split('id="impression"')[1].split("</section>")[0]
+            assert " mm " in impression and "lesion in the pancrea" in impression
         assert_shows_its_cyst(reader, recorded["cases"]["signed"])
         assert recorded["cases"]["open"]["accession"] in reader.get("/worklist?show=all").text
     assert digests(site.data_dir) == digests(site.original / "data")
@@ -352,17 +356,32 @@ def test_the_node_finishes_the_work_that_the_release_left(site_of, database, ort
         assert stored.keys() == {each["instance_uid"] for each in deliveries(before[name])}
         assert held_by_the_pacs(name) == stored
 
-    (report,) = held_by_the_pacs("open").values()
+    report, *pictures = held_by_the_pacs("open").values()
+    assert {picture.Modality for picture in pictures} == {"OT"}
     observers = [str(each.VerifyingObserverName) for each in report.VerifyingObserverSequence]
     assert report.VerificationFlag == "VERIFIED"
     assert [name.replace("^", " ").strip() for name in observers] == ["Reader One", "Reader Two"]
     assert site.recorded["cases"]["open"]["readings"][0]["comment"] in sr_text(report)
+    (folder,) = site.original.glob(f"data/results/{uids['open']}/*")
+    (cyst,) = site.recorded["cases"]["open"]["assignment"]["subjects"]
+    cited = groups_of(report)[CYST]["Referenced Segment"].ReferencedSOPInstanceUID
+    assert cited == pydicom.dcmread(folder / "pcn-seg.dcm").SOPInstanceUID
+    assert f"{cyst['measurements']['long_axis_mm']:g} mm lesion in the pancrea" in sr_text(report)
 
     # Nothing that was finished is analysed or sent again.
     assert [len(story["runs"]) for story in after.values()] == [1] * len(after)
     assert_holds(after["signed"]["runs"], before["signed"]["runs"])
     assert not held_by_the_pacs("signed")
     assert digests(site.data_dir).items() >= digests(site.original / "data").items()
+
+    # Nor is a study for a late series that no pipeline takes.
+    first = pydicom.dcmread(next(site.data_dir.glob(f"spool/{uids['signed']}/*.dcm")))
+    same = ("StudyInstanceUID", "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate")
+    late = image(0, **{tag: first.get(tag) for tag in (*same, "SpecificCharacterSet")})
+    storescu(node.port, save([late], node.folder / "late"))
+    node.wait(lambda: f"{uids['signed']}: no new results" in node.output())
+    assert [run["state"] for run in site.study("signed")["runs"]] == ["published", "unchanged"]
+    assert not held_by_the_pacs("signed")
 
 
 @pytest.mark.slow

@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
-import highdicom as hd
 import pytest
 from sqlalchemy import event
 from typer.testing import CliRunner
@@ -41,6 +40,7 @@ from tests.support.cases import (
     SUE,
     UID,
     Site,
+    blank_key_images,  # noqa: F401
     cyst,
     indeterminate,
     solid,
@@ -49,8 +49,10 @@ from tests.support.cases import (
 from tests.support.images import series
 from tests.support.peers import call, dciodvfy_errors
 from tests.support.reading import sr_text
+from tests.support.signed import groups_of
 
-SIGNED = "verified-1-sr.dcm"
+pytestmark = pytest.mark.usefixtures("blank_key_images")
+SIGNED, SUMMARY, MEASURED = "verified-1-sr.dcm", "summary-sr.dcm", "measurements-sr.dcm"
 
 
 @pytest.fixture
@@ -81,54 +83,69 @@ def predecessors(report):
     }
 
 
-def test_an_unvalidated_class_leaves_no_trace_in_what_goes_to_the_pacs(tmp_path):
-    sent = []
-    for name, near in (("non-mucinous", False), ("malignant", True)):
-        site = Site(tmp_path / name).analyse(pcn=[cyst(name, validated=False, near=near)])
-        objects = site.objects().items()
-        sent.append({file: (words(d), d.get("PixelData")) for file, d in objects})
-        saved = json.loads((site.files()["pcn-sr.dcm"].parent / "result.json").read_text())
-        assert saved["triage"]["lane"] == site.view().listed.lane == name
-    assert sent[0] == sent[1]
-    assert site.view().listed.urgent
-    for file in ("pcn-sr.dcm", "pdac-sr.dcm"):
-        said = " ".join(sent[0][file][0])
-        assert "Next: two radiologists" in said and "not validated" in said
-        assert "mucinous" not in said and "URGENT" not in said
-
-
 @pytest.mark.parametrize("validated", [True, False])
 def test_a_validated_or_trusted_class_is_reported_with_its_reasons(tmp_path, validated):
     site = Site(tmp_path / "s", triage={"trust_unvalidated": not validated})
     objects = site.analyse(pcn=[cyst("malignant", validated)]).objects()
-    said = words(objects["pcn-sr.dcm"])
-    assert {"malignant", "IPMN"} <= set(said)
+    said = words(objects[SUMMARY])
+    assert "Classed as malignant, likeliest IPMN" in " ".join(said)
+    assert {"malignant", "IPMN"} <= set(words(objects[MEASURED]))
     assert "Weighed most: Wall (3 mm, towards mucinous). Missing: Age." in " ".join(said)
     assert ("NOT validated" in " ".join(said)) != validated
-    assert all(d.SeriesDescription.startswith("URGENT ") for d in objects.values())
-    assert dciodvfy_errors(site.files()["pcn-sr.dcm"]) == []
+    assert all(d.SeriesDescription.startswith("AI! ") for d in objects.values())
+    assert dciodvfy_errors(site.files()[SUMMARY]) == dciodvfy_errors(site.files()[MEASURED]) == []
 
 
 def test_a_failed_pipeline_is_not_reported_as_no_lesion(site):
-    said = sr_text(site.analyse(pdac=RuntimeError("boom")).objects()["pcn-sr.dcm"])
+    said = sr_text(site.analyse(pdac=RuntimeError("boom")).objects()[SUMMARY])
     assert "so not excluded: solid lesions" in said and "found none" not in said
+    assert "No pancreatic lesion" not in said and "boom" not in said
     assert site.view().listed.lane == "not assessed"
 
 
 def test_a_lesion_whose_report_cannot_be_written_is_still_read(site, monkeypatch):
-    write = study_analysis.write_reports
+    write = study_analysis.write_report
 
-    def failing(outcome, stack, volume, edition, *more):
-        saved = write(outcome, stack, volume, edition, *more)
-        assert edition.pipeline != "pcn"
+    def failing(summary, content, *more):
+        saved = write(summary, content, *more)
+        assert not content.findings
         return saved
 
-    monkeypatch.setattr(study_analysis, "write_reports", failing)
+    monkeypatch.setattr(study_analysis, "write_report", failing)
     site.analyse(pcn=[cyst("precancerous")])
-    source = site.files()["pdac-sr.dcm"]
-    assert not list(source.parent.glob("pcn-*"))
-    assert "two radiologists" in sr_text(site.objects()[source.name])
+    assert not list(site.files()[SUMMARY].parent.glob("*seg*"))
+    said = sr_text(site.objects()[SUMMARY])
+    assert "15 mm cystic lesion" in said and "two radiologists" in said
     assert [site.read(reader, "agree") for reader in (ANN, BOB)] == ["open", "closed"]
+    assert "IPMN, precancerous" in sr_text(site.objects()[SIGNED])
+
+
+def test_a_lesion_with_no_report_at_all_is_listed_and_is_signed_after_a_rerun(site, monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setattr(study_analysis, "write_report", lambda *_: 1 / 0)
+        site.analyse(pdac=[solid()])
+    assert site.files() == {} and site.view().listed.urgent
+    site.read(ANN, "agree")
+    with pytest.raises(InputError, match="rerun"):
+        site.read(BOB, "agree")
+    site.analyse(pdac=[solid()])
+    assert [site.read(reader, "agree") for reader in (BOB, SUE)][-1] == "closed"
+
+
+@pytest.mark.parametrize("later", [NotAssessed("it is cut off"), RuntimeError("boom")])
+def test_a_pipeline_that_falls_silent_withdraws_its_numbers_once(site, later):
+    first = site.analyse(pdac=[solid()]).objects()
+    site.receive(series([24], 13))
+    second = site.analyse(pdac=later).objects()
+    said = sr_text(second[SUMMARY])
+    assert "replaces the earlier results" in said and "not excluded: solid lesions" in said
+    assert "15 mm" not in said and "findings-seg.dcm" not in second
+    assert predecessors(second[MEASURED]) == {first[f].SOPInstanceUID for f in (SUMMARY, MEASURED)}
+    assert (site.view().listed.lane, site.view().listed.urgent) == ("withdrawn", True)
+    site.receive(series([0], SeriesInstanceUID="1.2.3.9"))
+    site.analyse(pdac=NotAssessed("another reason"))
+    # A failure is no answer, so whatever follows it is new.
+    assert site.view().listed.version == (2 if isinstance(later, NotAssessed) else 3)
 
 
 def test_a_new_reason_for_not_assessing_is_logged_and_sends_nothing(site):
@@ -158,16 +175,16 @@ def test_a_disputed_case_reaches_orthanc_signed_corrected_and_partly_rejected(tm
 
     ResultSender(site.settings, site.spool, site.database, review).send_due("pacs")
     assert site.study(lambda study: study.status) == "sent"
-    *_, report, picture = orthanc.results()
+    *_, outline, report, picture = orthanc.results()
     assert len(orthanc.ask("/patients")) == len(orthanc.ask("/studies")) == 1
-    assert report.PatientName == picture.PatientName == "Müller^Jörg"
+    assert report.PatientName == picture.PatientName == outline.PatientName == "Müller^Jörg"
     assert (report.VerificationFlag, report.PreliminaryFlag) == ("VERIFIED", "FINAL")
     (observer,) = report.VerifyingObserverSequence
     assert (observer.VerifyingObserverName, observer.VerifyingOrganization) == (
         "山田^花子",
         "Klinik Süd",
     )
-    assert predecessors(report) == {before[f"{p}-sr.dcm"].SOPInstanceUID for p in ("pcn", "pdac")}
+    assert predecessors(report) == {before[file].SOPInstanceUID for file in (SUMMARY, MEASURED)}
     said = sr_text(report)
     for part in (
         "Outcome: endoscopic",
@@ -177,17 +194,15 @@ def test_a_disputed_case_reaches_orthanc_signed_corrected_and_partly_rejected(tm
     ):
         assert part in said
     assert "Overruled" not in said and "nverified" not in " ".join(words(report))
-    assert "REJECTED" in picture.SeriesDescription and picture.pixel_array.any()
+    assert "REJECTED" in picture.SeriesDescription and "REJECTED" not in outline.SeriesDescription
 
     for path in site.files("verified").values():
         assert dciodvfy_errors(path) == []
     assert call("dsrdump", site.files()[SIGNED]).stderr.count("E:") == 0
-    content = hd.sr.srread(site.files()[SIGNED]).content
-    (kept,) = content.get_volumetric_roi_measurement_groups()
-    assert kept.tracking_uid == before["pcn-seg.dcm"].SegmentSequence[0].TrackingUID
-    assert [number.value for number in kept.get_measurements()] == [33]
-    answers = {e.name.meaning: e.value.meaning for e in kept.get_qualitative_evaluations()}
-    assert answers["Cyst of 30 mm or more"] == answers["Thick or enhancing wall"] == "present"
+    kept = groups_of(report)[CYST]
+    drawn = {s.SegmentLabel: s.TrackingUID for s in before["findings-seg.dcm"].SegmentSequence}
+    assert kept["Tracking Unique Identifier"] == drawn[CYST] and kept["Long axis"] == 33
+    assert kept["Cyst of 30 mm or more"] == kept["Thick or enhancing wall"] == "present"
     assert closed(site) == [("finder 1", False, 3, 0)]
 
 
@@ -232,11 +247,11 @@ def test_readings_that_come_at_once_close_a_case_once(tmp_path, request, kind):
 
     with ThreadPoolExecutor(len(names)) as pool:
         assert sorted(pool.map(submit, names)) == ["closed", "open", *["refused"] * 4]
-    (report,) = site.objects("verified").values()
+    report, _picture = site.objects("verified").values()
     assert (
         len({str(o.VerifyingObserverName).lower() for o in report.VerifyingObserverSequence}) == 2
     )
-    assert report.SeriesDescription == "URGENT Pancreas signed report (verified)"
+    assert report.SeriesDescription == "SIGNED! Summary (URGENT, verified)"
     assert closed(site) == [("classifier 1", True, 2, 0)]
     assert len(site.ask(worklist, states=["closed"], search="one, TEST")) == 1
     assert site.ask(worklist, states=["closed"], search="%") == site.ask(worklist, SUE) == []
@@ -289,7 +304,7 @@ def test_a_crash_at_any_step_of_closing_leaves_all_of_it_or_none(site):
     }
     signed = site.objects("verified")
     assert len(signed) == 2 and all(logged[f] == d.SOPInstanceUID for f, d in signed.items())
-    assert signed[SIGNED].SeriesDescription == "Pancreas finding REJECTED (verified)"
+    assert signed[SIGNED].SeriesDescription == "SIGNED Summary (finding REJECTED, verified)"
     assert dciodvfy_errors(site.files()[SIGNED]) == []
 
 
@@ -342,7 +357,8 @@ def test_the_same_findings_stay_signed_and_changed_ones_reopen_the_case(site):
     assert site.view().listed.state == "closed"
     assert predecessors(again["verified-2-sr.dcm"]) == {
         first.SOPInstanceUID,
-        again["pcn-sr.dcm"].SOPInstanceUID,
+        again[SUMMARY].SOPInstanceUID,
+        again[MEASURED].SOPInstanceUID,
     }
 
     view = site.analyse(pcn=[cyst("precancerous")], long_axis_mm=25).view()
@@ -382,8 +398,9 @@ def test_a_cyst_that_is_read_as_a_solid_tumour_is_not_coded_as_the_node_saw_it(s
     site.analyse(pcn=[cyst("malignant"), cyst("malignant", label="Cystic lesion 2")])
     for reader in (ANN, BOB):
         site.read(reader, {CYST: "solid tumour", "Cystic lesion 2": "agree"})
-    groups = hd.sr.srread(site.files()[SIGNED]).content.get_volumetric_roi_measurement_groups()
-    assert [group.finding_type.meaning for group in groups] == ["Pancreas", "Mass"]
+    groups = groups_of(site.objects()[SIGNED]).values()
+    assert [group["Finding"] for group in groups] == ["Pancreas", "Mass"]
+    assert all("Referenced Segment" in group for group in groups)
     assert dciodvfy_errors(site.files()[SIGNED]) == []
 
 
@@ -392,13 +409,13 @@ def test_a_cyst_that_is_read_as_a_solid_tumour_is_not_coded_as_the_node_saw_it(s
     [("agree", "Mass", True, True), ("SCN", "Pancreas", False, False)],
 )
 def test_an_indeterminate_lesion_is_signed_as_it_was_read(site, said, coded_as, urgent, agreed):
-    sent = site.analyse(pdac=[indeterminate()]).objects()["pdac-sr.dcm"]
-    assert sent.SeriesDescription.startswith("URGENT") and "solid or cystic" in sr_text(sent)
+    sent = site.analyse(pdac=[indeterminate()]).objects()[SUMMARY]
+    assert "URGENT" in sent.SeriesDescription and "solid or cystic" in sr_text(sent)
     assert [site.read(reader, said) for reader in (ANN, BOB)] == ["open", "closed"]
-    report = hd.sr.srread(site.files()[SIGNED])
-    (group,) = report.content.get_volumetric_roi_measurement_groups()
-    assert (group.tracking_identifier, group.finding_type.meaning) == (INDETERMINATE, coded_as)
-    assert report.SeriesDescription.startswith("URGENT") == urgent
+    report = site.objects()[SIGNED]
+    ((label, group),) = groups_of(report).items()
+    assert (label, group["Finding"]) == (INDETERMINATE, coded_as) and "Referenced Segment" in group
+    assert report.SeriesDescription.startswith("SIGNED!") == urgent
     assert "Outcome: endoscopic" in sr_text(report)
     assert closed(site) == [("finder 1", agreed, 2, 0)]
 
@@ -410,11 +427,12 @@ def test_an_obstructed_duct_is_shown_and_signed_with_its_sign_and_both_calibres(
     read = ["read", UID, "--verdict", "obstructed duct", "--set", "bile_duct_calibre_mm=14"]
     for name in ("Ann", "Bob"):
         command(site, *read, "--reader", name)
-    report = hd.sr.srread(site.files()[SIGNED])
-    assert report.SeriesDescription.startswith("URGENT")
-    assert DOUBLE_DUCT in sr_text(report) and "Bile duct calibre is 14 mm" in sr_text(report)
-    (group,) = report.content.get_image_measurement_groups()
-    numbers = {number.name.meaning: number.value for number in group.get_measurements()}
+    report = site.objects()[SIGNED]
+    assert report.SeriesDescription.startswith("SIGNED!")
+    assert "Double-duct sign: pancreatic duct 6 mm, bile duct 14 mm" in sr_text(report)
+    assert "Bile duct calibre is 14 mm" in sr_text(report)
+    (group,) = groups_of(report).values()
+    numbers = {name: value for name, value in group.items() if isinstance(value, float)}
     assert numbers == {"Diameter": 6, "Bile duct calibre": 14}
     assert dciodvfy_errors(site.files()[SIGNED]) == []
 
@@ -427,7 +445,7 @@ def test_a_new_or_other_sign_of_obstruction_reopens_the_case(site):
 
 
 def test_the_case_score_is_the_newest_and_reopens_nothing(site):
-    saved = site.analyse(score=0.25).files()["pdac-sr.dcm"].parent / "result.json"
+    saved = site.analyse(score=0.25).files()[SUMMARY].parent / "result.json"
     assert json.loads(saved.read_text())["triage"]["score"] == 0.25
     command(site, "flag", UID, "--reader", "Ann", "--comment", "In the tail.")
     assert "Case score: 0.25" in command(site, "show", UID)
@@ -484,7 +502,7 @@ def test_a_failed_analysis_holds_no_signed_report_back(site, images_changed):
     with site.database.write() as session:
         batch = outbox.next_batch(session, "pacs")
         files = [delivery.object.file for delivery in batch]
-        assert SIGNED in files and ("pcn-sr.dcm" in files) != images_changed
+        assert SIGNED in files and (SUMMARY in files) != images_changed
         for delivery in batch:
             outbox.mark_sent(session, delivery.id)
     assert site.study(lambda study: (study.status, study.reason)) == ("failed", "it broke")
@@ -505,7 +523,7 @@ def test_another_patients_stray_image_neither_renames_a_case_nor_lets_it_be_sign
 def test_a_correction_is_a_new_entry_and_a_new_signed_report(site):
     site.analyse(pcn=[cyst("precancerous")]).read(ANN, "agree")
     site.read(ANN, verdict("agree", measurements={"long_axis_mm": 18}), ReadingRole.CORRECTION)
-    first, second = site.objects("verified").values()
+    first, second = (site.objects()[f"verified-{number}-sr.dcm"] for number in (1, 2))
     assert first.SOPInstanceUID in predecessors(second) and "18 mm, not 15" in sr_text(second)
     with pytest.raises(Refused, match="recorded already"):
         site.read(ANN, verdict("agree", measurements={"long_axis_mm": 18}), ReadingRole.CORRECTION)
@@ -527,14 +545,23 @@ def test_a_flagged_study_gets_two_readings_whatever_later_versions_find(site):
     view = site.analyse().view(BOB)
     assert (view.flagged_by, view.flag_comment) == ("Ann", "In the tail.")
     assert [site.read(reader, "solid tumour") for reader in (ANN, BOB)] == ["open", "closed"]
-    assert "Outcome: surgical referral" in sr_text(site.objects()[SIGNED])
+    said = sr_text(site.objects()[SIGNED])
+    assert "Outcome: surgical referral" in said and "by the node: solid tumour" in said
+    assert "no lesion" not in said and "No pancreatic lesion" not in said
     assert dciodvfy_errors(site.files()[SIGNED]) == []
     assignment = site.analyse(pcn=[cyst("non-mucinous")]).view().assignment
     assert (assignment.readers, [s.label for s in assignment.subjects]) == (2, [CYST, "Pancreas"])
 
 
+def test_a_rejection_whose_seg_is_gone_says_so(site):
+    site.analyse(pdac=[solid()]).files()["findings-seg.dcm"].unlink()
+    site.read(ANN, "no lesion")
+    with pytest.raises(InputError, match="rerun"):
+        site.read(BOB, "no lesion")
+
+
 def test_a_case_whose_report_is_gone_says_so_and_stays_open(site):
-    site.analyse(pcn=[cyst("precancerous")]).files()["pcn-sr.dcm"].unlink()
+    site.analyse(pcn=[cyst("precancerous")]).files()[MEASURED].unlink()
     before = site.view()
     with pytest.raises(InputError, match="rerun"):
         site.read(ANN, "agree")

@@ -86,7 +86,7 @@ def test_a_finding_that_the_readers_rejected_is_not_carried_over(site):
 
 def test_a_tumour_is_published_although_another_pipeline_fails(site):
     site.analyse().analyse(pdac=[solid()], pcn=RuntimeError("boom"))
-    assert listed(site) == [("solid", True)] and "pdac-sr.dcm" in site.files()
+    assert listed(site) == [("solid", True)] and "summary-sr.dcm" in site.files()
     assert site.view().assignment.not_assessed == ["cystic lesions"]
     let_time_pass(site, state="sent")
     (error,) = site.ask(queries.errors, queries.Filters())

@@ -2,6 +2,7 @@
 
 import pytest
 from pydantic import ValidationError
+from sqlalchemy import update
 
 from dicom_node.admin import study_actions
 from dicom_node.cases import record
@@ -12,13 +13,25 @@ from dicom_node.web.console.timeline import DELIVERY_TITLES, timeline
 from pipelines.errors import InputError
 from storage import figures, outbox, queries
 from storage.status import undelivered
-from storage.tables.core import DeliveryState, Study, now
+from storage.tables.core import DeliveryState, ResultObject, Study, now
 from tests.support import site as web
-from tests.support.cases import ANN, BOB, CYST, SOLID, SUE, Site, cyst, solid, verdict
+from tests.support.cases import (
+    ANN,
+    BOB,
+    CYST,
+    SOLID,
+    SUE,
+    Site,
+    blank_key_images,  # noqa: F401
+    cyst,
+    solid,
+    verdict,
+)
 from tests.support.destinations import Archive, let_time_pass, peer, send, status
 
+pytestmark = pytest.mark.usefixtures("blank_key_images")
 UNREAD = ("awaiting_reading", "pacs gets the results once a radiologist has signed")
-SIGNED, REJECTION = {"verified sr"}, {"verified sr", "verified key_image"}
+SIGNED = {"verified sr", "verified key_image"}
 
 
 def waiting_site(folder, port=1, **more):
@@ -26,7 +39,7 @@ def waiting_site(folder, port=1, **more):
 
 
 def in_state(site, state, name="pacs", version=-1):
-    """As "pipeline kind"."""
+    """As "part kind"."""
     return site.study(
         lambda study: {
             f"{result.pipeline} {result.kind}"
@@ -56,7 +69,7 @@ def test_one_peer_gets_its_kinds_at_once_and_another_all_once_signed(tmp_path, o
         site = Site(tmp_path / "node", peers).analyse(pcn=[cyst("precancerous")])
         assert site.ask(outbox.peers_with_work) == ["viewer"]
         send(site, "viewer"), send(site)
-        assert viewer.stored == [site.objects()["pcn-seg.dcm"].SOPInstanceUID]
+        assert viewer.stored == [site.objects()["findings-seg.dcm"].SOPInstanceUID]
     assert orthanc.results() == [] and status(site) == UNREAD and site.study(undelivered)
     assert site.ask(outbox.stuck_since) == site.ask(figures.waiting_deliveries) == {}
     steps = site.ask(timeline, site.ask(queries.story, site.uid))
@@ -84,25 +97,45 @@ def test_only_what_the_readers_left_standing_is_released(tmp_path):
     site.read(BOB, "no lesion", ReadingRole.CORRECTION)
     assert in_state(site, "pending") == SIGNED
     assert in_state(site, "awaiting_reading") == everything
-    outlines, shorter = {"pcn seg", "pdac seg"}, {"measurements": {"long_axis_mm": 9}}
+    outlines, shorter = {"findings seg"}, {"measurements": {"long_axis_mm": 9}}
     site.read(SUE, {SOLID: verdict("agree", **shorter), CYST: "agree"}, ReadingRole.ARBITRATION)
     assert in_state(site, "pending") == SIGNED | outlines
     for verdicts, released in [
         ({SOLID: "agree", CYST: "SCN"}, SIGNED | outlines),
-        ({SOLID: "no lesion", CYST: "agree"}, REJECTION | {"pcn seg"}),
-        ("no lesion", REJECTION),
+        ({SOLID: "no lesion", CYST: "agree"}, SIGNED | {"verified seg"}),
+        ("no lesion", SIGNED),
     ]:
         site.read(SUE, verdicts, ReadingRole.CORRECTION)
         assert in_state(site, "pending") == released
-        assert in_state(site, "withheld") == everything - released
+        assert in_state(site, "withheld") - SIGNED - {"verified seg"} == everything - released
     resend(site)
-    assert in_state(site, "pending") == REJECTION
+    assert in_state(site, "pending") == SIGNED
+
+
+def test_a_stored_seg_of_one_pipeline_goes_only_if_its_findings_all_stand(tmp_path):
+    site = waiting_site(tmp_path).analyse(pcn=[cyst("malignant")], pdac=[solid()])
+    with site.database.write() as session:
+        session.execute(update(ResultObject).filter_by(kind="seg").values(pipeline="pcn"))
+    site.read(ANN, "agree"), site.read(BOB, "no lesion")
+    site.read(SUE, {SOLID: "no lesion", CYST: "agree"}, ReadingRole.ARBITRATION)
+    assert in_state(site, "pending") == SIGNED | {"pcn seg"}
+    site.read(SUE, {SOLID: "agree", CYST: "no lesion"}, ReadingRole.CORRECTION)
+    assert in_state(site, "pending") == SIGNED
+
+
+def test_a_signed_report_of_an_earlier_version_does_not_go_once_a_later_one_rejects(tmp_path):
+    site = waiting_site(tmp_path).analyse(pdac=[solid()])
+    site.read(ANN, "agree"), site.read(BOB, "agree")
+    site.analyse(pdac=[solid()], long_axis_mm=19)
+    assert in_state(site, "pending", version=0) == SIGNED
+    site.read(ANN, "no lesion"), site.read(BOB, "no lesion")
+    assert in_state(site, "withheld", version=0) == in_state(site, "pending") == SIGNED
 
 
 def test_another_type_of_cyst_corrects_nothing_if_the_report_named_none(tmp_path):
     site = waiting_site(tmp_path).analyse(pcn=[cyst("malignant", validated=False)])
     site.read(ANN, "SCN"), site.read(BOB, "SCN")
-    assert "pcn key_image" in in_state(site, "pending") and not in_state(site, "withheld")
+    assert "summary key_image" in in_state(site, "pending") and not in_state(site, "withheld")
 
 
 def test_a_routine_case_stays_until_it_is_flagged_and_signed(tmp_path):
@@ -127,10 +160,10 @@ def test_a_new_version_waits_again_unless_its_findings_were_signed(tmp_path):
         with pytest.raises(InputError, match="nothing may be sent now: .* radiologist"):
             resend(site)
         site.analyse(pcn=[cyst("precancerous")], long_axis_mm=17)
-        assert "pcn seg" in in_state(site, "cancelled", version=1) and status(site) == UNREAD
+        assert "findings seg" in in_state(site, "cancelled", version=1) and status(site) == UNREAD
         site.read(ANN, "agree")
         site.analyse(pcn=[cyst("precancerous")], long_axis_mm=17)
-        assert in_state(site, "pending") > SIGNED | {"pcn seg", "pcn sr"}
+        assert in_state(site, "pending") > SIGNED | {"findings seg", "summary sr"}
         site.analyse(pcn=[cyst("precancerous")], long_axis_mm=19)
         send(site)
         assert in_state(site, "sent", version=-2) == SIGNED and status(site) == UNREAD
@@ -149,8 +182,8 @@ def test_a_routine_version_takes_back_a_finding_only_if_its_rejection_will_never
     if is_cancelled:
         site.act(study_actions.cancel_deliveries, "pacs")
     assert site.analyse().view().listed.state == "routine"
-    assert in_state(site, "cancelled" if is_cancelled else "pending", version=0) == REJECTION
-    assert "pcn sr" in in_state(site, "pending" if is_cancelled else "withheld")
+    assert in_state(site, "cancelled" if is_cancelled else "pending", version=0) == SIGNED
+    assert "summary sr" in in_state(site, "pending" if is_cancelled else "withheld")
 
 
 def test_changed_settings_apply_to_what_waits_but_not_to_what_was_withheld(tmp_path):
@@ -165,18 +198,18 @@ def test_changed_settings_apply_to_what_waits_but_not_to_what_was_withheld(tmp_p
         assert "no longer has a peer pacs" in status(site)[1]
         reconfigure(site, at_once | {"objects": ["SR", "key images"]})
         resend(site), send(site)
-        assert in_state(site, "withheld") == {"pcn seg"} and status(site) == ("sent", "")
+        assert in_state(site, "withheld") == {"findings seg"} and status(site) == ("sent", "")
         reconfigure(site, at_once)
         assert status(site) == ("sent", "")
         resend(site), send(site)
-        assert "pcn seg" in in_state(site, "sent")
+        assert "findings seg" in in_state(site, "sent")
 
         # The peer holds a finding that nobody read, which only readers take back.
         reconfigure(site, waits)
         site.analyse()
         assert status(site) == UNREAD
         site.read(ANN, "no lesion"), site.read(BOB, "no lesion")
-        assert in_state(site, "pending") > SIGNED | {"pcn sr"}
+        assert in_state(site, "pending") > SIGNED | {"summary sr"}
 
 
 def test_the_console_words_every_state_of_a_delivery_and_calls_a_peer(tmp_path):

@@ -19,11 +19,11 @@ from dicom_node.network.errors import SendError, SopClassRejected, Unreachable
 from dicom_node.network.scp import connection, limiter, server, services
 from dicom_node.network.scp import storage as storage_scp
 from dicom_node.network.scu import association, commitment, query_keys, query_retrieve, storage
-from dicom_node.reports import source
+from dicom_node.reports import series_info
 from dicom_node.series.files import IMAGE_CLASSES
 from pipelines.clinical.codes import PRIVATE_SCHEME
 from storage.commitments import MAX_OBJECTS
-from tests.support.cases import ANN, BOB, Site, cyst
+from tests.support.cases import ANN, BOB, Site, cyst, undrawn
 from tests.support.destinations import Archive, peer, stow_answer, web_service
 from tests.support.images import image, save
 from tests.support.paths import ROOT
@@ -54,8 +54,10 @@ def agreed(kind, *syntaxes):
 @pytest.fixture(scope="module")
 def created(tmp_path_factory):
     """Every object of a study whose finding was rejected, with its kind."""
-    site = Site(tmp_path_factory.mktemp("node")).analyse(pcn=[cyst("malignant")])
-    site.read(ANN, "no lesion"), site.read(BOB, "no lesion")
+    site = Site(tmp_path_factory.mktemp("node"), [peer(objects=list(KINDS))])
+    with undrawn(blanks=1):
+        site.analyse(pcn=[cyst("malignant")])
+        site.read(ANN, "no lesion"), site.read(BOB, "no lesion")
     kinds = site.study(lambda study: {o.file: o.kind for o in study.published[-1].objects})
     return [(kinds[file], dataset) for file, dataset in site.objects().items()]
 
@@ -188,7 +190,7 @@ def test_the_created_objects_are_as_described(created):
     }
     assert {(kind, dataset.SOPClassUID) for kind, dataset in created} == set(KINDS.items())
     copied = [tuple(row[0].split(", ")) for row in table("Attributes copied from the source")]
-    assert copied == [source._ALWAYS, source._IF_PRESENT]
+    assert copied == [series_info.ALWAYS_COPIED, series_info._COPIED_IF_PRESENT]
     elements = [element for _, dataset in created for element in dataset.iterall()]
     assert not any(element.is_private for element in elements)
     schemes = {e.value for e in elements if e.keyword == "CodingSchemeDesignator"}

@@ -16,7 +16,7 @@ from tests.support.peers import dciodvfy_errors, storescu
 from tests.support.reading import as_set, dcmqi_numbers, dcmqi_points, seg_points, sr_text
 from tests.support.running import Node, cli
 
-ONE_SET = ["SEG", "SR", "OT", "OT", "OT", "OT"]
+ONE_SET = ["OT", "OT", "OT", "SR", "SR", "SEG"]  # by series number
 FORWARDING_RULE = ROOT / "deploy" / "orthanc-forward.lua"
 
 
@@ -32,25 +32,23 @@ def test_a_real_ct_goes_from_orthanc_and_comes_back_outlined_and_measured(
     story = node.reaches("sent", images=226)
 
     results = orthanc.results()
-    assert [dataset.Modality for dataset in results if dataset.SeriesNumber < 9010] == ONE_SET
-    (lesions,) = (dataset for dataset in results if dataset.SeriesNumber == 9012)
-    assert "does not exclude cancer" in sr_text(lesions)
-    (cysts,) = (dataset for dataset in results if dataset.SeriesNumber == 9022)
-    assert "No cyst was found" in sr_text(cysts)
+    assert {dataset.SeriesNumber for dataset in results} == {9001, 9002, 9003, 9021}
+    *_, summary, _measurements, seg = results
+    assert "No pancreatic lesion" in sr_text(summary) and "does not exclude" in sr_text(summary)
+    assert "solid lesions and cystic lesions found none" in sr_text(summary)
     assert len(orthanc.ask("/studies")) == len(orthanc.ask("/patients")) == 1
     paths = save(results, tmp_path / "back")
     assert [error for path in paths for error in dciodvfy_errors(path)] == []
 
-    seg = results[0]
     portal = [pydicom.dcmread(path) for path in (folder / "series-103").iterdir()]
     assert seg.ReferencedSeriesSequence[0].SeriesInstanceUID == portal[0].SeriesInstanceUID
-    ours, theirs = seg_points(seg), dcmqi_points(paths[0], tmp_path / "dcmqi")
+    ours, theirs = seg_points(seg), dcmqi_points(paths[-1], tmp_path / "dcmqi")
     assert list(ours) == ["Pancreas head", "Pancreas body", "Pancreas tail"]
     assert all(as_set(ours[label]) == as_set(theirs[label]) for label in ours)
     assert np.all(np.diff([points[:, 0].mean() for points in ours.values()]) > 0)
 
     # The report's numbers, worked out again from dcmqi's voxels and the source images.
-    numbers = dcmqi_numbers(paths[1], tmp_path / "sr.json")
+    numbers = dcmqi_numbers(paths[-2], tmp_path / "sr.json")
     assert numbers == story["runs"][-1]["pipelines"]["subregion"]["measurements"]
     portal.sort(key=lambda dataset: dataset.ImagePositionPatient[2])
     hu, step = (
@@ -105,11 +103,12 @@ def test_resends_late_images_and_corrections(study, orthanc, node, tmp_path):
     # Late slices of the chosen series make version 2, which names version 1.
     storescu(node.port, study[:2])
     node.reaches("sent", version=2)
-    old, new = (dataset for dataset in orthanc.results() if dataset.Modality == "SR")
-    (predecessor,) = (
-        new.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence
-    )
-    assert predecessor.ReferencedSOPInstanceUID == old.SOPInstanceUID
+    reports = [dataset for dataset in orthanc.results() if dataset.Modality == "SR"]
+    assert [report.SeriesNumber for report in reports] == [9002, 9003, 9102, 9103]
+    for new in reports[2:]:
+        named = new.PredecessorDocumentsSequence[0].ReferencedSeriesSequence
+        uids = {each.ReferencedSOPSequence[0].ReferencedSOPInstanceUID for each in named}
+        assert uids == {old.SOPInstanceUID for old in reports[:2]}
 
     # A correction of only some images is a conflict; of all, a new version for the right patient.
     corrected = edited([*study, *extra], tmp_path / "corrected", PatientID="RIGHT")
@@ -148,7 +147,7 @@ def test_an_administrator_resolves_reruns_and_resends(study, orthanc, node, tmp_
     told = node.cli("log", "--study", study_uid).stdout
     assert all(
         words in told
-        for words in ("the best stack", "Pancreas tail", "subregion-seg.dcm", "locate", "released")
+        for words in ("the best stack", "Pancreas tail", "anatomy-seg.dcm", "locate", "released")
     )
     assert "held by the running node" in node.cli("check").stdout
     assert "in use by another running node" in node.cli("serve", status=2).stderr
@@ -186,12 +185,10 @@ def test_without_peers_results_are_kept_and_errors_are_in_the_log(study, tmp_pat
 
 def test_the_demo_brings_its_synthetic_study_back(tmp_path):
     shown = cli("demo").stdout
-    assert "Pancreas head" in shown
-    assert "No solid lesion was found" in shown and "1 cystic lesion found" in shown
+    assert "; head " in shown and "mm cystic lesion in the" in shown
+    assert "Solid lesion 1" not in shown and "so not excluded" not in shown
     assert "radiologist1" in shown and "/cases/" in shown
     returned = [pydicom.dcmread(path) for path in tmp_path.glob("demo-output/*/pacs/*.dcm")]
-    assert {9001, 9002, 9003, 9012, 9013, 9021, 9022, 9023} <= {
-        dataset.SeriesNumber for dataset in returned
-    }
+    assert {9001, 9002, 9003, 9011, 9021} <= {dataset.SeriesNumber for dataset in returned}
     pictures = sum(dataset.Modality == "OT" for dataset in returned)
     assert len(list(tmp_path.glob("demo-output/*/key-*.png"))) == pictures

@@ -17,9 +17,11 @@ from dicom_node.web.viewer.slices import StackPixels
 from pipelines.geometry.volume import Grid
 from tests.support import balls
 from tests.support.balls import AXIAL, CENTRES, FIRST, GRADIENT, RADIUS_MM, SECOND, Looking, scan_of
+from tests.support.cases import ANN, BOB, no_key_images  # noqa: F401
 from tests.support.images import enhanced, garbled, image, stacks_of
 from tests.support.site import Site
 
+pytestmark = pytest.mark.usefixtures("no_key_images")
 SIDES = {"axial": "ALPR", "coronal": "HLFR", "sagittal": "HPFA"}
 STORED = [  # the 48 ways to lay slices, rows and columns along the patient's axes
     np.eye(3)[list(order)] * np.array(signs)[:, None]
@@ -120,6 +122,14 @@ def test_mr_has_outlines_of_its_own_in_each_plane(site, browser):
     assert (coronal.stack["plane"], coronal.stack["modality"]) == ("coronal", "MR")
     for looking, plane in itertools.product((axial, coronal), ("axial", "coronal")):
         lies_on_its_ball(looking, plane, SECOND, within_mm=2)
+
+
+def test_a_signed_seg_adds_no_outline(site, browser):
+    node = site.add_case("2.3", images=scan_of(AXIAL, "2.3"), **CYSTS)
+    for reader in (ANN, BOB):
+        node.read(reader, {FIRST: "no lesion", SECOND: "SCN"})
+    assert "verified-1-seg.dcm" in node.files()
+    assert [each["label"] for each in Looking(browser, "2.3").stack["outlines"]] == [FIRST, SECOND]
 
 
 def test_another_phase_borrows_outlines_only_within_one_frame_of_reference(site, browser):

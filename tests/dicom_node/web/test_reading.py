@@ -1,5 +1,7 @@
 """The worklist, a case's facts and its verdicts, by the pages and the API."""
 
+import html
+import json
 import re
 import shutil
 import subprocess
@@ -12,13 +14,17 @@ from pydantic import ValidationError
 from sqlalchemy import select
 
 from dicom_node.config.settings import Web
+from dicom_node.results.summary import Summary
 from dicom_node.web.reading.cards import cards_of
 from dicom_node.web.reading.case_file import viewer_link
 from dicom_node.web.reading.worklist import LISTS
 from pipelines.clinical.lesion_history import Growth
+from pipelines.findings import NotAssessed
 from pipelines.models.folder import BUNDLED, peek_card, write_card
 from storage.tables.core import Decision, Image, PipelineOutcome
 from tests.support.cases import (
+    ANN,
+    BOB,
     CYST,
     DOUBLE_DUCT,
     DUCT,
@@ -26,9 +32,14 @@ from tests.support.cases import (
     SOLID,
     cyst,
     indeterminate,
+    no_key_images,  # noqa: F401
     solid,
+    verdict,
 )
+from tests.support.reading import sr_text
 from tests.support.site import Site
+
+pytestmark = pytest.mark.usefixtures("no_key_images")
 
 
 @pytest.fixture
@@ -88,6 +99,34 @@ def test_an_indeterminate_lesion_and_an_obstructed_duct_are_urgent_and_explained
     for uid, label in (("2", INDETERMINATE), ("3", DUCT)):
         answers = [sign(site, n, uid, "agree", label).json() for n in ("radiologist", "senior")]
         assert [answer["outcome"] for answer in answers] == [None, "specialist review"]
+
+
+def test_the_case_page_has_the_summary_of_result_json_until_it_is_signed(site):
+    unvalidated = [cyst("non-mucinous", False), cyst("malignant", False, label="Cystic lesion 2")]
+    studies = {
+        "1": {"pdac": [solid()], "duct_mm": 6, "bile_mm": 12, "obstruction": DOUBLE_DUCT},
+        "2": {"pcn": unvalidated, "pdac": NotAssessed("it is cut off")},
+        "3": {},
+    }
+    nodes = {uid: site.add_case(uid, **found) for uid, found in studies.items()}
+    program, browser = site.program("radiologist"), site.browser("radiologist")
+    program.post("/api/v1/cases/3/flag", json={"version": 1, "comment": "Tail"}).raise_for_status()
+    for uid, node in nodes.items():
+        saved = json.loads(node.files()["summary-sr.dcm"].with_name("result.json").read_bytes())
+        assert program.get(f"/api/v1/cases/{uid}").json()["summary"] == saved["summary"]
+        summary, page = Summary(**saved["summary"]), browser.get(f"/cases/{uid}").text
+        shown = [*summary.impression, *summary.findings, *summary.limits]
+        assert summary.impression and all(str(each) in html.unescape(page) for each in shown)
+
+    for reader in (ANN, BOB):
+        nodes["1"].read(
+            reader, {SOLID: verdict("agree", measurements={"long_axis_mm": 41}), DUCT: "no lesion"}
+        )
+    signed = sr_text(nodes["1"].objects()["verified-1-sr.dcm"])
+    impression = Summary(**program.get("/api/v1/cases/1").json()["summary"]).impression
+    page = html.unescape(browser.get("/cases/1").text)
+    lines = [line for statement in impression for line in str(statement).splitlines()]
+    assert lines[0].startswith("41 mm") and all(line in page and line in signed for line in lines)
 
 
 def test_nothing_tells_a_second_reader_what_the_first_said(site):

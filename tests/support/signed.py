@@ -1,0 +1,29 @@
+"""Reading a signed SR's verdicts and an encapsulated PDF back."""
+
+import pypdfium2
+
+from tests.support.reading import sr_groups
+
+
+def groups_of(report):
+    """By label, each measurement group's values by their names."""
+
+    def value(item):
+        if item.ValueType == "NUM":
+            return float(item.MeasuredValueSequence[0].NumericValue)
+        if item.ValueType == "CODE":
+            return item.ConceptCodeSequence[0].CodeMeaning
+        return item.get("TextValue") or item.get("UID") or item.ReferencedSOPSequence[0]
+
+    return {
+        label: {item.ConceptNameCodeSequence[0].CodeMeaning: value(item) for item in items}
+        for label, items in sr_groups(report).items()
+    }
+
+
+def pdf_text(dataset):
+    """On one line."""
+    with pypdfium2.PdfDocument(dataset.EncapsulatedDocument) as document:
+        return " ".join(
+            w for page in document for w in page.get_textpage().get_text_range().split()
+        )
