@@ -23,6 +23,7 @@ _NOUNS = {
     "cystic": "cystic lesion",
     "cystic on MR": "cyst on T2",
 }
+_SITES = {NOT_ASSESSED: "pancreas", "head and body and tail": "pancreatic head, body and tail"}
 
 
 def printed(value: float, term: Term) -> str:
@@ -98,7 +99,7 @@ class ReportedLesion:
             words.append(f"{prefix}attenuating")
         words.append("lesion" if self.reading else _NOUNS[kind])
         site = self._assessments.get("subregion", NOT_ASSESSED)
-        words.append("in the pancreas" if site == NOT_ASSESSED else f"in the pancreatic {site}")
+        words.append(f"in the {_SITES.get(site, f'pancreatic {site}')}")
         return upper(" ".join(words))
 
     def gravest_facts(self) -> list[str]:

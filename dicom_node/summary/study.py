@@ -204,7 +204,7 @@ def _searches(results: Results, assignment: Assignment, is_clear: bool) -> Itera
         ducts = {result.assessments.get(GLAND, {}).get("duct_dilatation") for result in on_ct}
         what = "lesion or duct dilatation" if is_clear and ducts == {NONE_FOUND} else "lesion"
         none = f"No pancreatic {what} detected" if on_ct else "No pancreatic cyst detected on T2"
-        missed = "a small tumour" if on_ct else "a small cyst"
+        missed = "a small tumour" if on_ct else "a small cyst. Solid masses were not assessed"
         yield Statement(sentences=[f"{none}. This does not exclude {missed}"])
     for name, result in searched.items():
         sought = SEEKERS[name][1]

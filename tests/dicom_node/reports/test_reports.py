@@ -20,7 +20,7 @@ from dicom_node.series.stacks import build_stacks
 from dicom_node.series.study import read_study
 from pipelines.clinical import codes
 from pipelines.clinical.codes import ANATOMICAL_STRUCTURE, PANCREAS, VOLUME
-from pipelines.clinical.concerns import Concerns
+from pipelines.clinical.concerns import Concerns, Lesion
 from pipelines.findings import (
     Assessment,
     Findings,
@@ -287,6 +287,30 @@ def test_a_duct_on_two_series_has_one_calibre_and_is_dilated_in_both_reports(wid
     values = sr_values(read("measurements-sr"))
     assert (values[DUCT]["Diameter"], values["Pancreas"]["Duct dilatation"]) == (7, "found")
     assert set(re.findall(r"(\d+) mm", sr_text(read("summary-sr")))) == {"7"}
+
+
+def test_a_cyst_on_ct_and_one_on_mr_each_keep_their_size_segment_and_image():
+    mr = {"SOPClassUID": pydicom.uid.MRImageStorage, "Modality": "MR", "SeriesInstanceUID": "1.2.9"}
+    datasets = series(HEIGHTS, SeriesNumber=2) + series(HEIGHTS, SeriesNumber=9, **mr)
+    outcomes = {
+        "pcn": lambda stack: cases.findings(stack.grid, [cases.cyst(None)], 15),
+        "adpkd": lambda stack: cases.findings(
+            stack.grid, [Lesion(label=CYST, kind="cystic on MR")], 6
+        ),
+    }
+    result = report(datasets, outcomes, on_first=["pcn"])
+    assert errors(result) == []
+    said = {s.label: (s.sentences[0][:5], s.image) for s in result.summary.impression if s.label}
+    values, groups = (look(read("measurements-sr")) for look in (sr_values, sr_groups))
+    for label, mm, number, file in (
+        (CYST, 15, "2", "findings-seg"),
+        (f"{CYST} on MR", 6, "9", "findings-seg-2"),
+    ):
+        (start, key_image), seg = said[label], read(file)
+        assert start.startswith(f"{mm} mm") and values[label]["Long axis"] == mm
+        assert key_image.series_number == number
+        assert key_image.series_uid == seg.ReferencedSeriesSequence[0].SeriesInstanceUID
+        assert seg.SegmentSequence[0].TrackingUID in [item.get("UID") for item in groups[label]]
 
 
 @undrawn

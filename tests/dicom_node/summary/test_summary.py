@@ -126,7 +126,10 @@ WITHOUT_LESIONS = {
     ),
     "normal MR": (
         {"adpkd": on_t2(0)},
-        ["No pancreatic cyst detected on T2. This does not exclude a small cyst."],
+        [
+            "No pancreatic cyst detected on T2. This does not exclude a small cyst. "
+            "Solid masses were not assessed."
+        ],
     ),
     "not assessed": (
         ct(pdac=DECLINED, pcn=DECLINED),
@@ -219,6 +222,19 @@ def test_a_solid_lesion_has_its_size_attenuation_site_and_image(hu, prefix):
     assert text.splitlines()[0] == (
         f"15 mm {prefix}attenuating solid lesion in the pancreatic head (series 2, image 41)."
     )
+
+
+@pytest.mark.parametrize(
+    "stored, site",
+    [
+        ("not assessed", "pancreas"),
+        ("head and body", "pancreatic head and body"),
+        ("head and body and tail", "pancreatic head, body and tail"),
+    ],
+)
+def test_a_site_reads_as_a_radiologist_writes_it(stored, site):
+    (text,) = impression(ct(pdac=searched(solid(), answers={"subregion": stored})))
+    assert text.startswith(f"15 mm solid lesion in the {site} (")
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def test_a_lesion_and_a_duct_are_outlined_measured_and_drawn(study, tmp_path, mo
     seg = pydicom.dcmread(tmp_path / "findings-seg.dcm")
     lesion_label, duct_label, *vessels = (s.SegmentLabel for s in seg.SegmentSequence)
     assert (lesion_label, duct_label) == ("Solid lesion 1", "Pancreatic duct")
-    assert all(re.search(f"{vessel} (abutment|encasement)", said) for vessel in vessels)
+    assert vessels and all(re.search(f"{vessel} (abutment|encasement)", said) for vessel in vessels)
     sr = hd.sr.srread(tmp_path / "measurements-sr.dcm")
     group = sr.content.get_volumetric_roi_measurement_groups()[0]
     assert "T2" in [each.value.meaning for each in group.get_qualitative_evaluations()]
