@@ -86,9 +86,7 @@ def test_a_lesion_and_a_duct_are_outlined_measured_and_drawn(study, tmp_path, mo
     assert_one_value_for_each_quantity(tmp_path)
 
     seg = pydicom.dcmread(tmp_path / "findings-seg.dcm")
-    lesion_label, duct_label, *vessels = (s.SegmentLabel for s in seg.SegmentSequence)
-    assert (lesion_label, duct_label) == ("Solid lesion 1", "Pancreatic duct")
-    assert vessels and all(re.search(f"{vessel} (abutment|encasement)", said) for vessel in vessels)
+    assert [s.SegmentLabel for s in seg.SegmentSequence] == ["Solid lesion 1", "Pancreatic duct"]
     sr = hd.sr.srread(tmp_path / "measurements-sr.dcm")
     group = sr.content.get_volumetric_roi_measurement_groups()[0]
     assert "T2" in [each.value.meaning for each in group.get_qualitative_evaluations()]
@@ -114,6 +112,23 @@ def test_a_lesion_and_a_duct_are_outlined_measured_and_drawn(study, tmp_path, mo
     call("dsrdump", "measurements-sr.dcm")
     call("tid1500reader", "--inputDICOM", "measurements-sr.dcm", "--outputMetadata", "sr.json")
     assert "Solid lesion 1" in Path("sr.json").read_text()
+
+
+@pytest.mark.slow
+def test_a_vessel_that_a_lesion_touches_is_segmented_and_its_angle_has_one_value(
+    study, tmp_path, monkeypatch
+):
+    vein = np.array([-6, -34, -26])  # the synthetic SMV, where the head lies to its right
+    beside = vein + (-15, 0, 0)
+    draw(monkeypatch, lambda points, _: {"tumour": np.linalg.norm(points - beside, axis=-1) < 12})
+    entry, said = report(study, tmp_path)
+    degrees = entry.measurements["Solid lesion 1"]["smv_pv_contact_deg"]
+    assert set(re.findall(r"SMV or portal vein abutment, (\d+) degrees", said)) == {f"{degrees:g}"}
+    assert_one_value_for_each_quantity(tmp_path)
+    points = seg_points(pydicom.dcmread("findings-seg.dcm"))
+    assert list(points) == ["Solid lesion 1", "SMV or portal vein"]
+    assert np.linalg.norm(points["SMV or portal vein"] - vein, axis=1).min() < 2
+    assert dciodvfy_errors("findings-seg.dcm") == dciodvfy_errors("measurements-sr.dcm") == []
 
 
 def test_a_dilated_duct_is_reported_with_no_lesion(study, tmp_path, monkeypatch):
