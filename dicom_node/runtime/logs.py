@@ -81,7 +81,7 @@ def set_up_logging() -> None:
         logging.basicConfig(level=logging.WARNING, format=_TEXT)
     logging.getLogger("dicom_node").setLevel(logging.INFO)
     # These quote their input. What matters in their messages is reported by the node itself.
-    for library in ("pydicom", "pynetdicom", "highdicom", "python_multipart"):
+    for library in ("pydicom", "pynetdicom", "highdicom", "python_multipart", "fpdf"):
         theirs = logging.getLogger(library)
         theirs.setLevel(logging.CRITICAL)
         # The level alone is not enough: pydicom sets its own when it is imported.

@@ -59,6 +59,7 @@ if __name__ == "__main__":
         sqlite3.connect(__file__).execute("SELECT * FROM studies")
     except sqlite3.Error as error:
         logging.getLogger("dicom_node").error("%s", error)
+    logging.getLogger("fpdf.output").warning("glyphs are missing: %s", name)
     logging.getLogger("dicom_node").info("%d", name)
     crash(name)
 """
