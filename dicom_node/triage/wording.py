@@ -57,7 +57,16 @@ def _sign_in_words(finding: Finding) -> str:
     return f"The node reported: {sign}"
 
 
+def corrections_in_words(finding: Finding) -> list[str]:
+    """For a list in which they do not stand beneath their finding."""
+    return [f"{finding.proposed.label}, corrected: {change}." for change in _changes(finding)]
+
+
 def corrections(finding: Finding) -> list[str]:
+    return [f"Corrected: {change}" for change in _changes(finding)]
+
+
+def _changes(finding: Finding) -> list[str]:
     old, new = finding.proposed, finding.corrected
     changes = [
         f"{term.title} is {new.measurements[key]:g} {term.symbol}, not {old.measurements[key]:g}"
@@ -69,4 +78,4 @@ def corrections(finding: Finding) -> list[str]:
         for before, after in zip(old.criteria, new.criteria, strict=True)
         if before.status != after.status
     ]
-    return [f"Corrected: {change}" for change in changes]
+    return changes

@@ -78,10 +78,7 @@ def in_words(conclusion: Conclusion | None) -> list[str]:
         return []
     lines = [wording.outcome_in_words(conclusion)]
     for finding in conclusion.findings:
-        lines += [
-            wording.finding_in_words(finding),
-            *(f"{c}." for c in wording.corrections(finding)),
-        ]
+        lines += [wording.finding_in_words(finding), *wording.corrections_in_words(finding)]
     return lines
 
 
