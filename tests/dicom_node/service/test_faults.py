@@ -41,10 +41,11 @@ def test_a_refused_class_and_a_flaky_pacs_hold_nothing_else_back(study, node):
     tries = Counter()
 
     def answer(event):
-        tries[event.dataset.Modality] += 1
-        if event.dataset.Modality == "SR" and tries["SR"] == 1:
+        is_measurements = event.dataset.SeriesNumber == 9003
+        tries[is_measurements] += 1
+        if is_measurements and tries[True] == 1:
             event.assoc.abort()
-        return 0xA700 if event.dataset.Modality == "SR" and tries["SR"] == 2 else 0xB000
+        return 0xA700 if is_measurements and tries[True] == 2 else 0xB000
 
     with scripted_pacs(
         node, answer, classes=(uid.ComprehensiveSRStorage, uid.SecondaryCaptureImageStorage)
