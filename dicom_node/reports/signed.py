@@ -19,7 +19,6 @@ from dicom_node.reports.verdict_groups import tracking_uids, verdict_groups
 from dicom_node.results.assignment import Subject
 from dicom_node.results.study_result import SavedObject
 from dicom_node.results.summary import Summary
-from dicom_node.summary.lesion import upper
 from dicom_node.triage.conclusion import Conclusion, Outcome
 from dicom_node.triage.lanes import BILE_DUCT, DUCT
 from pipelines.clinical import staging
@@ -129,7 +128,7 @@ def _confirmed_segs(
 def _touched_vessels(lesions: Sequence[Subject]) -> set[str]:
     """As their segments are labelled."""
     return {
-        upper(name)
+        name[0].upper() + name[1:]
         for lesion in lesions
         for angles in staging.contacts_in(lesion.measurements)
         for name, degrees in angles.items()
