@@ -81,7 +81,8 @@ export class Viewer {
   /** Goes to a lesion: in the stack on the screen if it was outlined there, else in its series. */
   find({ series, outline: label, modality }) {
     const shown = element("series").value;
-    const isHere = this.at?.stack.modality === modality && this.at.stack.outlines.some((o) => o.own && o.label === label);
+    const stack = this.at?.stack;
+    const isHere = stack?.outlines.some((o) => o.own && o.label === label) && stack.modality === modality;
     if (isHere) return this.open(shown, { label, stackNumber: element("stack").selectedIndex });
     return series ? this.open(series, { label }) : this.open(shown);
   }
