@@ -23,7 +23,7 @@ DATA = Path(__file__).parents[2] / "shared" / "data"
 # The files start in this order, so that no process is left with a long one at the end.
 SLOW_FILES = ("accuracy", "node", "campaign", "stored_data", "growth_story", "faults")
 SLOW_FILES += ("web_browser", "adpkd_training", "deploy", "pulling_models")
-SLOW_FIXTURES = {"node", "postgres"}
+SLOW_FIXTURES = {"node", "ohif", "postgres"}
 
 
 @pytest.hookimpl(tryfirst=True)
