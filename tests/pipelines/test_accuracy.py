@@ -126,7 +126,8 @@ def test_a_dilated_duct_bowel_and_neighbours_cysts_are_no_pancreatic_cyst(health
     insertion = Insertion(dilated, np.random.default_rng(0))
     assert sum(insertion.mimic() is not None for _ in range(5)) >= 3
     outcome = catalogue.assess("pcn", Scan(Volume.of(insertion.hu, healthy.grid), models))
-    assert outcome.segments == [] and outcome.concerns.dilated_duct
+    assert [segment.label for segment in outcome.segments] == ["Pancreatic duct"]
+    assert not outcome.concerns.lesions and outcome.concerns.dilated_duct
 
 
 @pytest.fixture(scope="module")

@@ -105,7 +105,7 @@ def test_the_compose_files_work_together_and_orthanc_forwards_again_what_was_ref
     orthanc.upload(save([image(0, Modality="OT")], tmp_path / "other"))
     node.reaches("sent", images=len(study))
     held = [series["MainDicomTags"]["Modality"] for series in orthanc.ask("/series?expand")]
-    assert held.count("SR") == held.count("SEG") == 1
+    assert (held.count("SR"), held.count("SEG")) == (2, 1)
 
     trust = ssl.create_default_context(cafile=ours["web"]["certificate"])
     handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
