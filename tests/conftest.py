@@ -21,8 +21,8 @@ DATA = Path(__file__).parents[2] / "shared" / "data"
 
 # The slow tier: these files, the tests that use these fixtures, and those that are marked so.
 # The files start in this order, so that no process is left with a long one at the end.
-SLOW_FILES = ("accuracy", "node", "campaign", "stored_data", "growth_story", "faults")
-SLOW_FILES += ("web_browser", "adpkd_training", "deploy", "pulling_models")
+SLOW_FILES = ("ohif", "accuracy", "node", "campaign", "stored_data", "growth_story", "faults")
+SLOW_FILES += ("browser", "adpkd_training", "deploy", "pulling_models")
 SLOW_FIXTURES = {"node", "ohif", "postgres"}
 
 
