@@ -182,8 +182,9 @@ def long_study(folder: Path) -> list[Path]:
 
 def open_images(browser: httpx.Client) -> tuple[dict[str, Iterator[str]], str]:
     """For each plane, one slice after another through the gland; and what the first ones took."""
-    series = f"/cases/{LONG_STUDY}/series/{derived_uid('long', 'series')}"
-    first_ms = [milliseconds(browser, f"{series}?version=1")]
+    listed = f"/cases/{LONG_STUDY}/series"
+    series = f"{listed}/{derived_uid('long', 'series')}"
+    first_ms = [milliseconds(browser, f"{path}?version=1") for path in (listed, series)]
     described = browser.get(f"{series}?version=1").json()
     (stack,) = described["stacks"]
     if not stack["outlines"]:
@@ -195,8 +196,9 @@ def open_images(browser: httpx.Client) -> tuple[dict[str, Iterator[str]], str]:
         each = [f"{series}/0/{plane}/{n}?version=1&stamp={described['stamp']}" for n in near]
         paths[f"next {plane} slice"] = itertools.cycle(each)
         first_ms.append(milliseconds(browser, each[-1]))
-    opening_s, reformat_s = sum(first_ms[:2]) / 1000, first_ms[2] / 1000
-    return paths, f"first slice {opening_s:.1f} s, first coronal one {reformat_s:.1f} s"
+    opening_s, (coronal_s, sagittal_s) = sum(first_ms[:3]) / 1000, np.divide(first_ms[3:], 1000)
+    reformats = f"first coronal one {coronal_s:.1f} s, first sagittal one {sagittal_s:.1f} s"
+    return paths, f"first slice {opening_s:.1f} s, {reformats}"
 
 
 def web_peak_mb(node_pid: int) -> float:

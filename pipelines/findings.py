@@ -15,6 +15,7 @@ class Measurement:
     quantity: Quantity
     exact: float
     line: Line | None = None  # where it was taken
+    point: Array | None = field(default=None, compare=False)  # the same, of a contact angle
 
     @property
     def value(self) -> float:

@@ -30,6 +30,7 @@ from dicom_node.triage.lanes import assign
 from pipelines.clinical.lesion_history import History
 from pipelines.errors import InputError
 from pipelines.findings import Findings, NotAssessed
+from pipelines.lesions.growth.describe import middle
 from pipelines.timing import Timings
 
 logger = logging.getLogger(__name__)
@@ -192,6 +193,7 @@ def _entry(run: PipelineRun, found: Assessed | None) -> PipelineResult:
     if isinstance(outcome, NotAssessed):
         return PipelineResult(status="not_assessed", reason=outcome.reason, models=models)
     assert run.stack and found
+    gland = outcome.gland
     return PipelineResult(
         status="assessed",
         series_uid=run.stack.series_uid,
@@ -217,5 +219,15 @@ def _entry(run: PipelineRun, found: Assessed | None) -> PipelineResult:
         limits=list(outcome.limits),
         remarks=list(outcome.remarks),
         key_images={located.label: located.key_image for located in found.located},
+        contact_points={
+            s.label: {
+                m.quantity.key: m.point.round(2).tolist()
+                for m in s.measurements
+                if m.point is not None
+            }
+            for s in outcome.structures
+            if any(m.point is not None for m in s.measurements)
+        },
+        gland_centre=middle(gland).round(2).tolist() if gland and gland.voxels.any() else None,
         concerns=outcome.concerns,
     )

@@ -43,6 +43,7 @@ class Located:
             series_number=text(frame.header, "SeriesNumber"),
             image_number=text(frame.header, "InstanceNumber"),
             frame_number=frame.index + 1 if frame.is_enhanced else None,
+            point=self.stack.grid.points(self.voxel).round(2).tolist(),
         )
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from dicom_node import NAME, __version__
 from dicom_node.results.assignment import Assignment, Subject, Term, on_mr
-from dicom_node.results.summary import DISCLAIMER, KeyImage, Summary
+from dicom_node.results.summary import DISCLAIMER, KeyImage, Point, Summary
 from pipelines.catalogue import TITLES
 from pipelines.clinical.concerns import Concerns, Lesion
 from storage.tables import core
@@ -40,6 +40,8 @@ class PipelineResult(BaseModel):
     limits: list[str] = []
     remarks: list[str] = []
     key_images: dict[str, KeyImage] = {}  # by label
+    contact_points: dict[str, dict[str, Point]] = {}  # of each angle, keyed as `measurements`
+    gland_centre: Point | None = None  # by which two studies are shown at the same place
     concerns: Concerns = Concerns()
 
     @property

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+Point = tuple[float, float, float]  # in the patient, in mm
 DISCLAIMER = "Unverified AI output. For research use only, not for diagnosis."
 SIGNED_NOTICE = (
     "Read and signed. The node that proposed it is for research use, not a medical device."
@@ -18,6 +19,7 @@ class KeyImage(BaseModel):
     series_number: str
     image_number: str
     frame_number: int | None = None  # in a multi-frame image, of which a series may have several
+    point: Point | None = None  # where it was measured; older results have none
 
     def __str__(self) -> str:
         numbers = {

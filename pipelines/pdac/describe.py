@@ -40,10 +40,13 @@ def describe(
         *([] if gland_hu is None else [Measurement(codes.AGAINST_GLAND, hu - gland_hu)]),
         Measurement(codes.CONFIDENCE, min(100 * lesion.score, 99)),
         *(
-            Measurement(staging.CONTACTS[vessel], degrees)
+            Measurement(staging.CONTACTS[vessel], degrees, point=contact.points.get(vessel))
             for vessel, degrees in (contact.by_kind | contact.by_name).items()
         ),
-        *(Measurement(staging.MIN_CONTACTS[v], degrees) for v, degrees in contact.at_least.items()),
+        *(
+            Measurement(staging.MIN_CONTACTS[vessel], degrees, point=contact.points.get(vessel))
+            for vessel, degrees in contact.at_least.items()
+        ),
     )
     assessments = (
         Assessment("subregion", "Subregion", _subregion(mask, parts)),

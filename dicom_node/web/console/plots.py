@@ -23,12 +23,15 @@ class Plot(BaseModel):
     labels: list[str]
     series: dict[str, list[float | None]] = Field(description="Null where there is no value.")
     bars: bool = Field(default=False, exclude=True)
+    # Of each label, in order, where they are not evenly spaced. Each mark then shows its value.
+    days: list[int] = Field(default=[], exclude=True)
 
     # The drawing area within a view box of 560 by 220.
     LEFT: ClassVar = 48
     RIGHT: ClassVar = 540
     TOP: ClassVar = 12
     BOTTOM: ClassVar = 192
+    DATE_WIDTH: ClassVar = 110
 
     @property
     def is_empty(self) -> bool:
@@ -54,15 +57,25 @@ class Plot(BaseModel):
         )
 
     def x(self, index: int) -> float:
+        if self.days:
+            fraction = (self.days[index] - self.days[0]) / max(self.days[-1] - self.days[0], 1)
+            width = self.RIGHT - self.LEFT - self.DATE_WIDTH
+            return round(float(self.LEFT + self.DATE_WIDTH / 2 + fraction * width), 1)
         return round(float(self.LEFT + (index + 0.5) * self.slot), 1)
 
     def y_ticks(self) -> list[float]:
         low, high, step = self._scale()
         return [low + n * step for n in range(round((high - low) / step) + 1)]
 
-    def x_ticks(self) -> range:
+    def x_ticks(self) -> list[int]:
         """Up to six, ending at the newest."""
-        return range(len(self.labels) - 1, -1, -math.ceil(len(self.labels) / 6))
+        ticks = [last := len(self.labels) - 1]
+        if not self.days:
+            return list(range(last, -1, -math.ceil(len(self.labels) / 6)))
+        for index in reversed(range(last)):
+            if self.x(ticks[-1]) - self.x(index) >= self.DATE_WIDTH:
+                ticks.append(index)
+        return ticks
 
     def marks(self, name: str) -> Iterator[Mark]:
         for index, value in enumerate(self.series[name]):

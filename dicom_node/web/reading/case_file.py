@@ -4,7 +4,7 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from fastapi import HTTPException
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from dicom_node.cases.views import ReadingRow, case_view
 from dicom_node.cases.worklist import CaseRow
@@ -18,27 +18,17 @@ from dicom_node.series.files import BadImage, read_dataset
 from dicom_node.summary.study import summarise
 from dicom_node.triage import wording
 from dicom_node.triage.conclusion import Conclusion
-from dicom_node.triage.lanes import GLAND, SEEKERS, assign
+from dicom_node.triage.lanes import SEEKERS, assign
 from dicom_node.triage.machine import ReadingRole
 from dicom_node.web.core.auth import AuthenticatedRequest
 from dicom_node.web.reading.cards import cards_of
 from dicom_node.web.reading.other_studies import OtherStudies, other_studies
+from dicom_node.web.viewer.series_list import SeriesRow, series_rows
 from pipelines.models.folder import Card
-from pipelines.pcn.feature_list import PHASES
 from storage.spool import Spool
 from storage.status import has_current_results
 from storage.tables.cases import Case
-from storage.tables.core import Run, StudyStatus
-
-
-class SeriesRow(BaseModel):
-    uid: str
-    number: str
-    modality: str
-    description: str
-    images: int
-    analysed: bool
-    phase: str = Field(description="Empty unless a pipeline judged it.")
+from storage.tables.core import StudyStatus
 
 
 class CaseFile(CaseRow):
@@ -99,35 +89,6 @@ def _age_and_sex(spool: Spool, study_uid: str) -> tuple[float | None, str | None
     return None, None
 
 
-def _phase(series_uid: str, run: Run, results: dict[str, PipelineResult]) -> str:
-    """A series of several stacks may hold several phases, so it is named by none."""
-    stacks = {decision.stack for decision in run.decisions if decision.series_uid == series_uid}
-    named = {
-        result.assessments.get(GLAND, {}).get("phase")
-        if result.series_uid == series_uid
-        else result.further_phases.get(series_uid)
-        for result in results.values()
-    }
-    phases = [phase for phase in PHASES if phase in named]
-    return phases[0] if len(phases) == len(stacks) == 1 else ""
-
-
-def _series(run: Run, results: dict[str, PipelineResult]) -> list[SeriesRow]:
-    analysed = {decision.series_uid for decision in run.decisions if decision.chosen}
-    return [
-        SeriesRow(
-            uid=row.uid,
-            number=row.number,
-            modality=row.modality,
-            description=row.description,
-            images=row.images,
-            analysed=row.uid in analysed,
-            phase=_phase(row.uid, run, results),
-        )
-        for row in sorted(run.study.series, key=lambda row: row.number.zfill(12))
-    ]
-
-
 def case_file(auth: AuthenticatedRequest, study_uid: str) -> CaseFile:
     settings = auth.settings
     with auth.database.read() as session:
@@ -136,7 +97,7 @@ def case_file(auth: AuthenticatedRequest, study_uid: str) -> CaseFile:
         view, study = case_view(session, study_uid, auth.reader), case.study
         run = next(run for run in study.published if run.version == case.version)
         results = results_of(run)
-        series, earlier = _series(run, results), other_studies(settings, session, study)
+        series, earlier = series_rows(study, run, results), other_studies(settings, session, study)
         is_current = has_current_results(study)
     age_years, sex = _age_and_sex(Spool(settings.data_dir), study_uid)
     models = [subject.model for subject in view.assignment.subjects if subject.model]

@@ -1,9 +1,15 @@
-// Drawing one slice: its grey values, outlines, ruler and scale.
+// Drawing one slice: its grey values, outlines, measurements, marks and scale.
 
-import { length } from "./geometry.js";
+import { clamp, length, minus } from "./geometry.js";
 
 export const BLANK = 0xffff; // no image there
 const MARKS = "#e8d9a8";
+const SELECTED = "#7dff9b";
+
+function circle([x, y], radius) {
+  const angles = Array.from({ length: 65 }, (_, n) => (n * Math.PI) / 32);
+  return angles.map((angle) => [x + radius * Math.cos(angle), y + radius * Math.sin(angle)]);
+}
 
 export class Painter {
   #grey = document.createElement("canvas");
@@ -51,17 +57,45 @@ export class Painter {
     this.pen.drawImage(this.#grey, left, top, right - left, bottom - top);
   }
 
-  /** Each line is x, y, x, y and so on. */
   outline(lines, colour, dashed) {
-    const points = (line) =>
-      Array.from({ length: line.length / 2 }, (_, n) => this.toScreen(line.slice(2 * n, 2 * n + 2)));
-    for (const line of lines) this.#stroke(points(line), colour, dashed ? [5, 5] : []);
+    for (const line of lines) this.#stroke(this.onScreen(line), colour, dashed ? [5, 5] : []);
   }
 
-  ruler(ends, text) {
+  /** A ruler between its ends, or a circle from its centre to its edge. */
+  measurement({ kind, ends }, text, isSelected) {
     const [from, to] = ends.map(this.toScreen);
-    this.#stroke([from, to], MARKS);
-    this.#write(text, Math.max(from[0], to[0]) + 8, from[0] > to[0] ? from[1] : to[1], "left");
+    const colour = isSelected ? SELECTED : MARKS;
+    const radius = length(minus(to, from));
+    this.#stroke(kind === "roi" ? circle(from, radius) : [from, to], colour);
+    for (const end of isSelected ? [from, to] : []) this.#stroke(circle(end, 3), colour);
+    const [x, y] = kind === "roi" ? [from[0] + radius, from[1]] : from[0] > to[0] ? from : to;
+    if (this.isInSight([from, to])) this.#write(text, x + 9, y, "left", colour);
+  }
+
+  /** An arrow that stops short of the place, so that it hides nothing there. */
+  mark(pixel, label) {
+    const [x, y] = this.toScreen(pixel);
+    this.#stroke([[x + 30, y - 30], [x + 7, y - 7]], MARKS);
+    this.#stroke([[x + 9, y - 16], [x + 7, y - 7], [x + 16, y - 9]], MARKS);
+    if (label && this.isInSight([[x, y]])) this.#write(label, x + 33, y - 39, "left");
+  }
+
+  crosshair(pixel) {
+    const [x, y] = this.toScreen(pixel);
+    for (const [right, down] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
+      this.#stroke([10, 34].map((px) => [x + px * right, y + px * down]), SELECTED);
+    }
+  }
+
+  /** Whether the box round these points of the screen meets the canvas. */
+  isInSight(points) {
+    const size = [this.canvas.clientWidth, this.canvas.clientHeight];
+    return size.every((px, n) => points.some((p) => p[n] >= 0) && points.some((p) => p[n] <= px));
+  }
+
+  /** A line is x, y, x, y and so on. */
+  onScreen(line) {
+    return Array.from({ length: line.length / 2 }, (_, n) => this.toScreen(line.slice(2 * n, 2 * n + 2)));
   }
 
   scale() {
@@ -85,10 +119,12 @@ export class Painter {
     pen.stroke();
   }
 
-  #write(text, x, y, textAlign) {
+  #write(text, x, y, textAlign, colour = MARKS) {
     const { pen } = this;
     Object.assign(pen, { font: "14px system-ui", textAlign, textBaseline: "middle" });
-    Object.assign(pen, { fillStyle: MARKS, strokeStyle: "#000", lineWidth: 3 });
+    Object.assign(pen, { fillStyle: colour, strokeStyle: "#000", lineWidth: 3 });
+    pen.setLineDash([]);
+    if (textAlign === "left") x = clamp(x, 2, this.canvas.clientWidth - pen.measureText(text).width - 2);
     pen.strokeText(text, x, y);
     pen.fillText(text, x, y);
   }

@@ -1,6 +1,6 @@
 // Fetching series and slices, and prefetching the neighbours.
 
-const MAX_BYTES = 160 * 2 ** 20;
+const MAX_BYTES = 160 * 2 ** 20; // for each pane
 const AT_ONCE = 2;
 const AHEAD = 12;
 const BEHIND = 4;

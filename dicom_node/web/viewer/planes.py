@@ -12,7 +12,6 @@ AXES = {
     "coronal": np.array([(1, 0, 0), (0, 0, -1), (0, 1, 0)]),
     "sagittal": np.array([(0, 1, 0), (0, 0, -1), (1, 0, 0)]),
 }
-REFORMATS = {"axial": "coronal", "coronal": "axial"}
 MAX_PIXELS = 2048  # along a reformat's side
 _LETTERS = ("RL", "AP", "FH")
 _NAMED_FROM = 0.25  # of a unit vector: about 15 degrees
@@ -48,14 +47,15 @@ class Reorientation:
         return Grid(origins, down * self.row_sign, right * self.column_sign, rows, columns)
 
 
-def reformat_grid(source: Grid, plane: str) -> Grid:
+def reformat_grid(source: Grid, source_plane: str, plane: str) -> Grid:
     """Along the patient's own axes, however the source is tilted."""
     right, down, onward = axes = AXES[plane]
     slice_mm, row_mm, column_mm = source.spacing_mm
     ends = np.stack(source.bounds) @ axes.T
     low, extent = ends.min(axis=0), np.ptp(ends, axis=0)
-    # A whole number of rows to each slice, so that an even stack's values are met exactly.
-    steps = np.array([column_mm, slice_mm / max(1, round(slice_mm / 1.25)), row_mm])
+    # A whole number of pixels to each slice, so that an even stack's values are met exactly.
+    source_steps = [column_mm, row_mm, slice_mm / max(1, round(slice_mm / 1.25))]
+    steps = np.abs(axes @ AXES[source_plane].T) @ source_steps
     steps = np.maximum(steps, extent / (MAX_PIXELS - 1))
     columns, rows, slices = np.maximum((extent / steps + 1e-3).astype(int) + 1, 2)
     vectors = np.stack([onward * steps[2], down * steps[1], right * steps[0]])

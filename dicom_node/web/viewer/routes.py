@@ -6,25 +6,49 @@ from typing import Annotated, Any
 import numpy as np
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import JSONResponse
+from sqlalchemy.orm import Session
 
+from dicom_node.priors.patients import find_other_studies
+from dicom_node.results.study_result import results_of
 from dicom_node.web.core.auth import READERS, AuthenticatedRequest, allow
-from dicom_node.web.core.lookup import study_or_404
 from dicom_node.web.viewer.planes import orientation_letters
+from dicom_node.web.viewer.series_list import landmarks, series_rows
 from dicom_node.web.viewer.slices import Levels, StackPixels
 from dicom_node.web.viewer.study import IMAGES_REMOVED, ViewerStudy, open_study
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Grid
 from storage.spool import Spool
+from storage.tables.cases import Case
+from storage.tables.core import Study
 
-router = APIRouter(prefix="/cases/{study_uid}/series/{series_uid}", include_in_schema=False)
+CASE = "/cases/{study_uid}/series"
+# The audit trail files a request under `study_uid`, so a prior's goes under the prior.
+PRIOR = "/cases/{case_uid}/priors/{study_uid}/series"
+
+router = APIRouter(include_in_schema=False)
 Viewing = Annotated[AuthenticatedRequest, allow(READERS, "view images", repeats=True)]
+
+
+def _permitted(auth: AuthenticatedRequest, session: Session, study_uid: str, version: int) -> Study:
+    """A case's own study, or another that the log takes for the same patient's."""
+    case_uid = auth.request.path_params.get("case_uid", study_uid)
+    if (case := session.get(Case, case_uid)) is None:
+        raise HTTPException(404, "the log has no results of such a study")
+    study = case.study
+    if study_uid != case_uid:
+        same = find_other_studies(auth.settings, session, study).same
+        if (prior := next((other for other in same if other.uid == study_uid), None)) is None:
+            raise HTTPException(403, "the log has no such study of this patient")
+        study = prior
+    # Version 0 is the images alone, which is all that a filed prior has.
+    if not 0 <= version <= len(study.published):
+        raise HTTPException(404, "the study's results have no such version")
+    return study
 
 
 def _open(auth: AuthenticatedRequest, study_uid: str, version: int) -> ViewerStudy:
     with auth.database.read() as session:
-        study = study_or_404(session, study_uid)
-        if not 1 <= version <= len(study.published):
-            raise HTTPException(404, "the study's results have no such version")
+        study = _permitted(auth, session, study_uid, version)
     return open_study(auth.database, Spool(auth.settings.data_dir), study, version)
 
 
@@ -44,12 +68,14 @@ def _view(grid: Grid) -> dict[str, Any]:
 def _stack(study: ViewerStudy, stack: StackPixels) -> dict[str, Any]:
     return {
         "part": stack.part,
+        "phase": stack.phase,
         "modality": stack.modality,
         "frame_of_reference": stack.frame_of_reference,
         "thickness_mm": stack.thickness_mm,
         "missing_slices": stack.grid.missing_slices,
         "plane": stack.plane,
         "numbers": [source.number for source in stack.sources],
+        "images": [(s.path.stem, s.frame + 1, s.instance_number) for s in stack.sources],
         "views": {plane: _view(grid) for plane, grid in stack.views.items()},
         "outlines": [
             {
@@ -64,7 +90,24 @@ def _stack(study: ViewerStudy, stack: StackPixels) -> dict[str, Any]:
     }
 
 
-@router.get("")
+@router.get(CASE)
+@router.get(PRIOR)
+def list_series(auth: Viewing, study_uid: str, version: int) -> Response:
+    with auth.database.read() as session:
+        study = _permitted(auth, session, study_uid, version)
+        run = study.published[version - 1] if version else None
+        results = results_of(run) if run else {}
+        rows = series_rows(study, run, results)
+    images = open_study(auth.database, Spool(auth.settings.data_dir), study, version)
+    listed = {
+        "series": [row.model_dump() | {"tags": images.tags(row.uid)._asdict()} for row in rows],
+        "landmarks": [landmark.model_dump() for landmark in landmarks(results)],
+    }
+    return JSONResponse(listed)
+
+
+@router.get(CASE + "/{series_uid}")
+@router.get(PRIOR + "/{series_uid}")
 def describe(auth: Viewing, study_uid: str, series_uid: str, version: int) -> Response:
     study = _open(auth, study_uid, version)
     series = {
@@ -76,7 +119,8 @@ def describe(auth: Viewing, study_uid: str, series_uid: str, version: int) -> Re
     return JSONResponse(series)
 
 
-@router.get("/{stack}/{plane}/{index}")
+@router.get(CASE + "/{series_uid}/{stack}/{plane}/{index}")
+@router.get(PRIOR + "/{series_uid}/{stack}/{plane}/{index}")
 def get_slice(
     auth: Viewing,
     study_uid: str,

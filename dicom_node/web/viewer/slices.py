@@ -16,7 +16,8 @@ from scipy import ndimage
 from dicom_node.series.files import BadImage, text
 from dicom_node.series.pixels import FrameReader
 from dicom_node.series.stacks import Stack
-from dicom_node.web.viewer.planes import AXES, REFORMATS, Reorientation, reformat_grid
+from dicom_node.web.viewer.planes import AXES, Reorientation, reformat_grid
+from dicom_node.web.viewer.series_tags import phase_by_tags
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Array, Grid
 
@@ -54,6 +55,7 @@ class Source(NamedTuple):
     slope: float
     intercept: float
     number: str  # by which the PACS knows it
+    instance_number: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,7 @@ class StackPixels:
     series_uid: str
     series_number: str
     part: str
+    phase: str  # by its tags
     modality: str
     frame_of_reference: str
     thickness_mm: float | None
@@ -74,8 +77,9 @@ class StackPixels:
     def of(stack: Stack) -> "StackPixels":
         upright, header = Reorientation.of(stack.grid, stack.plane), stack.first.header
         views = {stack.plane: upright.grid(stack.grid)}
-        if other := REFORMATS.get(stack.plane):
-            views[other] = reformat_grid(views[stack.plane], other)
+        for plane in AXES:
+            if plane != stack.plane:
+                views[plane] = reformat_grid(views[stack.plane], stack.plane, plane)
         sources = [
             Source(
                 frame.path,
@@ -83,6 +87,7 @@ class StackPixels:
                 frame.slope,
                 frame.intercept,
                 str(frame.index + 1) if frame.is_enhanced else text(frame.header, "InstanceNumber"),
+                text(frame.header, "InstanceNumber"),
             )
             for frame in stack.frames[:: upright.slice_sign]
         ]
@@ -90,6 +95,7 @@ class StackPixels:
             stack.series_uid,
             text(header, "SeriesNumber"),
             stack.part,
+            phase_by_tags(stack),
             stack.modality,
             text(header, "FrameOfReferenceUID"),
             stack.first.tags.number("SliceThickness"),
@@ -107,9 +113,14 @@ class StackPixels:
         """NaN where nothing was scanned. A reformat keeps a temporary file in `scratch`."""
         if plane == self.plane:
             return self.acquired(index)
+        view, (right, down, onward) = self.views[plane], AXES[plane]
+        _, source_down, source_onward = AXES[self.plane]
+        # Whole rows are read fastest, so a plane along the columns takes a transposed copy.
         with _DECODED_LOCK:  # else requests that come together would each make a copy
-            decoded = _decoded(self, scratch)
-        return _reformat(decoded, self.views[plane], plane, index)
+            decoded = _decoded(self, scratch, not onward @ source_down)
+        if down @ source_onward:
+            return _reformat(decoded, view, np.stack([right, down, onward]), index)
+        return _reformat(decoded, _transposed(view), np.stack([down, right, onward]), index).T
 
     def acquired(self, index: int) -> Array:
         source = self.sources[index]
@@ -118,24 +129,31 @@ class StackPixels:
         return np.asarray(pixels * np.float32(source.slope) + np.float32(source.intercept))
 
 
+def _transposed(grid: Grid) -> Grid:
+    return Grid(grid.origins, grid.column_step, grid.row_step, grid.columns, grid.rows)
+
+
 class _DecodedStack:
     """A stack decoded once into a file, from which a few rows of every slice can be read."""
 
-    def __init__(self, stack: StackPixels, scratch: Path) -> None:
+    def __init__(self, stack: StackPixels, scratch: Path, transposed: bool) -> None:
         self.stack, self._scratch, self._lock = stack, scratch, threading.Lock()
+        self.grid = _transposed(stack.grid) if transposed else stack.grid
+        self._transposed = transposed
         self._scales: Array | None = None
         self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115  (it lasts as long as this)
         weakref.finalize(self, self._file.close)
 
     def _fill(self) -> Array:
-        shape = self.stack.grid.shape
+        shape = self.grid.shape
         if shutil.disk_usage(self._scratch).free < 2 * np.prod(shape) + MIN_FREE_GB * 1e9:
             raise InputError("the node's disk is too full to reformat this series")
         scales = np.empty((shape[0], 2), np.float32)
         self._file.seek(0)
         for index in range(shape[0]):
             try:
-                levels = Levels.of(self.stack.acquired(index))
+                values = self.stack.acquired(index)
+                levels = Levels.of(values.T if self._transposed else values)
             except BadImage:
                 levels = Levels(np.zeros(shape[1:], "<u2"), np.nan, 1)
             self._file.write(levels.pixels.data)
@@ -148,7 +166,7 @@ class _DecodedStack:
         with self._lock:
             if self._scales is None:
                 self._scales = self._fill()
-        width = self.stack.grid.columns
+        width = self.grid.columns
         deviation = np.abs([*(step - (0, 1)) * length, *starts[:, 1], length - width])
         levels = (
             self._rows(starts[:, 0])
@@ -158,21 +176,21 @@ class _DecodedStack:
         return np.asarray(self._scales[:, :1] + self._scales[:, 1:] * levels)
 
     def _bands(self, indices: Array, tops: Array, band: int) -> Array:
-        _, height, width = self.stack.grid.shape
+        _, height, width = self.grid.shape
         offsets = (2 * width * (indices * height + tops)).tolist()
         read = b"".join(os.pread(self._file.fileno(), 2 * band * width, at) for at in offsets)
         return np.frombuffer(read, "<u2").reshape(-1, band, width)
 
     def _rows(self, rows: Array) -> Array:
         """Where each line runs along the rows, as in nearly all CT. Several times quicker."""
-        count, height, _ = self.stack.grid.shape
+        count, height, _ = self.grid.shape
         tops = rows.astype(int).clip(0, height - 2)
         fraction = np.where(_outside(rows, height), np.nan, (rows - tops).clip(0, 1))
         bands = self._bands(np.arange(count), tops, 2).astype(np.float32)
         return np.asarray(bands[:, 0] + np.float32(fraction[:, None]) * (bands[:, 1] - bands[:, 0]))
 
     def _oblique(self, starts: Array, step: Array, length: int) -> Array:
-        count, height, width = self.stack.grid.shape
+        count, height, width = self.grid.shape
         rows, columns = (starts[:, [n]] + step[n] * np.arange(length) for n in (0, 1))
         outside = _outside(rows, height) | _outside(columns, width)
         rows, columns = rows.clip(0, height - 1), columns.clip(0, width - 1)
@@ -198,16 +216,16 @@ _decoded = lru_cache(maxsize=MAX_DECODED)(_DecodedStack)
 _DECODED_LOCK = threading.Lock()
 
 
-def _reformat(decoded: _DecodedStack, view: Grid, plane: str, index: int) -> Array:
+def _reformat(decoded: _DecodedStack, view: Grid, axes: Array, index: int) -> Array:
     """The plane meets each slice in a line. Those lines are then spaced as the slices are."""
-    grid = decoded.stack.grid
-    right, down, onward = AXES[plane]
+    grid = decoded.grid
+    right, down, onward = axes
     in_slice, across = np.stack([grid.row_step, grid.column_step]), np.stack([right, onward]).T
     to_index = across @ np.linalg.inv(in_slice @ across)
     first, step = (view.origins[index] - grid.origins) @ to_index, view.column_step @ to_index
     lines = decoded.lines(first, step, view.columns)
 
-    # Down the view is onward through the slices, in both kinds of reformat.
+    # Down the view is onward through the slices.
     starts_mm = (grid.origins + first @ in_slice - view.origins[index]) @ down
     wanted_mm = np.arange(view.rows)[:, None] * view.spacing_mm[1]
     if abs(slope_mm := step @ in_slice @ down) * view.columns > 0.01:

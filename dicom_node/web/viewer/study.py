@@ -15,6 +15,7 @@ from dicom_node.series.files import BadImage, read_dataset
 from dicom_node.series.frames import frames_of
 from dicom_node.series.stacks import build_stacks
 from dicom_node.web.viewer.segments import ViewerSegment, read_segments, source_series
+from dicom_node.web.viewer.series_tags import SeriesTags, read_series_tags
 from dicom_node.web.viewer.slices import StackPixels
 from pipelines.errors import InputError
 from storage.database import Database
@@ -27,6 +28,9 @@ T = TypeVar("T")
 MAX_STUDIES = 8
 IMAGES_REMOVED = (
     "these images are no longer on the node; read them in the PACS, or have the study sent again"
+)
+REMOVED_BY_RETENTION = (
+    "retention has removed this study's images from the node; see them in the PACS"
 )
 
 
@@ -55,6 +59,9 @@ class ViewerStudy:
         if any(path.exists() for path in paths):
             raise InputError("this series is not a stack of slices; see it in the PACS")
         raise InputError(IMAGES_REMOVED)
+
+    def tags(self, series_uid: str) -> SeriesTags:
+        return self._once(self._tags, series_uid)
 
     def lacking(self, series_uid: str) -> int:
         """How many of the series' logged images are in none of its stacks."""
@@ -86,6 +93,10 @@ class ViewerStudy:
             for series_uid, image_uid in session.execute(logged):
                 paths[series_uid].append(self._spool.image_path(self._uid, image_uid))
         return dict(paths)
+
+    def _tags(self, series_uid: str) -> SeriesTags:
+        paths = self._once(self._paths).get(series_uid)
+        return read_series_tags(paths) if paths else SeriesTags()
 
     def _stacks(self, series_uid: str) -> list[StackPixels]:
         frames = []
@@ -125,7 +136,7 @@ def _contents(spool: Spool, study_uid: str, _modified_ns: int) -> str:
 def open_study(database: Database, spool: Spool, study: Study, version: int) -> ViewerStudy:
     """Its `stamp` changes when an image is received, corrected or removed."""
     if (modified_ns := spool.modified_ns(study.uid)) is None:
-        raise InputError(IMAGES_REMOVED)
+        raise InputError(REMOVED_BY_RETENTION if study.images_removed else IMAGES_REMOVED)
     state = repr((_contents(spool, study.uid, modified_ns), study.images, study.last_received))
     stamp = hashlib.sha256(state.encode()).hexdigest()[:12]
     return _cached_study(database, spool, study.uid, version, stamp)

@@ -18,6 +18,7 @@ from pipelines.geometry.volume import Grid
 from tests.support import balls
 from tests.support.balls import AXIAL, CENTRES, FIRST, GRADIENT, RADIUS_MM, SECOND, Looking, scan_of
 from tests.support.cases import ANN, BOB, no_key_images  # noqa: F401
+from tests.support.follow_up import add_current, add_prior
 from tests.support.images import enhanced, garbled, image, stacks_of
 from tests.support.site import Site
 
@@ -57,7 +58,7 @@ def test_each_view_is_upright_and_true_however_the_stack_is_stored(
     folder = tmp_path_factory.mktemp("stack")
     (stored,) = stacks_of(scan_of(Grid(origins, 1.1 * down, 0.7 * right, 13, 18), "1.2.3"), folder)
     stack = StackPixels.of(stored)
-    assert len(stack.views) == (1 if stack.plane == "sagittal" else 2)
+    assert stack.views.keys() == SIDES.keys()
     for plane, view in stack.views.items():
         sides = (-view.row_step, view.column_step, view.row_step, -view.column_step)
         assert "".join(orientation_letters(side)[0] for side in sides) == SIDES[plane]
@@ -85,7 +86,7 @@ def lies_on_its_ball(looking, plane, label, within_mm):
     assert np.linalg.norm(points - CENTRES[label], axis=1) == pytest.approx(
         RADIUS_MM, abs=within_mm
     )
-    assert np.ptp(points[:, 0]) == pytest.approx(2 * RADIUS_MM, abs=2)
+    assert np.ptp(points[:, int(plane == "sagittal")]) == pytest.approx(2 * RADIUS_MM, abs=2)
     assert label not in looking.cut(plane, 0)[1]
 
 
@@ -107,7 +108,7 @@ def test_the_outlines_that_went_to_the_pacs_lie_on_the_lesions(site, browser, fo
     looking = Looking(browser, uid)
     assert looking.stack["numbers"][0] == str(len(images))  # the head comes first
     assert {(o["colour"], o["own"]) for o in looking.stack["outlines"]} == {("#46dcff", True)}
-    for plane, label in itertools.product(("axial", "coronal"), CENTRES):
+    for plane, label in itertools.product(SIDES, CENTRES):
         lies_on_its_ball(looking, plane, label, within_mm=1.6)
     values, _ = looking.cut("axial", 3)
     assert values == pytest.approx(looking.grid("axial").slice_points(3) @ GRADIENT, abs=0.6)
@@ -179,6 +180,27 @@ def test_no_image_is_shown_once_another_patients_have_come_under_the_study(site,
     node.receive(scan_of(AXIAL, "3.3", 2, PatientID="P2")[:2])
     assert "several patients" in browser.get(looking.path, params={"version": 1}).text
     assert "another patient" in browser.get("/cases/3.3").text
+
+
+def test_a_prior_opens_only_through_a_case_of_its_patient_and_is_audited(site, browser):
+    add_prior(site, "4.1", "20200101")
+    add_prior(site, "4.2", "20240101", 10)
+    add_prior(site, "4.3", "20240101", PatientName="Other^Person")
+    add_current(site, "4.9")
+
+    def status(path, version=0):
+        return browser.get(f"/cases/{path}", params={"version": version}).status_code
+
+    assert status("4.9/priors/4.1/series/4.1.1") == status("4.9/priors/4.2/series", 1) == 200
+    assert status("4.9/priors/4.3/series/4.3.1") == status("4.9/priors/7/series") == 403
+    trail = [(each["study_uid"], each["outcome"]) for each in site.audit(limit=4)]
+    assert trail == [("7", "refused"), ("4.3", "refused"), ("4.2", "done"), ("4.1", "done")]
+    assert status("4.2/series/4.2.1", 1) == status("4.2/priors/4.1/series") == 404  # no case
+    assert status("4.9/priors/4.1/series", 1) == 404
+
+    listed = site.program("senior").get("/api/v1/cases/4.9").json()["earlier"]["studies"]
+    matched = {FIRST: {"label": FIRST, "long_axis_mm": 10}}
+    assert [(each["version"], each["matches"]) for each in listed] == [(1, matched), (0, {})]
 
 
 def test_a_long_series_is_reformatted_without_holding_it_in_memory(tmp_path, monkeypatch):

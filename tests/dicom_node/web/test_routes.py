@@ -14,6 +14,7 @@ from tests.support.site import Site
 RADIOLOGIST, SENIOR, ADMINISTRATOR = ROLES = ("radiologist", "senior", "administrator")
 PUBLIC, ADMINISTRATORS, READERS = None, (ADMINISTRATOR,), (RADIOLOGIST, SENIOR)
 SERIES = "/cases/{study_uid}/series/{series_uid}"
+PRIOR = "/cases/{case_uid}/priors/{study_uid}/series"
 
 # Who may, and what they get. A new route must be entered here.
 ROUTES = {
@@ -30,6 +31,10 @@ ROUTES = {
     "GET /worklist": (READERS, 200),
     "GET /worklist/rows": (READERS, 200),
     "GET /cases/{study_uid}": (READERS, 200),
+    "GET /cases/{study_uid}/series": (READERS, 200),
+    f"GET {PRIOR}": (READERS, 200),
+    f"GET {PRIOR}/{{series_uid}}": (READERS, 200),
+    f"GET {PRIOR}/{{series_uid}}/{{stack}}/{{plane}}/{{index}}": (READERS, 200),
     f"GET {SERIES}": (READERS, 200),
     f"GET {SERIES}/{{stack}}/{{plane}}/{{index}}": (READERS, 200),
     "GET /console": (ADMINISTRATORS, 200),
@@ -97,8 +102,8 @@ def fresh_path(site, route):
 def case_path(site, route, uid):
     site.add_case(uid, {"PatientName": PATIENT}, pdac=[] if "flag" in route else [cases.solid()])
     place = {"study_uid": uid, "series_uid": "1.2.3.4", "stack": 0, "plane": "axial", "index": 0}
-    path = route.split()[1].format(**place)
-    if SERIES not in route:
+    path = route.split()[1].format(case_uid=uid, **place)
+    if "/series" not in route:
         return path
     looker = site.browser(site.add_user(f"looker{uid}", RADIOLOGIST).name)
     stamp = looker.get(SERIES.format(**place), params={"version": 1}).json()["stamp"]
