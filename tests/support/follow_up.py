@@ -67,7 +67,7 @@ def finding_tumours(scan, _others):
         measured = (Measurement(codes.LONG_AXIS, 14), contact)
         structures.append(Segment(label, *kind, measured, ball(grid, centre, 7), (255, 70, 90)))
     for label, code, mm, point in (
-        ("Pancreatic duct", codes.PANCREATIC_DUCT, 6.5, DUCT),
+        ("Pancreatic duct", codes.PANCREATIC_DUCT, 7, DUCT),
         ("Bile duct", codes.BILE_DUCT, 11, BILE_DUCT),
     ):
         calibre = (Measurement(codes.CALIBRE, mm),)

@@ -116,7 +116,7 @@ def _other_study(
         lane=case.lane if case else None,
         outcome=case.outcome if case else None,
         long_axes_mm=sizes,
-        version=len(other.published),
+        version=max((run.version or 0 for run in other.published), default=0),
         images_removed=other.images_removed,
         matches=matches,
     )

@@ -24,7 +24,7 @@ export function caption(pane, { outlines, title, cautions }) {
   say(
     "about",
     title,
-    `Series ${stack.part ? row.number : seriesTitle(row)}`,
+    `Series ${stack.part ? row.number : seriesTitle({ ...row, analysed: false })}`,
     stackTitle(stack),
     isAcquired ? `${capital(plane)} ${thickness}` : `${capital(plane)} reformat${thickness && ` of ${thickness} slices`}`,
   );

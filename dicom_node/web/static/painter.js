@@ -68,7 +68,7 @@ export class Painter {
     const radius = length(minus(to, from));
     this.#stroke(kind === "roi" ? circle(from, radius) : [from, to], colour);
     for (const end of isSelected ? [from, to] : []) this.#stroke(circle(end, 3), colour);
-    const [x, y] = kind === "roi" ? [from[0] + radius, from[1]] : from[0] > to[0] ? from : to;
+    const [x, y] = kind === "roi" ? [from[0] - radius - 9, from[1] + radius + 14] : from[0] > to[0] ? from : to;
     if (this.isInSight([from, to])) this.#write(text, x + 9, y, "left", colour);
   }
 

@@ -10,7 +10,8 @@ export function phaseName(judged, tagged, modality) {
 
 export function seriesTitle({ number, phase, tags, description, modality, analysed }) {
   const kind = tags.is_scout ? "scout" : phaseName(phase, tags.phase, modality);
-  return `${number}: ${[kind, description || modality, analysed && "analysed"].filter(Boolean).join(" · ")}`;
+  const named = description.toLowerCase() === (phase || tags.phase).toLowerCase() && kind ? "" : description || modality;
+  return `${number}: ${[kind, named, analysed && "analysed"].filter(Boolean).join(" · ")}`;
 }
 
 export class Study {

@@ -20,6 +20,7 @@ import { Study } from "./study.js";
 
 const NEXT_PLANE = { axial: "coronal", coronal: "sagittal", sagittal: "axial" };
 const TOOLS = ["ruler", "roi", "crosshair"];
+const SIDE_BY_SIDE_ZOOM = 2; // a pane is half as wide, and the lesion should not shrink
 const ORIGIN = [0, 0, 0];
 
 const element = (id) => document.getElementById(id);
@@ -83,6 +84,7 @@ export class Viewer {
   /** Opens the second pane: on this study, else on the prior that the lesion's growth rests on. */
   compare(studyUid = this.subject?.prior) {
     if (!this.second) this.#addSecondPane();
+    if (!isOn("compare") && this.#zoom === 1) this.zoomBy(SIDE_BY_SIDE_ZOOM);
     setOn("compare", true);
     this.second.root.hidden = false;
     const study = this.comparison.choose(studyUid);
@@ -284,6 +286,7 @@ export class Viewer {
     element("compare").onclick = () => {
       if (!isOn("compare")) return this.compare();
       for (const id of ["compare", "adjust"]) setOn(id, false);
+      if (this.#zoom === SIDE_BY_SIDE_ZOOM) this.zoomBy(0);
       this.second.root.hidden = true;
       this.activate(this.first);
     };

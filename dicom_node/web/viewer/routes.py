@@ -41,7 +41,7 @@ def _permitted(auth: AuthenticatedRequest, session: Session, study_uid: str, ver
             raise HTTPException(403, "the log has no such study of this patient")
         study = prior
     # Version 0 is the images alone, which is all that a filed prior has.
-    if not 0 <= version <= len(study.published):
+    if version not in (0, *(run.version for run in study.published)):
         raise HTTPException(404, "the study's results have no such version")
     return study
 
@@ -95,7 +95,7 @@ def _stack(study: ViewerStudy, stack: StackPixels) -> dict[str, Any]:
 def list_series(auth: Viewing, study_uid: str, version: int) -> Response:
     with auth.database.read() as session:
         study = _permitted(auth, session, study_uid, version)
-        run = study.published[version - 1] if version else None
+        run = next((run for run in study.published if run.version == version), None)
         results = results_of(run) if run else {}
         rows = series_rows(study, run, results)
     images = open_study(auth.database, Spool(auth.settings.data_dir), study, version)

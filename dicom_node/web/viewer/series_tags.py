@@ -2,13 +2,15 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from dicom_node.series.files import BadImage, read_dataset, text
 from dicom_node.series.frames import Frame, frames_of
 from dicom_node.series.mr_tags import mr_contrast
 from dicom_node.series.phase_tags import tagged_phase
 from dicom_node.series.stacks import Stack
+
+T = TypeVar("T")
 
 
 class SeriesTags(NamedTuple):
@@ -30,12 +32,16 @@ def _is_scout(frame: Frame) -> bool:
     )
 
 
+def _sample(items: list[T]) -> list[T]:
+    return items if len(items) <= 3 else [items[0], items[len(items) // 2], items[-1]]
+
+
 def read_series_tags(paths: list[Path]) -> SeriesTags:
     """A series whose images name several phases is named by none."""
-    paths, frames = sorted(paths), []
-    for path in dict.fromkeys([paths[0], paths[len(paths) // 2], paths[-1]]):
+    frames = []
+    for path in _sample(sorted(paths)):
         with suppress(FileNotFoundError, BadImage):
-            frames += frames_of(path, read_dataset(path, header_only=True))
+            frames += _sample(frames_of(path, read_dataset(path, header_only=True)))
     slices = [frame for frame in frames if not _is_scout(frame)]
     if not slices:
         return SeriesTags(is_scout=bool(frames))

@@ -18,7 +18,8 @@ from pipelines.geometry.volume import Grid
 from tests.support import balls
 from tests.support.balls import AXIAL, CENTRES, FIRST, GRADIENT, RADIUS_MM, SECOND, Looking, scan_of
 from tests.support.cases import ANN, BOB, no_key_images  # noqa: F401
-from tests.support.follow_up import add_current, add_prior
+from tests.support.clinic import Clinic
+from tests.support.follow_up import add_current, add_prior, images_of
 from tests.support.images import enhanced, garbled, image, stacks_of
 from tests.support.site import Site
 
@@ -201,6 +202,17 @@ def test_a_prior_opens_only_through_a_case_of_its_patient_and_is_audited(site, b
     listed = site.program("senior").get("/api/v1/cases/4.9").json()["earlier"]["studies"]
     matched = {FIRST: {"label": FIRST, "long_axis_mm": 10}}
     assert [(each["version"], each["matches"]) for each in listed] == [(1, matched), (0, {})]
+
+
+def test_a_prior_that_the_node_filed_by_its_date_opens(site, browser):
+    clinic = Clinic(site.settings.data_dir, priors={"file_older_than_days": 30})
+    clinic.spool_images(images_of("5.1", "20200101"))
+    for _ in range(2):
+        clinic.intake.catch_up()
+    add_current(site, "5.9")
+    assert clinic.study("5.1").runs == 0
+    listed = browser.get("/cases/5.9/priors/5.1/series", params={"version": 0}).json()
+    assert [(row["uid"], row["tags"]["is_stack"]) for row in listed["series"]] == [("5.1.1", True)]
 
 
 def test_a_long_series_is_reformatted_without_holding_it_in_memory(tmp_path, monkeypatch):

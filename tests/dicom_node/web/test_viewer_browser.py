@@ -212,8 +212,8 @@ def test_a_click_on_a_calibre_or_an_angle_goes_to_where_it_was_measured(page):
     press(page, "+")  # once zoomed, the place comes to the middle
     summary, form = page.locator("#summary"), page.locator(".subject .located > :first-child")
     for link, point in (
-        (summary.get_by_role("button", name="6.5 mm"), follow_up.DUCT),
-        (summary.get_by_role("button", name="11.0 mm"), follow_up.BILE_DUCT),
+        (summary.get_by_role("button", name="duct: 7 mm"), follow_up.DUCT),
+        (summary.get_by_role("button", name="duct: 11 mm"), follow_up.BILE_DUCT),
         (summary.get_by_role("button", name="SMA, 120°"), follow_up.SMA["Solid lesion 1"]),
         (summary.get_by_role("button", name="SMA, 45°"), follow_up.SMA["Solid lesion 2"]),
         (form.filter(has_text="SMA").first, follow_up.SMA["Solid lesion 1"]),
@@ -241,7 +241,7 @@ def test_rulers_stay_on_their_slice_and_tell_the_form_their_length(page):
     press(page, "Delete")
     first.has_measured(r"Measured: 7\.0 mm$")
 
-    press(page, "b", "m")
+    press(page, "b", "0", "m")
     expect(second.about).to_contain_text("PRIOR")
     second.drag((0, 0), (9, 0))
     second.has_measured(r"9\.0 mm")
@@ -264,8 +264,8 @@ def test_an_roi_gives_the_mean_and_spread_of_what_it_covers(page):
 def test_only_a_deliberate_click_moves_the_crosshair_and_each_plane_goes_through_it(page):
     first, _ = open_case(page)
     go_to(page, CYST + (0, 0, 1))
-    assert first.crosshair() is None
     press(page, "o")
+    assert first.crosshair() is None
     page.mouse.dblclick(*first.screen((-11, 8)))
     assert first.crosshair() == pytest.approx(first.screen((-11, 8)), abs=2)
     page.mouse.click(*first.screen((15, -15)))
