@@ -24,7 +24,7 @@ from dicom_node.housekeeping import alerts
 from dicom_node.housekeeping.backups.create import back_up
 from dicom_node.housekeeping.backups.restore import restore_backup
 from dicom_node.housekeeping.retention import RECORD, RetentionRound
-from dicom_node.runtime.database import created_log
+from dicom_node.runtime.database import migrated_database
 from pipelines.progress import silent
 from storage.spool import Spool
 from storage.tables.core import Study, now
@@ -43,7 +43,7 @@ def main() -> int:
         settings, backup = Settings(data_dir=Path(temporary, "data")), Path(temporary, "backup")
         spool = Spool(settings.data_dir)
         spool.prepare()
-        with created_log(settings) as database:
+        with migrated_database(settings) as database:
             fill(database, STUDIES)
             with database.read() as session:
                 recent = select(Study.uid).where(Study.last_received > now() - timedelta(days=29.9))

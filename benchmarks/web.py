@@ -33,7 +33,7 @@ from dicom_node.config.settings import Settings, load_settings
 from dicom_node.demo import pacs, phantom
 from dicom_node.demo.study import synthetic_study
 from dicom_node.results.assignment import Assignment
-from dicom_node.runtime.database import created_log
+from dicom_node.runtime.database import migrated_database
 from dicom_node.series.convert import derived_uid, write_ct_series
 from pipelines.geometry.volume import Array, Grid, Volume
 from pipelines.progress import silent
@@ -215,7 +215,7 @@ def main() -> int:
         del os.environ[name]  # they could name a site's own database
     with (
         tempfile.TemporaryDirectory() as temporary,
-        created_log(Settings(data_dir=Path(temporary, "data"))) as database,
+        migrated_database(Settings(data_dir=Path(temporary, "data"))) as database,
     ):
 
         def is_analysing() -> bool:

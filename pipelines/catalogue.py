@@ -41,9 +41,9 @@ def assess(name: str, scan: Scan, others: Iterable[Scan] = ()) -> Findings | Not
 
 
 def drawback(name: str, scan: Scan) -> Drawback | None:
-    """From the pipeline's `drawback`, if it judges scans by more than their tags."""
-    judge = getattr(_module(name), "drawback", None)
-    return judge(scan) if judge else None
+    """From the pipeline's `drawback`, if it ranks scans by more than their tags."""
+    find_drawback = getattr(_module(name), "drawback", None)
+    return find_drawback(scan) if find_drawback else None
 
 
 def load_models(name: str, models: Models) -> tuple[ModelId, ...]:

@@ -104,7 +104,7 @@ class Scan:
     timings: Timings = field(default_factory=Timings)
     tagged_phase: PhaseName = "undetermined"
     patient: Patient = Patient()
-    tagged_doubt: str | None = None  # why, by its tags, the models cannot judge it
+    tagged_doubt: str | None = None  # why, by its tags, the models cannot assess it
     outcomes: dict[str, Findings | NotAssessed] = field(default_factory=dict)
     _shared: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
     _quality: ImageQuality | None = field(default=None, init=False)
@@ -118,7 +118,7 @@ class Scan:
 
     @cached_property
     def gland(self) -> Gland | NotAssessed:
-        """As the gland model outlines it. The `examination` adds any lesion that bulges from it."""
+        """As the gland model segments it. The `examination` adds any lesion that bulges from it."""
         gland = self.models.gland.find(self.volume, self.timings)
         if not isinstance(gland, Gland):
             return gland

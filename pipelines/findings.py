@@ -53,7 +53,7 @@ class Structure:
 
 @dataclass(frozen=True)
 class Segment(Structure):
-    """A structure with an outline of its own, on the grid of the analysed volume."""
+    """A structure with a mask of its own, on the grid of the analysed volume."""
 
     mask: Mask
     colour: tuple[int, int, int]
@@ -131,7 +131,7 @@ class SegmentInViews(Segment):
 
 
 def segments_on(grid: Grid, findings: Findings, is_main: bool) -> list[Segment]:
-    """Each with its outline on this grid as its mask. Plain segments are the main scan's."""
+    """Each with the mask that it has on this grid. Plain segments are the main scan's."""
     segments: list[Segment] = []
     for segment in findings.segments:
         if isinstance(segment, SegmentInViews):

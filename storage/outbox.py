@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Select, and_, case, func, or_, select, update
 from sqlalchemy.orm import Session
 
-from storage.status import UNSETTLED, cancel, owed, refresh_status
+from storage.status import UNSETTLED, cancel, outstanding, refresh_status
 from storage.tables.core import (
     VERIFIED,
     Delivery,
@@ -155,7 +155,7 @@ def mark_unreachable(session: Session, peer: str, error: str, overdue_after: tim
 
 
 def stuck_since(session: Session) -> dict[str, datetime]:
-    """For each peer, since when it has owed an answer: to an object, or on its commitment.
+    """For each peer, since when a delivery or a request for commitment has been unanswered.
 
     What waits for a reader or for an analysis is not stuck, and what was given up is `undelivered`.
     """
@@ -174,7 +174,7 @@ def stuck_since(session: Session) -> dict[str, datetime]:
 
 
 def studies_needing_a_person(session: Session) -> int:
-    """Those with something owed that was given up, is overdue, or waits for a failed analysis."""
+    """Those with a delivery that was given up, is overdue, or waits for a failed analysis."""
     is_tried = Delivery.state.in_((DeliveryState.PENDING, DeliveryState.AWAITING_COMMITMENT))
     is_held_back = and_(
         Delivery.state == DeliveryState.PENDING,
@@ -195,11 +195,11 @@ def queue(delivery: Delivery) -> None:
 
 
 def resend(study: Study, peers: list[str]) -> int:
-    """Queue the current results again, and earlier signed reports that are still owed.
+    """Queue the current results again, and earlier signed reports that are outstanding.
 
     They keep their UIDs. Returns how many deliveries.
     """
-    results = dict.fromkeys([*(d.object for d in owed(study)), *study.published[-1].objects])
+    results = dict.fromkeys([*(d.object for d in outstanding(study)), *study.published[-1].objects])
     for result in results:
         last = {delivery.peer: delivery for delivery in result.deliveries}
         for delivery in last.values():

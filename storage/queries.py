@@ -140,7 +140,7 @@ def _row(record: object, *names: str) -> Row:
     return {name: iso_time(v) if isinstance(v, datetime) else v for name, v in values.items()}
 
 
-def story(session: Session, study_uid: str) -> Row:
+def study_history(session: Session, study_uid: str) -> Row:
     """All that the log holds on one study."""
     study = session.get_one(Study, study_uid)
     events = session.scalars(select(Event).filter_by(study_uid=study_uid).order_by(Event.id))

@@ -7,7 +7,7 @@ from storage.tables.core import Delivery, DeliveryState, Event, Run, RunState, S
 UNFINISHED = (RunState.QUEUED, RunState.RUNNING)
 UNSETTLED = (StudyStatus.RECEIVING, StudyStatus.HELD)
 IN_PROGRESS = (StudyStatus.RECEIVING, StudyStatus.QUEUED, StudyStatus.ANALYSING)
-_OWED = {
+_OUTSTANDING = {
     DeliveryState.PENDING: "results wait for {peer}",
     DeliveryState.FAILED: "results did not reach {peer}",
     DeliveryState.AWAITING_COMMITMENT: "{peer} has yet to commit the results",
@@ -19,25 +19,27 @@ def deliveries_of(run: Run) -> list[Delivery]:
     return [delivery for result in run.objects for delivery in result.deliveries]
 
 
-def owed(study: Study) -> list[Delivery]:
+def outstanding(study: Study) -> list[Delivery]:
     """Of every version, since what was signed outlives its version."""
-    return [d for run in study.published for d in deliveries_of(run) if d.state in _OWED]
+    return [d for run in study.published for d in deliveries_of(run) if d.state in _OUTSTANDING]
 
 
 def undelivered(study: Study) -> str:
-    """What is still owed to a peer, in words. Empty if nothing is."""
-    deliveries = owed(study)
-    return next(filter(None, (_owed(deliveries, state) for state in _OWED)), "")
+    """The outstanding deliveries, in words. Empty if there is none."""
+    deliveries = outstanding(study)
+    return next(
+        filter(None, (_describe_outstanding(deliveries, state) for state in _OUTSTANDING)), ""
+    )
 
 
-def _owed(deliveries: list[Delivery], state: DeliveryState) -> str:
+def _describe_outstanding(deliveries: list[Delivery], state: DeliveryState) -> str:
     peers = sorted({delivery.peer for delivery in deliveries if delivery.state == state})
-    return "; ".join(_OWED[state].format(peer=peer) for peer in peers)
+    return "; ".join(_OUTSTANDING[state].format(peer=peer) for peer in peers)
 
 
 def cancel(delivery: Delivery) -> None:
-    """Nothing more is owed of it, not even its commitment."""
-    if delivery.state in _OWED:
+    """It is no longer outstanding, even if it awaited commitment."""
+    if delivery.state in _OUTSTANDING:
         delivery.state = DeliveryState.SENT if delivery.sent else DeliveryState.CANCELLED
 
 
@@ -90,21 +92,21 @@ def _status(study: Study) -> tuple[StudyStatus, str]:
         return StudyStatus.PRIOR, ""
     current = study.published[-1]
     deliveries = deliveries_of(current)
-    still_owed = owed(study)
+    unfinished = outstanding(study)
     for state, status in (
         (DeliveryState.PENDING, StudyStatus.SENDING),
         (DeliveryState.FAILED, StudyStatus.UNDELIVERED),
         (DeliveryState.AWAITING_COMMITMENT, StudyStatus.SENDING),
     ):
-        if waiting := [delivery for delivery in still_owed if delivery.state == state]:
-            plain = _owed(waiting, DeliveryState.AWAITING_COMMITMENT)
+        if waiting := [delivery for delivery in unfinished if delivery.state == state]:
+            plain = _describe_outstanding(waiting, DeliveryState.AWAITING_COMMITMENT)
             reason = next((f"{d.peer}: {d.error}" for d in waiting if d.error), plain)
             return StudyStatus.UNDELIVERED if any(d.overdue for d in waiting) else status, reason
     if last.state == RunState.FAILED:
         return StudyStatus.FAILED, last.error
     if failed := [outcome for outcome in current.outcomes if outcome.status == "failed"]:
         return StudyStatus.FAILED, "; ".join(f"{o.pipeline}: {o.reason}" for o in failed)
-    if unread := _owed(deliveries, DeliveryState.AWAITING_READING):
+    if unread := _describe_outstanding(deliveries, DeliveryState.AWAITING_READING):
         return StudyStatus.AWAITING_READING, unread
     if current.files_removed and not current.outcomes:
         return StudyStatus.SENT, "its results went out earlier, and have since left the log"

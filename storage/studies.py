@@ -218,12 +218,12 @@ def complete(session: Session, study: Study, forced: bool = False) -> None:
 
 
 def queue(study: Study, forced: bool = False) -> None:
-    # A rerun that late images overtook is still owed.
+    # A rerun that late images overtook must still happen.
     last = study.runs[-1] if study.runs else None
     supersede_unfinished(study)
-    owed = last is not None and last.forced and last.state == RunState.SUPERSEDED
+    was_forced = last is not None and last.forced and last.state == RunState.SUPERSEDED
     priority = RunPriority.PRIOR if study.is_prior else RunPriority.NORMAL
-    study.runs.append(Run(state=RunState.QUEUED, forced=forced or owed, priority=priority))
+    study.runs.append(Run(state=RunState.QUEUED, forced=forced or was_forced, priority=priority))
     study.status, study.reason = StudyStatus.QUEUED, ""
 
 

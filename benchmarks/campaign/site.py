@@ -52,7 +52,10 @@ class Site:
         config = folder / "config.yaml"
         config.write_text(yaml.safe_dump(self._configuration(port)))
         self.settings = load_settings(config)
-        self.spool, self.database = Spool(self.settings.data_dir), Database(self.settings.log_url)
+        self.spool, self.database = (
+            Spool(self.settings.data_dir),
+            Database(self.settings.connection_url),
+        )
         closing.callback(self.database.engine.dispose)
         self.serve = Process(SERVE, config)
         self.workers = [Process(name, config) for name in ("one", "two") if on_postgresql]

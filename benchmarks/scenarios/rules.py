@@ -132,7 +132,7 @@ class Rules:
         self._sent = sent
         long_ago = now() - timedelta(hours=2)
         if any(debt.since < long_ago and self._stands(debt) for debt in self.debts.values()):
-            counts = alerts.log_counts(settings, session)
+            counts = alerts.database_counts(settings, session)
             is_told = any(counts[alerts.AlertKind(kind)] for kind in _TELLING)
             self.require(DELIVERIES, is_told, "something is long owed, with no alert")
 

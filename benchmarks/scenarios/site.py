@@ -73,7 +73,7 @@ class Site:
         ]
         self.settings, self.spool = Settings(data_dir=folder, peers=peers), Spool(folder)
         self.spool.prepare()
-        self.database = Database(self.settings.log_url)
+        self.database = Database(self.settings.connection_url)
         event.listen(self.database.engine, "connect", _without_syncing)
         self.sender = _ResultSender(self.settings, self.spool, self.database, review)
         self.sender.deliver, self.sender.down = deliver, set()
@@ -81,8 +81,8 @@ class Site:
 
     def restart(self) -> None:
         """Whatever the node had only in memory is lost."""
-        serve_new = partial(release.serve_new, self.settings)
-        self._intake = Intake(self.spool, self.database, 0, on_senders=serve_new)
+        address_to_new_peers = partial(release.address_to_new_peers, self.settings)
+        self._intake = Intake(self.spool, self.database, 0, on_senders=address_to_new_peers)
         self._store = StorageScp(self.settings, self.spool, self._intake)
         self._store._comparer = in_this_process(lambda work, *given: work(*given))
         with self.database.write() as session:

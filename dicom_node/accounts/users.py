@@ -147,7 +147,7 @@ def _has_administrator(session: Session) -> bool:
     return any(Role.ADMINISTRATOR in user.roles for user in everyone(session))
 
 
-def first_way_in(database: Database, web: Web) -> str | None:
+def invite_first_administrator(database: Database, web: Web) -> str | None:
     """A new link that makes the first administrator, for as long as there is none."""
     with database.write() as session:
         return None if _has_administrator(session) else invite(session, web, None)

@@ -7,7 +7,13 @@ from dicom_node.config.settings import Settings
 from dicom_node.delivery.recipients import recipients
 from pipelines.errors import InputError
 from storage import outbox
-from storage.status import UNSETTLED, cancel, has_current_results, owed, refresh_status
+from storage.status import (
+    UNSETTLED,
+    cancel,
+    has_current_results,
+    outstanding,
+    refresh_status,
+)
 from storage.studies import complete
 from storage.tables.core import DeliveryState, Event, Study
 from storage.tables.priors import is_partial
@@ -51,7 +57,7 @@ def resend(settings: Settings, session: Session, study: Study, by: str) -> str:
     if not outbox.resend(study, peers):
         raise InputError(f"the study is {study.status}, and has no objects to send")
     review(settings, session, study)
-    queued = sorted({d.peer for d in owed(study) if d.state == DeliveryState.PENDING})
+    queued = sorted({d.peer for d in outstanding(study) if d.state == DeliveryState.PENDING})
     if not queued:
         why = study.reason or "the peers' settings hold back every object"
         raise InputError(f"nothing may be sent now: {why}")
@@ -60,7 +66,7 @@ def resend(settings: Settings, session: Session, study: Study, by: str) -> str:
 
 def cancel_deliveries(session: Session, study: Study, peer: str, by: str) -> str:
     """Cancel a peer's outstanding deliveries, which also ends the alert about them."""
-    deliveries = [delivery for delivery in owed(study) if delivery.peer == peer]
+    deliveries = [delivery for delivery in outstanding(study) if delivery.peer == peer]
     if not deliveries:
         raise InputError(f"this study has no outstanding delivery to a peer called {peer[:80]}")
     for delivery in deliveries:

@@ -42,7 +42,7 @@ def check_model(
     modality, needs = ROLES[card.role]
     if needs is None:
         raise InputError(
-            f"{card.name} is a classifier, for the role {card.role}, and outlines nothing to look "
+            f"{card.name} is a classifier, for the role {card.role}, and segments nothing to look "
             f"at; `{NAME} evaluate --help` lists the ways to score a model"
         )
     volume, description = _read(scan, modality, series, settings)

@@ -62,7 +62,7 @@ def _is_marked(rule: T2Rule, stack: Stack) -> bool:
     return any(_holds(condition, stack) for condition in rule.marked_by)
 
 
-def _objection(rule: Rule, stack: Stack) -> str | None:
+def _skip_reason(rule: Rule, stack: Stack) -> str | None:
     if stack.modality != rule.modality:
         return f"it is {stack.modality}, and the pipeline takes {rule.modality}"
     if isinstance(rule, T2Rule) and rule.only_marked and not _is_marked(rule, stack):
@@ -101,10 +101,10 @@ def _rank(rule: Rule, stack: Stack) -> list[tuple[float, str]]:
 
 
 def route(rule: Rule, stacks: list[Stack]) -> Route:
-    objections = {stack: _objection(rule, stack) for stack in stacks}
-    eligible = [stack for stack, objection in objections.items() if objection is None]
+    reasons = {stack: _skip_reason(rule, stack) for stack in stacks}
+    eligible = [stack for stack, why in reasons.items() if why is None]
     eligible.sort(key=lambda stack: [-score for score, _ in _rank(rule, stack)])
-    return Route(eligible, {stack: why for stack, why in objections.items() if why})
+    return Route(eligible, {stack: why for stack, why in reasons.items() if why})
 
 
 def is_marked_adpkd(routing: Routing, stack: Stack) -> bool:

@@ -21,7 +21,7 @@ def review(settings: Settings, session: Session, study: Study) -> None:
         release_policy.apply(settings, study, case.state, progress_of(case).conclusion)
 
 
-def serve_new(settings: Settings, session: Session, study: Study) -> None:
+def address_to_new_peers(settings: Settings, session: Session, study: Study) -> None:
     """Address the current results to the destinations of whoever has sent the study since."""
     run = next(reversed(study.published), None)
     if run is None or run.misidentified or not (run.objects and run.outcomes):

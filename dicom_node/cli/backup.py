@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def _of_a_node(settings: Settings, database: Database | None) -> Database:
     if database is None or not settings.data_dir.is_dir():
-        place = settings.log_place if database is None else settings.data_dir
+        place = settings.database_location if database is None else settings.data_dir
         raise InputError(f"no node has run in {place}")
     return database
 
@@ -46,10 +46,10 @@ def backup(
     """Copy the log, results, images and installed models. The node may be running."""
     settings = settings_from(config)
     from dicom_node.housekeeping.backups.create import back_up
-    from dicom_node.runtime.database import log_as_it_is
+    from dicom_node.runtime.database import unmigrated_database
     from storage.database import REVISION
 
-    with log_as_it_is(settings) as database, progress_bars() as progress:
+    with unmigrated_database(settings) as database, progress_bars() as progress:
         manifest = back_up(settings, _of_a_node(settings, database), folder, progress, lean)
     say(f"Backed up {_described(manifest)}. The config file and certificates are not in it.")
     if lean and manifest.log_revision != REVISION:
@@ -86,13 +86,13 @@ def retention(
     settings = settings_from(config)
     from dicom_node.housekeeping.retention import RetentionRound
     from dicom_node.housekeeping.retention_lock import retention_paused
-    from dicom_node.runtime.database import readable_log
+    from dicom_node.runtime.database import readable_database
     from storage.tables.core import now
 
     columns = ["what", "fate", "study"] if studies else ["what", "fate"]
     counts: Counter[tuple[str, ...]] = Counter()
     sizes_bytes: Counter[tuple[str, ...]] = Counter()
-    with readable_log(settings) as opened:
+    with readable_database(settings) as opened:
         database = _of_a_node(settings, opened)
         with retention_paused(settings.data_dir):
             moment = now() + timedelta(days=in_days)

@@ -53,14 +53,14 @@ def demo(
         signal.signal(number, signal.default_int_handler)  # so that the node ends with it
     with running(out) as node:
         with progress_bars() as progress:
-            stories, refused = node.round_trip(files, progress)
-        _show(stories, refused, out)
+            histories, refused = node.round_trip(files, progress)
+        _show(histories, refused, out)
         show_table(["name", "password"], node.passwords.items(), "Logins")
         say(f"The reading room and the console: {node.address}", "bold")
-        for story in stories:
-            if story["summary"]:
-                say(f"The case: {node.address}/cases/{story['study_uid']}")
-        if stay and stories:
+        for history in histories:
+            if history["summary"]:
+                say(f"The case: {node.address}/cases/{history['study_uid']}")
+        if stay and histories:
             try:
                 say(f"Signed reports arrive in {out / 'pacs'}. Ctrl-C ends the demo.")
                 node.process.wait()
@@ -68,21 +68,23 @@ def demo(
             except KeyboardInterrupt:
                 pass
     say(f"The demo has ended. For its pages: pancreas-node serve --config {out / 'config.yaml'}")
-    if not stories or any(story["status"] not in ("sent", "not_assessed") for story in stories):
+    if not histories or any(
+        history["status"] not in ("sent", "not_assessed") for history in histories
+    ):
         raise typer.Exit(1)
 
 
-def _show(stories: list[dict[str, Any]], refused: dict[Path, str], out: Path) -> None:
+def _show(histories: list[dict[str, Any]], refused: dict[Path, str], out: Path) -> None:
     from dicom_node.demo.round_trip import returned_objects
     from dicom_node.results.summary import DISCLAIMER
 
     for path, why in refused.items():
         say(f"{path} was refused: {why}", "yellow", error=True)
-    for story in stories:
-        say(f"Study {story['study_uid']}: {story['status']} {story['reason']}", "bold")
-        for run in story["runs"][-1:]:
+    for history in histories:
+        say(f"Study {history['study_uid']}: {history['status']} {history['reason']}", "bold")
+        for run in history["runs"][-1:]:
             show_decisions(run["decisions"])
-        if summary := story["summary"]:
+        if summary := history["summary"]:
             show_summary(summary)
     if objects := returned_objects(out):
         show_table(["modality", "series", "file"], objects, "The PACS received")

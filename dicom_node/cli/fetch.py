@@ -31,7 +31,7 @@ def fetch(
 ) -> None:
     """Pull a study from a PACS, to be analysed and reported as if it had been sent."""
     from dicom_node.network.scu.query_keys import KEYWORDS, invalid_key_reason
-    from dicom_node.runtime.database import existing_log
+    from dicom_node.runtime.database import writable_database
     from storage.spool import Spool
     from storage.tables.priors import Fetch, FetchKind, FetchState
 
@@ -43,7 +43,7 @@ def fetch(
         raise InputError(reason)
     settings = settings_from(config)
     search = Fetch(peer=_peer_name(settings, peer), kind=kind, wanted=wanted)
-    with existing_log(settings) as database:
+    with writable_database(settings) as database:
         if database is None or not Spool(settings.data_dir).is_in_use():
             raise InputError("the node is not running; start `pancreas-node serve` first")
         with database.write() as session:

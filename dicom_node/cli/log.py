@@ -46,7 +46,7 @@ def log(
     with heavy_imports():
         settings = settings_from(config)
         from dicom_node.admin.log_search import LogSearch
-        from dicom_node.runtime.database import readable_log
+        from dicom_node.runtime.database import readable_database
         from storage import queries
 
     if as_json and as_csv:
@@ -63,14 +63,14 @@ def log(
     )
     filters = search.filters(settings, limit or (None if as_json or as_csv else 100), prefix="--")
     rows: list[Row] = []
-    with readable_log(settings) as database:
+    with readable_database(settings) as database:
         if database is None:
-            say(f"There is no log in {settings.log_place} yet.", error=True)
+            say(f"There is no log in {settings.database_location} yet.", error=True)
         else:
             with database.read() as session:
                 rows = (queries.errors if errors else queries.studies)(session, filters)
                 if study and not errors and not as_csv:
-                    rows = [queries.story(session, row["study_uid"]) for row in rows]
+                    rows = [queries.study_history(session, row["study_uid"]) for row in rows]
     columns = queries.EVENT_COLUMNS if errors else queries.STUDY_COLUMNS
     if as_json:
         print(json.dumps(rows, indent=1))

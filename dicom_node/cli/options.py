@@ -37,11 +37,11 @@ def settings_from(config: Path | None) -> Settings:
 @contextmanager
 def database_session(settings: Settings, write: bool = False) -> Iterator[Session]:
     """For commands on a study or a case, which need a database that exists."""
-    from dicom_node.runtime.database import existing_log, readable_log
+    from dicom_node.runtime.database import readable_database, writable_database
 
-    with existing_log(settings) if write else readable_log(settings) as database:
+    with writable_database(settings) if write else readable_database(settings) as database:
         if database is None:
-            raise InputError(f"there is no log in {settings.log_place}")
+            raise InputError(f"there is no log in {settings.database_location}")
         with database.write() if write else database.read() as session:
             yield session
 

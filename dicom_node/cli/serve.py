@@ -48,10 +48,10 @@ def worker(
 def migrate(config: Config = None) -> None:
     """Bring the log to this release's format, as `serve` does when it starts."""
     settings = settings_from(config)
-    from dicom_node.runtime.database import created_log
+    from dicom_node.runtime.database import migrated_database
 
-    with created_log(settings) as database:
-        say(f"The log in {settings.log_place} has format {database.revision()}.")
+    with migrated_database(settings) as database:
+        say(f"The log in {settings.database_location} has format {database.revision()}.")
 
 
 def register(app: typer.Typer) -> None:

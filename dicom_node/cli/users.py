@@ -42,10 +42,10 @@ def _changing(
 ) -> Iterator[tuple[Session, User]]:
     """The user, made first from `new` roles and full name if given. The change is audited."""
     from dicom_node.accounts import users
-    from dicom_node.runtime.database import created_log
+    from dicom_node.runtime.database import migrated_database
     from storage.tables.accounts import AuditEntry
 
-    with created_log(settings) as database, database.write() as session:
+    with migrated_database(settings) as database, database.write() as session:
         user = users.add(session, name, *new) if new else users.find(session, name)
         if user is None:
             raise InputError(f"there is no user {name}; see `pancreas-node users list`")
@@ -102,7 +102,7 @@ def reset(name: Name, stdin: FromStdin = False, config: Config = None) -> None:
 def list_users(config: Config = None) -> None:
     """Show each user's roles, state and tokens."""
     from dicom_node.accounts import users
-    from dicom_node.runtime.database import readable_log
+    from dicom_node.runtime.database import readable_database
     from storage import credentials
 
     def row(session: Session, user: User) -> tuple[str, ...]:
@@ -111,7 +111,7 @@ def list_users(config: Config = None) -> None:
         return user.name, user.full_name, ", ".join(user.roles), state, "; ".join(tokens)
 
     rows = []
-    with readable_log(settings_from(config)) as database:
+    with readable_database(settings_from(config)) as database:
         if database:
             with database.read() as session:
                 rows = [row(session, user) for user in users.everyone(session)]

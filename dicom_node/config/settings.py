@@ -199,19 +199,19 @@ class Settings(ConfigSection, BaseSettings):
         return list(dict.fromkeys(names))
 
     @property
-    def log_file(self) -> Path:
+    def sqlite_file(self) -> Path:
         return self.data_dir / "log.sqlite"
 
     @property
-    def log_place(self) -> str:
+    def database_location(self) -> str:
         """For messages, so not the URL, which may hold a password."""
         return "the database that database_url names" if self.database_url else str(self.data_dir)
 
     @property
-    def log_url(self) -> str:
+    def connection_url(self) -> str:
         from storage.database import sqlite_url  # SQLAlchemy is slow to import
 
-        return self.database_url or sqlite_url(self.log_file)
+        return self.database_url or sqlite_url(self.sqlite_file)
 
 
 class _Loader(yaml.SafeLoader):

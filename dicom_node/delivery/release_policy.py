@@ -8,7 +8,7 @@ from dicom_node.triage.conclusion import Conclusion, Finding, Outcome
 from dicom_node.triage.machine import confirms
 from dicom_node.triage.verdicts import CYSTIC
 from storage import outbox
-from storage.status import deliveries_of, owed, refresh_status
+from storage.status import deliveries_of, outstanding, refresh_status
 from storage.tables.cases import CaseState
 from storage.tables.core import DeliveryState, ResultObject, Study
 
@@ -27,7 +27,7 @@ GO, WAIT = Clearance(DeliveryState.PENDING), Clearance(DeliveryState.AWAITING_RE
 def apply(settings: Settings, study: Study, state: str, conclusion: Conclusion | None) -> None:
     """Bring the current version's unsent objects, and all that is owed, in line with the case."""
     peers = {peer.name: peer for peer in settings.peers}
-    for delivery in dict.fromkeys([*owed(study), *deliveries_of(study.published[-1])]):
+    for delivery in dict.fromkeys([*outstanding(study), *deliveries_of(study.published[-1])]):
         if delivery.state in _FINAL or delivery.object.run.misidentified:
             continue
         if peer := peers.get(delivery.peer):

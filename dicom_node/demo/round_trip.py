@@ -22,7 +22,7 @@ from dicom_node.network.errors import SendError
 from dicom_node.network.scu.storage import echo
 from dicom_node.results.assignment import Assignment
 from dicom_node.results.study_result import results_of
-from dicom_node.runtime.database import created_log
+from dicom_node.runtime.database import migrated_database
 from dicom_node.summary.study import summarise
 from pipelines.errors import InputError
 from pipelines.progress import Progress
@@ -94,7 +94,7 @@ def running(out: Path) -> Iterator[Demo]:
         file.write_text(yaml.safe_dump(config), encoding="utf-8")
         settings = load_settings(file)
         command = [sys.executable, "-m", "dicom_node", "serve", "--config", str(file)]
-        with created_log(settings) as database:
+        with migrated_database(settings) as database:
             passwords = make_logins(database, LOGINS)
             with subprocess.Popen(command, stdout=log, stderr=log) as process:
                 try:
@@ -109,7 +109,7 @@ def _log_entry(session: Session, study_uid: str) -> queries.Row:
     if case:
         results = results_of(case.study.published[-1])
         summary = summarise(results, Assignment.model_validate(case.assignment))
-    return queries.story(session, study_uid) | {"summary": summary}
+    return queries.study_history(session, study_uid) | {"summary": summary}
 
 
 def _answers_echo(node: Peer) -> bool:

@@ -11,7 +11,7 @@ from dicom_node import NAME
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping import webhook
 from dicom_node.housekeeping.alerts import (
-    KNOWN_WITHOUT_LOG,
+    KNOWN_WITHOUT_DATABASE,
     AlertKind,
     alert_counts,
     describe_alerts,
@@ -67,7 +67,7 @@ class AlertNotifier:
         if not was_down and AlertKind.DATABASE_DOWN not in self._raised:
             del raised[AlertKind.DATABASE_DOWN]  # it may only be restarting
         # What cannot be looked up has not cleared.
-        return raised | {k: n for k, n in self._raised.items() if k not in KNOWN_WITHOUT_LOG}
+        return raised | {k: n for k, n in self._raised.items() if k not in KNOWN_WITHOUT_DATABASE}
 
     def _notify(self, raised: dict[AlertKind, int]) -> None:
         if (url := self._settings.alerts.webhook_url) is None:

@@ -44,7 +44,7 @@ class AlertKind(StrEnum):
     RETENTION_BEHIND = "retention_behind"
 
 
-KNOWN_WITHOUT_LOG = (
+KNOWN_WITHOUT_DATABASE = (
     AlertKind.DATABASE_DOWN,
     AlertKind.DISK_FAILED,
     AlertKind.DISK_FULL,
@@ -93,11 +93,11 @@ def describe_alerts(settings: Settings, counts: dict[AlertKind, int]) -> list[Al
 
 
 def alert_counts(settings: Settings, database: Database) -> dict[AlertKind, int]:
-    """The raised alerts. While the database is down, only `KNOWN_WITHOUT_LOG` are checked."""
+    """The raised alerts. While the database is down, only `KNOWN_WITHOUT_DATABASE` are checked."""
     counts = disk_counts(settings)
     try:
         with database.read() as session:
-            counts |= log_counts(settings, session)
+            counts |= database_counts(settings, session)
     except DBAPIError:
         counts[AlertKind.DATABASE_DOWN] = 1
     return {kind: count for kind, count in counts.items() if count}
@@ -122,7 +122,7 @@ def disk_counts(settings: Settings) -> dict[AlertKind, int]:
     }
 
 
-def log_counts(settings: Settings, session: Session) -> dict[AlertKind, int]:
+def database_counts(settings: Settings, session: Session) -> dict[AlertKind, int]:
     """Each query starts from an index of states, so none reads a finished study."""
 
     def count(table: type[Base], *conditions: ColumnElement[bool]) -> int:

@@ -29,8 +29,8 @@ def _patient_has(session: Session, study: Study, condition: ColumnElement[bool])
 
 
 def _why_needed(session: Session, study: Study, before: datetime) -> str:
-    if owed := undelivered(study):
-        return owed
+    if outstanding := undelivered(study):
+        return outstanding
     if study.status not in FINISHED:
         return f"the study is {study.status}"
     case = session.get(Case, study.uid)

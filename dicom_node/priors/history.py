@@ -100,7 +100,7 @@ def signed_verdict(case: Case | None, label: str) -> Verdict | None:
 def _with_verdict(earlier: EarlierLesion, case: Case) -> EarlierLesion:
     if signed := signed_verdict(case, earlier.label):
         if signed.diagnosis == Diagnosis.NO_LESION:
-            return earlier._replace(objection="was rejected by its readers")
+            return earlier._replace(exclusion_reason="was rejected by its readers")
         return earlier._replace(read_mm=signed.measurements.get(LONG_AXIS))
     verdicts = (
         entry_of(reading).verdicts.get(earlier.label) for reading in _unblinded_readings(case)
@@ -108,7 +108,7 @@ def _with_verdict(earlier: EarlierLesion, case: Case) -> EarlierLesion:
     if any(
         v and (v.diagnosis == Diagnosis.NO_LESION or LONG_AXIS in v.measurements) for v in verdicts
     ):
-        return earlier._replace(objection="is disputed by a reader")
+        return earlier._replace(exclusion_reason="is disputed by a reader")
     return earlier
 
 

@@ -14,7 +14,7 @@ from storage.spool import Spool
 
 def connect(settings: Settings) -> Database:
     """A URL's faults are reported without quoting it, since any part may be of a password."""
-    url = settings.log_url
+    url = settings.connection_url
     if not url.startswith("sqlite") and url.count("@") > 1:
         raise _unusable("an @ within the user's name or password must be written %40")
     try:
@@ -35,9 +35,9 @@ def _unusable(cause: str) -> InputError:
 
 
 @contextmanager
-def log_as_it_is(settings: Settings) -> Iterator[Database | None]:
+def unmigrated_database(settings: Settings) -> Iterator[Database | None]:
     """Of this release or an earlier one. None if the node has never run."""
-    if settings.database_url is None and not settings.log_file.exists():
+    if settings.database_url is None and not settings.sqlite_file.exists():
         yield None
         return
     with _opened(settings) as database:
@@ -45,18 +45,18 @@ def log_as_it_is(settings: Settings) -> Iterator[Database | None]:
 
 
 @contextmanager
-def existing_log(settings: Settings) -> Iterator[Database | None]:
+def writable_database(settings: Settings) -> Iterator[Database | None]:
     """For commands that change a study or a case. It creates and migrates nothing."""
-    with log_as_it_is(settings) as database:
+    with unmigrated_database(settings) as database:
         if database and database.revision() != REVISION:
             raise _older(database)
         yield database
 
 
 @contextmanager
-def readable_log(settings: Settings) -> Iterator[Database | None]:
+def readable_database(settings: Settings) -> Iterator[Database | None]:
     """For commands that only read. An earlier release's log on SQLite is read from a copy."""
-    with log_as_it_is(settings) as database:
+    with unmigrated_database(settings) as database:
         if database is None or database.revision() == REVISION:
             yield database
         elif database.engine.dialect.name == "sqlite":
@@ -74,11 +74,11 @@ def _older(database: Database) -> InputError:
 
 
 @contextmanager
-def created_log(settings: Settings) -> Iterator[Database]:
+def migrated_database(settings: Settings) -> Iterator[Database]:
     """For commands that write, and may come before this release's first start."""
-    if settings.database_url is None and not settings.log_file.exists():
+    if settings.database_url is None and not settings.sqlite_file.exists():
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        settings.log_file.touch(mode=0o600)  # SQLite gives its other files the same mode
+        settings.sqlite_file.touch(mode=0o600)  # SQLite gives its other files the same mode
     with _opened(settings) as database:
         is_older = database.usable_revision() not in (None, REVISION)
         if is_older and Spool(settings.data_dir).is_in_use():

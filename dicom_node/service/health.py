@@ -55,8 +55,8 @@ def _config(settings: Settings) -> str:
 
 
 def _database(settings: Settings) -> str:
-    if settings.database_url is None and not settings.log_file.exists():
-        return f"{settings.log_file} will be created"
+    if settings.database_url is None and not settings.sqlite_file.exists():
+        return f"{settings.sqlite_file} will be created"
     database = connect(settings)
     revision = database.usable_revision()
     url = database.engine.url.set(query={}).render_as_string()  # either part may hold a password

@@ -94,7 +94,7 @@ def _job_ids(**filters: Any) -> set[str]:
 
 
 def _configure(settings: Settings, worker: str) -> None:
-    url = settings.log_url
+    url = settings.connection_url
     if url.startswith("sqlite"):
         # The queue has a file of its own, so that its polling never blocks the log.
         url = sqlite_url(settings.data_dir / "jobs.sqlite")

@@ -40,7 +40,7 @@ TICK_SECONDS, RECONCILE_SECONDS = 0.25, 60.0
 def serve(settings: Settings) -> NoReturn:
     """Run until SIGINT, SIGTERM or SIGHUP."""
     refuse_dbos_environment()
-    if not settings.analysis.on_serve and settings.log_url.startswith("sqlite"):
+    if not settings.analysis.on_serve and settings.connection_url.startswith("sqlite"):
         raise InputError(
             "analysis.on_serve is false, but workers need PostgreSQL, so nothing would be "
             "analysed; set database_url"
@@ -54,8 +54,9 @@ class _Node:
         self._settings, self._lifetime, self._stop = settings, lifetime, lifetime.stop
         spool, database = self._spool, self._database = Spool(settings.data_dir), connect(settings)
         self._heartbeat = WorkerHeartbeat(settings, database, SERVE)
-        quiet_seconds, serve_new = settings.node.quiet_seconds, partial(release.serve_new, settings)
-        self._intake = Intake(spool, database, quiet_seconds, settings.priors, serve_new)
+        on_senders = partial(release.address_to_new_peers, settings)
+        quiet_seconds = settings.node.quiet_seconds
+        self._intake = Intake(spool, database, quiet_seconds, settings.priors, on_senders)
         self._commitments = Commitments(settings, database)
         self._sender = ResultSender(settings, spool, database, review)
         self._sending = PeerThreads("sending to", self._sender.send_due)
@@ -108,7 +109,7 @@ class _Node:
         settings, spool, database, stop = self._settings, self._spool, self._database, self._stop
         if not self._heartbeat.joined:
             self._heartbeat.join()
-        if link := users.first_way_in(database, settings.web):
+        if link := users.invite_first_administrator(database, settings.web):
             logger.info("there is no administrator yet; this link makes one, once: %s", link)
         with database.write() as session:
             release.follow_settings(settings, session)

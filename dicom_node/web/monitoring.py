@@ -50,7 +50,7 @@ class Metrics(Collector):
         yield _gauge("disk_free_bytes", "For data_dir.", shutil.disk_usage(settings.data_dir).free)
         raised = alerts.alert_counts(settings, self._site.database)
         is_down = alerts.AlertKind.DATABASE_DOWN in raised
-        known = alerts.KNOWN_WITHOUT_LOG if is_down else alerts.AlertKind
+        known = alerts.KNOWN_WITHOUT_DATABASE if is_down else alerts.AlertKind
         by_kind = {kind.value: raised.get(kind, 0) for kind in known}
         yield _gauges("alerts", "Above 0 while the alert is raised.", "kind", by_kind)
         try:

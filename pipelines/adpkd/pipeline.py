@@ -1,4 +1,4 @@
-"""Pancreatic cysts on the T2 series of a study: each outlined, counted once and measured."""
+"""Pancreatic cysts on the T2 series of a study: each segmented, counted once and measured."""
 
 from collections.abc import Iterable
 

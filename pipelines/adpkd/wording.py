@@ -39,7 +39,7 @@ def limits(
         only = "; no second plane could be searched" if len(set(planes)) == 1 else ""
         lines.append(f"An unconfirmed cyst was seen in one plane only{only}.")
     if count > MAX_CYSTS:
-        lines.append(f"Only the largest {MAX_CYSTS} are outlined.")
+        lines.append(f"Only the largest {MAX_CYSTS} are segmented.")
     if count:
         lines.append(
             "Diameters lie within a slice. Volumes count whole slices, and so overstate a cyst "

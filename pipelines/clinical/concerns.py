@@ -34,7 +34,7 @@ class Weight(BaseModel):
     title: str
     value: float | None  # None: missing
     unit: str
-    log_odds: float  # its push towards the task's positive answer
+    log_odds: float  # its contribution to the task's positive answer
 
 
 class Answer(BaseModel):

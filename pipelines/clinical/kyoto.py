@@ -38,7 +38,7 @@ class Signs:
     long_axis_mm: float
     greatest_mm: float = 0.0  # in any direction
     slice_step_mm: float = 0.0
-    duct_mm: float | None = None  # at its widest; None if no duct was outlined
+    duct_mm: float | None = None  # at its widest; None if no duct was segmented
     nodules: tuple[SolidTissue, ...] = ()
     wall: SolidTissue | None = None  # None: thin
     growth: Growth | None = None  # None without a prior study
@@ -97,11 +97,11 @@ def _wall(signs: Signs) -> _Verdict:
     return "present", f"{round(signs.wall.size_mm)} mm; {signs.wall.evidence}"
 
 
-def _duct(least_mm: float, under_mm: float, signs: Signs) -> _Verdict:
+def _duct(min_mm: float, under_mm: float, signs: Signs) -> _Verdict:
     if signs.duct_mm is None:
-        return "not assessed", "no duct was outlined"
+        return "not assessed", "no duct was segmented"
     calibre = round(signs.duct_mm)
-    return _verdict(least_mm <= calibre < under_mm, f"duct {calibre} mm", signs.duct_doubt)
+    return _verdict(min_mm <= calibre < under_mm, f"duct {calibre} mm", signs.duct_doubt)
 
 
 def _calibre_change(signs: Signs) -> _Verdict:
@@ -163,8 +163,8 @@ ITEMS: dict[Grade, dict[str, tuple[str, Callable[[Signs], _Verdict]]]] = {
 LEFT_TO_THE_READER = [
     key
     for items in ITEMS.values()
-    for key, (_, judge) in items.items()
-    if judge in (_not_in_images, _not_measured)
+    for key, (_, test) in items.items()
+    if test in (_not_in_images, _not_measured)
 ]
 
 
@@ -173,8 +173,8 @@ def checklist(signs: Signs) -> list[Criterion]:
     return [
         Criterion(key=key, title=title, grade=grade, status=status, basis=basis)
         for grade, items in ITEMS.items()
-        for key, (title, judge) in items.items()
-        for status, basis in [judge(signs)]
+        for key, (title, test) in items.items()
+        for status, basis in [test(signs)]
     ]
 
 

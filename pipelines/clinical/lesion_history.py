@@ -15,7 +15,7 @@ class Sighting(BaseModel):
 
     offset_mm: tuple[float, float, float] | None  # from the gland's middle; None if that is unsure
     long_axis_mm: float
-    # Stored sightings may hold a cyst's size at the edge of its fluid, beside a looser outline's.
+    # A stored sighting may hold a cyst's size at the edge of its fluid, beside its mask's size.
     fluid_mm: float | None = None
     is_sharp: bool = False  # of that edge; unused, but a key of stored results
     slice_step_mm: float
@@ -31,7 +31,7 @@ class EarlierLesion(NamedTuple):
     label: str
     sighting: Sighting
     read_mm: float | None = None  # its long axis, if readers corrected it
-    objection: str = ""  # of its readers, against comparing with it
+    exclusion_reason: str = ""  # why, by its readers' verdicts, it is not compared with
 
 
 class Prior(NamedTuple):

@@ -43,9 +43,9 @@ def cautions(gland: Gland) -> list[str]:
     """What a reader should know about a segmentation that may be measured."""
     notes = []
     if reaches_edge(gland.mask):
-        notes.append("The outline reaches the edge of the scan; a sliver may lie beyond it.")
+        notes.append("The segmentation reaches the edge of the scan; a sliver may lie beyond it.")
     if gland.left_out_ml > LEFT_OUT_FRACTION * gland.mask.volume_ml:
-        notes.append("The outline may be incomplete: the coarse search marked more than it holds.")
+        notes.append("The segmentation may be incomplete: the coarse search marked more gland.")
     if gland.bridged:
         notes.append("The segmentation was discontinuous; check the neck.")
     if missing := sum(gap.missing for gap in gaps_within(gland.mask)):

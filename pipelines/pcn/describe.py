@@ -11,7 +11,7 @@ from pipelines.findings import NOT_ASSESSED, Assessment, Measurement, Segment
 from pipelines.lesions.examination import FoundLesion
 from pipelines.lesions.growth.describe import growth_measurements, widest_step_mm
 from pipelines.pcn.features import Cyst
-from pipelines.pdac.describe import PART_SHARE
+from pipelines.pdac.describe import MIN_PART_FRACTION
 
 CYST = Code("367643001", "SCT", "Cyst")
 COLOURS = ((70, 220, 255), (120, 255, 200), (150, 170, 255))
@@ -76,7 +76,7 @@ def describe(
         *(measured for measured in optional if measured.value),
         Measurement(codes.CONFIDENCE, min(100 * found.score, 99)),
     )
-    parts = [part for part in PARTS if (features[f"lesion_in_{part}"] or 0) >= PART_SHARE]
+    parts = [part for part in PARTS if (features[f"lesion_in_{part}"] or 0) >= MIN_PART_FRACTION]
     calcified = "found" if features["lesion_calcifications"] else "none found"
     assessments = (
         Assessment("subregion", "Subregion", " and ".join(parts) or NOT_ASSESSED),

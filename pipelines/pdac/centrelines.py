@@ -52,9 +52,9 @@ class Centreline:
 
 @dataclass(frozen=True)
 class Tree:
-    """A vessel with its branches, in one piece. Indices are those of the whole grid."""
+    """A vessel with its branches, as one component. Indices are those of the whole grid."""
 
-    probability: Array  # within the piece's box, and 0 outside the piece
+    probability: Array  # within the component's box, and 0 outside the component
     corner: Array  # of that box
 
     @cached_property
@@ -71,7 +71,7 @@ class Tree:
         return np.asarray(self._depth_mm[tuple((np.rint(points).astype(int) - self.corner).T)])
 
     def core(self, depth_mm: float) -> Array:
-        """The indices of the largest piece that lies deeper than this."""
+        """The indices of the largest component that lies deeper than this."""
         return np.asarray(np.argwhere(components.largest(self._depth_mm > depth_mm)) + self.corner)
 
     def ways_from(self, starts: Array) -> MCP_Geometric:

@@ -12,7 +12,7 @@ from pipelines.lesions.examination import FoundLesion
 from pipelines.pdac.vessels import Contact
 from pipelines.subregion.parts import NAMES
 
-PART_SHARE = 0.25  # of a lesion, for a part to be named
+MIN_PART_FRACTION = 0.25  # of a lesion, for a part to be named
 
 
 def mean_hu(volume: Volume, mask: Mask) -> float:
@@ -84,7 +84,7 @@ def _subregion(lesion: Mask, parts: Findings | NotAssessed) -> str:
     return " and ".join(
         name
         for number, name in enumerate(NAMES.values())
-        if np.mean(nearest == number) >= PART_SHARE
+        if np.mean(nearest == number) >= MIN_PART_FRACTION
     )
 
 

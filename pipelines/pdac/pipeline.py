@@ -73,9 +73,9 @@ def describe_lesions(
 ) -> tuple[list[Segment], list[Segment], list[Lesion], list[str]]:
     """The lesions' segments, those of the vessels that they touch, their concerns and limits."""
     gland, colours = found.gland, cycle(LESION_COLOURS)
-    outlined = [lesion.mask for lesion in found.lesions]
-    outlined += [found.ducts.pancreatic.on(gland.mask.grid)] if found.ducts.pancreatic else []
-    gland_hu = _median_hu(scan, gland.mask.without(outlined))
+    excluded = [lesion.mask for lesion in found.lesions]
+    excluded += [found.ducts.pancreatic.on(gland.mask.grid)] if found.ducts.pancreatic else []
+    gland_hu = _median_hu(scan, gland.mask.without(excluded))
     vessels = Vessels.around(gland.mask, gland.arteries, gland.veins, gland.region)
     segments, lesions, notes = [], [], []
     touched: dict[str, Array] = {}  # where the largest lesion on each vessel was measured

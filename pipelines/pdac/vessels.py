@@ -28,7 +28,7 @@ _KIND = {
     **dict.fromkeys((SMA, COELIAC, HEPATIC, AORTA), "artery"),
     PORTAL: "vein",
 }
-# The ends at which an outline may have lost the vessel.
+# The ends at which a segmentation may have lost the vessel.
 _FREE_ENDS = {
     **dict.fromkeys((SMA, COELIAC, HEPATIC), (-1,)),
     PORTAL: (0, -1),
@@ -56,7 +56,7 @@ class Contact:
 @dataclass(frozen=True)
 class Vessels:
     grid: Grid  # 1 mm, along the patient's axes
-    shares: dict[str, Array]  # of "artery" and "vein"
+    probabilities: dict[str, Array]  # of "artery" and "vein"
     head: Array  # indices
     scan: Grid
 
@@ -71,24 +71,24 @@ class Vessels:
         )
         artery, vein = interpolate(np.stack([arteries, veins]), region, grid)
         head = np.median(points[points[:, 0] < low[0] + (high[0] - low[0]) / 4 + 1], axis=0)
-        shares = {"artery": artery, "vein": vein}
-        return Vessels(grid, shares, grid.indices(head[None])[0], gland.grid)
+        probabilities = {"artery": artery, "vein": vein}
+        return Vessels(grid, probabilities, grid.indices(head[None])[0], gland.grid)
 
     @cached_property
     def named(self) -> dict[str, Centreline]:
-        return naming.name_arteries(self.shares["artery"]) | naming.name_veins(
-            self.shares["vein"], self.head
+        return naming.name_arteries(self.probabilities["artery"]) | naming.name_veins(
+            self.probabilities["vein"], self.head
         )
 
     def contact(self, lesion: Mask) -> Contact:
         padded = Mask.of(lesion.whole(), lesion.grid)
         source = lesion.grid.crop(padded.box)
         box = self.grid.box_around(*source.bounds)
-        share = np.zeros(self.grid.shape, np.float32)
-        share[box] = interpolate(padded.voxels[None], source, self.grid.crop(box))[0]
+        fraction = np.zeros(self.grid.shape, np.float32)
+        fraction[box] = interpolate(padded.voxels[None], source, self.grid.crop(box))[0]
         near = KDTree(self.grid.indices(lesion.grid.points(lesion.indices)))
         arcs = {
-            name: widest_arc([line], self.shares[_KIND[name]], share)
+            name: widest_arc([line], self.probabilities[_KIND[name]], fraction)
             for name, line in self.named.items()
             if name in _KIND
         }
@@ -100,14 +100,16 @@ class Vessels:
         around = self.grid.box_around(
             lesion.bounds[0] - NEIGHBOURHOOD_MM, lesion.bounds[1] + NEIGHBOURHOOD_MM
         )
-        for kind, vessel in self.shares.items():
-            sure, unsure = (widest_arc(each, vessel, share) for each in self._unnamed(kind, around))
+        for kind, vessel in self.probabilities.items():
+            sure, unsure = (
+                widest_arc(each, vessel, fraction) for each in self._unnamed(kind, around)
+            )
             named = [arc for name, arc in arcs.items() if _KIND.get(name) == kind]
-            most = arcs[kind] = max([*named, sure], key=lambda arc: arc.degrees)
+            widest = arcs[kind] = max([*named, sure], key=lambda arc: arc.degrees)
             # No contact can be stated only of vessels that were followed past the lesion.
-            if most.degrees or all(name in by_name for name in DECISIVE if _KIND[name] == kind):
-                by_kind[kind] = most.degrees
-            if unsure.degrees > most.degrees:
+            if widest.degrees or all(name in by_name for name in DECISIVE if _KIND[name] == kind):
+                by_kind[kind] = widest.degrees
+            if unsure.degrees > widest.degrees:
                 doubtful[kind] = unsure.degrees
         points = {
             name: self.grid.points(np.rint(arc.centre).astype(int))
@@ -118,7 +120,7 @@ class Vessels:
 
     def mask(self, name: str) -> Mask:
         """A vessel of a `Contact`, near the gland, on the scan's grid. No two of them overlap."""
-        inside = self.shares[_KIND[name]] > 0.5
+        inside = self.probabilities[_KIND[name]] > 0.5
         voxels = np.argwhere(inside)
         wall = KDTree(np.argwhere(ndimage.binary_dilation(inside) & ~inside))
         # Each voxel goes to the vessel whose tube it lies deepest in, or least far outside.
@@ -133,10 +135,10 @@ class Vessels:
         return mask_on(self.scan, inside, self.grid, 0.5)
 
     def _is_lost(self, name: str, lesion: KDTree) -> bool:
-        """An outline that stops at or before the lesion may hide an encased or occluded vessel."""
+        """A mask that stops at or before the lesion may hide an encased or occluded vessel."""
         line = self.named[name]
-        share = ndimage.map_coordinates(self.shares[_KIND[name]], line.points.T, order=1)
-        if (lesion.query(line.points[share <= 0.5])[0] < LOST_WITHIN_MM).any():
+        fraction = ndimage.map_coordinates(self.probabilities[_KIND[name]], line.points.T, order=1)
+        if (lesion.query(line.points[fraction <= 0.5])[0] < LOST_WITHIN_MM).any():
             return True
         if name == HEPATIC and line.steps_within(naming.HEPATIC_LENGTH_MM - 2) < len(line):
             return False
@@ -157,7 +159,7 @@ class Vessels:
         corner = [axis.start for axis in box]
         lines = [
             Centreline(line.points + corner, line.directions)
-            for tree in trees(self.shares[kind][box])
+            for tree in trees(self.probabilities[kind][box])
             for line in tree.branches()
         ]
         aorta = self.named.get(AORTA)

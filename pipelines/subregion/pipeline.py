@@ -60,7 +60,7 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
     models = tuple(dict.fromkeys((*scan.models.gland.ids, model.id, *found.models)))
     with scan.timings.stage("subregions"):
         course = Course.of(gland.mask)
-        if reason := scan.doubt or shape_objection(course):
+        if reason := scan.doubt or implausible_shape(course):
             return NotAssessed(reason, found.models)
         if isinstance(model, PartLabeller):
             maps = scan.segment(model.id, model.segmenter, gland.mask.bounds, MARGINS_MM)
@@ -82,7 +82,7 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
     return Findings((*parts, whole), tuple(cautions(gland)), models, remarks=tuple(border_notes))
 
 
-def shape_objection(course: Course) -> str | None:
+def implausible_shape(course: Course) -> str | None:
     length_mm = course.steps_mm.sum()
     if not LENGTH_MM[0] <= length_mm <= LENGTH_MM[1]:
         return (

@@ -97,11 +97,11 @@ def test_a_resend_is_appended_to_the_record(tmp_path):
     with Archive() as archive:
         site = Site(tmp_path, [peer(archive.port)]).analyse()
         send(site)
-        (first,) = [run["deliveries"] for run in site.ask(queries.story, site.uid)["runs"]]
+        (first,) = [run["deliveries"] for run in site.ask(queries.study_history, site.uid)["runs"]]
         for _ in range(2):  # the second finds them waiting
             site.act(partial(study_actions.resend, site.settings))
         send(site)
-    story = site.ask(queries.story, site.uid)
+    story = site.ask(queries.study_history, site.uid)
     assert story["runs"][0]["deliveries"][::2] == first
     assert archive.stored == [*uids(site).values()] * 2
     assert [step.title for step in site.ask(timeline, story)].count("Version 1 sent to pacs") == 2

@@ -54,7 +54,10 @@ class Archive:
         self.config = folder / "config.yaml"
         self.config.write_text(yaml.safe_dump({"peers": [PACS], **settings}))
         self.settings = load_settings(self.config)
-        self.spool, self.database = Spool(self.settings.data_dir), Database(self.settings.log_url)
+        self.spool, self.database = (
+            Spool(self.settings.data_dir),
+            Database(self.settings.connection_url),
+        )
 
     def begin(self):
         self.spool.prepare()

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from dicom_node.cases import record, views
-from dicom_node.cases.release import serve_new
+from dicom_node.cases.release import address_to_new_peers
 from dicom_node.config.settings import load_settings
 from dicom_node.network.scp.incoming import InstanceMetadata
 from dicom_node.network.scp.storage import StorageScp
@@ -140,13 +140,15 @@ class Site:
         self.settings = load_settings(self.config)
         self.spool = Spool(self.settings.data_dir)
         self.spool.prepare()
-        self.database = Database(self.settings.log_url)
+        self.database = Database(self.settings.connection_url)
         self.database.upgrade()
         self.receive(images)
 
     def receive(self, images, sender="ORTHANC"):
         """Through the store, which tells a correction from a repeat."""
-        intake = Intake(self.spool, self.database, 0, on_senders=partial(serve_new, self.settings))
+        intake = Intake(
+            self.spool, self.database, 0, on_senders=partial(address_to_new_peers, self.settings)
+        )
         store = StorageScp(self.settings, self.spool, intake)
         store._comparer = IN_THIS_PROCESS
         for image in images:

@@ -66,7 +66,7 @@ class Clinic:
     def __init__(self, folder, peers=(PACS,), **settings):
         routing = {name: {"enabled": False} for name in ("subregion", "adpkd")}
         self.settings = Settings(data_dir=folder, peers=list(peers), routing=routing, **settings)
-        self.spool, self.database = Spool(folder), Database(self.settings.log_url)
+        self.spool, self.database = Spool(folder), Database(self.settings.connection_url)
         self.spool.prepare()
         self.database.upgrade()
         self.intake = Intake(self.spool, self.database, 0, self.settings.priors)

@@ -20,7 +20,7 @@ class Hosts:
     def __init__(self, folder, url):
         folder.mkdir()
         self.settings = Settings(data_dir=folder, database_url=url)
-        self.database, self.heartbeats = Database(self.settings.log_url), []
+        self.database, self.heartbeats = Database(self.settings.connection_url), []
         self.database.upgrade()
 
     def heartbeat(self, name, **changes):

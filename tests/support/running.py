@@ -40,7 +40,7 @@ class Node:
         self.settings |= changes
         self.config.write_text(yaml.safe_dump(self.settings))
         settings = load_settings(self.config)
-        self.database, self.url = Database(settings.log_url), settings.web.address
+        self.database, self.url = Database(settings.connection_url), settings.web.address
 
     def start(self):
         starts = self.output().count("listening as")
@@ -77,7 +77,7 @@ class Node:
         try:
             with self.database.read() as session:
                 rows = queries.studies(session, queries.Filters())
-                return queries.story(session, rows[0]["study_uid"]) if rows else {}
+                return queries.study_history(session, rows[0]["study_uid"]) if rows else {}
         except DBAPIError:  # the node has not made its tables yet
             return {}
 

@@ -25,7 +25,7 @@ from dicom_node.cli import app
 from dicom_node.config.settings import load_settings
 from dicom_node.priors.history import history_of
 from dicom_node.results.study_result import StudyResult
-from dicom_node.runtime.database import created_log
+from dicom_node.runtime.database import migrated_database
 from dicom_node.web import listening
 from dicom_node.web.app import server_for
 from pipelines import nifti
@@ -121,7 +121,7 @@ class StoredSite:
     @contextmanager
     def pages(self):
         """The web server alone, so that nothing moves on. The log is upgraded, as `serve` does."""
-        with created_log(self.settings):
+        with migrated_database(self.settings):
             server = server_for(self.settings)
         thread = threading.Thread(target=server.run, args=[[listening.bind(self.settings.web)]])
         thread.start()
@@ -259,12 +259,12 @@ def test_before_the_migration_a_backup_has_the_log_that_the_release_backed_up(si
 
 def test_before_the_migration_commands_read_a_log_on_sqlite_and_leave_it_alone(site_of):
     site = site_of("sqlite").copy()
-    before = site.settings.log_file.read_bytes()
+    before = site.settings.sqlite_file.read_bytes()
     for name, story in site.recorded["studies"].items():
         assert_holds(site.study(name), story)
     assert site.uids["open"] in site.cli("cases", "list", "--json")
     assert CYST in site.cli("cases", "show", site.uids["signed"])
-    assert site.settings.log_file.read_bytes() == before
+    assert site.settings.sqlite_file.read_bytes() == before
 
 
 def test_before_the_migration_reading_a_log_on_postgresql_says_what_to_run(site_of):
@@ -291,7 +291,7 @@ def test_a_backup_restores_whole_into_the_other_kind_of_database(site_of, made_o
 def test_a_later_cyst_is_compared_with_the_stored_one(site_of, database):
     site = site_of(database).copy()
     (cyst,) = site.recorded["cases"]["open"]["results"]["pcn"]["concerns"]["lesions"]
-    with created_log(site.settings) as log, log.read() as session:
+    with migrated_database(site.settings) as log, log.read() as session:
         history = history_of(site.settings, session, session.get_one(Study, site.uids["queued"]))
     later = cyst["sighting"] | {"long_axis_mm": 26, "fluid_mm": None}
     (growth,) = compare([Sighting(**later)], history, "cystic")
@@ -390,7 +390,7 @@ def test_the_node_finishes_the_work_that_the_release_left(site_of, database, ort
 def test_a_run_that_the_release_left_is_analysed_exactly_once(site_of, database, was_running):
     """The release's own job for it is still in the queue's tables."""
     site = site_of(database).copy()
-    node, log = site.node, Database(site.settings.log_url)
+    node, log = site.node, Database(site.settings.connection_url)
     jobs = log if site.settings.database_url else Database(f"sqlite:///{site.data_dir}/jobs.sqlite")
     table = "dbos.workflow_status" if site.settings.database_url else "workflow_status"
 

@@ -98,7 +98,7 @@ def _restore(
             session.add(Event(is_error=False, message=message))
     except BaseException:
         database.engine.dispose()
-        for path in (*_contents(root), *root.glob(f"{settings.log_file.name}*")):
+        for path in (*_contents(root), *root.glob(f"{settings.sqlite_file.name}*")):
             if path.is_dir():
                 shutil.rmtree(path)
             else:

@@ -134,7 +134,7 @@ class StorageScp:
         if filecmp.cmp(image, staged, shallow=False):
             return False
         is_a_correction = self._comparer.call(300, is_correction, image, staged)
-        # Whichever file stays names one sender, and both are owed the results.
+        # Whichever file stays names one sender, and both must get the results.
         with suppress(BadImage):
             first = validate_file(image).description.labels["SendingApplicationEntityTitle"]
             if first != sender:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from dicom_node.config.peers import Peer
-from dicom_node.housekeeping.alerts import Alert, describe_alerts, disk_counts, log_counts
+from dicom_node.housekeeping.alerts import Alert, database_counts, describe_alerts, disk_counts
 from dicom_node.models.store import ModelStore
 from dicom_node.network.connectivity import try_peer
 from dicom_node.network.errors import SendError
@@ -96,7 +96,9 @@ def show_overview(auth: Viewing) -> Overview:
             oldest_queued=figures.oldest_unfinished(session),
             disk_free_gb=disk.free / 1e9,
             disk_total_gb=disk.total / 1e9,
-            alerts=describe_alerts(settings, disk_counts(settings) | log_counts(settings, session)),
+            alerts=describe_alerts(
+                settings, disk_counts(settings) | database_counts(settings, session)
+            ),
             peers=[_peer(session, peer, waiting.get(peer.name, 0)) for peer in settings.peers],
             workers=[WorkerRow(**asdict(worker)) for worker in workers.listed(session)],
             models=models,

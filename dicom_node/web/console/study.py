@@ -37,7 +37,7 @@ class Queued(BaseModel):
 @router.get("/api/v1/studies/{study_uid}", name="story", response_model=StudyHistory)
 def history(auth: Viewing, study_uid: str) -> Any:
     with auth.database.read() as session:
-        return queries.story(session, study_or_404(session, study_uid).uid)
+        return queries.study_history(session, study_or_404(session, study_uid).uid)
 
 
 @router.get("/studies/{study_uid}", include_in_schema=False)

@@ -14,7 +14,7 @@ MARGIN = Quantity(MARGIN_KEY, "Growth, +/-", private("Margin of the growth", "MA
 
 
 def sight(lesion: FoundLesion, found: Examination, is_whole: bool) -> Sighting:
-    """`is_whole`: the gland's outline is plausible, so places can be taken from its middle."""
+    """`is_whole`: the gland's segmentation is plausible, so offsets from its middle hold."""
     offset_mm = (middle(lesion.mask) - middle(found.gland.mask)).round(1)
     return Sighting(
         offset_mm=tuple(offset_mm) if is_whole else None,

@@ -113,7 +113,7 @@ def _orientation(reader: str, given: str | None) -> str:
     if not code:
         raise InputError(
             "nnU-Net does not record how this model's training images were oriented, and a wrong "
-            "guess gives wrong outlines. Give --orientation: usually LPS if ITK or 3D Slicer "
+            "guess gives wrong labels. Give --orientation: usually LPS if ITK or 3D Slicer "
             "converted them, LAS if dcm2niix did, RAS for TotalSegmentator. nibabel.aff2axcodes "
             "of a training image's affine tells"
         )
@@ -155,12 +155,15 @@ def _spline(configuration: Json, kind: str) -> Spline:
 
 def _from_old(configuration: Json) -> Json:
     name, depths = configuration["UNet_class_name"], configuration["n_conv_per_stage_encoder"]
-    base, most = configuration["UNet_base_num_features"], configuration["unet_max_num_features"]
+    base, limit = (
+        configuration["UNet_base_num_features"],
+        configuration["unet_max_num_features"],
+    )
     return {
         "network_class_name": name,
         "arch_kwargs": {
             "n_stages": len(depths),
-            "features_per_stage": [min(base * 2**n, most) for n in range(min(len(depths), 99))],
+            "features_per_stage": [min(base * 2**n, limit) for n in range(min(len(depths), 99))],
             "kernel_sizes": configuration["conv_kernel_sizes"],
             "strides": configuration["pool_op_kernel_sizes"],
             **dict.fromkeys(_ENCODER_DEPTHS.values(), depths),

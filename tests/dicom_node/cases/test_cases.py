@@ -152,7 +152,7 @@ def test_a_new_reason_for_not_assessing_is_logged_and_sends_nothing(site):
     site.analyse(pdac=NotAssessed("one reason"))
     site.receive(series([0], SeriesInstanceUID="1.2.3.9"))
     site.analyse(pdac=NotAssessed("another reason"))
-    first, second = site.ask(queries.story, UID)["runs"]
+    first, second = site.ask(queries.study_history, UID)["runs"]
     assert (second["state"], second["deliveries"]) == ("unchanged", [])
     assert [run["pipelines"]["pdac"]["reason"] for run in (first, second)] == [
         "one reason",
@@ -211,7 +211,7 @@ def test_a_second_reader_can_learn_nothing_of_the_first_verdict(site):
         listed = [site.ask(worklist, who) for who in (None, BOB, SUE)]
         asked = [site.view(), site.view(BOB), site.view(SUE), closed(site)]
         printed = [command(site, "show", UID), command(site, "list", "--all", "--json")]
-        return listed, asked, printed, site.ask(queries.story, UID)
+        return listed, asked, printed, site.ask(queries.study_history, UID)
 
     site.analyse(pcn=[cyst("malignant")]).read(ANN, "agree")
     first = all_that_shows()
@@ -276,7 +276,7 @@ def test_a_crash_at_any_step_of_closing_leaves_all_of_it_or_none(site):
             step()
             write(path, data)
 
-        site.database, Path.write_bytes = Database(site.settings.log_url), write_in_halves
+        site.database, Path.write_bytes = Database(site.settings.connection_url), write_in_halves
         event.listen(
             site.database.engine,
             "after_cursor_execute",
@@ -300,7 +300,8 @@ def test_a_crash_at_any_step_of_closing_leaves_all_of_it_or_none(site):
         )
     assert dying_at > 8 and site.view().listed.outcome == "no lesion"
     logged = {
-        d["file"]: d["instance_uid"] for d in site.ask(queries.story, UID)["runs"][0]["deliveries"]
+        d["file"]: d["instance_uid"]
+        for d in site.ask(queries.study_history, UID)["runs"][0]["deliveries"]
     }
     signed = site.objects("verified")
     assert len(signed) == 2 and all(logged[f] == d.SOPInstanceUID for f, d in signed.items())

@@ -26,7 +26,7 @@ def invoke(*arguments):
 
 
 def rows_of(archive):
-    with closing(sqlite3.connect(archive.settings.log_file)) as connection:
+    with closing(sqlite3.connect(archive.settings.sqlite_file)) as connection:
         return list(connection.iterdump())
 
 

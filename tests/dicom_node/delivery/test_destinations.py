@@ -72,7 +72,7 @@ def test_one_peer_gets_its_kinds_at_once_and_another_all_once_signed(tmp_path, o
         assert viewer.stored == [site.objects()["findings-seg.dcm"].SOPInstanceUID]
     assert orthanc.results() == [] and status(site) == UNREAD and site.study(undelivered)
     assert site.ask(outbox.stuck_since) == site.ask(figures.waiting_deliveries) == {}
-    steps = site.ask(timeline, site.ask(queries.story, site.uid))
+    steps = site.ask(timeline, site.ask(queries.study_history, site.uid))
     assert "Version 1 goes to pacs once a radiologist has signed" in [step.title for step in steps]
     assert not any(step.is_error for step in steps)
 

@@ -72,7 +72,9 @@ def test_an_earlier_indeterminate_lesion_is_offered_to_every_kind_as_it_was_read
         with clinic.database.read() as session:
             priors = history_of(clinic.settings, session, session.get_one(Study, NEW)).priors
         assert set(priors) == {"solid", "cystic", "indeterminate"}
-        return [(e.read_mm, e.objection) for (prior,) in priors.values() for e in prior.lesions]
+        return [
+            (e.read_mm, e.exclusion_reason) for (prior,) in priors.values() for e in prior.lesions
+        ]
 
     clinic = Clinic(tmp_path).send(old(kind="indeterminate")).send(new(0))
     for reader in (ANN, BOB):

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 from dicom_node.accounts import users
 from dicom_node.cli import app
 from dicom_node.config.settings import load_settings
-from dicom_node.runtime.database import created_log
+from dicom_node.runtime.database import migrated_database
 from dicom_node.web.core.auth import READERS, AuthenticatedRequest, allow
 from dicom_node.web.core.throttle import Throttle
 from dicom_node.web.signin import passwords
@@ -202,7 +202,7 @@ def test_a_full_name_can_be_given_later(site, name):
 def test_users_can_be_added_before_the_first_start_and_only_its_user_reads_them():
     users_command("add", "ada", "--role", "senior", "--password-stdin", stdin=f"{PASSWORD}\r\n")
     assert stat.S_IMODE(Path("data/log.sqlite").stat().st_mode) == 0o600
-    with created_log(load_settings(None)) as database:
+    with migrated_database(load_settings(None)) as database:
         logins = {"ada": PASSWORD} | users.make_logins(database, {"bo": Role.RADIOLOGIST})
         with database.read() as session:
             for name, password in logins.items():

@@ -76,7 +76,7 @@ def test_an_error_within_the_margin_never_gives_the_opposite_answer(days, true_r
         (prior(365, seen(15, x=40)), "need not be new"),
         (prior(365, seen(15), seen(9, x=12)), "too close together"),
         (prior(365, seen(15, offset_mm=None)), "too unsure"),
-        (prior(365, EarlierLesion("1", seen(15), objection="was rejected")), "was rejected"),
+        (prior(365, EarlierLesion("1", seen(15), exclusion_reason="was rejected")), "was rejected"),
         (prior(365, seen(15, may_be_cut=True)), "beyond what was examined"),
         (prior(365, seen(15, model="other")), "another model made the earlier outline"),
         (prior(365, seen(17, fluid_mm=15, model="other")), "from 15 mm on 2025-03-01 to 25 mm"),

@@ -11,7 +11,7 @@ from pipelines.gland.plausibility import is_cut_off
 from pipelines.subregion.bayes import BayesMap
 from pipelines.subregion.landmarks import Landmarks, find_landmarks
 from pipelines.subregion.parts import BODY, HEAD, TAIL, by_rule, tidy
-from pipelines.subregion.pipeline import measure, shape_objection
+from pipelines.subregion.pipeline import implausible_shape, measure
 
 GRID = Grid.regular((44, 110, 190), np.array([-85.0, -50, -55]), np.diag([0.9, 1.1, 2.5])[::-1])
 X, Y, Z = np.moveaxis(np.stack([GRID.slice_points(k) for k in range(44)]), -1, 0)
@@ -110,12 +110,12 @@ def test_measurements_match_a_rod_of_known_size():
 
 
 def test_stumps_and_u_shapes_are_objected_to():
-    def objection(voxels):
-        return shape_objection(Course.of(Mask.of(voxels, GRID)))
+    def reason(voxels):
+        return implausible_shape(Course.of(Mask.of(voxels, GRID)))
 
-    assert objection(arc(50, 160)) is None
-    assert "length is implausible" in objection(rod(-20, 25))
-    assert "U-shaped" in objection(arc(35, 290))
+    assert reason(arc(50, 160)) is None
+    assert "length is implausible" in reason(rod(-20, 25))
+    assert "U-shaped" in reason(arc(35, 290))
 
 
 def test_a_tip_at_the_edge_is_no_cut_but_a_tail_running_out_of_the_scan_is():

@@ -350,7 +350,7 @@ def test_evaluation_asks_for_each_column_that_the_model_reads():
 def test_classifiers_are_installed_like_any_model_but_have_nothing_to_outline(ours):
     run("models", "add", shutil.make_archive("packed", "zip", ours), "--name", "site")
     assert read_card(ours).version in run("models", "list")
-    with pytest.raises(InputError, match="outlines nothing"):
+    with pytest.raises(InputError, match="segments nothing"):
         run("models", "check", "site", "ct.nii.gz")
     with pytest.raises(InputError, match="cannot fill the role gland"):
         run("models", "use", "site", "--role", "gland")
