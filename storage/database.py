@@ -1,16 +1,18 @@
 """Opening the log, and keeping its schema current."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, create_engine, event, exc, inspect, make_url, text
 from sqlalchemy.orm import Session
 
 REVISION = "0009"  # the newest migration; a test holds it to that
+MAX_KEYS_IN_A_STATEMENT = 500
+Key = TypeVar("Key")
 
 # libpq's parameters. Without them, a host that has vanished holds a call for many minutes.
 _TIMEOUTS = {
@@ -106,6 +108,11 @@ class Database:
                 yield copy
             finally:
                 copy.engine.dispose()
+
+
+def in_batches(keys: Sequence[Key]) -> Iterator[Sequence[Key]]:
+    for start in range(0, len(keys), MAX_KEYS_IN_A_STATEMENT):
+        yield keys[start : start + MAX_KEYS_IN_A_STATEMENT]
 
 
 def revision_of(connection: Connection) -> str | None:

@@ -6,6 +6,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from storage import studies
+from storage.database import in_batches
 from storage.spool import Spool
 from storage.status import refresh_status, withdraw
 from storage.tables.core import Event, Image, Study, StudyStatus
@@ -21,7 +22,7 @@ def follow(
     """
     left: dict[tuple[str, str], list[str]] = defaultdict(list)
     by_uid = {arrival.uid: arrival for arrival in arrivals}
-    for uids in studies.in_batches(list(by_uid)):
+    for uids in in_batches(list(by_uid)):
         for other in session.scalars(
             select(Image).where(Image.uid.in_(uids), Image.study_uid != study_uid)
         ):

@@ -10,11 +10,11 @@ from storage.tables.core import (
     VERIFIED,
     Delivery,
     DeliveryState,
-    Event,
     ResultObject,
     Run,
     Study,
     StudyStatus,
+    log_event,
     now,
 )
 
@@ -106,7 +106,7 @@ def note_failure(
     if not delivery.overdue and now() - delivery.failing_since >= overdue_after:
         delivery.overdue = True
         message = f"{delivery.object.file} is overdue at {delivery.peer}, and still tried: {error}"
-        session.add(Event(study_uid=delivery.object.run.study_uid, is_error=True, message=message))
+        log_event(session, delivery.object.run.study_uid, message, is_error=True)
 
 
 def mark_refused(session: Session, delivery_id: int, error: str) -> None:
@@ -126,7 +126,7 @@ def move_to_the_back(session: Session, delivery_ids: list[int]) -> None:
 def give_up(session: Session, delivery: Delivery, error: str) -> None:
     delivery.state, delivery.error = DeliveryState.FAILED, error
     message = f"gave up sending {delivery.object.file} to {delivery.peer}: {error}"
-    session.add(Event(study_uid=delivery.object.run.study_uid, is_error=True, message=message))
+    log_event(session, delivery.object.run.study_uid, message, is_error=True)
 
 
 def mark_unreachable(session: Session, peer: str, error: str, overdue_after: timedelta) -> None:

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from storage import runs, workers
 from storage.status import refresh_status
-from storage.tables.core import Event, Run, RunPriority, RunState, new_job_id, now
+from storage.tables.core import Run, RunPriority, RunState, log_event, new_job_id, now
 from storage.tables.workers import Worker, WorkerState
 
 MAX_CRASHES = 3  # of the inference process
@@ -66,7 +66,7 @@ def count_crash(session: Session, claim: runs.Claim, cause: str) -> None:
     """Only deaths of the inference process count as crashes, not restarts of the node."""
     if run := runs.still_claimed(session, claim):
         run.crashes += 1
-        session.add(Event(study_uid=run.study_uid, is_error=True, message=cause))
+        log_event(session, run.study_uid, cause, is_error=True)
         if run.crashes >= MAX_CRASHES:
             runs.fail(session, claim, f"{cause}, {run.crashes} times in a row")
 
@@ -88,5 +88,5 @@ def requeue_orphans(session: Session) -> None:
                 claim = runs.Claim(run.id, run.attempt, run.study_uid, run.forced, version=0)
                 runs.fail(session, claim, f"{cause}; it has taken down {run.losses} processes")
                 continue
-            session.add(Event(study_uid=run.study_uid, is_error=False, message=cause))
+            log_event(session, run.study_uid, cause)
         requeue(run)

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from storage.status import UNFINISHED, refresh_status, withdraw
-from storage.tables.core import Decision, Event, PipelineOutcome, ResultObject, Run, RunState, now
+from storage.tables.core import (
+    Decision,
+    Event,
+    PipelineOutcome,
+    ResultObject,
+    Run,
+    RunState,
+    log_event,
+    now,
+)
 from storage.tables.priors import review_later
 
 
@@ -100,8 +109,6 @@ def _says_something_new(run: Run, outcomes: list[PipelineOutcome]) -> bool:
 def fail(session: Session, claim: Claim, error: str) -> None:
     if run := still_claimed(session, claim):
         run.state, run.error, run.finished = RunState.FAILED, error, now()
-        session.add(
-            Event(study_uid=run.study_uid, is_error=True, message=f"analysis failed: {error}")
-        )
+        log_event(session, run.study_uid, f"analysis failed: {error}", is_error=True)
         refresh_status(run.study)
         review_later(session, run.study.patient_id)

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 from urllib.parse import quote, unquote
 
 # Leading zeros break the standard, but real scanners write them and they are harmless in a name.
@@ -196,8 +196,9 @@ class Spool:
         shutil.rmtree(removed)
         return True
 
-    def study_uids(self) -> list[str]:
-        return [name for name in os.listdir(self.root / "spool") if is_uid(name)]
+    def study_uids(self, of: Literal["spool", "results"] = "spool") -> list[str]:
+        folder = self.root / of
+        return sorted(filter(is_uid, os.listdir(folder))) if folder.is_dir() else []
 
     def modified_ns(self, study_uid: str) -> int | None:
         """When an image last came or left. None if the study has no folder."""

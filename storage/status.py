@@ -2,7 +2,15 @@
 
 from sqlalchemy.orm import Session
 
-from storage.tables.core import Delivery, DeliveryState, Event, Run, RunState, Study, StudyStatus
+from storage.tables.core import (
+    Delivery,
+    DeliveryState,
+    Run,
+    RunState,
+    Study,
+    StudyStatus,
+    log_event,
+)
 
 UNFINISHED = (RunState.QUEUED, RunState.RUNNING)
 UNSETTLED = (StudyStatus.RECEIVING, StudyStatus.HELD)
@@ -27,12 +35,10 @@ def outstanding(study: Study) -> list[Delivery]:
 def undelivered(study: Study) -> str:
     """The outstanding deliveries, in words. Empty if there is none."""
     deliveries = outstanding(study)
-    return next(
-        filter(None, (_describe_outstanding(deliveries, state) for state in _OUTSTANDING)), ""
-    )
+    return next(filter(None, (_described(deliveries, state) for state in _OUTSTANDING)), "")
 
 
-def _describe_outstanding(deliveries: list[Delivery], state: DeliveryState) -> str:
+def _described(deliveries: list[Delivery], state: DeliveryState) -> str:
     peers = sorted({delivery.peer for delivery in deliveries if delivery.state == state})
     return "; ".join(_OUTSTANDING[state].format(peer=peer) for peer in peers)
 
@@ -55,7 +61,7 @@ def withdraw(session: Session, run: Run) -> None:
             f"version {run.version} went to {peers} under a patient or study that has "
             "since been corrected; DICOM cannot delete it there, so remove it by hand"
         )
-        session.add(Event(study_uid=run.study_uid, is_error=True, message=message))
+        log_event(session, run.study_uid, message, is_error=True)
         for delivery in sent:
             delivery.removal_requested = True
 
@@ -99,14 +105,14 @@ def _status(study: Study) -> tuple[StudyStatus, str]:
         (DeliveryState.AWAITING_COMMITMENT, StudyStatus.SENDING),
     ):
         if waiting := [delivery for delivery in unfinished if delivery.state == state]:
-            plain = _describe_outstanding(waiting, DeliveryState.AWAITING_COMMITMENT)
+            plain = _described(waiting, DeliveryState.AWAITING_COMMITMENT)
             reason = next((f"{d.peer}: {d.error}" for d in waiting if d.error), plain)
             return StudyStatus.UNDELIVERED if any(d.overdue for d in waiting) else status, reason
     if last.state == RunState.FAILED:
         return StudyStatus.FAILED, last.error
     if failed := [outcome for outcome in current.outcomes if outcome.status == "failed"]:
         return StudyStatus.FAILED, "; ".join(f"{o.pipeline}: {o.reason}" for o in failed)
-    if unread := _describe_outstanding(deliveries, DeliveryState.AWAITING_READING):
+    if unread := _described(deliveries, DeliveryState.AWAITING_READING):
         return StudyStatus.AWAITING_READING, unread
     if current.files_removed and not current.outcomes:
         return StudyStatus.SENT, "its results went out earlier, and have since left the log"

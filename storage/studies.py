@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -10,10 +9,10 @@ from sqlalchemy import delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from storage import tombstones
+from storage.database import in_batches
 from storage.identity import Identity, conflicting
 from storage.status import UNFINISHED, deliveries_of
 from storage.tables.core import (
-    Event,
     Image,
     Run,
     RunPriority,
@@ -22,12 +21,12 @@ from storage.tables.core import (
     Study,
     StudySender,
     StudyStatus,
+    log_event,
     now,
 )
 from storage.tables.priors import forget_searches, is_partial, retrievals, review_later
 
 _LABELS = ("patient_id", "patient_name", "accession", "study_date", "description")
-_UIDS_IN_A_STATEMENT = 500
 _CORRECTED = "corrected"  # in place of a hash that is not known, but cannot match any more
 
 
@@ -136,11 +135,6 @@ def _replace_images(
     return replaced
 
 
-def in_batches(uids: list[str]) -> Iterator[list[str]]:
-    for start in range(0, len(uids), _UIDS_IN_A_STATEMENT):
-        yield uids[start : start + _UIDS_IN_A_STATEMENT]
-
-
 def _name(session: Session, study: Study, may_rename: bool) -> None:
     """As most of its images do. A late image can fill a gap, but only a correction renames."""
     columns = [getattr(Image, label) for label in (*_LABELS, "sender")]
@@ -203,7 +197,7 @@ def complete(session: Session, study: Study, forced: bool = False) -> None:
             f"its images carry {len(identities)} conflicting patient identities; "
             "resend it corrected, or use `pancreas-node resolve`"
         )
-        session.add(Event(study_uid=study.uid, is_error=True, message=f"held: {study.reason}"))
+        log_event(session, study.uid, f"held: {study.reason}", is_error=True)
         return
     if identities:
         fullest = max(identities, key=lambda identity: sum(map(bool, identity)))
@@ -238,7 +232,7 @@ def promote(session: Session, study: Study, why: str) -> None:
         if run.state in (RunState.PUBLISHED, RunState.UNCHANGED):
             run.state, run.version = RunState.SUPERSEDED, None
     study.is_prior = False
-    session.add(Event(study_uid=study.uid, is_error=False, message=f"no longer a prior: {why}"))
+    log_event(session, study.uid, f"no longer a prior: {why}")
 
 
 def senders_of(session: Session, study_uid: str) -> set[str]:

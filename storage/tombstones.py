@@ -15,6 +15,7 @@ from storage.tables.core import (
     Run,
     RunState,
     Study,
+    log_event,
     now,
 )
 from storage.tables.housekeeping import Tombstone
@@ -99,7 +100,7 @@ def revive(session: Session, study: Study) -> None:
         f"retention had removed this study from the log; its {len(tombstone.versions)} earlier "
         "version(s) are listed with today's time, and without their findings"
     )
-    session.add(Event(study_uid=study.uid, is_error=False, message=message))
+    log_event(session, study.uid, message)
 
 
 def lacking(session: Session, study_uid: str) -> int:

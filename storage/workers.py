@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from storage.tables.core import Event, Run, RunState, now
+from storage.tables.core import Run, RunState, log_event, now
 from storage.tables.workers import SERVE, Worker, WorkerState
 
 GONE = (WorkerState.STOPPED, WorkerState.LOST)
@@ -64,7 +64,7 @@ def mark_lost(session: Session, worker: Worker) -> None:
     elif worker.state not in GONE:
         worker.state, worker.last_death = WorkerState.LOST, clock(session)
         message = f"{title(worker.name)} on {worker.host} was lost: it died, hung or was cut off"
-        session.add(Event(is_error=True, message=message))
+        log_event(session, None, message, is_error=True)
 
 
 def long_gone(session: Session) -> list[Worker]:

@@ -9,6 +9,7 @@ from dicom_node.config.settings import Settings
 from dicom_node.runtime.times import midnight
 from pipelines.catalogue import TITLES
 from pipelines.errors import InputError
+from storage.folding import words_of
 from storage.queries import Filters
 from storage.tables.core import StudyStatus
 
@@ -33,7 +34,7 @@ class LogSearch(BaseModel):
         self, settings: Settings, limit: int | None, offset: int = 0, prefix: str = ""
     ) -> Filters:
         """An error names the field, after `prefix`."""
-        if len(self.patient.replace("^", " ").replace(",", " ").split()) > MAX_WORDS:
+        if len(words_of(self.patient)) > MAX_WORDS:
             raise InputError(f"{prefix}patient takes up to {MAX_WORDS} words")
         ae_titles = {peer.name: peer.ae_title for peer in settings.peers if peer.ae_title}
         return Filters(

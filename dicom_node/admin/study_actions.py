@@ -7,20 +7,14 @@ from dicom_node.config.settings import Settings
 from dicom_node.delivery.recipients import recipients
 from pipelines.errors import InputError
 from storage import outbox
-from storage.status import (
-    UNSETTLED,
-    cancel,
-    has_current_results,
-    outstanding,
-    refresh_status,
-)
+from storage.status import UNSETTLED, cancel, has_current_results, outstanding, refresh_status
 from storage.studies import complete
-from storage.tables.core import DeliveryState, Event, Study
+from storage.tables.core import DeliveryState, Study, log_event
 from storage.tables.priors import is_partial
 
 
 def record(session: Session, study: Study, message: str) -> str:
-    session.add(Event(study_uid=study.uid, is_error=False, message=message))
+    log_event(session, study.uid, message)
     return message
 
 

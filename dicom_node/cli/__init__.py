@@ -32,8 +32,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, patient data among them
 )
-serve.register(app)
 for command in (
+    serve.serve,
+    serve.worker,
+    serve.migrate,
     demo.demo,
     run.run,
     check.check,
@@ -42,10 +44,15 @@ for command in (
     admin.resend,
     admin.cancel,
     admin.resolve,
+    fetch.fetch,
+    backup.backup,
+    backup.restore,
+    backup.retention,
+    features.features,
 ):
     app.command()(command)
-for group in (fetch, backup, features, cases, users):
-    group.register(app)
+cases.register(app)
+app.add_typer(users.users, name="users")
 app.add_typer(models.models, name="models")
 app.add_typer(dataset.dataset, name="dataset")
 app.add_typer(training.train, name="train")

@@ -108,8 +108,3 @@ def retention(
         [*columns, "count", "MB"],
         ((*row, counts[row], f"{sizes_bytes[row] / 1e6:,.1f}") for row in sorted(counts)),
     )
-
-
-def register(app: typer.Typer) -> None:
-    for command in (backup, restore, retention):
-        app.command()(command)

@@ -53,14 +53,14 @@ def demo(
         signal.signal(number, signal.default_int_handler)  # so that the node ends with it
     with running(out) as node:
         with progress_bars() as progress:
-            histories, refused = node.round_trip(files, progress)
-        _show(histories, refused, out)
+            studies, refused = node.round_trip(files, progress)
+        _show(studies, refused, out)
         show_table(["name", "password"], node.passwords.items(), "Logins")
         say(f"The reading room and the console: {node.address}", "bold")
-        for history in histories:
-            if history["summary"]:
-                say(f"The case: {node.address}/cases/{history['study_uid']}")
-        if stay and histories:
+        for study in studies:
+            if study["summary"]:
+                say(f"The case: {node.address}/cases/{study['study_uid']}")
+        if stay and studies:
             try:
                 say(f"Signed reports arrive in {out / 'pacs'}. Ctrl-C ends the demo.")
                 node.process.wait()
@@ -68,23 +68,21 @@ def demo(
             except KeyboardInterrupt:
                 pass
     say(f"The demo has ended. For its pages: pancreas-node serve --config {out / 'config.yaml'}")
-    if not histories or any(
-        history["status"] not in ("sent", "not_assessed") for history in histories
-    ):
+    if not studies or any(study["status"] not in ("sent", "not_assessed") for study in studies):
         raise typer.Exit(1)
 
 
-def _show(histories: list[dict[str, Any]], refused: dict[Path, str], out: Path) -> None:
+def _show(studies: list[dict[str, Any]], refused: dict[Path, str], out: Path) -> None:
     from dicom_node.demo.round_trip import returned_objects
     from dicom_node.results.summary import DISCLAIMER
 
     for path, why in refused.items():
         say(f"{path} was refused: {why}", "yellow", error=True)
-    for history in histories:
-        say(f"Study {history['study_uid']}: {history['status']} {history['reason']}", "bold")
-        for run in history["runs"][-1:]:
+    for study in studies:
+        say(f"Study {study['study_uid']}: {study['status']} {study['reason']}", "bold")
+        for run in study["runs"][-1:]:
             show_decisions(run["decisions"])
-        if summary := history["summary"]:
+        if summary := study["summary"]:
             show_summary(summary)
     if objects := returned_objects(out):
         show_table(["modality", "series", "file"], objects, "The PACS received")

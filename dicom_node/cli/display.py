@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -25,6 +26,12 @@ def printable(value: object) -> str:
 
 def say(line: str, style: str = "", error: bool = False) -> None:
     Console(stderr=error).print(Text(printable(line), style), soft_wrap=True)
+
+
+def say_unused(files: Iterable[tuple[Path | str, str]]) -> None:
+    """Each file with the reason."""
+    for path, why in files:
+        say(f"{path} was not used: {why}", "yellow", error=True)
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Iterable[object]], title: str = "") -> None:

@@ -17,7 +17,7 @@ import typer
 from dicom_node import NAME
 from dicom_node.cli.display import progress_bars, say, show_table
 from dicom_node.cli.models import say_if_validated
-from dicom_node.cli.options import Config, models_from, settings_from
+from dicom_node.cli.options import Config, model_store, models_in_use
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def training_command(
         start: Start = None,
         config: Config = None,
     ) -> None:
-        models, store = models_from(config), _store(config)
+        models, store = models_in_use(config), model_store(config)
         from pipelines.models.folder import CARD
         from pipelines.training.runs import TrainingRun
 
@@ -163,8 +163,8 @@ def evaluation_command(
     ) -> None:
         if record and every_case:
             raise InputError("--record takes test cases only, so not --all")
-        store = _store(config)
-        models, named = select(models_from(config), store, role, model)
+        store = model_store(config)
+        models, named = select(models_in_use(config), store, role, model)
         from pipelines.models.folder import read_card
         from pipelines.training.runs import EvaluationRun
 
@@ -182,12 +182,6 @@ def evaluation_command(
                 _say_how_to_use(folder, each, store)
 
     return partial(_register, group, role, drive, {"data", "model", "config", *options}, retyped)
-
-
-def _store(config: Path | None) -> "ModelStore":
-    from dicom_node.models.store import ModelStore
-
-    return ModelStore(settings_from(config).data_dir)
 
 
 def _warn(line: str) -> None:

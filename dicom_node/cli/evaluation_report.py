@@ -72,8 +72,7 @@ def _plots(scores: dict[str, list[CaseScore]]) -> str:
 
 def _overlay(each: CaseScore) -> str:
     """Through the tumour's largest section, or that of the false positive."""
-    hu, _, grid = each.case.read()
-    assert hu is not None
+    hu, _, grid = each.case.read_scan()
     main = each.truth if each.has_tumour else each.segmentation
     contours = [
         sections.Contour(mask, colour)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dicom_node.cli.display import progress_bars, say, show_table
+from dicom_node.cli.display import progress_bars, say, say_unused, show_table
 from dicom_node.cli.options import Config, settings_from
 from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError
@@ -15,10 +15,6 @@ from pipelines.progress import Progress
 
 if TYPE_CHECKING:
     from dicom_node.analysis.cohort import Source
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(features)
 
 
 def features(
@@ -78,8 +74,7 @@ def _sources(inputs: list[Path], progress: Progress) -> dict[str, Source]:
     volumes: dict[Path, Path] = {}
     for path in inputs:
         found, damaged = find_studies(path, progress)
-        for file, why in damaged.items():
-            say(f"{file} was not used: {why}", "yellow", error=True)
+        say_unused(damaged.items())
         for study_uid, files in found.items():
             studies.setdefault(study_uid, {}).update(dict.fromkeys(map(Path.resolve, files)))
         volumes |= {file.resolve(): file for file in files_under(path) if is_nifti(file)}

@@ -19,10 +19,6 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.25
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(fetch)
-
-
 def fetch(
     accession: Annotated[str | None, typer.Option(help="The accession number, exactly.")] = None,
     study: Annotated[str | None, typer.Option(help="The study's UID, instead.")] = None,

@@ -10,13 +10,13 @@ import typer
 
 from dicom_node import NAME
 from dicom_node.cli.display import progress_bars, say, show_table
-from dicom_node.cli.options import Config, settings_from
+from dicom_node.cli.options import Config, model_store, settings_from
 from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError
 from pipelines.models.roles import ROLES, role_called
 
 if TYPE_CHECKING:
-    from dicom_node.models.store import ModelStore
+    pass
 
 models = typer.Typer(help="Install models, try them, and put them to use.", no_args_is_help=True)
 
@@ -26,19 +26,13 @@ Name = Annotated[
 RoleName = Annotated[str | None, typer.Option("--role", help=f"One of {', '.join(ROLES)}.")]
 
 
-def _store(config: Path | None) -> ModelStore:
-    from dicom_node.models.store import ModelStore
-
-    return ModelStore(settings_from(config).data_dir)
-
-
 @models.command("list")
 def list_models(config: Config = None) -> None:
     """Show the models, which are in use, which can be pulled, and each change of use."""
     from pipelines.models.folder import peek_card, roles_of
     from pipelines.models.published import PUBLISHED
 
-    store = _store(config)
+    store = model_store(config)
     in_use, present, rows = store.in_use(), store.available(), []
     for name, folder in present.items():
         used = ", ".join(role for role, chosen in in_use.items() if chosen == folder)
@@ -77,7 +71,7 @@ def pull(
 
     if name not in PUBLISHED:
         raise InputError(f"no published model is called '{name}'; {suggest(name, list(PUBLISHED))}")
-    model, store = PUBLISHED[name], _store(config)
+    model, store = PUBLISHED[name], model_store(config)
     say(model.source)
     say(f"Licence of the weights: {model.licence}", "bold")
     try:
@@ -125,7 +119,7 @@ def add(
     config: Config = None,
 ) -> None:
     """Install a model from this machine. It is not used until `models use` says so."""
-    store = _store(config)
+    store = model_store(config)
     with heavy_imports():
         from dicom_node.models.add import add_model, name_for
         from pipelines.models.nnunet.labels import parse_label_map
@@ -195,7 +189,7 @@ def use(name: Name, role: RoleName = None, config: Config = None) -> None:
     from dicom_node.models.store import DEFAULT
     from pipelines.models.folder import is_bundled, peek_card
 
-    store = _store(config)
+    store = model_store(config)
     if name == DEFAULT and not role:
         raise InputError(f"say which role goes back to the {DEFAULT} model, with --role")
     role = role_called(role) if role else peek_card(store.folder(name)).role
@@ -215,7 +209,7 @@ def use(name: Name, role: RoleName = None, config: Config = None) -> None:
 @models.command()
 def remove(name: Name, config: Config = None) -> None:
     """Delete an installed model that is not in use."""
-    _store(config).remove(name)
+    model_store(config).remove(name)
     say(f"Removed {name}.")
 
 
@@ -231,7 +225,7 @@ def check(
     config: Config = None,
 ) -> None:
     """Run a model on a scan of yours, and write a picture of its segmentation."""
-    folder = _store(config).folder(name)
+    folder = model_store(config).folder(name)
     with heavy_imports():
         from dicom_node.analysis.model_check import check_model
 

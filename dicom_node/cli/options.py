@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
     from dicom_node.config.settings import Settings
+    from dicom_node.models.store import ModelStore
     from pipelines.context import Models
 
 Config = Annotated[
@@ -46,15 +47,14 @@ def database_session(settings: Settings, write: bool = False) -> Iterator[Sessio
             yield session
 
 
-def models_from(config: Path | None, role: str = "", model: str | None = None) -> Models:
-    """Those in use. If a `model` is given, by folder or name, it takes the role."""
+def model_store(config: Path | None) -> ModelStore:
     from dicom_node.models.store import ModelStore
 
+    return ModelStore(settings_from(config).data_dir)
+
+
+def models_in_use(config: Path | None) -> Models:
     settings = settings_from(config)
     with heavy_imports():
         from dicom_node.models.cache import models_for
-
-    models = models_for(settings)
-    if model is None:
-        return models
-    return models.using(role, ModelStore(settings.data_dir).find(model, role))
+    return models_for(settings)

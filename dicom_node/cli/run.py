@@ -1,17 +1,24 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dicom_node.cli.display import progress_bars, say, show_classes, show_decisions, show_summary
+from dicom_node.cli.display import (
+    progress_bars,
+    say,
+    say_unused,
+    show_classes,
+    show_decisions,
+    show_summary,
+)
 from dicom_node.cli.options import Config, settings_from
 from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError
+from pipelines.progress import tracked
 
 if TYPE_CHECKING:
     from dicom_node.config.settings import Settings
@@ -67,12 +74,12 @@ def _convert(
         try:
             for uid, files in nifti_input.as_study(path, folder, is_t2).items():
                 if uid in studies:
-                    _say_unused([(studies[uid][0], f"{path} is the same file")])
+                    say_unused([(studies[uid][0], f"{path} is the same file")])
                 studies[uid] = path, files
         except InputError as error:
             if is_alone:
                 raise
-            _say_unused([(path, str(error).replace(str(path), "it"))])
+            say_unused([(path, str(error).replace(str(path), "it"))])
     return studies
 
 
@@ -81,7 +88,7 @@ def _find(source: Path) -> dict[str, list[Path]]:
 
     with progress_bars() as progress:
         studies, damaged = find_studies(source, progress)
-    _say_unused(damaged.items())
+    say_unused(damaged.items())
     return studies
 
 
@@ -90,17 +97,12 @@ def find_or_refuse(source: Path) -> dict[str, list[Path]]:
     from dicom_node.series.nifti_input import is_nifti
     from dicom_node.series.study import files_under
 
-    _say_unused(
+    say_unused(
         (p, "only `run` takes NIfTI from a folder") for p in files_under(source) if is_nifti(p)
     )
     if not (studies := _find(source)):
         raise InputError(f"{source} holds no usable CT or MR images in DICOM format")
     return studies
-
-
-def _say_unused(files: Iterable[tuple[Path | str, str]]) -> None:
-    for path, why in files:
-        say(f"{path} was not used: {why}", "yellow", error=True)
 
 
 def _show_routing(studies: dict[str, list[Path]], settings: Settings) -> None:
@@ -117,7 +119,7 @@ def _show_routing(studies: dict[str, list[Path]], settings: Settings) -> None:
                 "yellow",
             )
         show_decisions(decision.model_dump() for decision in dry_run(study, settings.routing))
-        _say_unused(study.unusable.items())
+        say_unused(study.unusable.items())
     say("If the chosen stack does not show the whole pancreas, the next best is tried.")
 
 
@@ -137,7 +139,7 @@ def _analyse(
         from dicom_node.series.nifti_input import write_labels
 
         results = []
-        for done, (study_uid, files) in enumerate(studies.items(), 1):
+        for study_uid, files in tracked(studies.items(), "analysing", progress):
             folder = out / study_uid
             remove_report(folder)
             for stale in folder.glob("*-labels.nii.gz"):
@@ -147,11 +149,10 @@ def _analyse(
             results.append(
                 analyse(study_uid, files, folder, settings, plain_pdf=True, on_findings=labels)
             )
-            progress("analysing", done, len(studies))
     for result in results:
         say(f"Study {result.study_uid}", "bold")
         show_decisions(decision.model_dump() for decision in result.decisions)
-        _say_unused(result.unusable_images.items())
+        say_unused(result.unusable_images.items())
         show_summary(result.summary)
         show_classes(result.triage)
         for name, entry in result.pipelines.items():

@@ -52,9 +52,3 @@ def migrate(config: Config = None) -> None:
 
     with migrated_database(settings) as database:
         say(f"The log in {settings.database_location} has format {database.revision()}.")
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(serve)
-    app.command()(worker)
-    app.command()(migrate)

@@ -32,10 +32,6 @@ FromStdin = Annotated[
 ]
 
 
-def register(app: typer.Typer) -> None:
-    app.add_typer(users, name="users")
-
-
 @contextmanager
 def _changing(
     settings: Settings, action: str, name: str, new: tuple[list[str], str] | None = None

@@ -21,7 +21,7 @@ from dicom_node.series.stacks import Stack, build_stacks
 from dicom_node.series.study import files_under, find_studies, read_study
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Array
-from pipelines.progress import Progress
+from pipelines.progress import Progress, tracked
 from storage.identity import conflicting
 
 _NAMING_TAGS = ("SeriesInstanceUID", "StudyInstanceUID", "AccessionNumber", "PatientID")
@@ -47,7 +47,7 @@ def find_stacks(
     for path, why in damaged.items():
         leave_out(f"{path}: {why}")
     found = []
-    for done, (study_uid, files) in enumerate(studies.items(), 1):
+    for study_uid, files in tracked(studies.items(), "reading studies", progress):
         study = read_study(study_uid, files)
         patient = max(study.identities).patient_id.casefold() if study.identities else ""
         if conflicting(list(study.identities)) or not patient:
@@ -55,7 +55,6 @@ def find_stacks(
         else:
             stacks = route(rule, build_stacks(study.frames)).candidates
             found += [DatasetCase(stack, patient, stack is stacks[0]) for stack in stacks]
-        progress("reading studies", done, len(studies))
     return found
 
 
@@ -64,13 +63,12 @@ def attach_labels(
 ) -> None:
     """A label file that fits nothing stops the import: its tumour would be lost unnoticed."""
     files = list({p.resolve(): p for folder in folders for p in files_under(folder)}.values())
-    for done, path in enumerate(files, 1):
+    for path in tracked(files, "reading labels", progress):
         try:
             if is_nifti(path) or _is_seg(path):
                 _attach(path, found, names)
         except BadImage as error:
             raise InputError(f"{path} cannot be used: {error}") from error
-        progress("reading labels", done, len(files))
 
 
 def _is_seg(path: Path) -> bool:

@@ -17,7 +17,7 @@ from dicom_node.series.pixels import Decoder, UndecodableFrame
 from pipelines import nifti
 from pipelines.clinical.structures import STRUCTURES
 from pipelines.errors import InputError
-from pipelines.progress import Progress
+from pipelines.progress import Progress, tracked
 
 UNLABELLED = "imagesUnlabelled"
 _KEY_TAGS = (
@@ -78,9 +78,8 @@ def write_dataset(chosen: dict[DatasetCase, str], out: Path, key: Path, progress
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".importing-") as scratch:
         staged = Path(scratch, "dataset")
-        for done, (name, each) in enumerate(cases.items(), 1):
+        for name, each in tracked(cases.items(), "writing", progress):
             _write_case(each, staged / chosen[each], name, labels)
-            progress("writing", done, len(cases))
         description = {
             "channel_names": {"0": "CT"},
             "labels": labels,

@@ -12,7 +12,7 @@ from dicom_node.network.errors import SendError
 from dicom_node.network.scu.storage import StorageScu
 from dicom_node.network.status import Status
 from dicom_node.series.files import BadImage, read_dataset
-from pipelines.progress import Progress
+from pipelines.progress import Progress, tracked
 from storage.spool import is_uid
 
 AE_TITLE, HOST = "DEMO_PACS", "127.0.0.1"
@@ -53,12 +53,11 @@ def send(files: list[Path], node: Peer, progress: Progress) -> dict[Path, str]:
     kinds = {(header.SOPClassUID, header.file_meta.TransferSyntaxUID) for header in headers}
     refused = {}
     with StorageScu(AE_TITLE, node, [(kind, [syntax]) for kind, syntax in kinds]) as scu:
-        for done, path in enumerate(files, 1):
+        for path in tracked(files, "sending", progress):
             try:
                 scu.store(path)
             except SendError as error:
                 refused[path] = error.in_full
             except (BadImage, ValueError) as error:
                 refused[path] = str(error)
-            progress("sending", done, len(files))
     return refused

@@ -20,18 +20,16 @@ from sqlalchemy.orm import Session
 
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping import retention_rules
-from dicom_node.housekeeping.disks import study_uids_in
 from dicom_node.housekeeping.retention_lock import modified_at
 from storage import old_entries, tombstones
-from storage.database import Database
+from storage.database import Database, in_batches
 from storage.spool import Spool
 from storage.status import UNFINISHED
-from storage.tables.core import Event, Run, RunState, Study, now
+from storage.tables.core import Run, RunState, Study, log_event, now
 
 logger = logging.getLogger(__name__)
 
 IMAGES, RESULTS, ABANDONED, RECORD = "images", "results", "abandoned results", "record"
-BATCH = 500
 # A superseded attempt may still be writing.
 ABANDONED_AFTER = timedelta(days=1)
 
@@ -54,10 +52,6 @@ def _size_bytes(folder: Path) -> int:
     return 0
 
 
-def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
-
-
 class RetentionRound:
     """Iterating does the work, a study at a time. With `dry_run`, it only gives the decisions."""
 
@@ -72,15 +66,15 @@ class RetentionRound:
     def __iter__(self) -> Iterator[RetentionDecision | None]:
         """It yields None where the caller may pause."""
         periods = self._settings.retention
-        for uids in _batches(study_uids_in(self._spool.root / "spool")):
+        for uids in in_batches(self._spool.study_uids()):
             yield from self._abandoned(uids)
             yield from self._each(IMAGES, self._images, uids, periods.images_days)
         if periods.results_days:
-            for uids in _batches(study_uids_in(self._results)):
+            for uids in in_batches(self._spool.study_uids("results")):
                 yield from self._each(RESULTS, self._result_files, uids, periods.results_days)
         if periods.log_days:
             old = select(Study.uid).where(Study.last_received < self._ago(periods.log_days))
-            for uids in _batches(self._listed(old)):
+            for uids in in_batches(self._listed(old)):
                 yield from self._each(RECORD, self._record, uids, periods.log_days)
         yield from self._entries()
 
@@ -139,7 +133,7 @@ class RetentionRound:
         def mark(session: Session, study: Study) -> None:
             study.images_removed = now()
             message = "retention removed the images; the PACS can send them again"
-            session.add(Event(study_uid=uid, is_error=False, message=message))
+            log_event(session, uid, message)
 
         with self._database.read() as session:
             study = session.get_one(Study, uid)
@@ -156,7 +150,7 @@ class RetentionRound:
             with self._database.write() as session:
                 session.get_one(Study, uid).images_removed = None
                 message = f"retention kept the images after all: {why}"
-                session.add(Event(study_uid=uid, is_error=False, message=message))
+                log_event(session, uid, message)
         return RetentionDecision(IMAGES, uid, why, size_bytes=size_bytes)
 
     def _result_files(self, uid: str, before: datetime) -> RetentionDecision:
@@ -165,7 +159,7 @@ class RetentionRound:
                 for run in runs:
                     run.files_removed = now()
                 message = "retention removed the result files; the findings stay in the log"
-                session.add(Event(study_uid=uid, is_error=False, message=message))
+                log_event(session, uid, message)
 
         def rule(session: Session, study: Study) -> str:
             return retention_rules.why_results_stay(session, study, before)
@@ -219,7 +213,7 @@ class RetentionRound:
         log_before = self._ago(periods.log_days) if periods.log_days else None
         kinds = old_entries.kinds(self._moment, self._ago(periods.jobs_days), log_before)
         for what, (table, is_old) in kinds.items():
-            for batch in _batches(self._listed(select(table.id).where(is_old))):
+            for batch in in_batches(self._listed(select(table.id).where(is_old))):
                 if not self._dry_run:
                     with self._database.write() as session:
                         session.execute(delete(table).where(table.id.in_(batch), is_old))

@@ -21,7 +21,7 @@ from dicom_node.series.files import IMAGE_CLASSES
 from pipelines.errors import InputError
 from storage.database import Database
 from storage.spool import Spool
-from storage.tables.core import Event, Study, now
+from storage.tables.core import Study, log_event, now
 from storage.tables.priors import Fetch, FetchKind, FetchState, Review, review_later
 
 logger = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Fetcher:
                 session.execute(done)
                 uid = session.scalar(select(Study.uid).filter_by(patient_id=patient_id))
                 message = f"comparing this patient's studies failed: {error!r}"
-                session.add(Event(study_uid=uid, is_error=True, message=message))
+                log_event(session, uid, message, is_error=True)
 
     def _ask(self, peer_name: str) -> None:
         while fetch := self._begin(peer_name):
@@ -168,7 +168,7 @@ class Fetcher:
         purpose = "for priors" if is_search else f"as a prior from {fetch.peer}"
         purpose = purpose if fetch.for_study_uid else "by command"
         message = f"{what} {purpose}, {outcome}"
-        session.add(Event(study_uid=study_uid, is_error=is_error, message=message))
+        log_event(session, study_uid, message, is_error)
         level = logging.WARNING if is_error else logging.INFO
         logger.log(level, "%s %s: %s", what, purpose, "failed" if is_error else "done")
         if study := fetch.for_study_uid and session.get(Study, fetch.for_study_uid):

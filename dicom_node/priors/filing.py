@@ -9,7 +9,7 @@ from dicom_node.priors.dates import day_of
 from dicom_node.priors.history import MODALITY
 from storage import studies
 from storage.status import UNSETTLED
-from storage.tables.core import Event, Study, now
+from storage.tables.core import Study, log_event, now
 from storage.tables.priors import Fetch, FetchState, retrievals
 
 _STAYS = "it came again, and stays a prior; `rerun` would report on it"
@@ -21,11 +21,13 @@ def on_quiet(session: Session, settings: Priors, study: Study) -> None:
         if _is_meant_as_work(session, settings, study, study.last_received):
             studies.promote(session, study, "it was sent as ordinary work")
         elif study.runs:
-            _log_event(session, study, _STAYS)
+            log_event(session, study.uid, _STAYS)
     elif not study.runs and not retrievals(session, study.uid):
         study.is_prior = _is_archived(settings, study)
         if settings.file_older_than_days and day_of(study.study_date) is None:
-            _log_event(session, study, "its StudyDate is missing or unreadable, so it is not filed")
+            log_event(
+                session, study.uid, "its StudyDate is missing or unreadable, so it is not filed"
+            )
     studies.complete(session, study)
 
 
@@ -37,7 +39,7 @@ def on_resend(session: Session, settings: Priors, study: Study, heard_at: dateti
         studies.promote(session, study, "it was sent as ordinary work")
         studies.complete(session, study)
     else:
-        _log_event(session, study, _STAYS)
+        log_event(session, study.uid, _STAYS)
 
 
 def on_fetched(session: Session, fetch: Fetch) -> None:
@@ -74,7 +76,3 @@ def _is_meant_as_work(session: Session, settings: Priors, study: Study, at: date
         if ended is None or at <= ended + (echo if fetch.for_study_uid else timedelta()):
             return False
     return not _is_archived(settings, study)
-
-
-def _log_event(session: Session, study: Study, message: str) -> None:
-    session.add(Event(study_uid=study.uid, is_error=False, message=message))

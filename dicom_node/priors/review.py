@@ -26,7 +26,7 @@ from pipelines.lesions.growth.compare import compare
 from storage import studies
 from storage.status import IN_PROGRESS
 from storage.tables.cases import Case
-from storage.tables.core import Event, RunState, Study, StudyStatus, now
+from storage.tables.core import Event, RunState, Study, StudyStatus, log_event, now
 from storage.tables.priors import Fetch, FetchKind, FetchState, is_partial
 
 # A revision sends a new version and triggers another review, so it could loop. Reruns count too.
@@ -150,7 +150,7 @@ def _revise(settings: Settings, session: Session, study: Study, history: History
     if can_run and today < MAX_REVISIONS_A_DAY:
         studies.queue(study, forced=True)
         message = "queued again: the comparison with earlier studies has changed"
-        session.add(Event(study_uid=study.uid, is_error=False, message=message))
+        log_event(session, study.uid, message)
     else:
         message = (
             f"the comparison with earlier studies in version {len(study.published)} is out of "

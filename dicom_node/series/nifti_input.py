@@ -69,6 +69,6 @@ def write_labels(path: Path, folder: Path, pipeline: str, findings: Findings) ->
         grid = nifti.read_array(path)[1]
         labels = np.zeros(grid.shape, np.uint8)
         for number, segment in enumerate(segments, 1):
-            points = segment.mask.grid.points(segment.mask.indices)
+            points = segment.mask.points
             labels[tuple(np.rint(grid.indices(points)).astype(int).T)] = number
         nifti.write_array(labels, grid, folder / f"{pipeline}-labels.nii.gz")

@@ -20,7 +20,7 @@ from dicom_node.series.files import (
 from dicom_node.series.frames import Frame, frames_of
 from dicom_node.series.validation import validate_file
 from pipelines.errors import InputError
-from pipelines.progress import Progress
+from pipelines.progress import Progress, tracked
 from storage.identity import Identity
 from storage.spool import is_uid
 
@@ -78,9 +78,7 @@ def find_studies(source: Path, progress: Progress) -> tuple[dict[str, list[Path]
     """The CT and MR files of each study, oldest first, and the damaged files of no known study."""
     studies: dict[str, list[Path]] = {}
     damaged = {}
-    paths = list(files_under(source))
-    for done, path in enumerate(paths, 1):
-        progress("reading headers", done, len(paths))
+    for path in tracked(list(files_under(source)), "reading headers", progress):
         try:
             if header := _image_header(path):
                 studies.setdefault(text(header, "StudyInstanceUID"), []).append(path)

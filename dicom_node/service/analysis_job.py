@@ -19,7 +19,7 @@ from pipelines.errors import InputError
 from storage import retries, runs, studies, tombstones
 from storage.database import Database
 from storage.spool import Spool
-from storage.tables.core import Decision, Event, PipelineOutcome, Run, Study
+from storage.tables.core import Decision, PipelineOutcome, Run, Study, log_event
 
 logger = logging.getLogger(__name__)
 
@@ -143,9 +143,7 @@ class AnalysisJob:
             for path, why in result.unusable_images.items():
                 unused = f"image {Path(path).stem} was not used"
                 logger.warning("study %s: %s", claim.study_uid, unused)
-                session.add(
-                    Event(study_uid=run.study_uid, is_error=True, message=f"{unused}: {why}")
-                )
+                log_event(session, run.study_uid, f"{unused}: {why}", is_error=True)
         summary = "; ".join(f"{o.pipeline} {o.status}" for o in outcomes)
         logger.info("study %s: %s", claim.study_uid, summary if published else "no new results")
         return published

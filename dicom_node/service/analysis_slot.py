@@ -53,12 +53,8 @@ class AnalysisSlot:
         heartbeat: WorkerHeartbeat,
         stop: threading.Event,
     ) -> None:
-        self._settings, self._database, self._heartbeat, self._stop = (
-            settings,
-            database,
-            heartbeat,
-            stop,
-        )
+        self._settings, self._database = settings, database
+        self._heartbeat, self._stop = heartbeat, stop
         self._cooldown = timedelta(seconds=settings.analysis.takeover_seconds)
         self._process = ChildProcess("inference")
         self._job = AnalysisJob(settings, Spool(settings.data_dir), database, self._process)

@@ -24,7 +24,7 @@ from pipelines.models.folder import BUNDLED, CARD
 from storage import retries, workers
 from storage.database import REVISION, Database, SchemaError
 from storage.name_lock import NameLock
-from storage.tables.core import Event
+from storage.tables.core import log_event
 from storage.tables.workers import SERVE, Worker, WorkerState
 
 logger = logging.getLogger(__name__)
@@ -187,7 +187,7 @@ class WorkerHeartbeat:
             session.execute(mine.values(seen=moment, expires=moment + self._lease))
             if condition.problem not in ("", known.problem):
                 message = f"{workers.title(self.name)} takes no studies: {condition.problem}"
-                session.add(Event(is_error=True, message=message))
+                log_event(session, None, message, is_error=True)
         self._deaths = condition.deaths
 
     def keep_beating(self, condition: Callable[[], WorkerCondition], lifetime: Lifetime) -> None:

@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
-from itertools import islice
 
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
@@ -20,7 +19,7 @@ from dicom_node.priors import filing
 from dicom_node.series.files import BadImage
 from dicom_node.series.validation import Description, validate_file
 from storage import moves, studies
-from storage.database import Database
+from storage.database import Database, in_batches
 from storage.spool import Spool
 from storage.tables.core import Event, Study, StudyStatus, now
 
@@ -85,8 +84,7 @@ class Intake:
 
     def reconcile(self) -> None:
         """Find what reached the spool but not the log before the node last stopped."""
-        study_uids = iter(self._spool.study_uids())
-        while batch := list(islice(study_uids, BATCH)):
+        for batch in in_batches(self._spool.study_uids()):
             times = select(Study.uid, Study.folder_modified_ns).where(Study.uid.in_(batch))
             with self._database.read() as session:
                 listed = {uid: ns for uid, ns in session.execute(times)}

@@ -8,7 +8,7 @@ import numpy as np
 from pipelines.adpkd.cysts import CystDetection, across_axis
 from pipelines.adpkd.planes import is_confirmed
 from pipelines.adpkd.region import Region
-from pipelines.clinical.codes import ABNORMAL_STRUCTURE, LONG_AXIS, SHORT_AXIS, VOLUME, Code
+from pipelines.clinical.codes import ABNORMAL_STRUCTURE, CYST, LONG_AXIS, SHORT_AXIS, VOLUME
 from pipelines.findings import NOT_ASSESSED, Assessment, Measurement, SegmentInViews
 from pipelines.geometry.volume import Array, Grid
 from pipelines.gland.course import Course
@@ -17,7 +17,6 @@ from pipelines.subregion.bayes import BayesMap
 from pipelines.subregion.model import SubregionPlan
 from pipelines.subregion.parts import HEAD, NAMES
 
-CYST = Code("367643001", "SCT", "Cyst")
 COLOURS = ((70, 220, 255), (120, 255, 170), (255, 130, 220), (255, 170, 70))
 # Most are about 4 mm across and under 0.1 ml, which the usual rounding would wipe out.
 _VOLUME = replace(VOLUME, decimals=3)

@@ -29,30 +29,28 @@ class Quantity:
     derivation: Code | None = None
 
 
+_MM = Code("mm", "UCUM", "mm"), "mm", 0
+_HU = Code("[hnsf'U]", "UCUM", "Hounsfield unit"), "HU", 0
 ANATOMICAL_STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
 PANCREAS = Code("15776009", "SCT", "Pancreas")
 VOLUME = Quantity(
     "volume_ml", "Volume", Code("118565006", "SCT", "Volume"), Code("cm3", "UCUM", "cm3"), "ml", 1
 )
-LENGTH = Quantity(
-    "length_mm", "Length", Code("410668003", "SCT", "Length"), Code("mm", "UCUM", "mm"), "mm", 0
-)
+LENGTH = Quantity("length_mm", "Length", Code("410668003", "SCT", "Length"), *_MM)
 MEAN_ATTENUATION = Quantity(
     "attenuation_hu",
     "Mean",
     Code("112031", "DCM", "Attenuation Coefficient"),
-    Code("[hnsf'U]", "UCUM", "Hounsfield unit"),
-    "HU",
-    0,
+    *_HU,
     derivation=Code("373098007", "SCT", "Mean"),
 )
 
 ABNORMAL_STRUCTURE = Code("49755003", "SCT", "Morphologically Abnormal Structure")
 MASS = Code("4147007", "SCT", "Mass")
+CYST = Code("367643001", "SCT", "Cyst")
 PANCREATIC_DUCT = Code("69930009", "SCT", "Pancreatic duct")
 BILE_DUCT = Code("79741001", "SCT", "Common bile duct")
 
-_MM = Code("mm", "UCUM", "mm"), "mm", 0
 LONG_AXIS = Quantity("long_axis_mm", "Long axis", Code("103339001", "SCT", "Long axis"), *_MM)
 SHORT_AXIS = Quantity("short_axis_mm", "Short axis", Code("103340004", "SCT", "Short axis"), *_MM)
 GREATEST = Quantity("greatest_mm", "Greatest in 3D", private("Greatest diameter in 3D"), *_MM)
@@ -61,9 +59,7 @@ AGAINST_GLAND = Quantity(
     "against_gland_hu",
     "Against the gland",
     private("Attenuation minus the gland's", "AGAINST_GLAND"),
-    Code("[hnsf'U]", "UCUM", "Hounsfield unit"),
-    "HU",
-    0,
+    *_HU,
 )
 CONFIDENCE = Quantity(
     "confidence_percent",

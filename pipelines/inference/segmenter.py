@@ -27,6 +27,11 @@ from pipelines.timing import Timings
 MAX_VALUES = 2 * 10**9  # voxels times channels, in and out
 
 
+def build_network(plan: Plan) -> UNet | MambaUNet:
+    kind = MambaUNet if plan.network.mamba else UNet
+    return kind(plan.network, plan.inputs, len(plan.classes))
+
+
 @dataclass(frozen=True)
 class Prediction:
     _logits: Tensor

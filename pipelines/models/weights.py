@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -11,10 +12,8 @@ from safetensors import SafetensorError, safe_open
 from pipelines.errors import as_input_error
 from pipelines.findings import ModelId
 from pipelines.inference.device import CPU, Compute, Network, place
-from pipelines.inference.mamba import MambaUNet
 from pipelines.inference.plan import Detection, Plan
-from pipelines.inference.segmenter import Segmenter
-from pipelines.inference.unet import UNet
+from pipelines.inference.segmenter import Segmenter, build_network
 from pipelines.models.folder import SEGMENTER, WEIGHTS, Card, Plans, read_card, read_plan
 
 
@@ -38,14 +37,11 @@ def load_network(build: Callable[[], Network], folder: Path, *path: str) -> Netw
 
 
 def load_segmenter(folder: Path, plan: Plan, compute: Compute, *path: str) -> Segmenter:
-    def build() -> UNet | MambaUNet:
-        kind = MambaUNet if plan.network.mamba else UNet
-        return kind(plan.network, plan.inputs, len(plan.classes))
 
     previous = plan.previous_stage
     return Segmenter(
         plan,
-        [load_network(build, folder, *path, fold) for fold in plan.folds],
+        [load_network(partial(build_network, plan), folder, *path, fold) for fold in plan.folds],
         compute,
         load_segmenter(folder, previous, compute, *path, "previous_stage") if previous else None,
     )

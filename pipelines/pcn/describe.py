@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pipelines.clinical import codes, kyoto
-from pipelines.clinical.codes import MEAN_ATTENUATION, VOLUME, Code, private
+from pipelines.clinical.codes import CYST, MEAN_ATTENUATION, VOLUME, private
 from pipelines.clinical.concerns import Criterion
 from pipelines.clinical.lesion_history import Growth
 from pipelines.clinical.structures import PARTS
@@ -13,7 +13,6 @@ from pipelines.lesions.growth.describe import growth_measurements, widest_step_m
 from pipelines.pcn.features import Cyst
 from pipelines.pdac.describe import MIN_PART_FRACTION
 
-CYST = Code("367643001", "SCT", "Cyst")
 COLOURS = ((70, 220, 255), (120, 255, 200), (150, 170, 255))
 # Features that are reported where they are not 0.
 SHOWN = (

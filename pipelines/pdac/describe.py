@@ -76,10 +76,10 @@ def _subregion(lesion: Mask, parts: Findings | NotAssessed) -> str:
     """Each voxel belongs to the nearest part, since a lesion may bulge from the gland."""
     if isinstance(parts, NotAssessed):
         return NOT_ASSESSED
-    grid, points = lesion.grid, lesion.grid.points(lesion.indices)
+    points = lesion.points
     sample = points[:: max(len(points) // 2000, 1)]
     nearest = np.argmin(
-        [KDTree(grid.points(part.mask.indices)).query(sample)[0] for part in parts.segments], axis=0
+        [KDTree(part.mask.points).query(sample)[0] for part in parts.segments], axis=0
     )
     return " and ".join(
         name

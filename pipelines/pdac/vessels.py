@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from pipelines.clinical.staging import AORTA, COELIAC, DECISIVE, HEPATIC, PORTAL, SMA
+from pipelines.clinical.staging import AORTA, BY_KIND, COELIAC, DECISIVE, HEPATIC, PORTAL, SMA
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Array, Box, Grid, Mask
 from pipelines.lesions.maps import mask_on
@@ -24,10 +24,7 @@ OVAL_MM = 3.0  # by how much a vessel may exceed the round tube that fits in it
 SPLENIC_BEYOND_MM = {"artery": 20.0, "vein": 15.0}
 AORTA_FROM_HEAD_MM = 45.0  # at most, for a scan that does not show it
 _SPLENIC = {"artery": naming.SPLENIC_ARTERY, "vein": naming.SPLENIC_VEIN}
-_KIND = {
-    **dict.fromkeys((SMA, COELIAC, HEPATIC, AORTA), "artery"),
-    PORTAL: "vein",
-}
+_KIND = {name: kind for kind, names in BY_KIND.items() for name in names}
 # The ends at which a segmentation may have lost the vessel.
 _FREE_ENDS = {
     **dict.fromkeys((SMA, COELIAC, HEPATIC), (-1,)),
@@ -63,7 +60,7 @@ class Vessels:
     @staticmethod
     def around(gland: Mask, arteries: Array, veins: Array, region: Grid) -> Vessels:
         """`arteries` and `veins` are masks or probabilities on `region`."""
-        (low, high), points = gland.bounds, gland.grid.points(gland.indices)
+        (low, high), points = gland.bounds, gland.points
         grid = Grid.covering(
             np.maximum(low - 50, region.bounds[0]),
             np.minimum(high + 50, region.bounds[1]),
@@ -86,7 +83,7 @@ class Vessels:
         box = self.grid.box_around(*source.bounds)
         fraction = np.zeros(self.grid.shape, np.float32)
         fraction[box] = interpolate(padded.voxels[None], source, self.grid.crop(box))[0]
-        near = KDTree(self.grid.indices(lesion.grid.points(lesion.indices)))
+        near = KDTree(self.grid.indices(lesion.points))
         arcs = {
             name: widest_arc([line], self.probabilities[_KIND[name]], fraction)
             for name, line in self.named.items()
@@ -97,9 +94,7 @@ class Vessels:
             name: a.degrees for name, a in arcs.items() if a.degrees and name not in by_name
         }
         by_kind, doubtful = {}, {}
-        around = self.grid.box_around(
-            lesion.bounds[0] - NEIGHBOURHOOD_MM, lesion.bounds[1] + NEIGHBOURHOOD_MM
-        )
+        around = self.grid.box_around(*lesion.bounds, margin_mm=NEIGHBOURHOOD_MM)
         for kind, vessel in self.probabilities.items():
             sure, unsure = (
                 widest_arc(each, vessel, fraction) for each in self._unnamed(kind, around)

@@ -117,9 +117,7 @@ def measure(volume: Volume, gland: Mask, course: Course, labels: Array) -> list[
     indices, part_of = gland.indices, labels[gland.voxels]
     voxel_ml = gland.grid.voxel_ml[indices[:, 0]]
     midpoints = (course.path[1:] + course.path[:-1]) / 2
-    part_of_step = part_of[
-        KDTree(gland.grid.points(indices), balanced_tree=False).query(midpoints)[1]
-    ]
+    part_of_step = part_of[KDTree(gland.points, balanced_tree=False).query(midpoints)[1]]
 
     def measurements(*parts: int) -> tuple[Measurement, ...]:
         weights = voxel_ml * np.isin(part_of, parts)

@@ -57,10 +57,7 @@ TISSUE_OF: dict[str | None, Tissue] = {
     "pancreatic_duct": Tissue.DUCT,
     "veins": Tissue.VEIN,
     "arteries": Tissue.ARTERY,
-    "head": Tissue.HEAD,
-    "body": Tissue.BODY,
-    "tail": Tissue.TAIL,
-    **{name: Tissue[name.upper()] for name in ("bile_duct", *CONTEXT_ORGANS)},
+    **{n: Tissue[n.upper()] for n in ("head", "body", "tail", "bile_duct", *CONTEXT_ORGANS)},
 }
 # Labels that cover only some of a tissue.
 _PART_OF: dict[str | None, Tissue] = {"aorta": Tissue.ARTERY, "portal_vein": Tissue.VEIN}
@@ -157,6 +154,12 @@ class TrainingCase:
         ):
             raise InputError(f"{self.labels} is not on the grid of {self.image}")
         return image, tissue, grid
+
+    def read_scan(self) -> tuple[Array, Array, Grid]:
+        """For a case with an image. Without labels, all its tissue is `OTHER`."""
+        image, tissue, grid = self.read()
+        assert image is not None
+        return image, np.zeros(grid.shape, np.uint8) if tissue is None else tissue, grid
 
 
 def load_cases(

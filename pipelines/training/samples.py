@@ -29,9 +29,7 @@ class Sample:
 
     @staticmethod
     def of(case: TrainingCase) -> Sample:
-        hu, tissue, grid = case.read()
-        assert hu is not None
-        tissue = np.zeros(grid.shape, np.uint8) if tissue is None else tissue
+        hu, tissue, grid = case.read_scan()
         tissue[np.isin(tissue, PARTS)] = Tissue.PARENCHYMA
         if case.is_slab:  # or the value that stands for a missing pixel would bleed into the rest
             missing = tissue == Tissue.UNKNOWN
@@ -83,11 +81,10 @@ def check_cases(cases: list[TrainingCase], progress: Progress) -> None:
     """Read every file, so that a bad one stops the work before it starts."""
     seen: dict[bytes, TrainingCase] = {}
     for case in tracked(cases, "checking", progress):
-        hu, tissue, _ = case.read()
-        assert hu is not None
+        hu, tissue, _ = case.read_scan()
         if hu.min() >= 0:
             raise InputError(f"{case.image} is not in Hounsfield units: it has no value below 0")
-        if case.no_tumour and tissue is not None and (tissue == Tissue.LESION).any():
+        if case.no_tumour and (tissue == Tissue.LESION).any():
             raise InputError(f"{case.labels} marks a tumour, but the recipe says no_tumour")
         twin = seen.setdefault(hashlib.sha256(hu.tobytes()).digest(), case)
         if twin.patient != case.patient:

@@ -8,7 +8,7 @@ from enum import IntEnum, StrEnum
 from typing import Any, ClassVar
 
 from sqlalchemy import JSON, BigInteger, ForeignKey, Index, MetaData, Text, UniqueConstraint, false
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship, validates
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship, validates
 
 from storage.folding import folded_name
 
@@ -286,3 +286,9 @@ class Event(Base):
     study_uid: Mapped[str | None] = mapped_column(index=True)
     is_error: Mapped[bool]
     message: Mapped[str]
+
+
+def log_event(
+    session: Session, study_uid: str | None, message: str, is_error: bool = False
+) -> None:
+    session.add(Event(study_uid=study_uid, is_error=is_error, message=message))

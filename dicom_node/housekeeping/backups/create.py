@@ -23,11 +23,11 @@ from dicom_node.housekeeping.backups.layout import (
     BackupEntry,
     Manifest,
 )
-from dicom_node.housekeeping.disks import disks_of, study_uids_in
+from dicom_node.housekeeping.disks import disks_of
 from dicom_node.housekeeping.retention_lock import retention_paused
 from dicom_node.models.store import ModelStore
 from pipelines.errors import InputError
-from pipelines.progress import Progress
+from pipelines.progress import Progress, tracked
 from storage import dump
 from storage.database import REVISION, Database, revision_of
 from storage.spool import Spool, sync
@@ -80,7 +80,7 @@ class _BackupWriter:
             results = [self._spool.result_folder(*row) for row in session.execute(_KEPT_RESULTS)]
             incomplete = len(set(self._incomplete(session)))
             left_out = dict(self._finished(session)) if lean and revision == REVISION else {}
-        if incomplete and not self._study_uids() and not any(map(Path.exists, results)):
+        if incomplete and not self._spool.study_uids() and not any(map(Path.exists, results)):
             raise InputError(
                 f"the log names images or results, and {self._spool.root} has none of them; "
                 "is it mounted, and the data_dir of this database?"
@@ -117,18 +117,15 @@ class _BackupWriter:
     def _incomplete(self, session: Session) -> Iterator[str]:
         """A study without its folder of images, or without one of its results."""
         with_images = select(Study.uid).where(Study.images_removed.is_(None), Study.images > 0)
-        yield from set(session.scalars(with_images)) - set(self._study_uids())
+        yield from set(session.scalars(with_images)) - set(self._spool.study_uids())
         objects = _KEPT_RESULTS.join(ResultObject).add_columns(ResultObject.file)
         for uid, run_id, attempt, file in session.execute(objects):
             if not (self._spool.result_folder(uid, run_id, attempt) / file).exists():
                 yield uid
 
-    def _study_uids(self) -> list[str]:
-        return study_uids_in(self._spool.root / "spool")
-
     def _finished(self, session: Session) -> Iterator[tuple[str, int]]:
         """With the time of each one's folder, which shows whether an image comes afterwards."""
-        for uid in self._study_uids():
+        for uid in self._spool.study_uids():
             modified_ns = self._spool.study_folder(uid).stat().st_mtime_ns
             if (study := session.get(Study, uid)) and not (
                 retention_rules.why_images_stay(self._settings, session, study, now())
@@ -144,13 +141,10 @@ class _BackupWriter:
         models = ModelStore(self._spool.root)
         with models.unchanging():
             yield from self._copy_folder(models.root)
-        for done, folder in enumerate(results, 1):
+        for folder in tracked(results, "copying results", self._progress):
             yield from self._copy_folder(folder)
-            self._progress("copying results", done, len(results))
-        uids = self._study_uids()
-        for done, uid in enumerate(uids, 1):
+        for uid in tracked(self._spool.study_uids(), "copying images", self._progress):
             yield from self._images(self._spool.study_folder(uid), left_out.get(uid))
-            self._progress("copying images", done, len(uids))
         # Last, so that an image that `resolve` moves meanwhile is in one place or the other.
         yield from self._copy_folder(self._spool.root / "set-aside")
 

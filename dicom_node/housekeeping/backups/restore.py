@@ -23,7 +23,7 @@ from storage.database import Database, migrate
 from storage.queries import iso_time
 from storage.spool import Spool, sync
 from storage.status import UNFINISHED
-from storage.tables.core import Event, Image, Run, Study, now
+from storage.tables.core import Image, Run, Study, log_event, now
 
 
 def check_backup(backup: Path, progress: Progress) -> Manifest:
@@ -95,7 +95,7 @@ def _restore(
             migrate(session.connection())
             _adjust_log(session, rounded, left_out)
             message = f"restored from the backup of {iso_time(manifest.taken)}"
-            session.add(Event(is_error=False, message=message))
+            log_event(session, None, message)
     except BaseException:
         database.engine.dispose()
         for path in (*_contents(root), *root.glob(f"{settings.sqlite_file.name}*")):
@@ -148,7 +148,7 @@ def _adjust_log(
     for uid in left_out:
         session.execute(update(Study).filter_by(uid=uid).values(images_removed=now()))
         message = "restored without its images; the PACS can send them again"
-        session.add(Event(study_uid=uid, is_error=False, message=message))
+        log_event(session, uid, message)
     # The job queue is no part of a backup. Under its old ID, a job might pass for finished.
     for run in session.scalars(select(Run).where(Run.state.in_(UNFINISHED))).all():
         retries.requeue(run)

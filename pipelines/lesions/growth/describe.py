@@ -27,7 +27,7 @@ def sight(lesion: FoundLesion, found: Examination, is_whole: bool) -> Sighting:
 
 def middle(mask: Mask) -> Array:
     weights = mask.grid.voxel_ml[mask.indices[:, 0]]
-    return np.asarray(np.average(mask.grid.points(mask.indices), axis=0, weights=weights))
+    return np.asarray(np.average(mask.points, axis=0, weights=weights))
 
 
 def widest_step_mm(mask: Mask) -> float:

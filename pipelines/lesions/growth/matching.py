@@ -33,9 +33,8 @@ def match(
         return f"the node marked none here on {prior.day}, but misses many, so it need not be new"
     accepted = [lesion for lesion in near if not lesion.exclusion_reason]
     if not accepted:
-        return (
-            f"the lesion marked here on {prior.day} {min(each.exclusion_reason for each in near)}"
-        )
+        reason = min(each.exclusion_reason for each in near)
+        return f"the lesion marked here on {prior.day} {reason}"
     rivals = [each for each in sightings if any(within_reach(each, n.sighting) for n in near)]
     if len(near) > 1 or len(rivals) > 1:
         doubt = f"lesions lie too close together to match them with those of {prior.day}"

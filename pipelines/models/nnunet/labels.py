@@ -6,12 +6,18 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from pipelines.clinical.structures import GLAND, STRUCTURES, VESSELS, plain, structure_called
+from pipelines.clinical.structures import (
+    AROUND_GLAND,
+    GLAND,
+    STRUCTURES,
+    VESSELS,
+    plain,
+    structure_called,
+)
 from pipelines.errors import InputError
 
 LabelMap = Mapping[str, Sequence[int | str]]  # by structure; values, or the dataset's names
 _Values = Annotated[list[int], BeforeValidator(lambda n: n if isinstance(n, list) else [n])]
-_AROUND_THE_GLAND = (*GLAND, *VESSELS, "bile_duct")
 _PART_OF = {"aorta": "arteries", "portal_vein": "veins"}
 
 
@@ -76,7 +82,7 @@ class Labels(BaseModel):
     def _plain_names(self, refuse_doubt: bool) -> dict[str, str]:
         """Beside other organs, "tumour" may be the liver's and "body" the whole patient."""
         known = {name: structure_called(name) for name in self.named}
-        has_others = any(structure not in _AROUND_THE_GLAND for structure in known.values())
+        has_others = any(structure not in AROUND_GLAND for structure in known.values())
         doubtful = [
             name
             for name, structure in known.items()

@@ -155,10 +155,7 @@ def _spline(configuration: Json, kind: str) -> Spline:
 
 def _from_old(configuration: Json) -> Json:
     name, depths = configuration["UNet_class_name"], configuration["n_conv_per_stage_encoder"]
-    base, limit = (
-        configuration["UNet_base_num_features"],
-        configuration["unet_max_num_features"],
-    )
+    base, limit = configuration["UNet_base_num_features"], configuration["unet_max_num_features"]
     return {
         "network_class_name": name,
         "arch_kwargs": {

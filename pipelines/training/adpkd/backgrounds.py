@@ -69,9 +69,7 @@ class T2Backgrounds:
 
 
 def _t2_background(case: TrainingCase, outline: dict[int, list[str]]) -> T2Background:
-    image, tissue, grid = case.read()
-    assert image is not None
-    tissue = np.zeros(grid.shape, np.uint8) if tissue is None else tissue
+    image, tissue, grid = case.read_scan()
     for index, polygons in outline.items():
         for polygon in polygons:
             with as_input_error(

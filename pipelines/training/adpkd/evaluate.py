@@ -10,10 +10,10 @@ from scipy import ndimage
 
 from pipelines import catalogue, nifti
 from pipelines.adpkd.cysts import MIN_IN_GLAND
-from pipelines.adpkd.describe import CYST
 from pipelines.adpkd.pipeline import region_model
 from pipelines.adpkd.region import Region
-from pipelines.adpkd.wording import REAL_FIGURES, SENSITIVITY
+from pipelines.adpkd.wording import NO_CASES, REAL_FIGURES, SENSITIVITY
+from pipelines.clinical.codes import CYST
 from pipelines.context import Models, Scan
 from pipelines.errors import InputError
 from pipelines.findings import NotAssessed
@@ -72,7 +72,7 @@ def score(scan: T2HeldOutScan, masks: list[Mask] | None) -> T2Score:
 
 def percentage(outcomes: Iterable[bool], interval: bool = True) -> str:
     if not (each := Estimate.proportion(outcomes)):
-        return "no cases"
+        return NO_CASES
     within = f"; {each.range_text(0, scale=100)}" if interval else ""
     return f"{100 * each.value:.0f} % ({round(each.value * each.count)} of {each.count}{within})"
 
@@ -96,7 +96,7 @@ def summarise(scores: Sequence[T2Score], interval: bool = True) -> dict[str, flo
         **{title: percentage(found, interval) for title, found in by_size.items()},
         "False alarms per scan": round(float(np.mean([s.false_positives for s in scores])), 2),
         "Reported in liver, kidneys or spleen": sum(s.in_neighbours for s in scores),
-        DICE: round(float(np.mean([s.dice for s in positives])), 2) if positives else "no cases",
+        DICE: round(float(np.mean([s.dice for s in positives])), 2) if positives else NO_CASES,
     }
 
 

@@ -33,8 +33,7 @@ class T2HeldOutScan:
 
     @staticmethod
     def labelled(case: TrainingCase) -> "T2HeldOutScan":
-        image, tissue, grid = case.read()
-        assert image is not None and tissue is not None
+        image, tissue, grid = case.read_scan()
         cysts, count = ndimage.label(tissue == Tissue.CYST)
         masks = (Mask.of(cysts == number, grid) for number in range(1, count + 1))
         diameters = [slice_axes(mask).long.length_mm for mask in masks]

@@ -84,8 +84,7 @@ class LabelledSource:
 
     @staticmethod
     def of(case: TrainingCase, finder: RegionModel) -> LabelledSource:
-        image, tissue, grid = case.read()
-        assert image is not None and tissue is not None
+        image, tissue, grid = case.read_scan()
         volume = Volume.of(image, grid)
         cysts, region = tissue == Tissue.CYST, finder.find(volume)
         wanted = region.gland.whole() if isinstance(region, Region) else np.ones(grid.shape, bool)

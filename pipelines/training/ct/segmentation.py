@@ -17,7 +17,7 @@ from pipelines.inference.device import Compute
 from pipelines.inference.intensity import through
 from pipelines.inference.mamba import MambaUNet
 from pipelines.inference.plan import Plan, Window
-from pipelines.inference.segmenter import Segmenter
+from pipelines.inference.segmenter import Segmenter, build_network
 from pipelines.inference.unet import UNet
 from pipelines.training.cases import GLAND, TISSUE_OF, Tissue
 from pipelines.training.ct.sampler import Chances, PatchSampler
@@ -85,8 +85,7 @@ def train_cascade(
     loss = loss_for(plan, device)
 
     def build() -> Supervised[UNet | MambaUNet]:
-        kind = MambaUNet if plan.network.mamba else UNet
-        network = kind(plan.network, plan.inputs, len(plan.classes))
+        network = build_network(plan)
         if start:
             _start_from(network, plan, start)
         return Supervised(network, stage.deep_supervision)

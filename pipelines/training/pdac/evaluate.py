@@ -72,9 +72,8 @@ def _boxed(voxels: Array, grid: Grid) -> Mask:
 
 
 def score_case(case: TrainingCase, models: Models) -> CaseScore:
-    hu, tissue, grid = case.read()
-    assert hu is not None
-    truth = np.zeros(grid.shape, bool) if tissue is None else tissue == Tissue.LESION
+    hu, tissue, grid = case.read_scan()
+    truth = tissue == Tissue.LESION
     segmentation = np.zeros(grid.shape, bool)
     found = for_report(Scan(Volume.of(hu, grid), models), "solid", "indeterminate")
     if isinstance(found, NotAssessed):

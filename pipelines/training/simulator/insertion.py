@@ -23,10 +23,6 @@ MAX_BLOCKED = 0.15  # of a lesion, by what it cannot grow into
 _BLOCKS = (Tissue.VEIN, Tissue.ARTERY, Tissue.BILE_DUCT, Tissue.LESION, Tissue.CYST)
 
 
-def _is_any(tissue: Array, kinds: tuple[Tissue, ...]) -> Array:
-    return np.asarray(np.isin(np.arange(len(Tissue)), kinds)[tissue])
-
-
 class Insertion:
     """`hu` and `tissue` begin as the background's. A method that finds no room changes nothing."""
 
@@ -71,14 +67,14 @@ class Insertion:
         hu, tissue = self.hu[box], self.tissue[box]
         z, y, x = offsets
         ball = z[:, None, None] ** 2 + y[:, None] ** 2 + x**2 < (radius_mm + spacing.max()) ** 2
-        firm = _is_any(tissue[ball], _BLOCKS) | (hu[ball] < -180) | (hu[ball] > 330)  # gas, bone
+        firm = np.isin(tissue[ball], _BLOCKS) | (hu[ball] < -180) | (hu[ball] > 330)  # gas, bone
         if firm.sum() >= 2 * MAX_BLOCKED * ball.sum():
             return None
         noise = self.background.noise.draw(hu.shape, rng)
         if displacement:
             moved, source = displaced_voxels(offsets, spacing, radius_mm, displacement)
             hu, tissue = _displaced(hu, tissue, noise, moved, source)
-        blocked = _is_any(tissue, _BLOCKS if displacement else (*_BLOCKS, *GLAND))
+        blocked = np.isin(tissue, _BLOCKS if displacement else (*_BLOCKS, *GLAND))
         fractions = np.stack(render(design, offsets, spacing, rng))
         if fractions[0][blocked].sum() >= MAX_BLOCKED * fractions[0].sum():
             return None

@@ -25,8 +25,7 @@ FOLDS = 4
 
 def found_landmarks(sample: SubregionSample, gland_model: GlandModel) -> Landmarks:
     """From the vessels that the gland model sees, never from those that made the labels."""
-    hu, _, grid = sample.case.read()
-    assert hu is not None
+    hu, _, grid = sample.case.read_scan()
     found = gland_model.find(Volume.of(hu, grid), Timings())
     if not isinstance(found, Gland):
         return Landmarks()
