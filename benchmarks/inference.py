@@ -54,7 +54,7 @@ def prepare(source: Path | None, work: Path) -> tuple[str, bool]:
         hu, grid = nifti.read_array(source)
     else:
         files = (DATA / "dicom" / "three-phase-ct" / "series-103").iterdir()
-        volume = Decoder().volume(build_stacks(read_study("", files).frames)[0])
+        volume = Decoder().volume(build_stacks(read_study(files).frames)[0])
         hu, grid = volume.read((slice(None),) * 3).astype(np.int16), volume.grid
     nifti.write_array(hu, grid, work / "scan_0000.nii.gz")
     options = Options(

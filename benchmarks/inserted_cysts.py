@@ -116,6 +116,6 @@ def _away_mm(mask: Mask, point: Array) -> float:
 def one_patients_scans(data: Path, models: Models) -> tuple[PatientScan, PatientScan]:
     """Two real studies: an arterial phase with 2 mm pixels, and another date's portal phase."""
     arterial = nifti.read_volume(data / "abdomen-ct" / "hcc_005_other_date_arterial.nii.gz")
-    study = read_study("", sorted((data / "dicom" / "three-phase-ct").rglob("*.dcm")))
+    study = read_study(sorted((data / "dicom" / "three-phase-ct").rglob("*.dcm")))
     portal = next(s for s in build_stacks(study.frames) if s.first.header.SeriesNumber == 103)
     return PatientScan.of(arterial, models), PatientScan.of(Decoder().volume(portal), models)

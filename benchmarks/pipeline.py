@@ -42,7 +42,7 @@ def prepare(source: Path | None, folder: Path) -> None:
     from storage.tables.core import Study
 
     if source:
-        study = read_study(*next(iter(find_studies(source, silent)[0].items())))
+        study = read_study(next(iter(find_studies(source, silent)[0].values())))
         stack = max(build_stacks(study.frames), key=lambda stack: len(stack.frames))
         grid, volume = stack.grid, Decoder().volume(stack)
         hu = np.stack([volume.read_slice(index) for index in range(grid.shape[0])])
@@ -76,7 +76,7 @@ def paint_lesion(source: Path, folder: Path, hu: float) -> None:
     from pipelines.gland.model import Gland
 
     shutil.copytree(source, folder, copy_function=shutil.copyfile)
-    (stack,) = build_stacks(read_study("", (folder / "series-103").iterdir()).frames)
+    (stack,) = build_stacks(read_study((folder / "series-103").iterdir()).frames)
     gland = Scan(Decoder().volume(stack), Models()).gland
     assert isinstance(gland, Gland)
     points = stack.grid.points(gland.mask.indices)

@@ -47,7 +47,7 @@ _BUSY = (StudyStatus.RECEIVING, StudyStatus.QUEUED, StudyStatus.ANALYSING)
 
 
 def write_scan(portal: Path, slices: int, folder: Path) -> list[Path]:
-    (stack,) = build_stacks(read_study("", portal.iterdir()).frames)
+    (stack,) = build_stacks(read_study(portal.iterdir()).frames)
     source, grid = Decoder().volume(stack), stack.grid
     places = np.linspace(0, len(stack.frames) - 1, slices)
 

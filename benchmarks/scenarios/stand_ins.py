@@ -65,7 +65,7 @@ def analyse(
     study_uid: str, files: list[Path], out: Path, version: int, answers: dict[str, str]
 ) -> tuple[StudyResult, Report]:
     """Each pipeline takes the newest series, and gives the answer that was drawn for it."""
-    every = read_study(study_uid, files).frames
+    every = read_study(files).frames
     series_uid = max(text(frame.header, "SeriesInstanceUID") for frame in every)
     frames = [frame for frame in every if frame.header.SeriesInstanceUID == series_uid]
     decoder, header = Decoder(), frames[0].header

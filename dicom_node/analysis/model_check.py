@@ -84,7 +84,7 @@ def _read(
     studies = find_studies(scan, silent)[0]
     if len(studies) != 1:
         raise InputError(f"{scan} holds {len(studies)} CT or MR studies; give one, or a NIfTI file")
-    stacks = build_stacks(read_study(*studies.popitem()).frames)
+    stacks = build_stacks(read_study(*studies.values()).frames)
     wanted = [s for s in stacks if series in (None, text(s.first.header, "SeriesNumber"))]
     rule = settings.routing.ct if modality == "CT" and not series else Rule(modality=modality)
     routed = route(rule, wanted)

@@ -55,7 +55,7 @@ def analyse(
     """
     timings = Timings()
     with timings.stage("read"):
-        study = read_study(study_uid, files)
+        study = read_study(files)
     context = StudyContext(
         study, models_for(settings), settings.routing, timings, history or History()
     )

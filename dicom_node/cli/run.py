@@ -111,7 +111,7 @@ def _show_routing(studies: dict[str, list[Path]], settings: Settings) -> None:
     from storage.identity import conflicting
 
     for study_uid, files in studies.items():
-        study = read_study(study_uid, files)
+        study = read_study(files)
         say(f"Study {study_uid}", "bold")
         if conflicting(list(study.identities)):
             say(

@@ -48,7 +48,7 @@ def find_stacks(
         leave_out(f"{path}: {why}")
     found = []
     for study_uid, files in tracked(studies.items(), "reading studies", progress):
-        study = read_study(study_uid, files)
+        study = read_study(files)
         patient = max(study.identities).patient_id.casefold() if study.identities else ""
         if conflicting(list(study.identities)) or not patient:
             leave_out(f"study {study_uid}: it has no one patient ID to be grouped by")

@@ -27,16 +27,15 @@ from storage.spool import is_uid
 
 @dataclass
 class DicomStudy:
-    uid: str
     frames: list[Frame] = field(default_factory=list)
     identities: set[Identity] = field(default_factory=set)
     unusable: dict[Path, str] = field(default_factory=dict)  # with the reason for each
     has_damage: bool = False
 
 
-def read_study(study_uid: str, paths: Iterable[Path]) -> DicomStudy:
+def read_study(paths: Iterable[Path]) -> DicomStudy:
     """Of two files with one instance UID, the later in `paths` is used."""
-    study = DicomStudy(study_uid)
+    study = DicomStudy()
     by_uid: dict[str, list[Frame]] = {}
     paths = list(paths)
     frame_count = header_bytes = 0
@@ -48,7 +47,7 @@ def read_study(study_uid: str, paths: Iterable[Path]) -> DicomStudy:
             if limit := _limit_passed(len(paths), frame_count, header_bytes):
                 # A part of a study must not be taken for the whole.
                 why = f"its study is past the limit of {limit}"
-                return DicomStudy(study_uid, unusable={path: why}, has_damage=True)
+                return DicomStudy(unusable={path: why}, has_damage=True)
             header = read_validated(path, header_only=True)
             study.identities.add(identity_of(header))
             frames = frames_of(path, header)

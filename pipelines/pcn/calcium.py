@@ -36,7 +36,6 @@ class Calcification:
 @dataclass(frozen=True)
 class Calcium:
     calcifications: list[Calcification]
-    phase: str
     from_hu: float  # fainter calcium was not seen
 
     def of(self, cyst: int | None) -> list[Calcification]:
@@ -71,7 +70,7 @@ def find_calcium(phases: Phases, gland: Mask, cysts: Sequence[Mask]) -> Calcium:
             calcifications.append(
                 Calcification(found, part.hu[voxels], owner if owner < len(cysts) else None)
             )
-    return Calcium(calcifications, phase, level)
+    return Calcium(calcifications, level)
 
 
 def _at_half_height(part: Patch, smooth: Array, seed: Array) -> Array:

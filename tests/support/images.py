@@ -67,7 +67,7 @@ def edited(paths, folder, **tags):
 
 
 def stacks_of(datasets, folder):
-    study = read_study("1.2.3", save(datasets, folder))
+    study = read_study(save(datasets, folder))
     assert not study.unusable
     return build_stacks(study.frames)
 

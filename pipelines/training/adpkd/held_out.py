@@ -24,7 +24,6 @@ _NEIGHBOURS = (*CYSTIC_ORGANS, Tissue.SPLEEN)
 
 @dataclass(frozen=True)
 class T2HeldOutScan:
-    name: str
     patient: str
     volume: Volume
     cysts: Array  # numbered from 1
@@ -38,7 +37,7 @@ class T2HeldOutScan:
         masks = (Mask.of(cysts == number, grid) for number in range(1, count + 1))
         diameters = [slice_axes(mask).long.length_mm for mask in masks]
         volume, neighbours = Volume.of(image, grid), np.isin(tissue, _NEIGHBOURS)
-        return T2HeldOutScan(case.name, case.patient, volume, cysts, diameters, neighbours)
+        return T2HeldOutScan(case.patient, volume, cysts, diameters, neighbours)
 
 
 def simulated_scans(
@@ -84,10 +83,8 @@ def with_inserted_cysts(
         image = np.minimum(np.abs(image + noise), contrast.ceiling if may_clip else np.inf)
     # A large cyst pushes its neighbours aside.
     neighbours = np.isin(background.tissue, _NEIGHBOURS) & (inserter.cysts == 0)
-    name, volume = background.case.name, Volume.of(image, grid)
-    return T2HeldOutScan(
-        name, background.case.patient, volume, inserter.cysts, inserter.diameters_mm, neighbours
-    )
+    patient, volume = background.case.patient, Volume.of(image, grid)
+    return T2HeldOutScan(patient, volume, inserter.cysts, inserter.diameters_mm, neighbours)
 
 
 def _back_of_the_head(background: T2Background, rng: Generator) -> Array:

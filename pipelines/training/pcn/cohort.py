@@ -47,7 +47,6 @@ class LesionRecord:
 
     patient: str
     study: str
-    lesion: str
     row: int
     values: Values
     answers: frozenset[str]  # the true ones, such as mucinous, IPMN and malignant
@@ -80,7 +79,7 @@ def read_cohort(path: Path, needed: Collection[str] = ()) -> Cohort:
             continue
         values = {key: _value(row, key) for key in keys}
         study, lesion = row["study_uid"].text(), folded(row["lesion"].text())
-        case = LesionRecord(_patient(row), study, lesion, row.number, values, answers)
+        case = LesionRecord(_patient(row), study, row.number, values, answers)
         identity = case.patient, study, lesion, "" if study and lesion else repr(values)
         if (first := cases.setdefault(identity, case)) is not case:
             raise row["patient"].fault(f"this lesion is in row {first.row} too")

@@ -81,7 +81,7 @@ def test_each_loser_is_told_what_it_lost_on(tmp_path):
         *one(3, [z for z in range(0, 40, 2) if z != 20], SeriesDescription="portal"),
         *one(4, range(0, 60, 5), SeriesDescription="portal"),
     ]
-    decisions = dry_run(read_study("1.2.3", save(datasets, tmp_path)), Routing())
+    decisions = dry_run(read_study(save(datasets, tmp_path)), Routing())
     decisions = [decision for decision in decisions if decision.pipeline == "subregion"]
     reasons = {decision.series_uid: decision.reason for decision in decisions}
     assert [decision.series_uid for decision in decisions if decision.chosen] == ["1.2"]

@@ -30,7 +30,7 @@ BOX = (slice(8, 64), slice(40, 170), slice(100, 271))
 
 
 def stack_with(tmp_path, **tags):
-    (stack,) = build_stacks(read_study("1", save(series(range(0, 24, 2), **tags), tmp_path)).frames)
+    (stack,) = build_stacks(read_study(save(series(range(0, 24, 2), **tags), tmp_path)).frames)
     return stack
 
 

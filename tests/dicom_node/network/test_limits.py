@@ -117,7 +117,7 @@ def test_an_odd_header_that_pydicom_reads_is_stored_as_sent(scp, oddity):
     assert pydicom.dcmread(BytesIO(as_file(data))).PixelData == image(0).PixelData
     with RawCaller(scp.port) as caller:
         assert caller.store(data) == 0
-    (frame,) = read_study("1.2.3", scp.files()).frames
+    (frame,) = read_study(scp.files()).frames
     assert frame.path.read_bytes().endswith(data)
     assert (Decoder().values(frame) == image(0).pixel_array).all()
 
@@ -169,7 +169,7 @@ def test_under_a_memory_cap_files_meet_the_same_limits():
     script = """
 studies, unusable = find_studies(Path("in"), lambda *_: None)
 for study_uid, paths in studies.items():
-    unusable |= read_study(study_uid, paths).unusable
+    unusable |= read_study(paths).unusable
 print(*(unusable[path] for path in sorted(unusable)), sep="\\n")
 """
     with capped(script) as process:
@@ -210,8 +210,8 @@ def test_a_full_study_takes_no_further_image_but_still_a_correction(scp, monkeyp
 def test_a_study_past_a_limit_is_refused_whole(tmp_path, monkeypatch, limit, most):
     monkeypatch.setattr(limits, limit, most)
     paths = save(series(range(4)), tmp_path)
-    assert len(read_study("1.2.3", paths[:3]).frames) == 3
-    study = read_study("1.2.3", paths)
+    assert len(read_study(paths[:3]).frames) == 3
+    study = read_study(paths)
     assert study.has_damage and not study.frames
     assert "its study is past the limit" in next(iter(study.unusable.values()))
 
@@ -302,7 +302,7 @@ def test_a_compressed_frame_that_claims_a_larger_matrix_is_not_decoded(tmp_path,
     dataset = image(0, pixels=np.zeros((256, 256), np.int16))
     dataset.compress(syntax)
     dataset.Rows = 16
-    (frame,) = read_study("1.2.3", save([dataset], tmp_path)).frames
+    (frame,) = read_study(save([dataset], tmp_path)).frames
     with pytest.raises(UndecodableFrame, match="claims more pixels"):
         Decoder().values(frame)
 
@@ -315,7 +315,7 @@ def test_a_frame_is_read_without_the_rest_of_its_file(tmp_path):
         file.truncate(2**30 + file.tell())  # sparse, so it takes no room
     script = f"""
 from dicom_node.series.pixels import Decoder
-print([int(Decoder().values(f)[0, 0]) for f in read_study("", [Path("{path}")]).frames])
+print([int(Decoder().values(f)[0, 0]) for f in read_study([Path("{path}")]).frames])
 """
     with capped(script) as process:
         assert process.communicate(timeout=120)[0] == "[-70, -62]\n"

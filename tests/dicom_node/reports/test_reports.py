@@ -164,7 +164,7 @@ def errors(result):
 @pytest.mark.parametrize("name", SOURCES)
 def test_objects_are_valid_and_put_each_voxel_and_finding_where_it_was(tmp_path, name):
     result = report(SOURCES[name](), CANCER)
-    stack = build_stacks(read_study("1.2.3", Path("in").iterdir()).frames)[-1]
+    stack = build_stacks(read_study(Path("in").iterdir()).frames)[-1]
     assert len(result.objects) > 5 and errors(result) == []
     frames = {(f.header.SOPInstanceUID, f.index + 1): f for f in stack.frames}
     for file, findings in (("anatomy-seg", parts_on(stack)), ("findings-seg", lesion_on(stack))):

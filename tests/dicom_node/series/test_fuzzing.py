@@ -86,7 +86,7 @@ def go_through(contents, original):
         sound, *paths = (Path(folder, f"{n}.dcm") for n in range(len(contents) + 1))
         for path, content in zip([sound, *paths], [original, *contents], strict=True):
             path.write_bytes(content)
-        study, decoder = read_study("1.2.3", paths), Decoder()
+        study, decoder = read_study(paths), Decoder()
         assert {frame.path for frame in study.frames} | set(study.unusable) == set(paths)
         stacks = build_stacks(study.frames)
         assert sorted(id(f) for s in stacks for f in s.frames) == sorted(map(id, study.frames))

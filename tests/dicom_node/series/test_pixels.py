@@ -22,7 +22,7 @@ DCMTK = {
 
 
 def values(path):
-    study = read_study("1.2.3", [path])
+    study = read_study([path])
     assert not study.unusable
     return Decoder().values(study.frames[0])
 
@@ -54,7 +54,7 @@ def test_a_truncated_file_is_noticed_in_every_syntax(tmp_path, name):
 def test_frames_past_the_cache_are_decoded_once_all_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr("dicom_node.series.pixels.CACHE_BYTES", SIGNED.nbytes)
     paths = [encoded(image(z, pixels=SIGNED + z), "RLE", tmp_path / str(z)) for z in range(3)]
-    frames, decoder = read_study("1.2.3", paths).frames, Decoder()
+    frames, decoder = read_study(paths).frames, Decoder()
     for frame in frames:
         decoder.values(frame)
         frame.path.unlink()
@@ -65,7 +65,7 @@ def test_frames_past_the_cache_are_decoded_once_all_the_same(tmp_path, monkeypat
 def test_each_compressed_frame_is_found_however_it_is_cut_up(tmp_path, options):
     (path,) = save([enhanced([image(z, pixels=SIGNED + z) for z in range(3)])], tmp_path)
     call("dcmcjpeg", *options, path, path)
-    frames, decoder = read_study("1.2.3", [path]).frames, Decoder()
+    frames, decoder = read_study([path]).frames, Decoder()
     assert [(decoder.values(frame) - SIGNED).mean() for frame in frames[::-1]] == [2, 1, 0]
 
 

@@ -150,7 +150,7 @@ def test_every_frame_ends_in_one_stack_with_no_position_twice(slices):
 )
 def test_one_bad_header_fails_alone_with_its_cause(tmp_path, tags, cause):
     paths = save([*series(HEIGHTS), image(24, **tags)], tmp_path)
-    study = read_study("1.2.3", paths)
+    study = read_study(paths)
     assert len(study.frames) == 12
     assert cause in study.unusable[paths[-1]]
 
@@ -170,7 +170,7 @@ def test_damage_anywhere_in_a_file_never_stops_the_study(tmp_path):
         a.write_bytes(
             content[: rng.integers(len(content)) if rng.random() < 0.3 else None].tobytes()
         )
-        stacks = build_stacks(read_study("1.2.3", [*good, a]).frames)
+        stacks = build_stacks(read_study([*good, a]).frames)
         assert any(len(stack.frames) >= 12 for stack in stacks)
         assert all(str(stack) and stack.defect != "" for stack in stacks)
 
@@ -182,7 +182,7 @@ def test_an_impossible_extent_is_refused_before_any_memory_is_spent(tmp_path):
 
 def test_real_series_split_and_measure_as_described(data):
     def stacks(name):
-        return build_stacks(read_study("", sorted((data / "dicom" / name).iterdir())).frames)
+        return build_stacks(read_study(sorted((data / "dicom" / name).iterdir())).frames)
 
     assert [len(stack.frames) for stack in stacks("two-phases-one-series")] == [37, 37]
     (tilted,) = stacks("head-ct-tilted")

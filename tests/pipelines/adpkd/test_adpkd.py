@@ -237,7 +237,7 @@ def test_nothing_is_called_absent_from_a_gland_that_is_cut_off(background, model
 @pytest.mark.parametrize("part", ["head", "pelvis"])
 def test_a_head_or_a_pelvis_is_not_assessed(data, models, part, seed):
     if part == "head":
-        (stack,) = build_stacks(read_study("", (data / "dicom/head-ct-tilted").iterdir()).frames)
+        (stack,) = build_stacks(read_study((data / "dicom/head-ct-tilted").iterdir()).frames)
         hu, grid = Decoder().volume(stack).read((slice(None),) * 3)[:, ::3, ::3], stack.grid
         grid = Grid(grid.origins, 3 * grid.row_step, 3 * grid.column_step, *hu.shape[1:])
     else:
@@ -335,7 +335,7 @@ def test_a_real_coronal_t2_goes_from_orthanc_and_back_and_the_t1_is_declined(
     points = dcmqi_points(paths[-1], tmp_path / "dcmqi")["Pancreas region"]
 
     # Places in the head, body and tail, model-labelled from pictures of the slices.
-    (stack,) = build_stacks(read_study("", t2).frames)
+    (stack,) = build_stacks(read_study(t2).frames)
     indices = stack.grid.indices(points)
     assert np.abs(indices - indices.round()).max() < 0.01
     segmented = set(map(tuple, indices.round().astype(int).tolist()))

@@ -227,7 +227,7 @@ def like(scan, volume):
 def real(data):
     files = sorted((data / "dicom/three-phase-ct").rglob("*.dcm"))
     decoder, models = Decoder(), Models()
-    scans = [Scan(decoder.volume(s), models) for s in build_stacks(read_study("1", files).frames)]
+    scans = [Scan(decoder.volume(s), models) for s in build_stacks(read_study(files).frames)]
     return {scan.phase.name: scan for scan in scans if scan.gland}
 
 

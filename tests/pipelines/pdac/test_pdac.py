@@ -96,7 +96,7 @@ def test_a_lesion_and_a_duct_are_outlined_measured_and_drawn(study, tmp_path, mo
     reference = line.ContentSequence[0].ReferencedSOPSequence[0]
     (frame,) = (
         frame
-        for frame in read_study("1", study).frames
+        for frame in read_study(study).frames
         if frame.header.SOPInstanceUID == reference.ReferencedSOPInstanceUID
         and frame.index + 1 == reference.get("ReferencedFrameNumber", 1)
     )
@@ -182,7 +182,7 @@ def test_a_doubtful_gland_hides_no_finding_but_is_never_called_clear(abdomen, mo
 )
 def test_what_the_tags_say_of_the_phase(study, tmp_path, tags, phase):
     files = edited(study[:3], tmp_path, **tags)
-    assert tagged_phase(build_stacks(read_study("1", files).frames)[0]) == phase
+    assert tagged_phase(build_stacks(read_study(files).frames)[0]) == phase
 
 
 def test_the_portal_phase_is_chosen_by_attenuation_even_against_its_description(data, tmp_path):

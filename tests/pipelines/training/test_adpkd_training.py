@@ -112,12 +112,10 @@ def test_scores_give_no_credit_for_an_empty_scan_a_wrong_place_or_no_answer():
     two[1, 1:3, 1:3], two[2, 6:8, 6:8], wrong[3, 0, 9:] = 1, 2, 1
 
     def scored(truth, *marked):
-        scan = T2HeldOutScan(
-            "", "p", Volume.of(none, grid), truth, [2.5, 12][: truth.max()], wrong > 0
-        )
+        scan = T2HeldOutScan("p", Volume.of(none, grid), truth, [2.5, 12][: truth.max()], wrong > 0)
         return evaluate.score(scan, [Mask.of(m, grid) for m in marked])
 
-    declined = evaluate.score(T2HeldOutScan("", "p", Volume.of(none, grid), none, [], none), None)
+    declined = evaluate.score(T2HeldOutScan("p", Volume.of(none, grid), none, [], none), None)
     scores = [
         scored(two, two == 1),
         scored(two, wrong),
