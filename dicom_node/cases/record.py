@@ -3,24 +3,28 @@
 import hashlib
 from collections.abc import Mapping
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from dicom_node.cases.preview import preview
 from dicom_node.cases.signing import FILES_REMOVED, sign
 from dicom_node.cases.worklist import WAITING
 from dicom_node.config.settings import Settings
 from dicom_node.delivery import release_policy
 from dicom_node.results.assignment import Assignment, Lane
-from dicom_node.triage import carry_over, machine
-from dicom_node.triage.conclusion import Outcome
+from dicom_node.triage import agreement, carry_over, machine
 from dicom_node.triage.lanes import GLAND, unmarked
 from dicom_node.triage.machine import Progress, ReadingEntry, ReadingRole, Refused
-from dicom_node.triage.verdicts import Reader, Verdict, checked, checked_comment, proposal
+from dicom_node.triage.plausibility import queries
+from dicom_node.triage.verdicts import Outcome, Reader, Verdict, checked_comment, proposal
 from pipelines.errors import InputError
 from storage.tables.accounts import User
-from storage.tables.cases import Case, CaseState, Reading
+from storage.tables.cases import Case, CaseState, Draft, Reading
 from storage.tables.core import Event, Run, Study, StudyStatus, now
 from storage.tables.priors import review_later
+
+# Every reader sees a flag, so this one says nothing of the lesion.
+ADDED_FLAG = "A lesion was added. Its place is hidden until both readers have signed."
 
 
 def case_of(session: Session, study_uid: str) -> Case:
@@ -35,9 +39,15 @@ def assignment_of(case: Case) -> Assignment:
 
 def entry_of(reading: Reading) -> ReadingEntry:
     verdicts = {label: Verdict.model_validate(v) for label, v in reading.verdicts.items()}
-    return ReadingEntry(
-        Reader(reading.reader, reading.senior), ReadingRole(reading.role), verdicts, reading.comment
-    )
+    reader, role = Reader(reading.reader, reading.senior), ReadingRole(reading.role)
+    return ReadingEntry(reader, role, verdicts, reading.comment, reading.averages)
+
+
+def visible_readings(case: Case, viewer: Reader | None) -> list[Reading]:
+    """While the case awaits a first or second reading, only the viewer's own."""
+    if case.state != CaseState.OPEN:
+        return case.readings
+    return [reading for reading in case.readings if viewer and viewer.key == reading.reader_key]
 
 
 def progress_of(case: Case) -> Progress:
@@ -137,17 +147,35 @@ def record(
     verdicts: Mapping[str, Verdict],
     comment: str = "",
     role: ReadingRole = ReadingRole.READING,
+    *,
+    confirmed: bool = False,
+    readings_seen: int | None = None,
+    previewed: str | None = None,
 ) -> Case:
     """Add a reading of the results' `version`. If it closes the case, the signed report is queued.
 
     `role` is what the reader meant to do, so that a blind reading that comes a moment too late is
-    refused and never taken for an arbitration.
+    refused and never taken for an arbitration. Likewise, `readings_seen` is how many readings they
+    were shown, and `previewed` the digest of the report that they were shown.
     """
     case = _case_for_reading(session, study_uid, version)
-    assignment, progress = assignment_of(case), progress_of(case)
+    is_stale = readings_seen not in (None, len(visible_readings(case, reader)))
+    if case.state == CaseState.ROUTINE and any(verdict.place for verdict in verdicts.values()):
+        flag(session, settings, study_uid, version, reader, ADDED_FLAG)
+    progress = progress_of(case)
     if refusal := machine.refusal_reason(progress, reader, role):
         raise Refused(refusal)
-    verdicts, comment = checked(assignment.subjects, verdicts), checked_comment(comment)
+    if is_stale:
+        raise Refused("a reading has come or changed since you opened the case; open it again")
+    own_report = preview(session, settings, case, reader, verdicts)
+    verdicts, comment = own_report.verdicts, checked_comment(comment)
+    if previewed not in (None, own_report.digest):
+        raise Refused("the report is no longer the one that you were shown; open the case again")
+    if not confirmed and (queried := queries(own_report.conclusion)):
+        raise InputError(
+            f"{'; '.join(queried)}. If that is right, confirm it: "
+            "--confirm in the command, or `confirmed` in the API"
+        )
     # Else a correction that is sent twice would put two signed reports in the PACS.
     own = (entry for entry in progress.standing if entry.reader.key == reader.key)
     if any((entry.verdicts, entry.comment) == (verdicts, comment) for entry in own):
@@ -169,6 +197,7 @@ def record(
             reset_at=reset.reset_at if reset else None,
         )
     )
+    _drop_draft(session, case, reader)
     _update_state(session, settings, case)
     return case
 
@@ -191,8 +220,13 @@ def flag(
     case.assignment = flagged.model_dump(mode="json") | {"score": routine.score}
     case.flagged_by, case.flag_comment, case.opened = reader.name, comment, now()
     _log(session, case, f"flagged for reading by {reader.name}")
+    _drop_draft(session, case, reader)
     _update_state(session, settings, case)
     return case
+
+
+def _drop_draft(session: Session, case: Case, reader: Reader) -> None:
+    session.execute(delete(Draft).filter_by(study_uid=case.study_uid, reader_key=reader.key))
 
 
 def _case_for_reading(session: Session, study_uid: str, version: int) -> Case:
@@ -243,7 +277,7 @@ def _update_state(session: Session, settings: Settings, case: Case) -> None:
         final = conclusion.findings[0].verdict
         case.closed, case.outcome = case.current_readings[-1].at, conclusion.outcome
         case.final_class = final.lesion_class
-        case.ai_agreed = case.ai_class == case.final_class or machine.confirms(final, worst)
+        case.ai_agreed = case.ai_class == case.final_class or agreement.confirms(final, worst)
     session.add(case)
     if conclusion:
         sign(session, settings, case, assignment, progress)

@@ -4,9 +4,12 @@ This happens inside the transaction that closes the case. The files are on disk 
 and a try that was cut off leaves only files that the next one writes over.
 """
 
+from dataclasses import replace
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from dicom_node.cases.places import marked_frame
 from dicom_node.config.settings import Settings
 from dicom_node.delivery.recipients import addressed
 from dicom_node.results.assignment import Assignment
@@ -18,6 +21,7 @@ from dicom_node.results.study_result import (
     results_of,
 )
 from dicom_node.summary.study import summarise
+from dicom_node.triage.conclusion import Conclusion, Opinion
 from dicom_node.triage.machine import Progress
 from dicom_node.triage.verdicts import Reader
 from pipelines.errors import InputError
@@ -45,6 +49,20 @@ def _signed_as(session: Session, reading: Reading) -> tuple[str, list[str]]:
             f"on {reading.reset_at:%Y-%m-%d}."
         )
     return name, remarks
+
+
+def with_full_names(session: Session, conclusion: Conclusion) -> Conclusion:
+    """Its readers as a report names them. Two who share a full name keep their user names."""
+    readers = {name for finding in conclusion.findings for name, _ in finding.opinions}
+    users = session.execute(select(User.name, User.full_name).where(User.name.in_(readers)))
+    names = {name: name for name in readers} | {name: full for name, full in users if full}
+    if len(set(names.values())) < len(names):
+        return conclusion
+    findings = [
+        replace(f, opinions=[Opinion(names[name], own) for name, own in f.opinions])
+        for f in conclusion.findings
+    ]
+    return replace(conclusion, findings=findings)
 
 
 def sign(
@@ -78,10 +96,18 @@ def sign(
     for reading in (standing[entry.reader.key] for entry in progress.signed_by):
         name, remarks = _signed_as(session, reading)
         signatures.append(signed.Signature(name, reading.at, reading.comment, remarks))
+    conclusion = with_full_names(session, progress.conclusion)
+    marked = {
+        finding.proposed.label: frame
+        for finding in conclusion.findings
+        if (place := finding.verdict.place)
+        and (frame := marked_frame(session, spool, case.study_uid, place))
+    }
     saved = signed.write(
         signed.SignOff(
-            conclusion=progress.conclusion,
-            summary=summarise(results_of(run), assignment, progress.conclusion),
+            conclusion=conclusion,
+            marked=marked,
+            summary=summarise(results_of(run), assignment, conclusion),
             signatures=signatures,
             arbitrated=progress.arbiter is not None,
             segs=[folder / seg.file for seg in segs],

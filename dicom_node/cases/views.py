@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_node.cases.record import assignment_of, case_of, progress_of
+from dicom_node.cases.record import assignment_of, case_of, progress_of, visible_readings
 from dicom_node.cases.worklist import CaseRow, case_row
 from dicom_node.results.assignment import Assignment
 from dicom_node.runtime.times import Moment
@@ -14,7 +14,7 @@ from dicom_node.triage import machine
 from dicom_node.triage.conclusion import Conclusion
 from dicom_node.triage.machine import ReadingRole
 from dicom_node.triage.verdicts import Reader, Verdict
-from storage.tables.cases import CaseState, Reading
+from storage.tables.cases import Reading
 
 
 class ReadingRow(BaseModel):
@@ -50,8 +50,7 @@ def case_view(session: Session, study_uid: str, viewer: Reader | None = None) ->
     stored = ReadingRow.model_fields.keys() - {"counts"}
     readings = [
         ReadingRow(counts=reading in latest, **{name: getattr(reading, name) for name in stored})
-        for reading in case.readings
-        if progress.state != CaseState.OPEN or (viewer and viewer.key == reading.reader_key)
+        for reading in visible_readings(case, viewer)
     ]
     return CaseView(
         case_row(session, study_uid),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -145,20 +146,34 @@ def read(
     study_uid: StudyUid,
     reader: Name,
     verdict: Annotated[
-        list[str],
+        list[str] | None,
         typer.Option(
             help="agree, 'no lesion', 'IPMN malignant', SCN and so on. With several lesions, "
             "repeat it as NUMBER=VERDICT, by the numbers of `cases show`."
         ),
-    ],
+    ] = None,
     set_: Annotated[
         list[str] | None,
         typer.Option(
             "--set",
             help="Correct a measurement or checklist item: long_axis_mm=21, thick_wall=present. "
+            "Choose another outcome with outcome=follow-up and reason=TEXT. "
             "With several lesions, NUMBER.KEY=VALUE.",
         ),
     ] = None,
+    add: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Add a missed lesion, also to a routine study: 'series=2; image=41; column=260; "
+            "row=214; mm=14; part=tail; verdict=solid tumour'. Columns and rows count from 0."
+        ),
+    ] = None,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="The values that were queried are right.")
+    ] = False,
+    only_preview: Annotated[
+        bool, typer.Option("--preview", help="Print the report that it gives; record nothing.")
+    ] = False,
     comment: Annotated[str, typer.Option(help="It goes into the signed report.")] = "",
     senior: Senior = False,
     arbitrate: Annotated[
@@ -173,20 +188,44 @@ def read(
     """Record a reading. One that closes the case queues the signed report."""
     import dicom_node.reports.signed  # noqa: F401  (slow, so not while holding the write lock)
     from dicom_node.accounts.users import find_reader
-    from dicom_node.cases.record import record
+    from dicom_node.cases.places import places_numbered
+    from dicom_node.cases.preview import preview
+    from dicom_node.cases.record import case_of, record
     from dicom_node.cases.views import case_view
-    from dicom_node.cli.typed_verdicts import verdicts_from
+    from dicom_node.cli.typed_verdicts import added_from, verdicts_from
     from dicom_node.triage.machine import ReadingRole
+    from dicom_node.triage.plausibility import queries
+    from storage.spool import Spool
 
     if arbitrate and correct:
         raise InputError("choose one of --arbitrate and --correct")
     role = ReadingRole("arbitration" if arbitrate else "correction" if correct else "reading")
     settings, study_uid = settings_from(config), study_uid.strip()
-    with database_session(settings, write=True) as session:
+    added = []
+    if add:  # it reads every header of a series, so not while holding the write lock
+        with database_session(settings) as session:
+            find = partial(places_numbered, session, Spool(settings.data_dir), study_uid)
+            added = [added_from(typed, find) for typed in add]
+    with database_session(settings, write=not only_preview) as session:
         view, who = case_view(session, study_uid), find_reader(session, reader, senior)
         subjects, version = view.assignment.subjects, _version_read(view, version)
-        verdicts = verdicts_from(subjects, verdict, set_ or []) if subjects else {}
-        record(session, settings, study_uid, version, who, verdicts, comment, role)
+        has_subjects = subjects or added
+        verdicts = verdicts_from(subjects, verdict or [], set_ or [], added) if has_subjects else {}
+        case = case_of(session, study_uid)
+        if only_preview:
+            own = preview(session, settings, case, who, verdicts)
+            for heading, paragraphs in [
+                *own.summary.sections(),
+                ("Queried", queries(own.conclusion)),
+            ]:
+                if paragraphs:
+                    say(heading, "bold")
+                for line in "\n".join(paragraphs).splitlines():
+                    say(line)
+            return
+        record(
+            session, settings, study_uid, version, who, verdicts, comment, role, confirmed=confirm
+        )
         view = case_view(session, study_uid)
     say(f"The {role} by {who.name} is recorded.")
     _show_state(view)

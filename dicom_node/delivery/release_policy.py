@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
-from dicom_node.triage.conclusion import Conclusion, Finding, Outcome
-from dicom_node.triage.machine import confirms
-from dicom_node.triage.verdicts import CYSTIC
+from dicom_node.triage.agreement import confirms
+from dicom_node.triage.conclusion import Conclusion, Finding
+from dicom_node.triage.verdicts import CYSTIC, Outcome
 from storage import outbox
 from storage.status import deliveries_of, outstanding, refresh_status
 from storage.tables.cases import CaseState
@@ -95,7 +95,7 @@ def _stands(settings: Settings, finding: Finding) -> bool:
     subject, verdict = finding.proposed, finding.verdict
     if subject.kind == "unmarked":
         return finding.outcome == Outcome.NO_LESION
-    if verdict.measurements or verdict.criteria:
+    if verdict.measurements or verdict.criteria or finding.outcome != finding.by_rule:
         return False
     classed = subject.classification
     if classed and not (classed.validated or settings.triage.trust_unvalidated):

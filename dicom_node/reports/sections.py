@@ -10,7 +10,6 @@ from scipy import ndimage
 from skimage.measure import find_contours
 
 from pipelines.findings import Segment
-from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Array, Grid, Line, Mask, Volume
 
 WIDTH, VIEW_HEIGHT, SLICE_HEIGHT = 800, 560, 660
@@ -131,6 +130,8 @@ def reformatted(
     projected: bool,
     window: tuple[float, float] = WINDOW_HU,
 ) -> Image.Image:
+    from pipelines.geometry.resample import interpolate  # it loads torch, which signing never does
+
     zoom = 4 if projected else 2
     plane = _plane(view, centre, depths, zoom)
     box = volume.grid.box_around(*plane.bounds, pad=1)

@@ -1,7 +1,7 @@
 """The signed report of a closed case. It needs what the log and the spool keep, and no model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -11,16 +11,19 @@ import pydicom
 from pydicom import Dataset
 
 from dicom_node.config.settings import Settings
+from dicom_node.reports.marked_places import marked_figures
 from dicom_node.reports.pictures import write_pictures
 from dicom_node.reports.seg import leave_out
 from dicom_node.reports.series_info import FINDINGS_SEG, SUMMARY_SR, SeriesInfo
-from dicom_node.reports.summary_sr import build_summary_sr, evidence_of, item
+from dicom_node.reports.summary_sr import build_summary_sr, evidence_of, item, person_name
 from dicom_node.reports.verdict_groups import tracking_uids, verdict_groups
 from dicom_node.results.assignment import Subject
 from dicom_node.results.study_result import SavedObject
 from dicom_node.results.summary import Summary
-from dicom_node.triage.conclusion import Conclusion, Outcome
+from dicom_node.series.frames import Frame
+from dicom_node.triage.conclusion import Conclusion
 from dicom_node.triage.lanes import BILE_DUCT, DUCT
+from dicom_node.triage.verdicts import Outcome
 from pipelines.clinical import staging
 
 
@@ -41,6 +44,7 @@ class SignOff:
     number: int  # among the study's signed reports
     predecessors: list[SavedObject]
     segs: Sequence[Path] = ()  # the AI's SEGs of findings, if one was rejected
+    marked: Mapping[str, Frame] = field(default_factory=dict)  # the images of added lesions
 
     @property
     def signed_summary(self) -> Summary:
@@ -50,6 +54,7 @@ class SignOff:
         for name, signature in zip(names, self.signatures, strict=True):
             lines += [f"{name}: {signature.comment}"] if signature.comment else []
             lines += signature.remarks
+        lines.append("Values that name no reader are the AI's.")
         replaces = "It replaces what the earlier reports and pictures say of these findings."
         return self.summary.model_copy(update={"signatures": lines, "replaces": replaces})
 
@@ -76,18 +81,24 @@ def write(
         saved.append(info.save(seg, FINDINGS_SEG, number if number > 1 else 0))
         evidence[seg.SeriesInstanceUID] = [(seg.SOPClassUID, seg.SOPInstanceUID)]
         _cite(groups, cited_as, seg)
+    for place in (own.place for f in conclusion.findings for _, own in f.opinions):
+        if place and place.image:
+            cited = evidence.setdefault(place.image.series_uid, [])
+            cited.append((place.class_uid, place.instance_uid))
     report = build_summary_sr(summary, evidence, info, [groups])
     report.VerificationFlag, report.PreliminaryFlag = "VERIFIED", "FINAL"
     report.VerifyingObserverSequence = [
         item(
-            VerifyingObserverName=s.name if "^" in s.name else f"{s.name}^"[:64],
+            VerifyingObserverName=person_name(s.name),
             VerifyingOrganization=settings.triage.organisation,
             VerificationDateTime=f"{s.at.replace(tzinfo=UTC):%Y%m%d%H%M%S%z}",
             VerifyingObserverIdentificationCodeSequence=[],
         )
         for s in sign_off.signatures
     ]
-    return [*saved, info.save(report, SUMMARY_SR), *write_pictures(summary, (), info, settings)]
+    saved.append(info.save(report, SUMMARY_SR))
+    figures = list(marked_figures(conclusion, summary, sign_off.marked))
+    return [*saved, *write_pictures(summary, figures, info, settings)]
 
 
 def _confirmed_segs(

@@ -113,6 +113,11 @@ def container(name: Code, items: Sequence[Dataset], continuity: str = "SEPARATE"
     )
 
 
+def person_name(name: str) -> str:
+    """Validators take a name without components for a mistake."""
+    return name if "^" in name else f"{name}^"[:64]
+
+
 def item(**attributes: object) -> Dataset:
     dataset = Dataset()
     for keyword, value in attributes.items():

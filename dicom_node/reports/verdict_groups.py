@@ -1,16 +1,18 @@
 """The readers' verdicts as coded measurement groups, for programs that read the signed SR."""
 
 import highdicom as hd
+import numpy as np
 from highdicom import sr
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
+from dicom_node import NAME
 from dicom_node.reports.series_info import coded
-from dicom_node.reports.summary_sr import container
-from dicom_node.triage.conclusion import Conclusion, Finding, Outcome
-from dicom_node.triage.verdicts import CYSTIC, Diagnosis
-from pipelines.clinical.codes import PANCREAS, private
+from dicom_node.reports.summary_sr import container, person_name
+from dicom_node.triage.conclusion import Conclusion, Finding
+from dicom_node.triage.verdicts import CYSTIC, Diagnosis, Outcome, Place
+from pipelines.clinical.codes import MASS, PANCREAS, private
 
 
 def verdict_groups(conclusion: Conclusion, read: list[Dataset]) -> Dataset:
@@ -42,15 +44,7 @@ def _group(finding: Finding, earlier: list[Dataset]) -> Dataset:
     if confirmed:
         answers.append((private("Outcome"), finding.outcome.value))
         answers += [(private(c.title[:64], c.key), c.status) for c in subject.criteria]
-        numbers = [
-            sr.Measurement(
-                Code(*term.concept),
-                subject.measurements[key],
-                Code(*term.unit),
-                derivation=Code(*term.derivation) if term.derivation else None,
-            )
-            for key, term in subject.terms.items()
-        ]
+        numbers = [_measurement(finding, key) for key in subject.terms]
     before = next((g for g in earlier if _label(g) == subject.label), None)
     items = list(before.ContentSequence) if before and subject.kind != "unmarked" else []
     uid = next((i.UID for i in items if _is(i, codes.DCM.TrackingUniqueIdentifier)), hd.UID())
@@ -59,7 +53,7 @@ def _group(finding: Finding, earlier: list[Dataset]) -> Dataset:
     kind = [i for i in items if _is(i, codes.DCM.Finding) and _is_of_the_proposed_kind(finding)]
     group: Dataset = sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(uid, subject.label),
-        finding_type=coded(PANCREAS),
+        finding_type=coded(MASS if subject.kind == "added" else PANCREAS),
         measurements=numbers or None,
         qualitative_evaluations=[
             sr.QualitativeEvaluation(coded(name), coded(private(value))) for name, value in answers
@@ -67,11 +61,45 @@ def _group(finding: Finding, earlier: list[Dataset]) -> Dataset:
     )[0]
     label, tracking, gland, *rest = group.ContentSequence
     content = [label, tracking, *(kind or [gland]), *carried, *rest]
+    content += [_point(finding.verdict.place)] if finding.verdict.place else []
     merged = container(codes.DCM.MeasurementGroup, content)
     merged.ContentTemplateSequence = (
         before if before and carried else group
     ).ContentTemplateSequence
     return merged
+
+
+def _measurement(finding: Finding, key: str) -> sr.Measurement:
+    """Its observers are the readers who gave the value, or the node if none changed it."""
+    term = finding.corrected.terms[key]
+    measurement = sr.Measurement(
+        Code(*term.concept),
+        finding.corrected.measurements[key],
+        Code(*term.unit),
+        derivation=Code(*term.derivation) if term.derivation else None,
+    )
+    context = "HAS OBS CONTEXT"
+    observers: list[sr.ContentItem] = [
+        sr.PnameContentItem(codes.DCM.PersonObserverName, person_name(name), context)
+        for name in finding.measured_by(key)
+    ]
+    if key not in finding.verdict.measurements:
+        observers = [sr.TextContentItem(codes.DCM.DeviceObserverName, NAME, context)]
+    if observers:
+        modifiers = measurement[0].get("ContentSequence", [])
+        measurement[0].ContentSequence = sr.ContentSequence([*observers, *modifiers])
+    return measurement
+
+
+def _point(place: Place) -> Dataset:
+    """From the first pixel's corner, as DICOM counts."""
+    point = sr.ScoordContentItem(
+        codes.DCM.Center, "POINT", np.array([place.pixel]) + 0.5, relationship_type="CONTAINS"
+    )
+    frames = [place.frame] if place.image and place.image.frame_number else None
+    image = sr.SourceImageForRegion(place.class_uid, place.instance_uid, frames)
+    point.ContentSequence = sr.ContentSequence([image])
+    return point
 
 
 def _is_of_the_proposed_kind(finding: Finding) -> bool:

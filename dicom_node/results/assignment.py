@@ -8,7 +8,7 @@ from pydantic import BaseModel, computed_field
 from pipelines.clinical.concerns import Classification, Criterion
 from pipelines.clinical.lesion_history import Growth
 
-Kind = Literal["solid", "indeterminate", "cystic", "cystic on MR", "duct", "unmarked"]
+Kind = Literal["solid", "indeterminate", "cystic", "cystic on MR", "duct", "unmarked", "added"]
 CodeParts = tuple[str, str, str]  # value, scheme and meaning
 LONG_AXIS, CALIBRE, BILE_CALIBRE = "long_axis_mm", "calibre_mm", "bile_duct_calibre_mm"
 _WHO = ("routine reading", "one radiologist", "two radiologists")
@@ -50,7 +50,10 @@ class Term(BaseModel):
 
 
 class Subject(BaseModel):
-    """What a reader gives one verdict on. An `unmarked` one is a gland with no outlined lesion."""
+    """What a reader gives one verdict on.
+
+    An `unmarked` one is a gland with no outlined lesion. An `added` one is a reader's own.
+    """
 
     label: str
     kind: Kind

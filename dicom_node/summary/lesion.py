@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from dicom_node.results.assignment import LONG_AXIS, Subject, Term
 from dicom_node.results.study_result import PipelineResult
 from dicom_node.results.summary import KeyImage, Statement
+from dicom_node.triage import wording
 from dicom_node.triage.conclusion import Finding
-from dicom_node.triage.verdicts import CYSTIC
+from dicom_node.triage.verdicts import CYSTIC, Place
 from pipelines.clinical import kyoto, staging
 from pipelines.clinical.codes import AGAINST_GLAND, GREATEST
 from pipelines.clinical.concerns import Answer, Criterion, Lesion, Weight
@@ -75,7 +76,11 @@ class ReportedLesion:
 
     @property
     def image(self) -> KeyImage | None:
-        return self.result.key_images.get(self._lesion.label)
+        return self._place.image if self._place else self.result.key_images.get(self._lesion.label)
+
+    @property
+    def _place(self) -> Place | None:
+        return self.reading.verdict.place if self.reading else None
 
     @property
     def _assessments(self) -> dict[str, str]:
@@ -99,6 +104,7 @@ class ReportedLesion:
             words.append(f"{prefix}attenuating")
         words.append("lesion" if self.reading else _NOUNS[kind])
         site = self._assessments.get("subregion", NOT_ASSESSED)
+        site = (self._place and self._place.part) or site
         words.append(f"in the {_SITES.get(site, f'pancreatic {site}')}")
         return upper(" ".join(words))
 
@@ -120,6 +126,7 @@ class ReportedLesion:
         values, answers = self.subject.measurements, self._assessments
         sizes = {k: v for k, v in values.items() if k not in staging.CONTACT_KEYS}
         lines = [listed(sizes, self.subject.terms) or "not measured"]
+        lines += self._sources(sizes)
         # A corrected size leaves the other diameters, and so the class by size, in doubt.
         is_resized = LONG_AXIS in self._corrected or GREATEST.key in self._corrected
         if self._is_staged and "t_class" in answers and not is_resized:
@@ -132,6 +139,15 @@ class ReportedLesion:
         if self.shows_class and (classed := self.subject.classification):
             lines += [upper(explained(answer)) for answer in classed.answers]
         return Statement(label=self.subject.label, sentences=lines, image=self.image)
+
+    def _sources(self, keys: Collection[str]) -> list[str]:
+        if not (reading := self.reading):
+            return []
+        typed = [k for k in keys if any(k in own.measurements for _, own in reading.opinions)]
+        lines = [f"{self.subject.terms[k].title} {wording.source_of(reading, k)}" for k in typed]
+        if set(keys) - {*typed, *self._corrected}:
+            lines.append(f"{'The other' if typed else 'These'} values are the AI's")
+        return lines
 
     def vessels(self) -> Statement | None:
         if not self._is_staged:

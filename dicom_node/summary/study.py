@@ -2,15 +2,23 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dicom_node.results.assignment import BILE_CALIBRE, CALIBRE, Assignment, Lane, Subject, on_mr
+from dicom_node.results.assignment import (
+    BILE_CALIBRE,
+    CALIBRE,
+    LONG_AXIS,
+    Assignment,
+    Lane,
+    Subject,
+    on_mr,
+)
 from dicom_node.results.study_result import PipelineResult
 from dicom_node.results.summary import Statement, Summary
 from dicom_node.summary.lesion import ReportedLesion, listed, lower, printed, upper
 from dicom_node.triage import wording
-from dicom_node.triage.conclusion import Conclusion, Finding, Outcome
+from dicom_node.triage.conclusion import Conclusion, Finding
 from dicom_node.triage.floors import stigmata
 from dicom_node.triage.lanes import BILE_DUCT, DUCT, GLAND, SEEKERS
-from dicom_node.triage.verdicts import CYSTIC, Diagnosis
+from dicom_node.triage.verdicts import CYSTIC, Diagnosis, Outcome
 from pipelines.catalogue import TITLES, modality_of
 from pipelines.clinical.codes import VOLUME
 from pipelines.clinical.structures import PARTS
@@ -35,7 +43,7 @@ def summarise(
     lesions = {
         s.label: ReportedLesion(
             s,
-            results[s.pipeline],
+            PipelineResult(status="not_assessed") if s.kind == "added" else results[s.pipeline],
             readings.get(s.label),
             _shows_class(s, assignment) and not conclusion,
         )
@@ -131,6 +139,9 @@ def _lesion(lesion: ReportedLesion) -> Statement:
     sentences = [lesion.headline(), *lesion.gravest_facts()]
     if reading := lesion.reading:
         sentences[0] += f": {reading.verdict}"
+        marks = [f"{name} ({v.place.image})" for name, v in reading.opinions if v.place]
+        sentences += [f"Not found by the AI; marked by {' and '.join(marks)}"] if marks else []
+        sentences += wording.size_source(reading, LONG_AXIS)
         sentences += [*wording.corrections(reading), wording.next_step(reading)]
     return Statement(label=lesion.subject.label, sentences=sentences, image=lesion.image)
 
@@ -168,6 +179,7 @@ def _duct(duct: Subject, reading: Finding | None, results: Results, has_mass: bo
     if reading:
         sentences += [
             f"Read as: {reading.verdict}",
+            *wording.size_source(reading, CALIBRE),
             *wording.corrections(reading),
             wording.next_step(reading),
         ]
@@ -240,6 +252,8 @@ def _ducts(results: Results, duct: Subject | None, reading: Finding | None) -> I
             cut_off = result.assessments.get(label, {}).get("cut_off")
             if cut_off and not is_denied:
                 sentences[0] += f"; abrupt cut-off: {cut_off}"
+            if reading and key in as_read:
+                sentences.append(f"Measured {wording.source_of(reading, key)}")
             yield Statement(label=label, sentences=sentences, image=result.key_images.get(label))
 
 

@@ -1,26 +1,16 @@
 """From a set of verdicts to the corrected findings and the patient's next step."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from math import inf
+from typing import NamedTuple
 
 from dicom_node.results.assignment import CALIBRE, LONG_AXIS, Subject
 from dicom_node.triage.floors import stigmata
-from dicom_node.triage.verdicts import CYSTIC, Diagnosis, Verdict
+from dicom_node.triage.verdicts import CYSTIC, Diagnosis, Outcome, Verdict, added_subjects
 from pipelines.clinical import kyoto
 from pipelines.clinical.concerns import Status
 from pipelines.lesions.growth.compare import with_size_as_read
-
-
-class Outcome(StrEnum):
-    """The gravest first."""
-
-    REFERRAL = "surgical referral"
-    REVIEW = "specialist review"
-    FOLLOW_UP = "follow-up"
-    NO_LESION = "no lesion"
-
 
 _BY_DIAGNOSIS = {
     Diagnosis.SOLID: Outcome.REFERRAL,
@@ -38,22 +28,41 @@ _BOUNDS = {
 }
 
 
+class Opinion(NamedTuple):
+    """One reader's own verdict, which says whose each value of a finding is."""
+
+    name: str
+    verdict: Verdict
+
+
 @dataclass(frozen=True)
 class Finding:
     proposed: Subject  # as the node gave it
     corrected: Subject
     verdict: Verdict
-    outcome: Outcome
-    why: str
+    by_rule: Outcome
+    why: str  # the rule's reason
+    opinions: Sequence[Opinion] = ()
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.verdict.outcome or self.by_rule
 
     @property
     def is_urgent(self) -> bool:
-        return self.outcome == Outcome.REFERRAL or bool(_suspicion(self.proposed, self.verdict))
+        if self.outcome == Outcome.REVIEW:
+            return bool(_suspicion(self.proposed, self.verdict))
+        return self.outcome == Outcome.REFERRAL
+
+    def measured_by(self, key: str) -> list[str]:
+        """The readers who gave the value that is reported."""
+        value = self.corrected.measurements[key]
+        return [name for name, own in self.opinions if own.measurements.get(key) == value]
 
 
 @dataclass(frozen=True)
 class Conclusion:
-    findings: list[Finding]  # in the order of the subjects
+    findings: list[Finding]  # in the order of the subjects, then those that readers added
     outcome: Outcome
     surveillance: str  # empty unless Kyoto's intervals apply
     size_in_doubt: bool = False  # they would apply, but the size that picks one is not known
@@ -69,13 +78,23 @@ class Conclusion:
         return [finding for finding in marked if finding.outcome == Outcome.NO_LESION]
 
 
-def conclude(subjects: list[Subject], verdicts: Mapping[str, Verdict]) -> Conclusion:
+def conclude(
+    subjects: list[Subject],
+    verdicts: Mapping[str, Verdict],
+    readings: Mapping[str, Mapping[str, Verdict]] | None = None,
+) -> Conclusion:
+    """`readings` are those that `verdicts` come from, by their readers' names."""
+    added = added_subjects(verdicts)
     duct = next((verdicts[s.label] for s in subjects if s.kind == "duct"), None)
     findings = []
-    for subject in subjects:
+    for subject in (*subjects, *added):
         verdict = verdicts[subject.label]
+        if added and subject.kind == "unmarked" and verdict.diagnosis == Diagnosis.NO_LESION:
+            continue  # it means no other lesion
         corrected = _corrected(subject, verdict, duct)
-        findings.append(Finding(subject, corrected, verdict, *_outcome(corrected, verdict)))
+        opinions = [Opinion(name, own[subject.label]) for name, own in (readings or {}).items()]
+        by_rule, why = _outcome(corrected, verdict)
+        findings.append(Finding(subject, corrected, verdict, by_rule, why, opinions))
     outcome = min((finding.outcome for finding in findings), key=list(Outcome).index)
     ipmns = [
         finding
@@ -84,7 +103,9 @@ def conclude(subjects: list[Subject], verdicts: Mapping[str, Verdict]) -> Conclu
         and finding.corrected.criteria
         and LONG_AXIS in finding.corrected.measurements
     ]
-    if not ipmns or outcome != Outcome.FOLLOW_UP:
+    # Kyoto's intervals are for cysts that its own rules send to follow-up.
+    is_by_rule = all(finding.outcome == finding.by_rule for finding in findings)
+    if not ipmns or outcome != Outcome.FOLLOW_UP or not is_by_rule:
         return Conclusion(findings, outcome, "")
     if any(map(_size_in_doubt, ipmns)):
         return Conclusion(findings, outcome, "", size_in_doubt=True)
@@ -131,7 +152,8 @@ def _suspicion(subject: Subject, verdict: Verdict) -> str:
 
     A corrected calibre does not rule out an obstruction, and naming its cause confirms it.
     """
-    if subject.kind == "indeterminate" and verdict.diagnosis == Diagnosis.INDETERMINATE:
+    is_undecided = verdict.diagnosis == Diagnosis.INDETERMINATE
+    if is_undecided and subject.kind in ("indeterminate", "added"):
         return "it may be solid"
     denied = verdict.diagnosis in (Diagnosis.DUCT, Diagnosis.NO_LESION)
     if verdict.diagnosis == Diagnosis.OBSTRUCTED or (subject.obstruction and not denied):

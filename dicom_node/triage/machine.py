@@ -8,12 +8,11 @@ open --otherwise--> arbitration --a senior--> closed
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from statistics import fmean
 
-from dicom_node.results.assignment import Assignment, Subject
+from dicom_node.results.assignment import Assignment
+from dicom_node.triage import agreement
 from dicom_node.triage.conclusion import Conclusion, conclude
-from dicom_node.triage.floors import stigmata
-from dicom_node.triage.verdicts import CYSTIC, Diagnosis, Reader, Verdict, proposal
+from dicom_node.triage.verdicts import Reader, Verdict
 from pipelines.errors import InputError
 from storage.tables.cases import CaseState
 
@@ -34,6 +33,7 @@ class ReadingEntry:
     role: ReadingRole
     verdicts: Mapping[str, Verdict]  # as `verdicts.checked` gives them
     comment: str = ""
+    averages: bool = False  # it was recorded by release 0.1.0
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,6 @@ def readings_saved(assignment: Assignment) -> int:
     return 2 - assignment.readers
 
 
-def confirms(verdict: Verdict, subject: Subject) -> bool:
-    """Whether it is what the node said. Any type of cyst confirms a cyst of no named type."""
-    proposed = proposal(subject)
-    if proposed.diagnosis == Diagnosis.CYST:
-        return verdict.diagnosis in CYSTIC
-    return str(verdict) == str(proposed)
-
-
 def refusal_reason(current: Progress, reader: Reader, role: ReadingRole) -> str | None:
     has_read = any(entry.reader.key == reader.key for entry in current.standing)
     if current.state == CaseState.ROUTINE:
@@ -103,49 +95,14 @@ def _step(assignment: Assignment, current: Progress, entry: ReadingEntry) -> Pro
     standing = tuple({e.reader.key: e for e in (*current.standing, entry)}.values())
     subjects = assignment.subjects
     if entry.role == ReadingRole.ARBITRATION or current.arbiter:
-        return Progress(
-            CaseState.CLOSED, standing, entry.reader, conclude(subjects, entry.verdicts)
-        )
+        decided = conclude(subjects, entry.verdicts, {entry.reader.name: entry.verdicts})
+        return Progress(CaseState.CLOSED, standing, entry.reader, decided)
     # Readers have now seen each other's verdicts, so a correction does not end the arbitration.
     if current.state == CaseState.ARBITRATION or len(standing) < assignment.readers:
         return Progress(current.state, standing)
-    verdicts = [e.verdicts for e in standing]
-    agreed = (_with_the_node if len(verdicts) == 1 else _with_each_other)(subjects, verdicts)
+    if len(standing) == 1:
+        agreed = agreement.with_the_node(subjects, entry.reader.name, entry.verdicts)
+    else:
+        merge = agreement.by_averaging if entry.averages else agreement.with_each_other
+        agreed = merge(subjects, {e.reader.name: e.verdicts for e in standing})
     return Progress(CaseState.CLOSED if agreed else CaseState.ARBITRATION, standing, None, agreed)
-
-
-def _with_the_node(
-    subjects: list[Subject], readings: list[Mapping[str, Verdict]]
-) -> Conclusion | None:
-    """One reader closes a case only with the node's diagnoses and the outcome that they imply."""
-    own = conclude(subjects, readings[0])
-    proposed = conclude(subjects, {subject.label: proposal(subject) for subject in subjects})
-    agrees = own.outcome == proposed.outcome and all(
-        confirms(f.verdict, f.proposed)
-        and f.verdict.grade != "malignant"
-        and set(stigmata(f.corrected)) <= set(stigmata(f.proposed))
-        for f in own.findings
-    )
-    return own if agrees else None
-
-
-def _with_each_other(
-    subjects: list[Subject], readings: list[Mapping[str, Verdict]]
-) -> Conclusion | None:
-    """The same diagnoses and outcome, which must also survive merging their corrections."""
-    merged = {}
-    for subject in subjects:
-        first, second = (verdicts[subject.label] for verdicts in readings)
-        criteria = first.criteria | second.criteria
-        if str(first) != str(second) or criteria != second.criteria | first.criteria:
-            return None
-        measurements = first.measurements | second.measurements
-        for key in first.measurements.keys() & second.measurements.keys():
-            mean = fmean([first.measurements[key], second.measurements[key]])
-            measurements[key] = round(mean, subject.terms[key].decimals)
-        merged[subject.label] = first.model_copy(
-            update={"measurements": measurements, "criteria": criteria}
-        )
-    together = conclude(subjects, merged)
-    same = all(conclude(subjects, own).outcome == together.outcome for own in readings)
-    return together if same else None

@@ -82,3 +82,15 @@ class Reading(Base):
     # If the reader's password had been reset shortly before.
     reset_by: Mapped[str | None]
     reset_at: Mapped[datetime | None]
+    # Release 0.1.0 recorded it, and averaged two readers' values however far apart they were.
+    averages: Mapped[bool] = mapped_column(default=False)
+
+
+class Draft(Base):
+    """What a reader has entered and not yet signed. Only they are shown it."""
+
+    __tablename__ = "drafts"
+
+    study_uid: Mapped[str] = mapped_column(ForeignKey(Case.study_uid), primary_key=True)
+    reader_key: Mapped[str] = mapped_column(primary_key=True)
+    form: Mapped[dict[str, Any]]

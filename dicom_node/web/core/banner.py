@@ -2,10 +2,16 @@
 
 import threading
 import time
+from contextlib import suppress
 from typing import NamedTuple
+from urllib.parse import quote
 
+from sqlalchemy.exc import DBAPIError
+
+from dicom_node.cases.notices import reader_notices
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping.alerts import Alert, AlertKind, alert_counts, describe_alerts
+from dicom_node.triage.verdicts import Reader
 from dicom_node.web.core.auth import ADMINISTRATORS, READERS
 from storage.database import Database
 from storage.tables.accounts import User
@@ -48,6 +54,12 @@ class Banner:
         if user.was_reset_recently and READERS.intersection(user.roles):
             reset = f"Your password was reset by {user.reset_by} on {user.reset_at:%Y-%m-%d}"
             lines.append(BannerLine(f"{reset}; check what was signed in your name", "/account"))
+        if READERS.intersection(user.roles):
+            with suppress(DBAPIError), self._database.read() as session:
+                for notice, uids in reader_notices(session, Reader(user.name)).items():
+                    cases = "a case" if len(uids) == 1 else "several cases"
+                    link = f"/cases/{quote(uids[0], safe='')}"
+                    lines.append(BannerLine(f"In {cases} that you read, {notice}", link))
         return lines
 
     def _current(self) -> list[Alert]:

@@ -6,6 +6,8 @@ from urllib.parse import quote
 from fastapi import HTTPException
 from pydantic import Field
 
+from dicom_node.cases.notices import case_notices
+from dicom_node.cases.signing import with_full_names
 from dicom_node.cases.views import ReadingRow, case_view
 from dicom_node.cases.worklist import CaseRow
 from dicom_node.config.settings import VIEWER_FIELDS
@@ -44,6 +46,7 @@ class CaseFile(CaseRow):
     flagged_by: str | None
     flag_comment: str | None
     readings: list[ReadingRow] = Field(description="Only your own while the case is open.")
+    notices: list[str] = Field(description="What keeps the case or its report from going on.")
     conclusion: list[str]
     summary: Summary = Field(description="As the readers left it, once the case is closed.")
     series: list[SeriesRow]
@@ -99,6 +102,8 @@ def case_file(auth: AuthenticatedRequest, study_uid: str) -> CaseFile:
         results = results_of(run)
         series, earlier = series_rows(study, run, results), other_studies(settings, session, study)
         is_current = has_current_results(study)
+        notices = case_notices(session, case, auth.reader)
+        conclusion = view.conclusion and with_full_names(session, view.conclusion)
     age_years, sex = _age_and_sex(Spool(settings.data_dir), study_uid)
     models = [subject.model for subject in view.assignment.subjects if subject.model]
     models += [model for result in results.values() for model in result.models]
@@ -116,8 +121,9 @@ def case_file(auth: AuthenticatedRequest, study_uid: str) -> CaseFile:
         flagged_by=view.flagged_by,
         flag_comment=view.flag_comment,
         readings=view.readings,
-        conclusion=in_words(view.conclusion),
-        summary=_summary(results, view.assignment, view.conclusion),
+        notices=notices,
+        conclusion=in_words(conclusion),
+        summary=_summary(results, view.assignment, conclusion),
         series=series,
         results=results,
         cards=cards_of(settings.data_dir, models),

@@ -1,123 +1,115 @@
-// The verdict form. What is entered is kept in this tab until it is recorded or the user signs out.
+// The verdict form: a panel for each finding, and for each lesion that the reader adds.
 
-import { leaveNotice } from "./notice.js";
-import { request, explain } from "./slices.js";
+export const form = document.getElementById("case");
+export const start = JSON.parse(form.dataset.start);
+export const comment = document.getElementById("comment");
 
-const TIMEOUT_MS = 60_000;
-const form = document.getElementById("case");
-const { study, version, action, user } = form.dataset;
-const comment = document.getElementById("comment");
-const fields = [...form.querySelectorAll(".subject :is(input, select)")];
-const draftKey = `draft ${user} ${study}`;
-
-export const subjects = [...form.querySelectorAll(".subject")];
+export const subjects = () => [...form.querySelectorAll(".subject")];
+export const addedLesions = () => subjects().filter((subject) => subject.place);
 export const diagnosisOf = (subject) => subject.querySelector(".diagnosis");
+/** For what a script changes, which the browser does not announce. */
+export const edited = () => form.dispatchEvent(new Event("input"));
 
+const fieldsOf = (subject, kind) => [...subject.querySelectorAll(`[data-${kind}]`)];
 const valueOf = (field) => (field.dataset.measurement ? Number(field.value.replace(",", ".")) : field.value);
 const isCorrected = (field) =>
-  valueOf(field) !== (field.dataset.measurement ? Number(field.dataset.node) : field.dataset.node);
+  !field.value || !field.dataset.node || valueOf(field) !== (field.dataset.measurement ? Number(field.dataset.node) : field.dataset.node);
 
-function mark() {
-  for (const subject of subjects.filter(diagnosisOf)) {
+/** Brings the form's looks in line with its values. */
+export function mark() {
+  addedLesions().forEach((subject, n) => {
+    subject.dataset.label = subject.querySelector("h2").textContent = `Added lesion ${n + 1}`;
+    diagnosisOf(subject).ariaLabel = `Verdict on ${subject.dataset.label}`;
+  });
+  for (const subject of subjects().filter(diagnosisOf)) {
     const select = diagnosisOf(subject);
-    const buttons = [...subject.querySelectorAll(".verdict button")];
-    for (const button of buttons) button.setAttribute("aria-pressed", button.value === select.value);
+    const isRejected = select.value === "no lesion";
+    for (const button of subject.querySelectorAll(".verdict button")) {
+      button.setAttribute("aria-pressed", button.value === select.value);
+    }
     select.classList.toggle("chosen", Boolean(select.value));
-    subject.classList.toggle("rejected", select.value === "no lesion");
+    subject.classList.toggle("rejected", isRejected);
     for (const field of subject.querySelectorAll("[data-node]")) {
+      field.required = !isRejected;
       field.classList.toggle("corrected", isCorrected(field));
       // A corrected item is unfolded, so that nothing hidden is signed.
       if (isCorrected(field)) field.closest("details")?.setAttribute("open", "");
     }
+    const [outcome, reason] = subject.querySelector(".choice").children;
+    outcome.hidden = isRejected;
+    outcome.classList.toggle("corrected", Boolean(outcome.value));
+    reason.hidden = reason.disabled = isRejected || !outcome.value;
   }
+  const marks = addedLesions().map(({ dataset, place }) => ({ label: dataset.label, ...positionOf(place) }));
+  document.dispatchEvent(new CustomEvent("viewer:marks", { detail: marks }));
 }
 
-function keepDraft() {
-  const draft = { version, action, comment: comment.value, values: fields.map((field) => field.value) };
-  sessionStorage.setItem(draftKey, JSON.stringify(draft));
-  mark();
+export const positionOf = ({ image, instance_uid, point }) => ({ series_uid: image.series_uid, instance_uid, point });
+
+export function addLesion(place) {
+  const template = document.getElementById("added");
+  const subject = Object.assign(document.importNode(template.content.firstElementChild, true), { place });
+  subject.querySelector(".where").textContent = `Series ${place.image.series_number}, image ${place.image.image_number}`;
+  subject.querySelector(".part").value = place.part ?? "";
+  template.before(subject);
+  return subject;
 }
 
-/** Verdicts come back only for the same findings and role. The comment comes back in any case. */
-function restoreDraft() {
-  const draft = JSON.parse(sessionStorage.getItem(draftKey));
-  if (!draft) return;
-  if (draft.version === version && draft.action === action) {
-    fields.forEach((field, n) => (field.value = draft.values[n]));
+/** By label, each shaped like a verdict, with `read` giving the value of a corrected field. */
+function collect(read) {
+  const entry = (subject) => {
+    const [diagnosis, grade = null] = diagnosisOf(subject).value.split(", ");
+    const corrections = (kind) =>
+      Object.fromEntries(fieldsOf(subject, kind).filter(isCorrected).map((field) => [field.dataset[kind], read(field)]));
+    const outcome = subject.querySelector(".outcome").value || null;
+    return {
+      diagnosis,
+      grade,
+      measurements: corrections("measurement"),
+      criteria: corrections("criterion"),
+      outcome,
+      reason: outcome ? subject.querySelector(".reason").value : "",
+      place: subject.place && { ...subject.place, part: subject.querySelector(".part").value || null },
+    };
+  };
+  return Object.fromEntries(subjects().filter(diagnosisOf).map((subject) => [subject.dataset.label, entry(subject)]));
+}
+
+/** As they are typed, for `fill`. */
+export const entries = () => collect((field) => field.value);
+
+/** As they are sent. A finding that has no verdict yet is taken as the node gave it. */
+export function verdicts() {
+  const given = collect(valueOf);
+  for (const subject of subjects().filter(diagnosisOf)) {
+    const { label } = subject.dataset;
+    given[label].diagnosis ||= subject.querySelector(".verdict button")?.value;
+    if (given[label].diagnosis === "no lesion") given[label] = { diagnosis: "no lesion" };
   }
-  if (comment) {
-    comment.value = draft.comment;
-  } else if (draft.comment) {
-    document.querySelector("#unsent q").textContent = draft.comment;
-    document.getElementById("unsent").hidden = false;
-  }
+  return given;
 }
 
-function verdictOn(subject) {
-  const [diagnosis, grade = null] = diagnosisOf(subject).value.split(", ");
-  const corrections = (kind) =>
-    Object.fromEntries(
-      [...subject.querySelectorAll(`[data-${kind}]`)]
-        .filter((field) => diagnosis !== "no lesion" && isCorrected(field))
-        .map((field) => [field.dataset[kind], valueOf(field)]),
-    );
-  return { diagnosis, grade, measurements: corrections("measurement"), criteria: corrections("criterion") };
-}
-
-function send() {
-  const entry = { version: Number(version), comment: comment.value };
-  if (action !== "flag") {
-    entry.role = action;
-    entry.verdicts = Object.fromEntries(subjects.map((subject) => [subject.dataset.label, verdictOn(subject)]));
-  }
-  return request(`/api/v1/cases/${encodeURIComponent(study)}/${action === "flag" ? "flag" : "readings"}`, {
-    method: "POST",
-    headers: {
-      "Content-Type": "application/json",
-      "X-CSRF-Token": document.querySelector("meta[name=csrf-token]").content,
-    },
-    body: JSON.stringify(entry),
-    signal: AbortSignal.timeout(TIMEOUT_MS),
-  });
-}
-
-async function sign(button) {
-  button.disabled = true;
-  try {
-    const { state, outcome, next_study_uid: next } = await (await send()).json();
-    sessionStorage.removeItem(draftKey);
-    if (action === "flag") {
-      leaveNotice("The study is flagged, and waits for two readings.");
-      return location.reload();
+/** A correction that is null leaves its field empty, for the reader to fill. */
+export function fill(given) {
+  if (!form.dataset.action) return;
+  for (const subject of addedLesions()) subject.remove();
+  for (const [label, entry] of Object.entries(given)) {
+    const subject = entry.place ? addLesion(entry.place) : subjects().find((each) => each.dataset.label === label);
+    if (!subject || !diagnosisOf(subject)) continue;
+    diagnosisOf(subject).value = [entry.diagnosis, entry.grade].filter(Boolean).join(", ");
+    for (const [kind, values] of [["measurement", entry.measurements], ["criterion", entry.criteria]]) {
+      for (const field of fieldsOf(subject, kind)) {
+        field.value = field.dataset[kind] in values ? (values[field.dataset[kind]] ?? "") : field.dataset.node;
+      }
     }
-    const fate = { open: "waits for a second reader", arbitration: "goes to a senior" }[state];
-    leaveNotice(`Signed. The previous case ${fate ?? `is closed: ${outcome}`}.`, location.pathname);
-    location.assign(next ? `/cases/${encodeURIComponent(next)}` : "/worklist");
-  } catch (error) {
-    keepDraft();
-    const refusal = document.getElementById("refusal");
-    // Without a response, it may have been recorded all the same.
-    explain(refusal, error, `Your entries are kept${error.status ? "" : ", also if you load the page again"}.`);
-    refusal.hidden = button.disabled = false;
+    subject.querySelector(".outcome").value = entry.outcome ?? "";
+    subject.querySelector(".reason").value = entry.reason ?? "";
   }
 }
 
 export function choose(subject, value) {
   if (!subject?.querySelector(`.verdict button[value="${value}"]`)) return false;
   diagnosisOf(subject).value = value;
-  keepDraft();
+  edited();
   return true;
-}
-
-export function submit() {
-  const button = document.getElementById("sign");
-  if (button && !button.disabled && form.reportValidity()) sign(button);
-}
-
-restoreDraft();
-mark();
-form.addEventListener("submit", (event) => event.preventDefault()); // Enter in a field signs nothing
-if (action) {
-  form.addEventListener("input", keepDraft);
-  Object.assign(document.getElementById("sign"), { type: "button", disabled: false, onclick: submit });
 }

@@ -274,7 +274,7 @@ def test_one_reader_closes_only_what_the_node_said():
 
 def test_two_readers_overrule_the_node_and_their_corrections_are_merged():
     assignment = on_ct(cyst("malignant"))
-    first, second = (verdict("SCN", measurements={"long_axis_mm": mm}) for mm in (20, 24))
+    first, second = (verdict("SCN", measurements={"long_axis_mm": mm}) for mm in (20, 22))
     (finding,) = after(assignment, first, second).conclusion.findings
     assert (str(finding.verdict), finding.corrected.measurements) == ("SCN", {"long_axis_mm": 22})
     larger = verdict("SCN", measurements={"long_axis_mm": 31})

@@ -30,6 +30,8 @@ ROUTES = {
     "POST /logout": (ROLES, 303),
     "GET /worklist": (READERS, 200),
     "GET /worklist/rows": (READERS, 200),
+    "GET /cases/{study_uid}/status": (READERS, 200),
+    "POST /cases/{study_uid}/draft": (READERS, 204),
     "GET /cases/{study_uid}": (READERS, 200),
     "GET /cases/{study_uid}/series": (READERS, 200),
     f"GET {PRIOR}": (READERS, 200),
@@ -59,6 +61,7 @@ ROUTES = {
     "GET /api/v1/cases": (READERS, 200),
     "GET /api/v1/cases/{study_uid}": (READERS, 200),
     "POST /api/v1/cases/{study_uid}/readings": (READERS, 201),
+    "POST /api/v1/cases/{study_uid}/preview": (READERS, 200),
     "POST /api/v1/cases/{study_uid}/flag": (READERS, 201),
     "GET /api/v1/studies": (ADMINISTRATORS, 200),
     "GET /api/v1/studies/{study_uid}": (ADMINISTRATORS, 200),
@@ -76,6 +79,8 @@ BODIES = {
         "role": "reading",
         "verdicts": {cases.SOLID: {"diagnosis": "agree"}},
     },
+    "preview": {"verdicts": {cases.SOLID: {"diagnosis": "agree"}}},
+    "draft": {"comment": "Half a thought"},
     "flag": {"version": 1, "comment": "In the tail"},
 }
 PATIENT = "Quill^Ottoline"

@@ -10,8 +10,9 @@ from dicom_node.network.scu.query_keys import invalid_key_reason
 from dicom_node.priors.dates import day_of
 from dicom_node.results.assignment import Subject
 from dicom_node.results.study_result import PipelineResult
-from dicom_node.triage.conclusion import Outcome, conclude
+from dicom_node.triage.conclusion import conclude
 from dicom_node.triage.lanes import assign
+from dicom_node.triage.verdicts import Outcome
 from pipelines.clinical.concerns import Concerns
 from pipelines.clinical.kyoto import judge_growth
 from pipelines.clinical.lesion_history import EarlierLesion, Growth, History, Prior, Sighting

@@ -1,0 +1,21 @@
+"""Readers' drafts, and which readings were merged by averaging."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0010"
+down_revision = "0009"
+
+
+def upgrade() -> None:
+    averages = sa.Column("averages", sa.Boolean, nullable=False, server_default=sa.false())
+    op.add_column("readings", averages)
+    op.execute(
+        sa.table("readings", sa.column("averages", sa.Boolean)).update().values(averages=True)
+    )
+    op.create_table(
+        "drafts",
+        sa.Column("study_uid", sa.Text(), sa.ForeignKey("cases.study_uid"), primary_key=True),
+        sa.Column("reader_key", sa.Text(), primary_key=True),
+        sa.Column("form", sa.JSON(), nullable=False),
+    )
