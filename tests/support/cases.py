@@ -196,7 +196,7 @@ class Site:
     def view(self, viewer=None):
         return self.ask(views.case_view, self.uid, viewer)
 
-    def read(self, reader, verdicts, role=ReadingRole.READING, version=None, comment=""):
+    def read(self, reader, verdicts, role=ReadingRole.READING, version=None, comment="", **more):
         """Returns the case's state. One verdict, or its words, stands for all subjects."""
         view = self.view()
         if not isinstance(verdicts, dict):
@@ -205,7 +205,7 @@ class Site:
         with self.database.write() as session:
             version = version or view.listed.version
             return record.record(
-                session, self.settings, self.uid, version, reader, verdicts, comment, role
+                session, self.settings, self.uid, version, reader, verdicts, comment, role, **more
             ).state
 
     def files(self, pipeline=None):

@@ -13,6 +13,8 @@ def groups_of(report):
             return float(item.MeasuredValueSequence[0].NumericValue)
         if item.ValueType == "CODE":
             return item.ConceptCodeSequence[0].CodeMeaning
+        if item.ValueType == "SCOORD":
+            return list(item.GraphicData)
         return item.get("TextValue") or item.get("UID") or item.ReferencedSOPSequence[0]
 
     return {
@@ -27,3 +29,19 @@ def pdf_text(dataset):
         return " ".join(
             w for page in document for w in page.get_textpage().get_text_range().split()
         )
+
+
+def observers_of(report):
+    """By label, who is coded as having given each number."""
+    return {
+        label: {
+            item.ConceptNameCodeSequence[0].CodeMeaning: [
+                str(each.get("PersonName") or each.TextValue)
+                for each in item.get("ContentSequence", [])
+                if each.RelationshipType == "HAS OBS CONTEXT"
+            ]
+            for item in items
+            if item.ValueType == "NUM"
+        }
+        for label, items in sr_groups(report).items()
+    }

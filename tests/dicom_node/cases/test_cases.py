@@ -343,7 +343,8 @@ def test_commands_take_several_lesions_and_name_what_is_wrong(site):
     ):
         with pytest.raises(InputError, match=cause):
             command(site, *read, *arguments)
-    assert "1 of 2 readings" in command(site, *read, *both, "--set", "2.thick_wall=Present")
+    both += ["--set", "2.thick_wall=Present"]
+    assert "1 of 2 readings" in command(site, *read, *both)
     assert "surgical referral" in command(site, *read, *both, "--reader", "Bob")
     assert "SCN, thick_wall present" in command(site, "show", UID)
     site.analyse(pdac=[solid()])

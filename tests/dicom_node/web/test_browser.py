@@ -49,6 +49,11 @@ def press(page, *keys):
         page.keyboard.press(key)
 
 
+def sign_what_is_shown(page):
+    expect(page.locator("#preview[aria-busy=false] h2")).to_contain_text("You sign")
+    press(page, "Control+Enter")
+
+
 def test_two_radiologists_disagree_a_senior_decides_and_the_pacs_gets_the_signed_report(
     chromium, abdomen, orthanc, node, tmp_path
 ):
@@ -84,7 +89,7 @@ def test_two_radiologists_disagree_a_senior_decides_and_the_pacs_gets_the_signed
         def sign(comment, fate):
             press(page, "c")
             page.keyboard.type(comment)
-            press(page, "Control+Enter")
+            sign_what_is_shown(page)
             expect(page.get_by_role("status")).to_contain_text(fate)
             expect(page.locator("#rows")).to_contain_text("Nothing waits for you")
 
@@ -205,10 +210,10 @@ def test_a_comment_outlasts_a_refusal_a_timeout_and_anothers_closing_the_case(si
     press(page, "a")
     page.get_by_label(size).first.fill("900")
     comment.fill("A long thought")
-    press(page, "Control+Enter")
-    expect(refusal).to_contain_text("between 0 and 500")
+    expect(page.locator("#preview")).to_contain_text("between 0 and 500")
 
     page.get_by_label(size).first.fill("16,0")
+    expect(page.locator("#preview")).to_contain_text("16 mm, not 15")
     with site.database.write() as session:
         session.execute(delete(Credential))
     press(page, "Control+Enter")
@@ -221,7 +226,7 @@ def test_a_comment_outlasts_a_refusal_a_timeout_and_anothers_closing_the_case(si
     expect(page.get_by_label(size).first).to_have_value("16,0")
 
     assert node.read(cases.ANN, "agree") == "closed"
-    press(page, "Control+Enter")
+    sign_what_is_shown(page)
     expect(refusal).to_contain_text("The case is closed")
     page.reload()
     expect(page.locator("#unsent")).to_contain_text("A long thought")
@@ -242,12 +247,15 @@ def test_a_flagged_study_reaches_the_worklist_unasked_and_signing_opens_the_next
     expect(other.locator("#rows")).to_contain_text("Routine, Study")
 
     page.get_by_label("Verdict on Pancreas").select_option("IPMN, precancerous")
+    expect(page.locator("#preview")).to_contain_text("Found in reading")
     page.get_by_role("button", name="Sign Ctrl").click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("Urgent, Study")
     expect(page.locator("#comment")).to_be_empty()
     page.get_by_text(re.compile(r"\d+ absent")).click()
     page.locator("[data-criterion=thick_wall]").select_option("present")
-    press(page, "Escape", "a", "Control+Enter")
+    expect(page.locator("#legend")).to_contain_text(cases.CYST)
+    press(page, "Escape", "a")
+    sign_what_is_shown(page)
     expect(page).not_to_have_url(re.compile("3.2$"))
     (reading,) = urgent.view(cases.Reader("radiologist")).readings
     assert reading.verdicts[cases.CYST].in_full == "IPMN, malignant, thick_wall present"
