@@ -1,9 +1,14 @@
 """What a CT's tags suggest of its phase. They are often blank or wrong."""
 
+from __future__ import annotations
+
 import re
+from typing import TYPE_CHECKING
 
 from dicom_node.series.stacks import Stack
-from pipelines.gland.phase import PhaseName
+
+if TYPE_CHECKING:  # that module loads torch, which the web process never does
+    from pipelines.gland.phase import PhaseName
 
 _WORDS: dict[PhaseName, str] = {
     "unenhanced": r"\b(unenhanced|non.?con|native?\b|plain|pre.?con|w/?o contrast)",

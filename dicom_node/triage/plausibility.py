@@ -8,7 +8,7 @@ from pipelines.clinical.codes import GREATEST, SHORT_AXIS
 
 SLIP_FACTOR = 6  # a digit too many gives 10 or more, and so does a size in centimetres
 _BY_KEY = {CALIBRE: (1, 30), BILE_CALIBRE: (1, 40)}
-_BY_UNIT = {"mm": (2, 150), "ml": (0, 2000), "HU": (-200, 500)}
+_BY_UNIT: dict[str, tuple[float, float]] = {"mm": (2, 150), "ml": (0, 2000), "HU": (-200, 500)}
 
 
 def queries(conclusion: Conclusion) -> list[str]:

@@ -64,7 +64,7 @@ def add_lesion(page, across, mm, label=ADDED):
     """`across` is the share of the image's width at which it is marked."""
     canvas = page.locator("#slice")
     box = canvas.bounding_box()
-    press(page, "l")
+    press(page, "Escape", "l")
     canvas.click(position={"x": across * box["width"], "y": 0.6 * box["height"]})
     page.get_by_label(f"Verdict on {label}").select_option("solid tumour")
     size_of(page, label).fill(str(mm))
@@ -178,7 +178,7 @@ def test_a_reader_is_told_when_no_senior_is_left(site, page):
 def test_shortcuts_change_no_answer_unseen(site, page):
     open_case(page, new_case(site, pdac=[solid()]))
     diagnosis, size = page.get_by_label(f"Verdict on {SOLID}"), size_of(page)
-    press(page, "PageDown")
+    press(page, "PageUp")
     expect(page.locator("#legend")).to_be_empty()
     press(page, "n", "a", "d", "s")
     expect(page.locator("#hint")).to_contain_text(f"{SOLID} is not on the screen")
