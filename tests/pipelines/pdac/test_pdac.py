@@ -107,6 +107,7 @@ def test_a_lesion_and_a_duct_are_outlined_measured_and_drawn(study, tmp_path, mo
     outlined = next(iter(seg_points(seg).values()))
     assert np.linalg.norm(outlined[:, None] - ends, axis=2).min(axis=0).max() < 0.65
     assert entry.key_images["Solid lesion 1"].instance_uid == frame.header.SOPInstanceUID
+    assert entry.key_images["Solid lesion 1"].point == pytest.approx(ends.mean(axis=0), abs=1)
     for path in tmp_path.glob("*.dcm"):
         assert dciodvfy_errors(path) == []
     call("dsrdump", "measurements-sr.dcm")
@@ -128,6 +129,9 @@ def test_a_vessel_that_a_lesion_touches_is_segmented_and_its_angle_has_one_value
     points = seg_points(pydicom.dcmread("findings-seg.dcm"))
     assert list(points) == ["Solid lesion 1", "SMV or portal vein"]
     assert np.linalg.norm(points["SMV or portal vein"] - vein, axis=1).min() < 2
+    measured_at = entry.contact_points["Solid lesion 1"]["smv_pv_contact_deg"]
+    assert np.linalg.norm(points["SMV or portal vein"] - measured_at, axis=1).min() < 2
+    assert np.linalg.norm(measured_at - beside) < 20
     assert dciodvfy_errors("findings-seg.dcm") == dciodvfy_errors("measurements-sr.dcm") == []
 
 
