@@ -58,7 +58,7 @@ export class Painter {
   }
 
   outline(lines, colour, dashed) {
-    for (const line of lines) this.#stroke(this.onScreen(line), colour, dashed ? [5, 5] : []);
+    for (const line of lines) this.#line(this.onScreen(line), colour, 1.5, dashed ? [5, 5] : []);
   }
 
   /** A ruler between its ends, or a circle from its centre to its edge. */
@@ -110,9 +110,15 @@ export class Painter {
     this.#write(`${mm} mm`, x - 13, bottom, "right");
   }
 
-  #stroke(points, colour, dashes = []) {
+  /** With a dark edge, so that it shows on bone and contrast too. */
+  #stroke(points, colour) {
+    this.#line(points, "#0009", 3.5);
+    this.#line(points, colour, 1.5);
+  }
+
+  #line(points, colour, lineWidth, dashes = []) {
     const { pen } = this;
-    Object.assign(pen, { strokeStyle: colour, lineWidth: 1.5, lineJoin: "round" });
+    Object.assign(pen, { strokeStyle: colour, lineWidth, lineJoin: "round" });
     pen.setLineDash(dashes);
     pen.beginPath();
     for (const point of points) pen.lineTo(...point);

@@ -1,5 +1,6 @@
 """The viewer in Chromium, on scans whose values tell the place."""
 
+import itertools
 import re
 import shutil
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from storage.tables.accounts import Role
 from storage.tables.core import Study, now
 from tests.dicom_node.web.test_browser import become, chromium, press, tab  # noqa: F401
 from tests.support import follow_up
@@ -16,6 +18,7 @@ from tests.support.site import Site
 
 pytestmark = pytest.mark.slow
 SIZES = {"1280x800": {"width": 1280, "height": 800}, "1920x1080": {"width": 1920, "height": 1080}}
+READERS = itertools.count()
 LISTEN = """window.heard = {};
 for (const name of ["picked", "cancelled", "measured", "shown"]) {
   heard[name] = [];
@@ -57,7 +60,8 @@ def page(chromium, site, request):  # noqa: F811
     with tab(chromium, site.url) as opened:
         opened.set_viewport_size(SIZES[request.param])
         opened.add_init_script(LISTEN)
-        become(opened, site, "radiologist")
+        # A reader of their own, since the node keeps each reader's draft.
+        become(opened, site, site.add_user(f"reader{next(READERS)}", Role.RADIOLOGIST).name)
         yield opened
 
 
@@ -222,9 +226,11 @@ def test_a_click_on_a_calibre_or_an_angle_goes_to_where_it_was_measured(page):
         link.click()
         first.is_at("z", point[2])
         assert first.hu_at_middle() == pytest.approx(GRADIENT @ point, abs=ONE_PIXEL_HU)
+    expect(first.slice).to_be_focused()
+    expect(page.locator(".subject.current h2")).to_have_text("Pancreatic duct")
 
 
-def test_rulers_stay_on_their_slice_and_tell_the_form_their_length(page):
+def test_rulers_stay_on_their_slice_and_can_fill_a_size(page):
     first, second = open_case(page)
     go_to(page, (6, -4, 4))
     press(page, "m")
@@ -238,6 +244,8 @@ def test_rulers_stay_on_their_slice_and_tell_the_form_their_length(page):
     page.mouse.click(*first.screen((-4, -2)))
     first.drag((2, 6), (5, 10))
     assert heard(page, "measured") == [{"mm": mm} for mm in (20, 7, 20, 25)]
+    page.locator("#ruler-offer").get_by_role("button", name="Long axis").click()
+    expect(page.locator(".subject [data-measurement=long_axis_mm]")).to_have_value("25")
     press(page, "Delete")
     first.has_measured(r"Measured: 7\.0 mm$")
 
