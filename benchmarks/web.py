@@ -189,9 +189,10 @@ def open_images(browser: httpx.Client) -> tuple[dict[str, Iterator[str]], str]:
     (stack,) = described["stacks"]
     if not stack["outlines"]:
         sys.exit("the node outlined nothing in the long study")
+    centre = stack["outlines"][len(stack["outlines"]) // 2]["centre"]
     paths: dict[str, Iterator[str]] = {}
     for plane, view in stack["views"].items():
-        apart_mm = (np.array(view["origins"]) - stack["outlines"][1]["centre"]) @ view["normal"]
+        apart_mm = (np.array(view["origins"]) - centre) @ view["normal"]
         near = np.flatnonzero(np.abs(apart_mm) < 8)
         each = [f"{series}/0/{plane}/{n}?version=1&stamp={described['stamp']}" for n in near]
         paths[f"next {plane} slice"] = itertools.cycle(each)
