@@ -171,9 +171,10 @@ class ReportedLesion:
     def comparison(self) -> Statement | None:
         if not (growth := self.subject.growth):
             return None
-        return Statement(
-            label=f"{self.subject.label}, against an earlier study", sentences=[str(growth)]
-        )
+        lines = [str(growth)]
+        if self.reading and LONG_AXIS in self._corrected:
+            lines.append(f"The present size is {wording.source_of(self.reading, LONG_AXIS)}")
+        return Statement(label=f"{self.subject.label}, against an earlier study", sentences=lines)
 
     def _category(self, guideline: str) -> str:
         if any(key in staging.CONTACT_KEYS for key in self._corrected):

@@ -62,7 +62,9 @@ def summarise(
         elif subject is duct and not _is_rejected(reading):
             impression.append(_duct(subject, reading, results, has_mass))
         elif reading and _is_rejected(reading):
-            impression.append(Statement(sentences=[wording.without_lesion(reading)]))
+            result = results.get(subject.pipeline)
+            image = ReportedLesion(subject, result).image if result else None
+            impression.append(Statement(sentences=[wording.without_lesion(reading)], image=image))
         elif reading:
             found = f"Found in reading, and not marked by the node: {reading.verdict}"
             impression.append(Statement(sentences=[found, wording.next_step(reading)]))

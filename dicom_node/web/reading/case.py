@@ -67,6 +67,14 @@ class ReportPreview(BaseModel):
     digest: str
 
 
+class DraftForm(BaseModel):
+    """The node keeps the page's other fields as they come."""
+
+    model_config = ConfigDict(extra="allow")
+
+    number: int  # higher in a later draft
+
+
 class CaseStatus(BaseModel):
     """What an open page asks for, to learn that it is out of date."""
 
@@ -168,10 +176,13 @@ def case_status(auth: Watching, study_uid: str) -> CaseStatus:
 
 
 @router.post("/cases/{study_uid}/draft", include_in_schema=False, status_code=204)
-def save_draft(auth: Drafting, study_uid: str, form: dict[str, Any]) -> None:
+def save_draft(auth: Drafting, study_uid: str, form: DraftForm) -> None:
+    """A tab that was offline may send its draft after another tab has saved a later one."""
     with auth.database.write() as session:
-        uid = _case_or_404(session, study_uid).study_uid
-        session.merge(Draft(study_uid=uid, reader_key=auth.reader.key, form=form))
+        uid, key = _case_or_404(session, study_uid).study_uid, auth.reader.key
+        saved = session.get(Draft, (uid, key))
+        if saved is None or saved.form["number"] < form.number:
+            session.merge(Draft(study_uid=uid, reader_key=key, form=form.model_dump()))
 
 
 @router.post("/api/v1/cases/{study_uid}/preview")

@@ -7,7 +7,7 @@ const TIMEOUT_MS = 60_000;
 const { study, user } = form.dataset;
 const key = `draft ${user} ${study}`;
 let saving = Promise.resolve();
-let known = null; // the id of the draft that the form shows
+let known = 0; // the number of the newest draft that this tab has made or taken
 
 export const path = `/cases/${encodeURIComponent(study)}`;
 
@@ -21,7 +21,7 @@ export function post(url, body) {
   });
 }
 
-/** One request at a time, so that an older draft never lands on a newer one. */
+/** One request at a time, of the newest draft. */
 export function saveDraft() {
   saving = saving.then(async () => {
     const unsaved = sessionStorage.getItem(key);
@@ -33,8 +33,8 @@ export function saveDraft() {
 }
 
 export function keepDraft() {
-  known = Math.random();
-  sessionStorage.setItem(key, JSON.stringify({ id: known, basis: start.basis, fields: entries(), comment: comment.value }));
+  known = Math.max(Date.now(), known + 1); // it rises even if another workstation's clock is ahead
+  sessionStorage.setItem(key, JSON.stringify({ number: known, basis: start.basis, fields: entries(), comment: comment.value }));
   saveDraft();
 }
 
@@ -42,7 +42,7 @@ export const dropDraft = () => sessionStorage.removeItem(key);
 
 /** Verdicts come back only on the same findings and readings. A comment is never lost. */
 function apply(draft) {
-  known = draft.id;
+  known = draft.number;
   const holds = draft.basis === start.basis;
   if (holds) fill(draft.fields);
   if (comment && (holds || !start.comment)) {
@@ -54,17 +54,17 @@ function apply(draft) {
 }
 
 export function restoreDraft() {
-  const draft = JSON.parse(sessionStorage.getItem(key)) ?? start.draft;
+  const unsaved = JSON.parse(sessionStorage.getItem(key));
+  const draft = unsaved?.number > (start.draft?.number ?? 0) ? unsaved : start.draft;
   if (draft) apply(draft);
 }
 
 /** The case's status. `isTakenOver`: the form now shows a draft that another tab saved. */
 export async function refresh() {
   await saveDraft();
-  const [before, wasSaved] = [known, !sessionStorage.getItem(key)];
   const status = await (await request(`${path}/status`, { signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
   const { draft } = status;
-  const isTakenOver = wasSaved && known === before && draft?.basis === start.basis && draft.id !== known;
+  const isTakenOver = draft?.basis === start.basis && draft.number > known;
   if (isTakenOver) apply(draft);
   return { ...status, isTakenOver };
 }

@@ -133,7 +133,13 @@ def test_nothing_tells_a_second_reader_what_the_first_said(site):
     """Whatever the first said, the second is answered with the same words."""
     site.add_user("second", "senior", "administrator")
     pages = ["/cases/{}", "/worklist?show=all", "/studies/{}", "/audit?user=radiologist", "/errors"]
-    pages += ["/trends", "/api/v1/cases/{}", "/api/v1/cases?show=all", "/api/v1/studies/{}"]
+    pages += [
+        "/cases/{}/status",
+        "/trends",
+        "/api/v1/cases/{}",
+        "/api/v1/cases?show=all",
+        "/api/v1/studies/{}",
+    ]
     pages += ["/api/v1/trends", "/worklist?show=arbitration", "/worklist?show=closed"]
     browser = site.browser("second")
     site.add_case("1", pdac=[solid()])
@@ -162,6 +168,18 @@ def test_nothing_tells_a_second_reader_what_the_first_said(site):
         ("no lesion", True),
     ]
     assert "Long axis 77 mm" in browser.get("/cases/1").text
+
+
+def test_a_draft_is_its_readers_alone_and_an_older_one_does_not_replace_it(site):
+    site.add_case("1", pdac=[solid()])
+    own, other = site.browser("radiologist"), site.browser("senior")
+    for number, comment in ((2, "later"), (1, "earlier")):
+        draft = {"number": number, "comment": comment}
+        own.post("/cases/1/draft", json=draft, headers={"X-CSRF-Token": own.csrf()})
+    drafts = [each.get("/cases/1/status").json()["draft"] for each in (own, other)]
+    assert drafts == [{"number": 2, "comment": "later"}, None]
+    sign(site, "radiologist", "1", "agree").raise_for_status()
+    assert own.get("/cases/1/status").json()["draft"] is None
 
 
 def test_of_readers_who_sign_at_once_two_count_and_one_report_is_signed(site):

@@ -80,7 +80,7 @@ BODIES = {
         "verdicts": {cases.SOLID: {"diagnosis": "agree"}},
     },
     "preview": {"verdicts": {cases.SOLID: {"diagnosis": "agree"}}},
-    "draft": {"comment": "Half a thought"},
+    "draft": {"number": 1, "comment": "Half a thought"},
     "flag": {"version": 1, "comment": "In the tail"},
 }
 PATIENT = "Quill^Ottoline"
