@@ -40,7 +40,7 @@ def assignment_of(case: Case) -> Assignment:
 def entry_of(reading: Reading) -> ReadingEntry:
     verdicts = {label: Verdict.model_validate(v) for label, v in reading.verdicts.items()}
     reader, role = Reader(reading.reader, reading.senior), ReadingRole(reading.role)
-    return ReadingEntry(reader, role, verdicts, reading.comment, reading.averages)
+    return ReadingEntry(reader, role, verdicts, reading.comment, reading.legacy)
 
 
 def visible_readings(case: Case, viewer: Reader | None) -> list[Reading]:

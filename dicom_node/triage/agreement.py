@@ -28,9 +28,11 @@ def confirms(verdict: Verdict, subject: Subject) -> bool:
     return str(verdict) == str(proposed)
 
 
-def with_the_node(subjects: list[Subject], name: str, verdicts: Verdicts) -> Conclusion | None:
+def with_the_node(
+    subjects: list[Subject], name: str, verdicts: Verdicts, legacy: bool
+) -> Conclusion | None:
     """One reader closes a case only with the node's diagnoses and the outcome that they imply."""
-    own = conclude(subjects, verdicts, {name: verdicts})
+    own = conclude(subjects, verdicts, {name: verdicts}, legacy)
     proposed = conclude(subjects, {subject.label: proposal(subject) for subject in subjects})
     agrees = own.outcome == proposed.outcome and all(
         confirms(f.verdict, f.proposed)
@@ -137,6 +139,6 @@ def by_averaging(subjects: list[Subject], readings: Mapping[str, Verdicts]) -> C
         merged[subject.label] = first.model_copy(
             update={"measurements": measurements, "criteria": criteria}
         )
-    together = conclude(subjects, merged, readings)
-    same = all(conclude(subjects, own).outcome == together.outcome for own in readings.values())
-    return together if same else None
+    together = conclude(subjects, merged, readings, legacy=True)
+    outcomes = {conclude(subjects, own, legacy=True).outcome for own in readings.values()}
+    return together if outcomes == {together.outcome} else None

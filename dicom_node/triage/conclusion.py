@@ -10,6 +10,7 @@ from dicom_node.triage.floors import stigmata
 from dicom_node.triage.verdicts import CYSTIC, Diagnosis, Outcome, Verdict, added_subjects
 from pipelines.clinical import kyoto
 from pipelines.clinical.concerns import Status
+from pipelines.clinical.lesion_history import Growth
 from pipelines.lesions.growth.compare import with_size_as_read
 
 _BY_DIAGNOSIS = {
@@ -19,6 +20,7 @@ _BY_DIAGNOSIS = {
     Diagnosis.DUCT: Outcome.REVIEW,
     Diagnosis.INDETERMINATE: Outcome.REVIEW,
 }
+_LEGACY_MARGIN_MM = 3.3
 _LARGE = "cyst_30mm"
 # The checklist items that are no more than a measurement within bounds.
 _BOUNDS = {
@@ -82,8 +84,12 @@ def conclude(
     subjects: list[Subject],
     verdicts: Mapping[str, Verdict],
     readings: Mapping[str, Mapping[str, Verdict]] | None = None,
+    legacy: bool = False,
 ) -> Conclusion:
-    """`readings` are those that `verdicts` come from, by their readers' names."""
+    """`readings` are those that `verdicts` come from, by their readers' names.
+
+    With `legacy`, growth follows a corrected size as it did in release 0.1.0.
+    """
     added = added_subjects(verdicts)
     duct = next((verdicts[s.label] for s in subjects if s.kind == "duct"), None)
     findings = []
@@ -91,7 +97,7 @@ def conclude(
         verdict = verdicts[subject.label]
         if added and subject.kind == "unmarked" and verdict.diagnosis == Diagnosis.NO_LESION:
             continue  # it means no other lesion
-        corrected = _corrected(subject, verdict, duct)
+        corrected = _corrected(subject, verdict, duct, legacy)
         opinions = [Opinion(name, own[subject.label]) for name, own in (readings or {}).items()]
         by_rule, why = _outcome(corrected, verdict)
         findings.append(Finding(subject, corrected, verdict, by_rule, why, opinions))
@@ -120,7 +126,7 @@ def _size_in_doubt(finding: Finding) -> bool:
     return any(c.key == _LARGE and c.status == "not assessed" for c in criteria)
 
 
-def _corrected(subject: Subject, verdict: Verdict, duct: Verdict | None) -> Subject:
+def _corrected(subject: Subject, verdict: Verdict, duct: Verdict | None, legacy: bool) -> Subject:
     """Checklist items follow a corrected measurement, unless they were corrected themselves."""
     sizes = (duct.measurements if duct else {}) | verdict.measurements
     changes: dict[str, tuple[Status, str]] = {}
@@ -131,9 +137,10 @@ def _corrected(subject: Subject, verdict: Verdict, duct: Verdict | None) -> Subj
         elif size == CALIBRE and duct and duct.diagnosis == Diagnosis.NO_LESION:
             changes[key] = "absent", "the duct was read as not dilated"
     if (growth := subject.growth) and growth.size_mm is not None and LONG_AXIS in sizes:
-        growth = with_size_as_read(growth, sizes[LONG_AXIS])
+        growth = (_resized_as_legacy if legacy else with_size_as_read)(growth, sizes[LONG_AXIS])
         is_fast = growth.apparent_mm_per_year >= kyoto.FAST_GROWTH_MM_PER_YEAR
-        if growth.mm_per_year is not None or not is_fast:  # else the correction disproves nothing
+        # A fast change that has no rate disproves nothing.
+        if legacy or growth.mm_per_year is not None or not is_fast:
             changes["growth"] = kyoto.judge_growth(growth)
     changes |= {key: (status, "corrected in reading") for key, status in verdict.criteria.items()}
     criteria = [
@@ -145,6 +152,12 @@ def _corrected(subject: Subject, verdict: Verdict, duct: Verdict | None) -> Subj
     measurements = subject.measurements | verdict.measurements
     corrected = {"measurements": measurements, "criteria": criteria, "growth": growth}
     return subject.model_copy(update=corrected)
+
+
+def _resized_as_legacy(growth: Growth, size_mm: float) -> Growth:
+    remark = ", ".join(filter(None, [growth.remark, "this size as corrected in reading"]))
+    margin_mm = growth.margin_mm and _LEGACY_MARGIN_MM
+    return growth.model_copy(update={"size_mm": size_mm, "margin_mm": margin_mm, "remark": remark})
 
 
 def _suspicion(subject: Subject, verdict: Verdict) -> str:

@@ -33,7 +33,7 @@ class ReadingEntry:
     role: ReadingRole
     verdicts: Mapping[str, Verdict]  # as `verdicts.checked` gives them
     comment: str = ""
-    averages: bool = False  # it was recorded by release 0.1.0
+    legacy: bool = False  # release 0.1.0 recorded it, so it concludes by that release's rules
 
 
 @dataclass(frozen=True)
@@ -95,14 +95,16 @@ def _step(assignment: Assignment, current: Progress, entry: ReadingEntry) -> Pro
     standing = tuple({e.reader.key: e for e in (*current.standing, entry)}.values())
     subjects = assignment.subjects
     if entry.role == ReadingRole.ARBITRATION or current.arbiter:
-        decided = conclude(subjects, entry.verdicts, {entry.reader.name: entry.verdicts})
+        decided = conclude(
+            subjects, entry.verdicts, {entry.reader.name: entry.verdicts}, entry.legacy
+        )
         return Progress(CaseState.CLOSED, standing, entry.reader, decided)
     # Readers have now seen each other's verdicts, so a correction does not end the arbitration.
     if current.state == CaseState.ARBITRATION or len(standing) < assignment.readers:
         return Progress(current.state, standing)
     if len(standing) == 1:
-        agreed = agreement.with_the_node(subjects, entry.reader.name, entry.verdicts)
+        agreed = agreement.with_the_node(subjects, entry.reader.name, entry.verdicts, entry.legacy)
     else:
-        merge = agreement.by_averaging if entry.averages else agreement.with_each_other
+        merge = agreement.by_averaging if entry.legacy else agreement.with_each_other
         agreed = merge(subjects, {e.reader.name: e.verdicts for e in standing})
     return Progress(CaseState.CLOSED if agreed else CaseState.ARBITRATION, standing, None, agreed)

@@ -82,8 +82,8 @@ class Reading(Base):
     # If the reader's password had been reset shortly before.
     reset_by: Mapped[str | None]
     reset_at: Mapped[datetime | None]
-    # Release 0.1.0 recorded it, and averaged two readers' values however far apart they were.
-    averages: Mapped[bool] = mapped_column(default=False)
+    # Release 0.1.0 recorded it. A case that it closed keeps that release's rules.
+    legacy: Mapped[bool] = mapped_column(default=False)
 
 
 class Draft(Base):

@@ -1,4 +1,4 @@
-"""Readers' drafts, and which readings were merged by averaging."""
+"""Readers' drafts, and which readings release 0.1.0 recorded."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,11 +8,9 @@ down_revision = "0009"
 
 
 def upgrade() -> None:
-    averages = sa.Column("averages", sa.Boolean, nullable=False, server_default=sa.false())
-    op.add_column("readings", averages)
-    op.execute(
-        sa.table("readings", sa.column("averages", sa.Boolean)).update().values(averages=True)
-    )
+    legacy = sa.Column("legacy", sa.Boolean, nullable=False, server_default=sa.false())
+    op.add_column("readings", legacy)
+    op.execute(sa.table("readings", sa.column("legacy", sa.Boolean)).update().values(legacy=True))
     op.create_table(
         "drafts",
         sa.Column("study_uid", sa.Text(), sa.ForeignKey("cases.study_uid"), primary_key=True),

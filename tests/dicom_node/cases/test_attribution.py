@@ -23,6 +23,7 @@ from dicom_node.triage.plausibility import queries
 from dicom_node.triage.verdicts import Place, Reader, checked
 from dicom_node.web.reading.form import for_arbitration
 from pipelines.clinical import codes
+from pipelines.clinical.lesion_history import Growth
 from pipelines.errors import InputError
 from storage.database import migrate
 from storage.tables.accounts import User
@@ -269,12 +270,24 @@ def test_no_name_stands_over_what_its_owner_did_not_see_and_blind_readings_stay_
 
 
 def test_readings_of_the_first_release_keep_their_mean_until_one_is_corrected():
-    old = [replace(entry(A_SOLID, r, sized(mm)), averages=True) for r, mm in ((ANN, 27), (BOB, 21))]
+    old = [replace(entry(A_SOLID, r, sized(mm)), legacy=True) for r, mm in ((ANN, 27), (BOB, 21))]
     words = "24 mm, not 15 (from the readings; Ann read 27 mm; Bob read 21 mm)"
     assert words in impression(progress(A_SOLID, old))
     later = entry(A_SOLID, BOB, sized(22), ReadingRole.CORRECTION)
     assert progress(A_SOLID, [*old, later]).state == "arbitration"
     assert progress(A_SOLID, [old[0], entry(A_SOLID, BOB, sized(21))]).state == "arbitration"
+
+
+def test_a_case_that_the_first_release_closed_keeps_the_growth_that_was_signed():
+    sizes = {"prior_size_mm": 14, "size_mm": 15, "margin_mm": 2.2}
+    lesion = cyst("precancerous", validated=False)
+    lesion.growth = Growth(prior_study_uid="2", prior_date="2025-03-01", days=365, **sizes)
+    assignment = on_ct(lesion)
+    entries = [entry(assignment, reader, sized(19)) for reader in (ANN, BOB)]
+    old = progress(assignment, [replace(each, legacy=True) for each in entries]).conclusion
+    assert "5.0 +/- 3.3 mm a year" in str(old.findings[0].corrected.growth)
+    new = progress(assignment, entries).conclusion
+    assert (old.outcome, new.outcome) == ("specialist review", "follow-up")
 
 
 def read(site, reader, *arguments):
@@ -289,7 +302,7 @@ def test_the_migration_keeps_a_closed_case_closed_on_what_was_signed(tmp_path):
     with site.database.write() as session:
         connection = session.connection()
         connection.exec_driver_sql("DROP TABLE drafts")
-        connection.exec_driver_sql("ALTER TABLE readings DROP COLUMN averages")
+        connection.exec_driver_sql("ALTER TABLE readings DROP COLUMN legacy")
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '0009'")
         migrate(connection, "0010")
     (finding,) = site.view().conclusion.findings
