@@ -330,7 +330,7 @@ def test_pages_and_actions_say_what_retention_has_removed(tmp_path):
 
         assert "Retention has removed" in reader.get("/cases/1.1").text
         viewer = reader.get("/cases/1.1/series/1.2.3.4?version=1")
-        assert viewer.status_code == 400 and "no longer on the node" in viewer.text
+        assert viewer.status_code == 400 and "Retention has removed" in viewer.text
         timeline = administrator.get("/studies/1.1").text
         assert "removed the images" in timeline and "removed the result files" in timeline
         for action in ("rerun", "resend"):
