@@ -33,7 +33,7 @@ from dicom_node.config.settings import Settings, load_settings
 from dicom_node.demo import pacs, phantom
 from dicom_node.demo.study import synthetic_study
 from dicom_node.results.assignment import Assignment
-from dicom_node.runtime.database import created_log
+from dicom_node.runtime.database import migrated_database
 from dicom_node.series.convert import derived_uid, write_ct_series
 from pipelines.geometry.volume import Array, Grid, Volume
 from pipelines.progress import silent
@@ -182,21 +182,24 @@ def long_study(folder: Path) -> list[Path]:
 
 def open_images(browser: httpx.Client) -> tuple[dict[str, Iterator[str]], str]:
     """For each plane, one slice after another through the gland; and what the first ones took."""
-    series = f"/cases/{LONG_STUDY}/series/{derived_uid('long', 'series')}"
-    first_ms = [milliseconds(browser, f"{series}?version=1")]
+    listed = f"/cases/{LONG_STUDY}/series"
+    series = f"{listed}/{derived_uid('long', 'series')}"
+    first_ms = [milliseconds(browser, f"{path}?version=1") for path in (listed, series)]
     described = browser.get(f"{series}?version=1").json()
     (stack,) = described["stacks"]
     if not stack["outlines"]:
         sys.exit("the node outlined nothing in the long study")
+    centre = stack["outlines"][len(stack["outlines"]) // 2]["centre"]
     paths: dict[str, Iterator[str]] = {}
     for plane, view in stack["views"].items():
-        apart_mm = (np.array(view["origins"]) - stack["outlines"][1]["centre"]) @ view["normal"]
+        apart_mm = (np.array(view["origins"]) - centre) @ view["normal"]
         near = np.flatnonzero(np.abs(apart_mm) < 8)
         each = [f"{series}/0/{plane}/{n}?version=1&stamp={described['stamp']}" for n in near]
         paths[f"next {plane} slice"] = itertools.cycle(each)
         first_ms.append(milliseconds(browser, each[-1]))
-    opening_s, reformat_s = sum(first_ms[:2]) / 1000, first_ms[2] / 1000
-    return paths, f"first slice {opening_s:.1f} s, first coronal one {reformat_s:.1f} s"
+    opening_s, (coronal_s, sagittal_s) = sum(first_ms[:3]) / 1000, np.divide(first_ms[3:], 1000)
+    reformats = f"first coronal one {coronal_s:.1f} s, first sagittal one {sagittal_s:.1f} s"
+    return paths, f"first slice {opening_s:.1f} s, {reformats}"
 
 
 def web_peak_mb(node_pid: int) -> float:
@@ -213,7 +216,7 @@ def main() -> int:
         del os.environ[name]  # they could name a site's own database
     with (
         tempfile.TemporaryDirectory() as temporary,
-        created_log(Settings(data_dir=Path(temporary, "data"))) as database,
+        migrated_database(Settings(data_dir=Path(temporary, "data"))) as database,
     ):
 
         def is_analysing() -> bool:

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
-from dicom_node.triage.conclusion import Conclusion, Finding, Outcome
-from dicom_node.triage.machine import confirms
-from dicom_node.triage.verdicts import CYSTIC
+from dicom_node.triage.agreement import confirms
+from dicom_node.triage.conclusion import Conclusion, Finding
+from dicom_node.triage.verdicts import CYSTIC, Outcome
 from storage import outbox
-from storage.status import deliveries_of, owed, refresh_status
+from storage.status import deliveries_of, outstanding, refresh_status
 from storage.tables.cases import CaseState
 from storage.tables.core import DeliveryState, ResultObject, Study
 
@@ -27,7 +27,7 @@ GO, WAIT = Clearance(DeliveryState.PENDING), Clearance(DeliveryState.AWAITING_RE
 def apply(settings: Settings, study: Study, state: str, conclusion: Conclusion | None) -> None:
     """Bring the current version's unsent objects, and all that is owed, in line with the case."""
     peers = {peer.name: peer for peer in settings.peers}
-    for delivery in dict.fromkeys([*owed(study), *deliveries_of(study.published[-1])]):
+    for delivery in dict.fromkeys([*outstanding(study), *deliveries_of(study.published[-1])]):
         if delivery.state in _FINAL or delivery.object.run.misidentified:
             continue
         if peer := peers.get(delivery.peer):
@@ -95,7 +95,7 @@ def _stands(settings: Settings, finding: Finding) -> bool:
     subject, verdict = finding.proposed, finding.verdict
     if subject.kind == "unmarked":
         return finding.outcome == Outcome.NO_LESION
-    if verdict.measurements or verdict.criteria:
+    if verdict.measurements or verdict.criteria or finding.outcome != finding.by_rule:
         return False
     classed = subject.classification
     if classed and not (classed.validated or settings.triage.trust_unvalidated):

@@ -20,23 +20,22 @@ from dicom_node.series.files import (
 from dicom_node.series.frames import Frame, frames_of
 from dicom_node.series.validation import validate_file
 from pipelines.errors import InputError
-from pipelines.progress import Progress
+from pipelines.progress import Progress, tracked
 from storage.identity import Identity
 from storage.spool import is_uid
 
 
 @dataclass
 class DicomStudy:
-    uid: str
     frames: list[Frame] = field(default_factory=list)
     identities: set[Identity] = field(default_factory=set)
     unusable: dict[Path, str] = field(default_factory=dict)  # with the reason for each
     has_damage: bool = False
 
 
-def read_study(study_uid: str, paths: Iterable[Path]) -> DicomStudy:
+def read_study(paths: Iterable[Path]) -> DicomStudy:
     """Of two files with one instance UID, the later in `paths` is used."""
-    study = DicomStudy(study_uid)
+    study = DicomStudy()
     by_uid: dict[str, list[Frame]] = {}
     paths = list(paths)
     frame_count = header_bytes = 0
@@ -48,7 +47,7 @@ def read_study(study_uid: str, paths: Iterable[Path]) -> DicomStudy:
             if limit := _limit_passed(len(paths), frame_count, header_bytes):
                 # A part of a study must not be taken for the whole.
                 why = f"its study is past the limit of {limit}"
-                return DicomStudy(study_uid, unusable={path: why}, has_damage=True)
+                return DicomStudy(unusable={path: why}, has_damage=True)
             header = read_validated(path, header_only=True)
             study.identities.add(identity_of(header))
             frames = frames_of(path, header)
@@ -78,9 +77,7 @@ def find_studies(source: Path, progress: Progress) -> tuple[dict[str, list[Path]
     """The CT and MR files of each study, oldest first, and the damaged files of no known study."""
     studies: dict[str, list[Path]] = {}
     damaged = {}
-    paths = list(files_under(source))
-    for done, path in enumerate(paths, 1):
-        progress("reading headers", done, len(paths))
+    for path in tracked(list(files_under(source)), "reading headers", progress):
         try:
             if header := _image_header(path):
                 studies.setdefault(text(header, "StudyInstanceUID"), []).append(path)

@@ -12,7 +12,7 @@ from pipelines.lesions.examination import FoundLesion
 from pipelines.pdac.vessels import Contact
 from pipelines.subregion.parts import NAMES
 
-PART_SHARE = 0.25  # of a lesion, for a part to be named
+MIN_PART_FRACTION = 0.25  # of a lesion, for a part to be named
 
 
 def mean_hu(volume: Volume, mask: Mask) -> float:
@@ -40,10 +40,13 @@ def describe(
         *([] if gland_hu is None else [Measurement(codes.AGAINST_GLAND, hu - gland_hu)]),
         Measurement(codes.CONFIDENCE, min(100 * lesion.score, 99)),
         *(
-            Measurement(staging.CONTACTS[vessel], degrees)
+            Measurement(staging.CONTACTS[vessel], degrees, point=contact.points.get(vessel))
             for vessel, degrees in (contact.by_kind | contact.by_name).items()
         ),
-        *(Measurement(staging.MIN_CONTACTS[v], degrees) for v, degrees in contact.at_least.items()),
+        *(
+            Measurement(staging.MIN_CONTACTS[vessel], degrees, point=contact.points.get(vessel))
+            for vessel, degrees in contact.at_least.items()
+        ),
     )
     assessments = (
         Assessment("subregion", "Subregion", _subregion(mask, parts)),
@@ -73,15 +76,15 @@ def _subregion(lesion: Mask, parts: Findings | NotAssessed) -> str:
     """Each voxel belongs to the nearest part, since a lesion may bulge from the gland."""
     if isinstance(parts, NotAssessed):
         return NOT_ASSESSED
-    grid, points = lesion.grid, lesion.grid.points(lesion.indices)
+    points = lesion.points
     sample = points[:: max(len(points) // 2000, 1)]
     nearest = np.argmin(
-        [KDTree(grid.points(part.mask.indices)).query(sample)[0] for part in parts.segments], axis=0
+        [KDTree(part.mask.points).query(sample)[0] for part in parts.segments], axis=0
     )
     return " and ".join(
         name
         for number, name in enumerate(NAMES.values())
-        if np.mean(nearest == number) >= PART_SHARE
+        if np.mean(nearest == number) >= MIN_PART_FRACTION
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from pipelines.clinical.staging import AORTA, COELIAC, DECISIVE, HEPATIC, PORTAL, SMA
+from pipelines.clinical.staging import AORTA, BY_KIND, COELIAC, DECISIVE, HEPATIC, PORTAL, SMA
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Array, Box, Grid, Mask
 from pipelines.lesions.maps import mask_on
@@ -24,11 +24,8 @@ OVAL_MM = 3.0  # by how much a vessel may exceed the round tube that fits in it
 SPLENIC_BEYOND_MM = {"artery": 20.0, "vein": 15.0}
 AORTA_FROM_HEAD_MM = 45.0  # at most, for a scan that does not show it
 _SPLENIC = {"artery": naming.SPLENIC_ARTERY, "vein": naming.SPLENIC_VEIN}
-_KIND = {
-    **dict.fromkeys((SMA, COELIAC, HEPATIC, AORTA), "artery"),
-    PORTAL: "vein",
-}
-# The ends at which an outline may have lost the vessel.
+_KIND = {name: kind for kind, names in BY_KIND.items() for name in names}
+# The ends at which a segmentation may have lost the vessel.
 _FREE_ENDS = {
     **dict.fromkeys((SMA, COELIAC, HEPATIC), (-1,)),
     PORTAL: (0, -1),
@@ -56,14 +53,14 @@ class Contact:
 @dataclass(frozen=True)
 class Vessels:
     grid: Grid  # 1 mm, along the patient's axes
-    shares: dict[str, Array]  # of "artery" and "vein"
+    probabilities: dict[str, Array]  # of "artery" and "vein"
     head: Array  # indices
     scan: Grid
 
     @staticmethod
     def around(gland: Mask, arteries: Array, veins: Array, region: Grid) -> Vessels:
         """`arteries` and `veins` are masks or probabilities on `region`."""
-        (low, high), points = gland.bounds, gland.grid.points(gland.indices)
+        (low, high), points = gland.bounds, gland.points
         grid = Grid.covering(
             np.maximum(low - 50, region.bounds[0]),
             np.minimum(high + 50, region.bounds[1]),
@@ -71,24 +68,24 @@ class Vessels:
         )
         artery, vein = interpolate(np.stack([arteries, veins]), region, grid)
         head = np.median(points[points[:, 0] < low[0] + (high[0] - low[0]) / 4 + 1], axis=0)
-        shares = {"artery": artery, "vein": vein}
-        return Vessels(grid, shares, grid.indices(head[None])[0], gland.grid)
+        probabilities = {"artery": artery, "vein": vein}
+        return Vessels(grid, probabilities, grid.indices(head[None])[0], gland.grid)
 
     @cached_property
     def named(self) -> dict[str, Centreline]:
-        return naming.name_arteries(self.shares["artery"]) | naming.name_veins(
-            self.shares["vein"], self.head
+        return naming.name_arteries(self.probabilities["artery"]) | naming.name_veins(
+            self.probabilities["vein"], self.head
         )
 
     def contact(self, lesion: Mask) -> Contact:
         padded = Mask.of(lesion.whole(), lesion.grid)
         source = lesion.grid.crop(padded.box)
         box = self.grid.box_around(*source.bounds)
-        share = np.zeros(self.grid.shape, np.float32)
-        share[box] = interpolate(padded.voxels[None], source, self.grid.crop(box))[0]
-        near = KDTree(self.grid.indices(lesion.grid.points(lesion.indices)))
+        fraction = np.zeros(self.grid.shape, np.float32)
+        fraction[box] = interpolate(padded.voxels[None], source, self.grid.crop(box))[0]
+        near = KDTree(self.grid.indices(lesion.points))
         arcs = {
-            name: widest_arc([line], self.shares[_KIND[name]], share)
+            name: widest_arc([line], self.probabilities[_KIND[name]], fraction)
             for name, line in self.named.items()
             if name in _KIND
         }
@@ -97,17 +94,17 @@ class Vessels:
             name: a.degrees for name, a in arcs.items() if a.degrees and name not in by_name
         }
         by_kind, doubtful = {}, {}
-        around = self.grid.box_around(
-            lesion.bounds[0] - NEIGHBOURHOOD_MM, lesion.bounds[1] + NEIGHBOURHOOD_MM
-        )
-        for kind, vessel in self.shares.items():
-            sure, unsure = (widest_arc(each, vessel, share) for each in self._unnamed(kind, around))
+        around = self.grid.box_around(*lesion.bounds, margin_mm=NEIGHBOURHOOD_MM)
+        for kind, vessel in self.probabilities.items():
+            sure, unsure = (
+                widest_arc(each, vessel, fraction) for each in self._unnamed(kind, around)
+            )
             named = [arc for name, arc in arcs.items() if _KIND.get(name) == kind]
-            most = arcs[kind] = max([*named, sure], key=lambda arc: arc.degrees)
+            widest = arcs[kind] = max([*named, sure], key=lambda arc: arc.degrees)
             # No contact can be stated only of vessels that were followed past the lesion.
-            if most.degrees or all(name in by_name for name in DECISIVE if _KIND[name] == kind):
-                by_kind[kind] = most.degrees
-            if unsure.degrees > most.degrees:
+            if widest.degrees or all(name in by_name for name in DECISIVE if _KIND[name] == kind):
+                by_kind[kind] = widest.degrees
+            if unsure.degrees > widest.degrees:
                 doubtful[kind] = unsure.degrees
         points = {
             name: self.grid.points(np.rint(arc.centre).astype(int))
@@ -118,7 +115,7 @@ class Vessels:
 
     def mask(self, name: str) -> Mask:
         """A vessel of a `Contact`, near the gland, on the scan's grid. No two of them overlap."""
-        inside = self.shares[_KIND[name]] > 0.5
+        inside = self.probabilities[_KIND[name]] > 0.5
         voxels = np.argwhere(inside)
         wall = KDTree(np.argwhere(ndimage.binary_dilation(inside) & ~inside))
         # Each voxel goes to the vessel whose tube it lies deepest in, or least far outside.
@@ -133,10 +130,10 @@ class Vessels:
         return mask_on(self.scan, inside, self.grid, 0.5)
 
     def _is_lost(self, name: str, lesion: KDTree) -> bool:
-        """An outline that stops at or before the lesion may hide an encased or occluded vessel."""
+        """A mask that stops at or before the lesion may hide an encased or occluded vessel."""
         line = self.named[name]
-        share = ndimage.map_coordinates(self.shares[_KIND[name]], line.points.T, order=1)
-        if (lesion.query(line.points[share <= 0.5])[0] < LOST_WITHIN_MM).any():
+        fraction = ndimage.map_coordinates(self.probabilities[_KIND[name]], line.points.T, order=1)
+        if (lesion.query(line.points[fraction <= 0.5])[0] < LOST_WITHIN_MM).any():
             return True
         if name == HEPATIC and line.steps_within(naming.HEPATIC_LENGTH_MM - 2) < len(line):
             return False
@@ -157,7 +154,7 @@ class Vessels:
         corner = [axis.start for axis in box]
         lines = [
             Centreline(line.points + corner, line.directions)
-            for tree in trees(self.shares[kind][box])
+            for tree in trees(self.probabilities[kind][box])
             for line in tree.branches()
         ]
         aorta = self.named.get(AORTA)

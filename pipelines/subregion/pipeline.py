@@ -60,7 +60,7 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
     models = tuple(dict.fromkeys((*scan.models.gland.ids, model.id, *found.models)))
     with scan.timings.stage("subregions"):
         course = Course.of(gland.mask)
-        if reason := scan.doubt or shape_objection(course):
+        if reason := scan.doubt or implausible_shape(course):
             return NotAssessed(reason, found.models)
         if isinstance(model, PartLabeller):
             maps = scan.segment(model.id, model.segmenter, gland.mask.bounds, MARGINS_MM)
@@ -82,7 +82,7 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
     return Findings((*parts, whole), tuple(cautions(gland)), models, remarks=tuple(border_notes))
 
 
-def shape_objection(course: Course) -> str | None:
+def implausible_shape(course: Course) -> str | None:
     length_mm = course.steps_mm.sum()
     if not LENGTH_MM[0] <= length_mm <= LENGTH_MM[1]:
         return (
@@ -117,9 +117,7 @@ def measure(volume: Volume, gland: Mask, course: Course, labels: Array) -> list[
     indices, part_of = gland.indices, labels[gland.voxels]
     voxel_ml = gland.grid.voxel_ml[indices[:, 0]]
     midpoints = (course.path[1:] + course.path[:-1]) / 2
-    part_of_step = part_of[
-        KDTree(gland.grid.points(indices), balanced_tree=False).query(midpoints)[1]
-    ]
+    part_of_step = part_of[KDTree(gland.points, balanced_tree=False).query(midpoints)[1]]
 
     def measurements(*parts: int) -> tuple[Measurement, ...]:
         weights = voxel_ml * np.isin(part_of, parts)

@@ -14,7 +14,7 @@ MARGIN = Quantity(MARGIN_KEY, "Growth, +/-", private("Margin of the growth", "MA
 
 
 def sight(lesion: FoundLesion, found: Examination, is_whole: bool) -> Sighting:
-    """`is_whole`: the gland's outline is plausible, so places can be taken from its middle."""
+    """`is_whole`: the gland's segmentation is plausible, so offsets from its middle hold."""
     offset_mm = (middle(lesion.mask) - middle(found.gland.mask)).round(1)
     return Sighting(
         offset_mm=tuple(offset_mm) if is_whole else None,
@@ -27,7 +27,7 @@ def sight(lesion: FoundLesion, found: Examination, is_whole: bool) -> Sighting:
 
 def middle(mask: Mask) -> Array:
     weights = mask.grid.voxel_ml[mask.indices[:, 0]]
-    return np.asarray(np.average(mask.grid.points(mask.indices), axis=0, weights=weights))
+    return np.asarray(np.average(mask.points, axis=0, weights=weights))
 
 
 def widest_step_mm(mask: Mask) -> float:

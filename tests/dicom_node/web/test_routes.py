@@ -14,6 +14,7 @@ from tests.support.site import Site
 RADIOLOGIST, SENIOR, ADMINISTRATOR = ROLES = ("radiologist", "senior", "administrator")
 PUBLIC, ADMINISTRATORS, READERS = None, (ADMINISTRATOR,), (RADIOLOGIST, SENIOR)
 SERIES = "/cases/{study_uid}/series/{series_uid}"
+PRIOR = "/cases/{case_uid}/priors/{study_uid}/series"
 
 # Who may, and what they get. A new route must be entered here.
 ROUTES = {
@@ -29,7 +30,13 @@ ROUTES = {
     "POST /logout": (ROLES, 303),
     "GET /worklist": (READERS, 200),
     "GET /worklist/rows": (READERS, 200),
+    "GET /cases/{study_uid}/status": (READERS, 200),
+    "POST /cases/{study_uid}/draft": (READERS, 204),
     "GET /cases/{study_uid}": (READERS, 200),
+    "GET /cases/{study_uid}/series": (READERS, 200),
+    f"GET {PRIOR}": (READERS, 200),
+    f"GET {PRIOR}/{{series_uid}}": (READERS, 200),
+    f"GET {PRIOR}/{{series_uid}}/{{stack}}/{{plane}}/{{index}}": (READERS, 200),
     f"GET {SERIES}": (READERS, 200),
     f"GET {SERIES}/{{stack}}/{{plane}}/{{index}}": (READERS, 200),
     "GET /console": (ADMINISTRATORS, 200),
@@ -54,6 +61,7 @@ ROUTES = {
     "GET /api/v1/cases": (READERS, 200),
     "GET /api/v1/cases/{study_uid}": (READERS, 200),
     "POST /api/v1/cases/{study_uid}/readings": (READERS, 201),
+    "POST /api/v1/cases/{study_uid}/preview": (READERS, 200),
     "POST /api/v1/cases/{study_uid}/flag": (READERS, 201),
     "GET /api/v1/studies": (ADMINISTRATORS, 200),
     "GET /api/v1/studies/{study_uid}": (ADMINISTRATORS, 200),
@@ -71,6 +79,8 @@ BODIES = {
         "role": "reading",
         "verdicts": {cases.SOLID: {"diagnosis": "agree"}},
     },
+    "preview": {"verdicts": {cases.SOLID: {"diagnosis": "agree"}}},
+    "draft": {"number": 1, "comment": "Half a thought"},
     "flag": {"version": 1, "comment": "In the tail"},
 }
 PATIENT = "Quill^Ottoline"
@@ -97,8 +107,8 @@ def fresh_path(site, route):
 def case_path(site, route, uid):
     site.add_case(uid, {"PatientName": PATIENT}, pdac=[] if "flag" in route else [cases.solid()])
     place = {"study_uid": uid, "series_uid": "1.2.3.4", "stack": 0, "plane": "axial", "index": 0}
-    path = route.split()[1].format(**place)
-    if SERIES not in route:
+    path = route.split()[1].format(case_uid=uid, **place)
+    if "/series" not in route:
         return path
     looker = site.browser(site.add_user(f"looker{uid}", RADIOLOGIST).name)
     stamp = looker.get(SERIES.format(**place), params={"version": 1}).json()["stamp"]
