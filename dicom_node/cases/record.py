@@ -95,6 +95,9 @@ def _refreshed(case: Case, new: Assignment) -> Assignment:
     if case.state == CaseState.ROUTINE or (is_unread and old.readers == new.readers):
         return new.model_copy(update={"urgent": new.urgent or old.urgent})
     growths = {subject.label: subject.growth for subject in new.subjects}
+    if case.readings:  # a comparison may be withdrawn, but none is added that its readers never saw
+        seen = {(s.label, s.growth.source) for s in old.subjects if s.growth}
+        growths = {label: g for label, g in growths.items() if g and (label, g.source) in seen}
     subjects = [s.model_copy(update={"growth": growths.get(s.label)}) for s in old.subjects]
     return old.model_copy(update={"subjects": subjects, "score": new.score})
 
@@ -171,7 +174,14 @@ def record(
     verdicts, comment = own_report.verdicts, checked_comment(comment)
     if previewed not in (None, own_report.digest):
         raise Refused("the report is no longer the one that you were shown; open the case again")
-    if not confirmed and (queried := queries(own_report.conclusion)):
+    queried = queries(own_report.conclusion)
+    if role == ReadingRole.ARBITRATION and previewed is None:  # the page makes them remove each
+        queried += [
+            f"this dismisses the lesion that {entry.reader.name} added ({lesion.in_full})"
+            for entry in progress.standing
+            for lesion in agreement.unmatched(verdicts, entry.verdicts)
+        ]
+    if queried and not confirmed:
         raise InputError(
             f"{'; '.join(queried)}. If that is right, confirm it: "
             "--confirm in the command, or `confirmed` in the API"

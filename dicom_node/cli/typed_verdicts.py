@@ -103,6 +103,8 @@ def _subject(subjects: list[Subject], name: str, typed: str) -> Subject:
     for number, subject in enumerate(subjects, 1):
         if folded(name) in (str(number), folded(subject.label)):
             return subject
+    if not subjects:
+        raise InputError(f"the node marked nothing here, so {typed[:80]!r} applies to no finding")
     known = ", ".join(f"{number} ({s.label})" for number, s in enumerate(subjects, 1))
     raise InputError(f"{typed[:80]!r} must name one of {known}, by its number or label")
 

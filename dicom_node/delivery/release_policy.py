@@ -16,12 +16,12 @@ _FINAL = (DeliveryState.SENT, DeliveryState.AWAITING_COMMITMENT, DeliveryState.C
 _NEVER_SENT = (DeliveryState.CANCELLED, DeliveryState.WITHHELD)
 
 
-class Clearance(NamedTuple):
+class ReleaseDecision(NamedTuple):
     state: DeliveryState
     note: str = ""
 
 
-GO, WAIT = Clearance(DeliveryState.PENDING), Clearance(DeliveryState.AWAITING_READING)
+GO, WAIT = ReleaseDecision(DeliveryState.PENDING), ReleaseDecision(DeliveryState.AWAITING_READING)
 
 
 def apply(settings: Settings, study: Study, state: str, conclusion: Conclusion | None) -> None:
@@ -31,7 +31,7 @@ def apply(settings: Settings, study: Study, state: str, conclusion: Conclusion |
         if delivery.state in _FINAL or delivery.object.run.misidentified:
             continue
         if peer := peers.get(delivery.peer):
-            cleared = _clearance(settings, peer, delivery.object, state, conclusion)
+            cleared = _decide(settings, peer, delivery.object, state, conclusion)
         elif delivery.state == DeliveryState.AWAITING_READING:
             cleared = GO  # to fail where it is seen, and not wait for a peer that is gone
         else:
@@ -46,9 +46,9 @@ def apply(settings: Settings, study: Study, state: str, conclusion: Conclusion |
     refresh_status(study)
 
 
-def _clearance(
+def _decide(
     settings: Settings, peer: Peer, result: ResultObject, state: str, conclusion: Conclusion | None
-) -> Clearance:
+) -> ReleaseDecision:
     if result.kind not in peer.objects:
         return _withheld(f"it takes only {' and '.join(peer.objects)}")
     if not peer.wait_for_reading:
@@ -67,14 +67,14 @@ def _clearance(
         confirmed = {finding.proposed.pipeline for finding in conclusion.findings} - rejected
         is_cited = result.kind == "seg" and result.pipeline in confirmed
         return GO if is_cited else _withheld("the readers rejected a finding")
-    # Every report and picture states the whole study's triage. The signed report cites outlines.
+    # Every report and picture states the whole study's triage. The signed report cites segments.
     if result.kind == "seg" or all(_stands(settings, f) for f in conclusion.findings):
         return GO
     return _withheld("the readers corrected what the node reported")
 
 
-def _withheld(why: str) -> Clearance:
-    return Clearance(DeliveryState.WITHHELD, why)
+def _withheld(why: str) -> ReleaseDecision:
+    return ReleaseDecision(DeliveryState.WITHHELD, why)
 
 
 def _is_replaced(peer: Peer, signed: ResultObject) -> bool:

@@ -93,4 +93,4 @@ def _figure(
     )
     title = ": ".join(filter(None, [located.label, str(located.key_image)]))
     legend = {segment.label: segment.colour for segment in shown[:MAX_LESIONS]}
-    return Figure(title, caption, legend, pixels, sections.plane_of(stack.grid))
+    return Figure(title, caption, legend, pixels, stack.grid.plane)

@@ -44,5 +44,5 @@ def marked_figures(
             stack.modality == "CT",
         )
         headline = next(each.sentences[0] for each in summary.impression if each.label == label)
-        legend = {"The ring marks the reader's place, and is no outline": AMBER}
+        legend = {"The ring marks the reader's place, and is not a contour": AMBER}
         yield Figure(f"{label}: {place.image}", f"{headline}.", legend, pixels, stack.plane)

@@ -1,4 +1,4 @@
-"""One picture of what a model outlined, to see at a glance whether it is right."""
+"""One picture of what a model segmented, to see at a glance whether it is right."""
 
 import colorsys
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ def draw_overlay(volume: Volume, masks: Mapping[str, Mask], title: str, is_ct: b
     """Three axial sections and a coronal one through the gland, or else through the masks."""
     grid = volume.grid
     found = {name: mask for name, mask in masks.items() if mask.voxels.any()}
-    outlines = {
+    contours = {
         name: sections.Contour(mask, _colour(n)) for n, (name, mask) in enumerate(found.items())
     }
     gland = [grid.points(m.indices) for name, m in found.items() if structure_called(name) in GLAND]
@@ -40,14 +40,14 @@ def draw_overlay(volume: Volume, masks: Mapping[str, Mask], title: str, is_ct: b
     page = Image.new("RGB", (2 * WIDTH, top + LINE * (len(found) // _LEGEND_COLUMNS + 1) + MARGIN))
     for index, (view, depth) in enumerate(planes):
         picture = sections.reformatted(
-            volume, list(outlines.values()), view, centre, np.array([depth]), False, window
+            volume, list(contours.values()), view, centre, np.array([depth]), False, window
         )
         page.paste(picture, (index % 2 * WIDTH, BANNER_HEIGHT + index // 2 * VIEW_HEIGHT))
     pen = ImageDraw.Draw(page)
     pen.text((MARGIN, 8), title, sections.WHITE, sections.font(21))
     pen.text((MARGIN, 36), DISCLAIMER, sections.AMBER, sections.font(16))
-    for index, (name, outline) in enumerate(outlines.items()):
+    for index, (name, contour) in enumerate(contours.items()):
         row, column = divmod(index, _LEGEND_COLUMNS)
         place = (MARGIN + column * 2 * WIDTH // _LEGEND_COLUMNS, top + row * LINE)
-        pen.text(place, name, outline.colour, sections.font(18))
+        pen.text(place, name, contour.colour, sections.font(18))
     return page

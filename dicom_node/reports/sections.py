@@ -42,15 +42,11 @@ def font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
     return ImageFont.load_default(size)
 
 
-def plane_of(grid: Grid) -> str:
-    return ("sagittal", "coronal", "axial")[int(np.abs(grid.normal).argmax())]
-
-
 def source_slice(
     volume: Volume, voxel: Array, segments: Sequence[Segment], lines: Sequence[Line], is_ct: bool
 ) -> tuple[Array, list[Segment]]:
     """The slice as it was acquired, upright and around the voxel, and the segments in it."""
-    grid, index, view = volume.grid, int(voxel[0]), plane_of(volume.grid)
+    grid, index, view = volume.grid, int(voxel[0]), volume.grid.plane
     to_patient = np.array(VIEWS[view][1:3])  # for a millimetre down, and one to the right
     per_mm = (to_patient @ np.linalg.pinv(np.stack([grid.row_step, grid.column_step]))).T
     size = np.array(grid.shape[1:])

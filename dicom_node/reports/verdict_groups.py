@@ -35,7 +35,7 @@ def tracking_uids(read: list[Dataset]) -> dict[str, str]:
 
 
 def _group(finding: Finding, earlier: list[Dataset]) -> Dataset:
-    """A confirmed finding keeps its tracking UID and outline, and its type unless overruled."""
+    """A confirmed finding keeps its tracking UID and segment, and its type unless overruled."""
     subject, confirmed = finding.corrected, finding.outcome != Outcome.NO_LESION
     answers = [(private("Verdict"), finding.verdict.diagnosis.value)]
     if finding.verdict.grade:
@@ -48,8 +48,8 @@ def _group(finding: Finding, earlier: list[Dataset]) -> Dataset:
     before = next((g for g in earlier if _label(g) == subject.label), None)
     items = list(before.ContentSequence) if before and subject.kind != "unmarked" else []
     uid = next((i.UID for i in items if _is(i, codes.DCM.TrackingUniqueIdentifier)), hd.UID())
-    outline = (codes.DCM.ReferencedSegment, codes.DCM.SourceSeriesForSegmentation)
-    carried = [i for i in items if confirmed and any(_is(i, code) for code in outline)]
+    segment = (codes.DCM.ReferencedSegment, codes.DCM.SourceSeriesForSegmentation)
+    carried = [i for i in items if confirmed and any(_is(i, code) for code in segment)]
     kind = [i for i in items if _is(i, codes.DCM.Finding) and _is_of_the_proposed_kind(finding)]
     group: Dataset = sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(uid, subject.label),

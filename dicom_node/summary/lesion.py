@@ -69,6 +69,7 @@ class ReportedLesion:
     result: PipelineResult
     reading: Finding | None = None
     shows_class: bool = False
+    is_urgent_study: bool = False  # then no interval of surveillance is suggested
 
     @property
     def _lesion(self) -> Lesion:
@@ -224,7 +225,7 @@ class ReportedLesion:
         lines = [f"Kyoto 2024 {c.grade}: {lower(c.title)} ({c.basis})" for c in present]
         size_mm = self.subject.measurements.get(LONG_AXIS)
         is_small = any(item.key == "cyst_30mm" for item in self._criteria("absent"))
-        if size_mm and is_small and not present and not self.reading:
+        if size_mm and is_small and not (present or self.reading or self.is_urgent_study):
             lines.append(
                 "Only for a presumed branch-duct IPMN that has none of the items not assessed, "
                 f"Kyoto 2024 suggests imaging {kyoto.surveillance(size_mm)}"

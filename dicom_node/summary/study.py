@@ -46,6 +46,7 @@ def summarise(
             PipelineResult(status="not_assessed") if s.kind == "added" else results[s.pipeline],
             readings.get(s.label),
             _shows_class(s, assignment) and not conclusion,
+            assignment.urgent,
         )
         for s in subjects
         if s.kind not in ("duct", "unmarked") and not _is_rejected(readings.get(s.label))

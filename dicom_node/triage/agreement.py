@@ -15,7 +15,7 @@ from dicom_node.triage.verdicts import ADDED, CYSTIC, Diagnosis, Verdict, added_
 
 Verdicts = Mapping[str, Verdict]
 SETTLED_MM = 2  # of two sizes this close, the larger is reported
-SAME_PLACE_MM = 5  # or half the lesion's long axis, if that is more
+SAME_PLACE_MM = (5, 15)  # half the lesion's long axis, within these bounds
 
 
 def confirms(verdict: Verdict, subject: Subject) -> bool:
@@ -68,7 +68,8 @@ def with_each_other(subjects: list[Subject], readings: Mapping[str, Verdicts]) -
         if place and other.place and place.part != other.place.part:
             place = place.model_copy(update={"part": None})
         criteria = one.criteria | other.criteria
-        merged[subject.label] = one.model_copy(
+        # Both readers come to one outcome, but only one of them may have had to choose it.
+        merged[subject.label] = (one if one.outcome else other).model_copy(
             update={"measurements": measurements, "criteria": criteria, "place": place}
         )
     together = conclude(subjects, merged, dict(zip(readings, (first, second), strict=True)))
@@ -102,8 +103,8 @@ def aligned(first: Verdicts, second: Verdicts) -> tuple[Verdicts, Verdicts]:
     for apart_mm, i, j in sorted(distances):
         if apart_mm < inf and j not in numbers and i not in numbers.values():
             numbers[j] = i
-    unmatched = [j for j in range(len(others)) if j not in numbers]
-    numbers |= {j: n for n, j in enumerate(unmatched, len(ones))}
+    further = [j for j in range(len(others)) if j not in numbers]
+    numbers |= {j: n for n, j in enumerate(further, len(ones))}
 
     def relabelled(verdicts: Verdicts, added: Mapping[int, Verdict]) -> Verdicts:
         marked = {label: verdict for label, verdict in verdicts.items() if not verdict.place}
@@ -115,13 +116,21 @@ def aligned(first: Verdicts, second: Verdicts) -> tuple[Verdicts, Verdicts]:
     )
 
 
+def unmatched(verdicts: Verdicts, earlier: Verdicts) -> list[Verdict]:
+    """The lesions that were added in the `earlier` reading, at places that `verdicts` lack."""
+    own, theirs = aligned(verdicts, earlier)
+    return [verdict for label, verdict in theirs.items() if verdict.place and label not in own]
+
+
 def _apart_mm(one: Verdict, other: Verdict) -> float:
     """Infinite unless they mark the same place."""
     assert one.place and other.place
     apart_mm = dist(one.place.point, other.place.point)
     radius_mm = min(verdict.measurements[LONG_AXIS] for verdict in (one, other)) / 2
     is_comparable = one.place.frame_of_reference == other.place.frame_of_reference
-    return apart_mm if is_comparable and apart_mm <= max(SAME_PLACE_MM, radius_mm) else inf
+    reach_mm = min(max(SAME_PLACE_MM[0], radius_mm), SAME_PLACE_MM[1])
+    are_ends = {one.place.part, other.place.part} == {"head", "tail"}
+    return apart_mm if is_comparable and apart_mm <= reach_mm and not are_ends else inf
 
 
 def by_averaging(subjects: list[Subject], readings: Mapping[str, Verdicts]) -> Conclusion | None:

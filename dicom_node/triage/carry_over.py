@@ -7,7 +7,6 @@ from dicom_node.triage.conclusion import conclude
 from dicom_node.triage.lanes import GLAND, TABLE, unmarked
 from dicom_node.triage.machine import Progress
 from dicom_node.triage.verdicts import Outcome, added_subjects
-from storage.tables.cases import CaseState
 
 
 def is_urgent(assignment: Assignment, progress: Progress) -> bool:
@@ -43,7 +42,7 @@ def _undismissed(assignment: Assignment, progress: Progress, was_read: bool) -> 
     if progress.conclusion:
         findings = progress.conclusion.findings
         labels = [f.proposed.label for f in findings if f.outcome != Outcome.NO_LESION]
-    elif progress.state == CaseState.ARBITRATION:  # before that, what a reader added is blinded
+    else:
         labels += [s.label for e in progress.standing for s in added_subjects(e.verdicts)]
     if GLAND not in labels:
         return labels

@@ -101,7 +101,8 @@ class Verdict(BaseModel):
     def in_full(self) -> str:
         corrections = {key: f"{value:g}" for key, value in self.measurements.items()}
         words = [str(self), *(f"{k} {v}" for k, v in (corrections | self.criteria).items())]
-        words += [str(self.place.image)] if self.place else []
+        if place := self.place:
+            words.append(f"{place.image}, column {place.pixel[0]:.0f}, row {place.pixel[1]:.0f}")
         words += [f"{self.outcome} ({self.reason})"] if self.outcome else []
         return ", ".join(words)
 

@@ -5,12 +5,12 @@ from functools import cache
 
 import numpy as np
 
-from pipelines.adpkd.cysts import CystDetection, across_axis
+from pipelines.adpkd.cysts import CystDetection
 from pipelines.adpkd.planes import is_confirmed
 from pipelines.adpkd.region import Region
 from pipelines.clinical.codes import ABNORMAL_STRUCTURE, CYST, LONG_AXIS, SHORT_AXIS, VOLUME
 from pipelines.findings import NOT_ASSESSED, Assessment, Measurement, SegmentInViews
-from pipelines.geometry.volume import Array, Grid
+from pipelines.geometry.volume import Array
 from pipelines.gland.course import Course
 from pipelines.models.folder import BUNDLED, read_plan
 from pipelines.subregion.bayes import BayesMap
@@ -21,10 +21,6 @@ COLOURS = ((70, 220, 255), (120, 255, 170), (255, 130, 220), (255, 170, 70))
 # Most are about 4 mm across and under 0.1 ml, which the usual rounding would wipe out.
 _VOLUME = replace(VOLUME, decimals=3)
 _LONG_AXIS, _SHORT_AXIS = (replace(axis, decimals=1) for axis in (LONG_AXIS, SHORT_AXIS))
-
-
-def plane_of(grid: Grid) -> str:
-    return ("sagittal", "coronal", "axial")[across_axis(grid)]
 
 
 @cache
@@ -49,7 +45,7 @@ def describe(
     number: int, measured: CystDetection, cyst: list[CystDetection], part: str
 ) -> SegmentInViews:
     long, short = measured.axes
-    planes = sorted({plane_of(sighting.mask.grid) for sighting in cyst})
+    planes = sorted({sighting.mask.grid.plane for sighting in cyst})
     return SegmentInViews(
         f"Cystic lesion {number}",
         CYST,

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from pipelines.adpkd import cysts, region
 from pipelines.adpkd.cysts import MAX_CYSTS, CystDetection, CystModel
-from pipelines.adpkd.describe import describe, parts_at, plane_of
+from pipelines.adpkd.describe import describe, parts_at
 from pipelines.adpkd.planes import ScanDetections, is_confirmed, match
 from pipelines.adpkd.region import RegionModel
 from pipelines.adpkd.wording import limits, remarks, verdict
@@ -76,7 +76,7 @@ def assess(scan: Scan, others: Iterable[Scan]) -> Findings | NotAssessed:
             Assessment("solid_lesion", "Solid lesion", NOT_ASSESSED),
         ),
     )
-    planes = [plane_of(search.grid) for search in searches]
+    planes = [search.grid.plane for search in searches]
     return Findings(
         (*lesions, _searched_region(searches, lesions), whole),
         limits(len(found), confirmed, planes, doubt, model.card),
@@ -97,10 +97,10 @@ def _with_others(
     searches, looked_at = [first], []
     for scan in others:
         grid = scan.volume.grid
-        plane = plane_of(grid)
+        plane = grid.plane
         # A series that shows only part of the gland must not keep out one that shows it all.
-        alike = [s for s in searches if plane_of(s.grid) == plane and not s.region.doubt]
-        room = MAX_SCANS - all(plane_of(s.grid) == plane for s in searches)
+        alike = [s for s in searches if s.grid.plane == plane and not s.region.doubt]
+        room = MAX_SCANS - all(s.grid.plane == plane for s in searches)
         if len(alike) >= MAX_IN_A_PLANE or len(searches) >= room:
             looked_at.append(OtherScan(grid, False, f"better {plane} series were searched"))
         elif isinstance(search := scan.once(_search), NotAssessed):

@@ -83,6 +83,11 @@ class Grid:
     def shape(self) -> tuple[int, int, int]:
         return len(self.origins), self.rows, self.columns
 
+    @property
+    def plane(self) -> str:
+        """The anatomical plane that its slices are nearest to."""
+        return ("sagittal", "coronal", "axial")[int(np.abs(self.normal).argmax())]
+
     @cached_property
     def normal(self) -> Array:
         """The unit vector across the slices, pointing from the first to the last."""

@@ -45,7 +45,7 @@ def cautions(gland: Gland) -> list[str]:
     if reaches_edge(gland.mask):
         notes.append("The segmentation reaches the edge of the scan; a sliver may lie beyond it.")
     if gland.left_out_ml > LEFT_OUT_FRACTION * gland.mask.volume_ml:
-        notes.append("The segmentation may be incomplete: the coarse search marked more gland.")
+        notes.append("The segmentation may be incomplete; check that it covers the whole gland.")
     if gland.bridged:
         notes.append("The segmentation was discontinuous; check the neck.")
     if missing := sum(gap.missing for gap in gaps_within(gland.mask)):

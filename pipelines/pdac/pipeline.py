@@ -25,7 +25,7 @@ KINDS: tuple[LesionKind, ...] = ("solid", "indeterminate")
 LESION_COLOURS = ((255, 70, 90), (255, 130, 220), (200, 120, 255))
 VESSELS = {
     staging.SMA: (Code("42258001", "SCT", "Superior mesenteric artery"), (255, 150, 40)),
-    staging.COELIAC: (Code("57850000", "SCT", "Celiac artery"), (60, 220, 200)),
+    staging.COELIAC: (Code("57850000", "SCT", "Celiac artery"), (190, 150, 255)),
     staging.HEPATIC: (Code("66559000", "SCT", "Common hepatic artery"), (225, 200, 160)),
     staging.AORTA: (Code("15825003", "SCT", "Aorta"), (200, 110, 60)),
     staging.PORTAL: (private("SMV or portal vein", "SMV_PORTAL"), (90, 140, 255)),

@@ -73,6 +73,7 @@ class DraftForm(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     number: int  # higher in a later draft
+    basis: str = ""
 
 
 class CaseStatus(BaseModel):
@@ -156,8 +157,14 @@ def case_page(auth: Viewing, study_uid: str) -> Response:
         max_reason=verdicts.MAX_REASON,
         offered=_offered,
         proposal=verdicts.proposal,
-        most_comment=verdicts.MAX_COMMENT,
+        max_comment=verdicts.MAX_COMMENT,
     )
+
+
+def _basis(case: Case, reader: Reader) -> str:
+    # A flag leaves a draft of a routine study valid.
+    role = role_for(record.progress_of(case), reader) or ReadingRole.READING
+    return f"{case.since_version} {role} {len(record.visible_readings(case, reader))}"
 
 
 @router.get("/cases/{study_uid}/status", include_in_schema=False)
@@ -165,11 +172,9 @@ def case_status(auth: Watching, study_uid: str) -> CaseStatus:
     with auth.database.read() as session:
         case, reader = _case_or_404(session, study_uid), auth.reader
         draft = session.get(Draft, (study_uid, reader.key))
-        # A flag leaves a draft of a routine study valid.
-        role = role_for(record.progress_of(case), reader) or ReadingRole.READING
         return CaseStatus(
             version=case.version,
-            basis=f"{case.since_version} {role} {len(record.visible_readings(case, reader))}",
+            basis=_basis(case, reader),
             notices=case_notices(session, case, reader),
             draft=draft.form if draft else None,
         )
@@ -177,12 +182,16 @@ def case_status(auth: Watching, study_uid: str) -> CaseStatus:
 
 @router.post("/cases/{study_uid}/draft", include_in_schema=False, status_code=204)
 def save_draft(auth: Drafting, study_uid: str, form: DraftForm) -> None:
-    """A tab that was offline may send its draft after another tab has saved a later one."""
+    """Neither a late draft nor one from a tab on an older state replaces a current one."""
     with auth.database.write() as session:
-        uid, key = _case_or_404(session, study_uid).study_uid, auth.reader.key
+        case = _case_or_404(session, study_uid)
+        uid, key, basis = case.study_uid, auth.reader.key, _basis(case, auth.reader)
         saved = session.get(Draft, (uid, key))
-        if saved is None or saved.form["number"] < form.number:
-            session.merge(Draft(study_uid=uid, reader_key=key, form=form.model_dump()))
+        rank = form.basis == basis, form.number
+        if saved is None or (saved.form.get("basis") == basis, saved.form["number"]) < rank:
+            session.merge(
+                Draft(study_uid=uid, reader_key=key, form=form.model_dump(exclude_unset=True))
+            )
 
 
 @router.post("/api/v1/cases/{study_uid}/preview")

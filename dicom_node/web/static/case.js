@@ -135,15 +135,15 @@ form.addEventListener("click", ({ target }) => {
   }
 });
 
-// When the pointer returns to the images, keys control the viewer again. A pointer that only makes
-// way for typing does not take the field away.
+// When the pointer returns to the images, keys control the viewer again. A list keeps them until it has
+// changed, or the first letter of a diagnosis would act as a verdict's key.
 const images = document.getElementById("viewer");
 const leaveForm = (isDone) => {
   const control = document.activeElement;
   if (control.matches("#case :is(select, [data-measurement])") && isDone(control)) viewer.canvas.focus();
 };
 images.addEventListener("wheel", () => leaveForm(() => true), { passive: true });
-images.addEventListener("pointermove", () => leaveForm((control) => control === typedIn));
+images.addEventListener("pointermove", () => leaveForm((control) => control === typedIn || control.matches("input")));
 
 hear("shown", ({ labels }) => (onScreen = labels));
 hear("measured", ({ mm }) => {

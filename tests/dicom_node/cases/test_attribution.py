@@ -183,6 +183,26 @@ def test_the_seniors_form_has_both_readers_corrections_and_no_value_that_they_di
         assert [each["place"]["point"][0] for each in form.values() if "place" in each] == [0, 40]
 
 
+def test_the_seniors_form_gives_no_diagnosis_or_reason_and_no_outcome_that_one_reader_chose():
+    alone = {SOLID: verdict("agree", outcome="follow-up", reason="frail"), ADDED: marked(0)}
+    for readings, outcome in (([alone], None), ([alone, alone], "follow-up")):
+        form = for_arbitration(A_SOLID.subjects, readings)
+        assert (form[SOLID]["outcome"], form[SOLID]["reason"]) == (outcome, "")
+        assert form[ADDED]["diagnosis"] is None
+
+
+@pytest.mark.parametrize(("apart_mm", "state"), [(14, "closed"), (28, "arbitration")])
+def test_large_added_lesions_are_not_matched_across_the_gland(apart_mm, state):
+    assert (
+        after(A_SOLID, with_added(marked(0, 60)), with_added(marked(apart_mm, 60))).state == state
+    )
+
+
+def test_a_reason_that_only_the_second_reader_gave_is_kept():
+    second = {SOLID: verdict("agree", outcome="surgical referral", reason="fit for surgery")}
+    assert "fit for surgery" in impression(after(A_SOLID, with_added(), second))
+
+
 # Few values, so that readers often come close, and each reading is a small change of one.
 CHANGES = st.one_of(
     st.fixed_dictionaries({"measurements": st.fixed_dictionaries({SIZE: st.integers(13, 21)})}),
@@ -307,6 +327,31 @@ def test_the_migration_keeps_a_closed_case_closed_on_what_was_signed(tmp_path):
         migrate(connection, "0010")
     (finding,) = site.view().conclusion.findings
     assert finding.corrected.measurements == {SIZE: 24}
+
+
+@pytest.fixture
+def beside_a_cyst(tmp_path):
+    """Ann has added a tumour."""
+    with undrawn():
+        images = balls.scan_of(balls.AXIAL, UID, 7)
+        site = Site(tmp_path, images=images).analyse(pcn=[cyst("malignant")])
+        add = "series=7; image=12; column=9; row=30; mm=12; verdict=solid tumour"
+        read(site, "Ann", "--verdict", "agree", "--add", add)
+        yield site
+
+
+def test_a_senior_who_leaves_out_an_added_lesion_by_command_must_confirm_it(beside_a_cyst):
+    read(beside_a_cyst, "Bob", "--verdict", "agree")
+    decision = "Sue", "--senior", "--arbitrate", "--verdict", "agree"
+    with pytest.raises(InputError, match="lesion that Ann added.*image 12, column 9, row 30"):
+        read(beside_a_cyst, *decision)
+    assert "The case is closed" in read(beside_a_cyst, *decision, "--confirm")
+
+
+def test_a_new_version_keeps_a_lesion_that_only_the_first_reader_has_added(beside_a_cyst):
+    assignment = beside_a_cyst.analyse(pcn=[cyst("malignant")], long_axis_mm=17).view().assignment
+    assert assignment.withdrawn == [ADDED]
+    assert [subject.kind for subject in assignment.subjects] == ["cystic", "unmarked"]
 
 
 def test_a_missed_lesion_is_added_by_command_to_a_routine_study_and_signed_with_its_picture(

@@ -319,6 +319,10 @@ def test_an_interval_needs_a_known_size_and_no_item_present(signs, words, has_in
     assert words in text and ("then every 18 months" in text) == has_interval
 
 
+def test_no_interval_is_suggested_for_a_cyst_beside_a_solid_lesion():
+    assert "months" not in findings(ct(pcn=searched(cyst(None)), pdac=searched(solid())))[CYST]
+
+
 def test_the_findings_keep_their_order():
     growth = Growth(prior_study_uid="1", remark="it is new")
     lesion = solid().model_copy(update={"growth": growth})

@@ -101,6 +101,8 @@ def test_lesions_added_beside_a_finding_at_other_places_go_to_the_senior_with_bo
     press(page, "a")
     page.get_by_role("button", name="Remove").first.click()
     page.get_by_role("button", name="Show").last.click()
+    expect(page.locator("#preview")).to_contain_text(f"Complete {ADDED}")
+    page.get_by_label(f"Verdict on {ADDED}").select_option("solid tumour")
     box = page.locator("#slice").bounding_box()
     press(page, "m")
     page.mouse.move(box["x"] + 0.5 * box["width"], box["y"] + 0.4 * box["height"])
@@ -199,6 +201,10 @@ def test_shortcuts_change_no_answer_unseen(site, page):
     press(page, "2")
     expect(page.locator("#window")).to_contain_text("W 220")
     expect(size).to_have_value("25")
+    size.click()
+    page.locator("#slice").hover()
+    press(page, "1")
+    expect(size).to_have_value("25")
     expect(diagnosis).to_have_value("other")
 
 
@@ -241,8 +247,14 @@ def test_a_draft_survives_and_an_old_tab_overwrites_nothing(site, page):
     sign_what_is_shown(page)
     expect(page.locator("#refusal")).to_contain_text("has come or changed")
     assert node.view(ME).readings[-1].verdicts[SOLID].measurements == {"long_axis_mm": 22}
-    page.reload()
-    has_the_draft(page, "22")
+    open_case(second, node)
+    with second.expect_response("**/draft"):
+        size_of(second).fill("19")
+    with page.expect_response("**/draft"):
+        size_of(page).fill("31")
+    for each in (second, page):
+        each.reload()
+        has_the_draft(each, "19")
 
     node.analyse(pdac=[solid()], long_axis_mm=30)
     expect(page.locator("#outdated")).to_contain_text("Version 2 of the results has come")
