@@ -215,7 +215,8 @@ export class Viewer {
     const { stack, frame } = pane.at;
     const outline = stack.outlines.find((each) => each.label === choice.label);
     const stored = study.landmarks.find((each) => each.label === choice.label && each.series_uid === pane.at.seriesUid);
-    const found = choice.point ?? outline?.centre ?? stored?.point;
+    // The stored point is on the image that the report names.
+    const found = choice.point ?? stored?.point ?? outline?.centre;
     if (pane === this.first ? found || frame !== this.#frame : !this.#point) {
       const gland = stack.outlines[stack.outlines.length >> 1];
       this.#point = found ?? gland?.centre ?? middleOf(pane.view);
