@@ -235,7 +235,7 @@ class Sequence:
             needed = {i.uid for i in study.images.values() if i.series_uid == last.series_uid}
             holds = needed <= set(self._site.spool.images(uid))
             rules.require(FINDINGS, holds, "what retention had left replaced a version")
-        for key in owed:
+        for key in owed & rules.debts.keys():  # signing again may have replaced some
             made = rules.debts[key].report
             is_replaced = not made.signers or made.patient_id != report.patient_id
             if made.study_uid == uid and is_replaced:

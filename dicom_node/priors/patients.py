@@ -15,7 +15,7 @@ from storage.tables.core import Image, Study
 MAX_STUDIES = 200  # an ID with more is a phantom's, or one that stands for "unknown"
 
 
-class OtherStudies(NamedTuple):
+class PatientStudies(NamedTuple):
     """Studies with one patient ID, the newest first."""
 
     same: list[Study]
@@ -43,19 +43,19 @@ class PatientIndex:
     def is_of_its_group(self, study: Study, ae_title: str) -> bool:
         return self._groups.connects(self._senders[study.uid], {ae_title})
 
-    def other_studies(self, study: Study) -> OtherStudies:
+    def other_studies(self, study: Study) -> PatientStudies:
         others = [other for other in self.studies if other.uid != study.uid]
         reasons = {
             other: mismatch(self._identities[study.uid], self._identities[other.uid])
             for other in others
             if self._groups.connects(self._senders[study.uid], self._senders[other.uid])
         }
-        return OtherStudies(
+        return PatientStudies(
             [other for other, reason in reasons.items() if reason is None],
             {other: reason for other, reason in reasons.items() if reason},
             len(others) - len(reasons),
         )
 
 
-def find_other_studies(settings: Settings, session: Session, study: Study) -> OtherStudies:
+def find_other_studies(settings: Settings, session: Session, study: Study) -> PatientStudies:
     return PatientIndex(settings, session, [study]).other_studies(study)

@@ -15,17 +15,17 @@ from pipelines.training.pcn.scores import TaskScores
 from pipelines.training.runs import EvaluationRun, ScoreTable
 
 
-class Criterion(NamedTuple):
+class ValidationCriterion(NamedTuple):
     patients: int  # with each answer
     auc: float  # for the lower end of the 95 % interval
 
 
 # Tasks 1 and 2 decide how many radiologists read a case. Tasks 3 and 4 only name the cyst.
 CRITERIA = {
-    MUCINOUS: Criterion(30, 0.7),
-    MALIGNANT: Criterion(30, 0.7),
-    IPMN: Criterion(10, 0.6),
-    SPN: Criterion(10, 0.6),
+    MUCINOUS: ValidationCriterion(30, 0.7),
+    MALIGNANT: ValidationCriterion(30, 0.7),
+    IPMN: ValidationCriterion(10, 0.6),
+    SPN: ValidationCriterion(10, 0.6),
 }
 # Through tasks 1 and 2 together, at their thresholds, of which an AUC says nothing.
 MIN_MALIGNANT_FOUND = 0.75
