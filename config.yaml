@@ -105,7 +105,7 @@ priors:
   most_studies: 3             # fetched or analysed for one study with a lesion
   oldest_years: 10            # before that study
   revise_days: 30             # for how long a prior that comes late revises a report
-  echo_minutes: 60            # a study that comes this long after a failed fetch of it is ordinary work
+  echo_minutes: 60            # a study that comes this long after a failed fetch of it is reported as usual
   file_older_than_days: null  # for migrations: older studies get no results and no case
 
 # Who reads a case; see docs/radiologist/triage.md.
