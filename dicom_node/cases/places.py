@@ -7,9 +7,9 @@ import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_node.results.summary import KeyImage
 from dicom_node.series.files import BadImage, read_dataset, text
 from dicom_node.series.frames import Frame, frames_of
+from dicom_node.series.key_image import key_image_of
 from dicom_node.series.pixels import Decoder
 from dicom_node.triage.verdicts import Place
 from pipelines.errors import InputError
@@ -62,13 +62,7 @@ def located(session: Session, spool: Spool, study_uid: str, label: str, place: P
     is_inside = -0.5 <= column <= header.Columns - 0.5 and -0.5 <= row <= header.Rows - 0.5
     if not (is_inside and abs(off_mm) <= MAX_OFF_SLICE_MM):
         raise InputError(f"{label}: its place lies outside the image that it names")
-    image = KeyImage(
-        series_uid=text(header, "SeriesInstanceUID"),
-        instance_uid=place.instance_uid,
-        series_number=text(header, "SeriesNumber"),
-        image_number=text(header, "InstanceNumber"),
-        frame_number=place.frame if frame.is_enhanced else None,
-    )
+    image = key_image_of(frame)
     return place.model_copy(
         update={
             "image": image,

@@ -8,7 +8,7 @@ import numpy as np
 
 from dicom_node.results.assignment import Subject, on_mr
 from dicom_node.results.summary import KeyImage
-from dicom_node.series.files import text
+from dicom_node.series.key_image import key_image_of
 from dicom_node.series.stacks import Stack
 from dicom_node.triage.lanes import DUCT
 from pipelines.findings import FOUND, Assessment, Findings, ModelId, Segment, Structure, segments_on
@@ -36,15 +36,8 @@ class Located:
 
     @property
     def key_image(self) -> KeyImage:
-        frame = self.stack.frames[self.voxel[0]]
-        return KeyImage(
-            series_uid=self.stack.series_uid,
-            instance_uid=text(frame.header, "SOPInstanceUID"),
-            series_number=text(frame.header, "SeriesNumber"),
-            image_number=text(frame.header, "InstanceNumber"),
-            frame_number=frame.index + 1 if frame.is_enhanced else None,
-            point=self.stack.grid.points(self.voxel).round(2).tolist(),
-        )
+        point = self.stack.grid.points(self.voxel).round(2).tolist()
+        return key_image_of(self.stack.frames[self.voxel[0]], point)
 
 
 def _locate(assessed: Assessed) -> list[Located]:

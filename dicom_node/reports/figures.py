@@ -48,9 +48,7 @@ def _findings(
             for segment in segments:
                 if is_further and segment.label == located.structure.label:
                     again = Located(segment, stack, middle_voxel(segment.mask), (), label)
-                    yield _figure(
-                        again, segments, f"{caption} Also seen here.", volume_of, measured=False
-                    )
+                    yield _figure(again, segments, f"{caption} Also seen here.", volume_of)
     vessels: dict[tuple[Stack, int], list[Located]] = {}
     for located in content.structures:
         if located.structure.point is not None and not located.structure.measurements:
@@ -82,12 +80,8 @@ def _figure(
     segments: list[Segment],
     caption: str,
     volume_of: Callable[[Stack], Volume],
-    measured: bool = True,
 ) -> Figure:
-    stack, lines = (
-        located.stack,
-        [m.line for m in located.structure.measurements if m.line and measured],
-    )
+    stack, lines = located.stack, [m.line for m in located.structure.measurements if m.line]
     pixels, shown = sections.source_slice(
         volume_of(stack), located.voxel, segments, lines, stack.modality == "CT"
     )

@@ -18,7 +18,7 @@ from dicom_node import NAME
 from dicom_node.reports.content import Located, ReportContent
 from dicom_node.reports.series_info import MEASUREMENT_SR, SeriesInfo, coded
 from dicom_node.reports.source import stand_in
-from dicom_node.reports.summary_sr import name_predecessors
+from dicom_node.reports.summary_sr import new_sr
 from dicom_node.series.convert import derived_uid
 from dicom_node.series.stacks import Stack
 from pipelines.clinical.codes import PANCREAS, PRIVATE_SCHEME, private
@@ -62,20 +62,7 @@ def build_measurement_sr(
         referenced_images=[images[content.stacks[0].middle.path]],
     )
     _separate(report)
-    # Not the 3D class: there are no 3D coordinates here, and more archives take this one.
-    document = sr.ComprehensiveSR(
-        evidence=[*images.values(), *(seg for _, seg in segs)],
-        content=report,
-        sop_instance_uid=hd.UID(),
-        instance_number=1,
-        is_complete=True,
-        coding_schemes=[
-            hd.coding_schemes.CodingSchemeIdentificationItem(PRIVATE_SCHEME, name=NAME)
-        ],
-        **info.attributes(MEASUREMENT_SR),
-    )
-    name_predecessors(document, info)
-    return document
+    return new_sr(report, [*images.values(), *(seg for _, seg in segs)], MEASUREMENT_SR, info)
 
 
 def _separate(item: Dataset) -> None:

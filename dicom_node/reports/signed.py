@@ -139,7 +139,7 @@ def _confirmed_segs(
 def _touched_vessels(lesions: Sequence[Subject]) -> set[str]:
     """As their segments are labelled."""
     return {
-        name[0].upper() + name[1:]
+        staging.segment_label(name)
         for lesion in lesions
         for angles in staging.contacts_in(lesion.measurements)
         for name, degrees in angles.items()

@@ -9,7 +9,13 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from dicom_node import NAME
-from dicom_node.reports.series_info import ALWAYS_COPIED, SUMMARY_SR, SeriesInfo, coded
+from dicom_node.reports.series_info import (
+    ALWAYS_COPIED,
+    SUMMARY_SR,
+    ResultSeries,
+    SeriesInfo,
+    coded,
+)
 from dicom_node.results.summary import Summary
 from pipelines.clinical.codes import PRIVATE_SCHEME, private
 
@@ -29,17 +35,7 @@ def build_summary_sr(
     root = sr.ContainerContentItem(REPORT, is_content_continuous=False)
     notice = sr.TextContentItem(codes.DCM.Comment, summary.notice, "CONTAINS")
     root.ContentSequence = sr.ContentSequence([notice])
-    report = sr.ComprehensiveSR(
-        evidence=[_stand_in(info, evidence)],
-        content=root,
-        sop_instance_uid=hd.UID(),
-        instance_number=1,
-        is_complete=True,
-        coding_schemes=[
-            hd.coding_schemes.CodingSchemeIdentificationItem(PRIVATE_SCHEME, name=NAME)
-        ],
-        **info.attributes(SUMMARY_SR),
-    )
+    report = new_sr(root, [_stand_in(info, evidence)], SUMMARY_SR, info)
     sections = []
     for heading, paragraphs in summary.sections():
         title, concept = _CODES.get(heading, (coded(private(heading)), codes.DCM.Comment))
@@ -50,14 +46,28 @@ def build_summary_sr(
     report.add_new("ContentSequence", "SQ", [notice, *sections, *more])
     report.pop("PertinentOtherEvidenceSequence", None)
     report.CurrentRequestedProcedureEvidenceSequence = _references(info, evidence)
-    name_predecessors(report, info)
     return report
 
 
-def name_predecessors(report: Dataset, info: SeriesInfo) -> None:
+def new_sr(
+    root: Dataset, evidence: Sequence[Dataset], series: ResultSeries, info: SeriesInfo
+) -> Dataset:
+    # Not the 3D class: there are no 3D coordinates here, and more archives take this one.
+    report = sr.ComprehensiveSR(
+        evidence=evidence,
+        content=root,
+        sop_instance_uid=hd.UID(),
+        instance_number=1,
+        is_complete=True,
+        coding_schemes=[
+            hd.coding_schemes.CodingSchemeIdentificationItem(PRIVATE_SCHEME, name=NAME)
+        ],
+        **info.attributes(series),
+    )
     if info.predecessors:
         earlier = {o.series_uid: [(o.class_uid, o.instance_uid)] for o in info.predecessors}
         report.PredecessorDocumentsSequence = _references(info, earlier)
+    return report
 
 
 def _stand_in(info: SeriesInfo, evidence: References) -> Dataset:

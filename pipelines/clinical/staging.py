@@ -54,6 +54,10 @@ CATEGORIES: dict[str, dict[Category, list[dict[str, float]]]] = {
 }
 
 
+def segment_label(vessel: str) -> str:
+    return vessel[0].upper() + vessel[1:]
+
+
 def contacts_in(values: Mapping[str, float]) -> tuple[dict[str, float], dict[str, float]]:
     """From a lesion's measurements, the two kinds of angles that `category` takes."""
     degrees, at_least = (

@@ -105,7 +105,7 @@ def _vessel_segments(
     for name, point in touched.items():
         taken.append(mask := vessels.mask(name).without(taken))
         if mask.voxels.any():
-            (code, colour), label = VESSELS[name], name[0].upper() + name[1:]
+            (code, colour), label = VESSELS[name], staging.segment_label(name)
             segments.append(
                 Segment(label, code, ANATOMICAL_STRUCTURE, (), mask, colour, point=point)
             )
