@@ -2,13 +2,10 @@
 
 import logging
 from collections.abc import Sequence
-from io import BytesIO, StringIO
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
-
-from openpyxl import Workbook
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
 from dicom_node.analysis.study_analysis import analyse
 from dicom_node.config.settings import Settings
@@ -83,19 +80,3 @@ def _analysed(study_uid: str, files: list[Path], out: Path, settings: Settings) 
 def as_csv(rows: Sequence[Row]) -> bytes:
     write_csv(table := StringIO(), COLUMNS, rows)
     return table.getvalue().encode("utf-8-sig")  # by which a spreadsheet knows the encoding
-
-
-def as_xlsx(rows: Sequence[Row]) -> bytes:
-    book = Workbook()
-    sheet = book.worksheets[0]
-    sheet.freeze_panes = "D2"
-    for number, row in enumerate([COLUMNS, *rows], 1):
-        for column, value in enumerate(row, 1):
-            if isinstance(value, str):
-                cell = sheet.cell(number, column, ILLEGAL_CHARACTERS_RE.sub(" ", value))
-                # Never a formula, and an ID keeps its zeros when the cell is edited.
-                cell.data_type, cell.number_format = "s", "@"
-            else:
-                sheet.cell(number, column, value)
-    book.save(saved := BytesIO())
-    return saved.getvalue()

@@ -9,6 +9,7 @@ import typer
 
 from dicom_node.cli.display import progress_bars, say, say_unused, show_table
 from dicom_node.cli.options import Config, settings_from
+from dicom_node.reports.spreadsheet import write_xlsx
 from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError
 from pipelines.progress import Progress
@@ -39,9 +40,7 @@ def features(
         from dicom_node.analysis import cohort
         from dicom_node.models.cache import load_all
 
-    settings, encode = cohort.for_cysts_alone(settings), cohort.as_csv
-    if kind == ".xlsx":
-        encode = cohort.as_xlsx
+    settings = cohort.for_cysts_alone(settings)
     studies: dict[str, cohort.MeasuredStudy] = {}
     with progress_bars() as progress:
         sources = _sources(inputs, progress)
@@ -54,7 +53,10 @@ def features(
                     studies[name] = cohort.rows_of(source, settings)
             finally:  # an interrupted run keeps the hours that it took
                 rows = [row for study in studies.values() for row in study.rows]
-                table.write(encode(rows))
+                if kind == ".xlsx":
+                    write_xlsx(table, cohort.COLUMNS, rows, frozen_columns=3)
+                else:
+                    table.write(cohort.as_csv(rows))
     if remarked := [
         (n, len(s.rows), "; ".join(s.remarks)) for n, s in studies.items() if s.remarks
     ]:

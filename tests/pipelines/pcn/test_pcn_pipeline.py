@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
-import openpyxl
 import pydicom
 import pytest
 from scipy import ndimage
@@ -305,10 +304,3 @@ def test_a_cohort_becomes_a_table_that_training_reads_and_a_bad_study_loses_noth
     assert values["solid_section_arterial_hu"] is None
     with pytest.raises(InputError, match="may hold pathology"):
         invoke("features", two_phases, "--out", "t.csv")
-
-
-def test_text_stays_text_in_a_workbook():
-    Path("t.xlsx").write_bytes(cohort.as_xlsx([["=1+1", "0\x0107", -3.5, None]]))
-    cells = openpyxl.load_workbook("t.xlsx").worksheets[0][2][:4]
-    assert [cell.value for cell in cells] == ["=1+1", "0 07", -3.5, None]
-    assert cells[0].data_type == "s"
