@@ -162,6 +162,11 @@ class Scan:
         with self.timings.stage("phase"):
             return find_phase(self.volume, gland, self.tagged_phase)
 
+    @property
+    def known_phase(self) -> Phase | None:
+        """None unless a pipeline has asked for the `phase`, which takes the gland's model."""
+        return vars(self).get("phase")
+
 
 def examine(scan: Scan, gland: Gland) -> Examination:
     models = scan.models

@@ -17,6 +17,7 @@ from storage.tables import (
     cases,  # noqa: F401
     housekeeping,  # noqa: F401
     priors,  # noqa: F401
+    shadows,  # noqa: F401
 )
 from storage.tables.core import Base
 from storage.tables.workers import Worker

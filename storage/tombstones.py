@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Table, delete, select
 from sqlalchemy.orm import Session
 
+from storage.tables import shadows  # noqa: F401 (a study's dependants are found by their tables)
 from storage.tables.core import (
     Base,
     Delivery,

@@ -8,7 +8,7 @@ from functools import cached_property
 from dicom_node.analysis.decisions import decide
 from dicom_node.analysis.routing import is_marked_adpkd, route, tagged_doubt
 from dicom_node.config.routing import Routing, Rule
-from dicom_node.results.study_result import StackDecision
+from dicom_node.results.study_result import Acquisition, StackDecision
 from dicom_node.series import patient
 from dicom_node.series.files import IMAGE_CLASSES, text
 from dicom_node.series.phase_tags import tagged_phase
@@ -35,6 +35,7 @@ class PipelineRun:
     also_used: list[Stack] = field(default_factory=list)
     decisions: list[StackDecision] = field(default_factory=list)
     further_phases: dict[str, str] = field(default_factory=dict)  # by series UID
+    acquisition: Acquisition | None = None
 
 
 @dataclass
@@ -86,6 +87,15 @@ class StudyContext:
                 volume, self.models, self.timings, tagged_phase(stack), who, doubt
             )
         return self.scans[fingerprint]
+
+    def acquisition(self, candidate: Stack) -> Acquisition:
+        scan, tags = self.scans.get(self.open(candidate)[1]), candidate.middle.tags
+        thickness_mm = tags.number("SliceThickness") or candidate.grid.spacing_mm[0]
+        return Acquisition(
+            scanner=" ".join([*tags.get("Manufacturer"), *tags.get("ManufacturerModelName")]),
+            phase=scan.known_phase.name if scan and scan.known_phase else "",
+            slice_thickness_mm=round(thickness_mm, 3),
+        )
 
     def others(
         self, rule: Rule, candidates: list[Stack], first: Scan, given: dict[Grid, Stack]
@@ -159,7 +169,9 @@ def run_pipeline(context: StudyContext, name: str, rule: Rule, has_reported: boo
     decisions = decide(name, rule, routed, chosen, passed_over, also_used)
     further = [context.open(candidate)[0] for candidate in also_used]
     phases = {given[other.grid].series_uid: other.phase for other in looked_at if other.phase}
-    return PipelineRun(outcome, fingerprint, stack, further, decisions, phases)
+    analysed = chosen or next(iter(declined), None)
+    acquisition = context.acquisition(analysed) if analysed else None
+    return PipelineRun(outcome, fingerprint, stack, further, decisions, phases, acquisition)
 
 
 def _summed_up(declined: dict[Stack, NotAssessed], skipped: dict[Stack, str]) -> NotAssessed:

@@ -191,12 +191,15 @@ def _entry(run: PipelineRun, found: Assessed | None) -> PipelineResult:
     outcome = run.outcome
     models = [str(model) for model in outcome.models]
     if isinstance(outcome, NotAssessed):
-        return PipelineResult(status="not_assessed", reason=outcome.reason, models=models)
+        return PipelineResult(
+            status="not_assessed", reason=outcome.reason, acquisition=run.acquisition, models=models
+        )
     assert run.stack and found
     gland = outcome.gland
     return PipelineResult(
         status="assessed",
         series_uid=run.stack.series_uid,
+        acquisition=run.acquisition,
         further_phases=run.further_phases,
         models=models,
         summary=outcome.summary,

@@ -12,6 +12,7 @@ from pipelines.clinical.concerns import Concerns, Lesion
 from storage.tables import core
 
 ObjectKind = Literal["seg", "sr", "key_image", "pdf"]
+AnalysisStatus = Literal["assessed", "not_assessed", "failed"]
 FILE_NAME = "result.json"
 VERIFIED = core.VERIFIED
 # What `SavedObject.pipeline` holds beside VERIFIED. Stored results may name a pipeline there.
@@ -26,10 +27,19 @@ class StackDecision(BaseModel):
     reason: str
 
 
+class Acquisition(BaseModel):
+    """How a stack was scanned, by which results are grouped. What is not known is empty."""
+
+    scanner: str = ""  # its manufacturer and model
+    phase: str = ""  # of contrast on CT, as the node judged it
+    slice_thickness_mm: float | None = None
+
+
 class PipelineResult(BaseModel):
-    status: Literal["assessed", "not_assessed", "failed"]
+    status: AnalysisStatus
     reason: str | None = None
     series_uid: str | None = None
+    acquisition: Acquisition | None = None  # None if no stack suited, and in older results
     further_phases: dict[str, str] = {}  # of the other series that it used, by their UIDs
     models: list[str] = []
     summary: str = ""
@@ -97,3 +107,11 @@ class StudyResult(BaseModel):
     unusable_images: dict[str, str] = {}
     objects: list[SavedObject] = []
     timings: dict[str, float] = {}
+
+    @property
+    def status(self) -> AnalysisStatus:
+        """Failed if any pipeline did, and else assessed if any was."""
+        statuses = {entry.status for entry in self.pipelines.values()}
+        if "failed" in statuses:
+            return "failed"
+        return "assessed" if "assessed" in statuses else "not_assessed"
