@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Select, and_, case, func, or_, select, update
 from sqlalchemy.orm import Session
 
+from storage.error_kinds import ErrorKind
 from storage.status import UNSETTLED, cancel, outstanding, refresh_status
 from storage.tables.core import (
     VERIFIED,
@@ -106,7 +107,7 @@ def note_failure(
     if not delivery.overdue and now() - delivery.failing_since >= overdue_after:
         delivery.overdue = True
         message = f"{delivery.object.file} is overdue at {delivery.peer}, and still tried: {error}"
-        log_event(session, delivery.object.run.study_uid, message, is_error=True)
+        log_event(session, delivery.object.run.study_uid, message, error=ErrorKind.DELIVERY_OVERDUE)
 
 
 def mark_refused(session: Session, delivery_id: int, error: str) -> None:
@@ -126,7 +127,7 @@ def move_to_the_back(session: Session, delivery_ids: list[int]) -> None:
 def give_up(session: Session, delivery: Delivery, error: str) -> None:
     delivery.state, delivery.error = DeliveryState.FAILED, error
     message = f"gave up sending {delivery.object.file} to {delivery.peer}: {error}"
-    log_event(session, delivery.object.run.study_uid, message, is_error=True)
+    log_event(session, delivery.object.run.study_uid, message, error=ErrorKind.DELIVERY_FAILED)
 
 
 def mark_unreachable(session: Session, peer: str, error: str, overdue_after: timedelta) -> None:

@@ -6,6 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from storage import runs, workers
+from storage.error_kinds import ErrorKind
 from storage.status import refresh_status
 from storage.tables.core import Run, RunPriority, RunState, log_event, new_job_id, now
 from storage.tables.workers import Worker, WorkerState
@@ -66,7 +67,7 @@ def count_crash(session: Session, claim: runs.Claim, cause: str) -> None:
     """Only deaths of the inference process count as crashes, not restarts of the node."""
     if run := runs.still_claimed(session, claim):
         run.crashes += 1
-        log_event(session, run.study_uid, cause, is_error=True)
+        log_event(session, run.study_uid, cause, error=ErrorKind.ANALYSIS_CRASHED)
         if run.crashes >= MAX_CRASHES:
             runs.fail(session, claim, f"{cause}, {run.crashes} times in a row")
 

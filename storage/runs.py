@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
+from storage.error_kinds import ErrorKind
 from storage.status import UNFINISHED, refresh_status, withdraw
 from storage.tables.core import (
     Decision,
-    Event,
     PipelineOutcome,
     ResultObject,
     Run,
@@ -66,7 +66,8 @@ def publish(
         if not _says_something_new(run, outcomes):  # a failure alone replaces no answer
             fail(session, claim, "; ".join(failures))
             return False
-        session.add_all(Event(study_uid=run.study_uid, is_error=True, message=f) for f in failures)
+        for failure in failures:
+            log_event(session, run.study_uid, failure, error=ErrorKind.ANALYSIS_FAILED)
     unchanged = (
         bool(earlier)
         and not run.forced
@@ -109,6 +110,8 @@ def _says_something_new(run: Run, outcomes: list[PipelineOutcome]) -> bool:
 def fail(session: Session, claim: Claim, error: str) -> None:
     if run := still_claimed(session, claim):
         run.state, run.error, run.finished = RunState.FAILED, error, now()
-        log_event(session, run.study_uid, f"analysis failed: {error}", is_error=True)
+        log_event(
+            session, run.study_uid, f"analysis failed: {error}", error=ErrorKind.ANALYSIS_FAILED
+        )
         refresh_status(run.study)
         review_later(session, run.study.patient_id)

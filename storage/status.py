@@ -2,6 +2,7 @@
 
 from sqlalchemy.orm import Session
 
+from storage.error_kinds import ErrorKind
 from storage.tables.core import (
     Delivery,
     DeliveryState,
@@ -61,7 +62,7 @@ def withdraw(session: Session, run: Run) -> None:
             f"version {run.version} went to {peers} under a patient or study that has "
             "since been corrected; DICOM cannot delete it there, so remove it by hand"
         )
-        log_event(session, run.study_uid, message, is_error=True)
+        log_event(session, run.study_uid, message, error=ErrorKind.MISIDENTIFIED_RESULTS)
         for delivery in sent:
             delivery.removal_requested = True
 

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from storage import tombstones
 from storage.database import in_batches
+from storage.error_kinds import ErrorKind
 from storage.identity import Identity, conflicting
 from storage.status import UNFINISHED, deliveries_of
 from storage.tables.core import (
@@ -197,7 +198,7 @@ def complete(session: Session, study: Study, forced: bool = False) -> None:
             f"its images carry {len(identities)} conflicting patient identities; "
             "resend it corrected, or use `pancreas-node resolve`"
         )
-        log_event(session, study.uid, f"held: {study.reason}", is_error=True)
+        log_event(session, study.uid, f"held: {study.reason}", error=ErrorKind.STUDY_HELD)
         return
     if identities:
         fullest = max(identities, key=lambda identity: sum(map(bool, identity)))

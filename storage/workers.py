@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from storage.error_kinds import ErrorKind
 from storage.tables.core import Run, RunState, log_event, now
 from storage.tables.workers import SERVE, Worker, WorkerState
 
@@ -64,7 +65,7 @@ def mark_lost(session: Session, worker: Worker) -> None:
     elif worker.state not in GONE:
         worker.state, worker.last_death = WorkerState.LOST, clock(session)
         message = f"{title(worker.name)} on {worker.host} was lost: it died, hung or was cut off"
-        log_event(session, None, message, is_error=True)
+        log_event(session, None, message, error=ErrorKind.WORKER_LOST)
 
 
 def long_gone(session: Session) -> list[Worker]:

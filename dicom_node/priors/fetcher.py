@@ -20,6 +20,7 @@ from dicom_node.runtime.periodic import PeerThreads
 from dicom_node.series.files import IMAGE_CLASSES
 from pipelines.errors import InputError
 from storage.database import Database
+from storage.error_kinds import ErrorKind
 from storage.spool import Spool
 from storage.tables.core import Study, log_event, now
 from storage.tables.priors import Fetch, FetchKind, FetchState, Review, review_later
@@ -64,7 +65,7 @@ class Fetcher:
                 session.execute(done)
                 uid = session.scalar(select(Study.uid).filter_by(patient_id=patient_id))
                 message = f"comparing this patient's studies failed: {error!r}"
-                log_event(session, uid, message, is_error=True)
+                log_event(session, uid, message, error=ErrorKind.COMPARISON_FAILED)
 
     def _ask(self, peer_name: str) -> None:
         while fetch := self._begin(peer_name):
@@ -168,7 +169,7 @@ class Fetcher:
         purpose = "for priors" if is_search else f"as a prior from {fetch.peer}"
         purpose = purpose if fetch.for_study_uid else "by command"
         message = f"{what} {purpose}, {outcome}"
-        log_event(session, study_uid, message, is_error)
+        log_event(session, study_uid, message, ErrorKind.FETCH_FAILED if is_error else None)
         level = logging.WARNING if is_error else logging.INFO
         logger.log(level, "%s %s: %s", what, purpose, "failed" if is_error else "done")
         if study := fetch.for_study_uid and session.get(Study, fetch.for_study_uid):

@@ -24,6 +24,7 @@ from pipelines.clinical.concerns import Lesion
 from pipelines.clinical.lesion_history import History
 from pipelines.lesions.growth.compare import compare
 from storage import studies
+from storage.error_kinds import ErrorKind
 from storage.status import IN_PROGRESS
 from storage.tables.cases import Case
 from storage.tables.core import Event, RunState, Study, StudyStatus, log_event, now
@@ -64,14 +65,14 @@ def review(settings: Settings, session: Session, patient_id: str) -> None:
                 _revise(settings, session, study, histories.of(study))
 
 
-def log_once(session: Session, study_uid: str, *messages: str, is_error: bool = False) -> None:
+def log_once(
+    session: Session, study_uid: str, *messages: str, error: ErrorKind | None = None
+) -> None:
     logged = select(Event.message).filter_by(study_uid=study_uid).where(Event.message.in_(messages))
     known = set(session.scalars(logged))
-    session.add_all(
-        Event(study_uid=study_uid, is_error=is_error, message=message)
-        for message in messages
-        if message not in known
-    )
+    for message in messages:
+        if message not in known:
+            log_event(session, study_uid, message, error)
 
 
 def _is_recent(settings: Settings, study: Study) -> bool:
@@ -156,7 +157,7 @@ def _revise(settings: Settings, session: Session, study: Study, history: History
             f"the comparison with earlier studies in version {len(study.published)} is out of "
             "date; resend the study if its images are gone, then use `pancreas-node rerun`"
         )
-        log_once(session, study.uid, message, is_error=True)
+        log_once(session, study.uid, message, error=ErrorKind.COMPARISON_FAILED)
 
 
 def _changed(lesions: list[Lesion], history: History, kind: str) -> list[Lesion]:

@@ -18,6 +18,7 @@ from pipelines.clinical.lesion_history import History
 from pipelines.errors import InputError
 from storage import retries, runs, studies, tombstones
 from storage.database import Database
+from storage.error_kinds import ErrorKind
 from storage.spool import Spool
 from storage.tables.core import Decision, PipelineOutcome, Run, Study, log_event
 
@@ -143,7 +144,9 @@ class AnalysisJob:
             for path, why in result.unusable_images.items():
                 unused = f"image {Path(path).stem} was not used"
                 logger.warning("study %s: %s", claim.study_uid, unused)
-                log_event(session, run.study_uid, f"{unused}: {why}", is_error=True)
+                log_event(
+                    session, run.study_uid, f"{unused}: {why}", error=ErrorKind.IMAGE_UNUSABLE
+                )
         summary = "; ".join(f"{o.pipeline} {o.status}" for o in outcomes)
         logger.info("study %s: %s", claim.study_uid, summary if published else "no new results")
         return published

@@ -23,6 +23,7 @@ from pipelines.errors import InputError
 from pipelines.models.folder import BUNDLED, CARD
 from storage import retries, workers
 from storage.database import REVISION, Database, SchemaError
+from storage.error_kinds import ErrorKind
 from storage.name_lock import NameLock
 from storage.tables.core import log_event
 from storage.tables.workers import SERVE, Worker, WorkerState
@@ -187,7 +188,7 @@ class WorkerHeartbeat:
             session.execute(mine.values(seen=moment, expires=moment + self._lease))
             if condition.problem not in ("", known.problem):
                 message = f"{workers.title(self.name)} takes no studies: {condition.problem}"
-                log_event(session, None, message, is_error=True)
+                log_event(session, None, message, error=ErrorKind.WORKER_UNFIT)
         self._deaths = condition.deaths
 
     def keep_beating(self, condition: Callable[[], WorkerCondition], lifetime: Lifetime) -> None:

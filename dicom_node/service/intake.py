@@ -20,6 +20,7 @@ from dicom_node.series.files import BadImage
 from dicom_node.series.validation import Description, validate_file
 from storage import moves, studies
 from storage.database import Database, in_batches
+from storage.error_kinds import ErrorKind
 from storage.spool import Spool
 from storage.tables.core import Event, Study, StudyStatus, now
 
@@ -75,12 +76,18 @@ class Intake:
                 self._arrivals.setdefault(study_uid, {})[instance_uid] = arrival
 
     def report(
-        self, message: str, study_uid: str | None = None, is_error: bool = True, cause: str = ""
+        self,
+        message: str,
+        study_uid: str | None = None,
+        error: ErrorKind | None = None,
+        cause: str = "",
     ) -> None:
         """`cause` may quote an image, so it goes to the log's events and not to the output."""
-        logger.log(logging.WARNING if is_error else logging.INFO, "%s", message)
+        logger.log(logging.WARNING if error else logging.INFO, "%s", message)
         whole = f"{message}: {cause}" if cause else message
-        self._events.append(Event(at=now(), study_uid=study_uid, is_error=is_error, message=whole))
+        self._events.append(
+            Event(at=now(), study_uid=study_uid, is_error=bool(error), message=whole, kind=error)
+        )
 
     def reconcile(self) -> None:
         """Find what reached the spool but not the log before the node last stopped."""
@@ -112,7 +119,8 @@ class Intake:
                 self._changed.add(study_uid)
             raise
         except Exception as error:  # one study must not hold up the others
-            self.report(f"study {study_uid} cannot be logged", study_uid, cause=str(error))
+            message = f"study {study_uid} cannot be logged"
+            self.report(message, study_uid, ErrorKind.STUDY_NOT_LOGGED, cause=str(error))
             with self._lock:  # its folder is scanned again after that time
                 self._last_heard[study_uid] = time.monotonic() + RETRY_SECONDS
 
@@ -149,7 +157,8 @@ class Intake:
                     whole = validate_file(self._spool.image_path(study_uid, uid))
                     arrivals.append(_arrival(uid, whole.description, file))
                 except (BadImage, OSError) as error:
-                    self.report(f"the spooled image {uid} is damaged", study_uid, cause=str(error))
+                    message = f"the spooled image {uid} is damaged"
+                    self.report(message, study_uid, ErrorKind.IMAGE_UNUSABLE, cause=str(error))
         self._record(study_uid, arrivals)
         senders = self._spool.noted_senders(study_uid)
         with self._database.write() as session:
@@ -174,7 +183,7 @@ class Intake:
         self._logged_at[study_uid] = time.monotonic()
         if replaced := sum(arrival.uid in logged for arrival in arrivals):
             message = f"study {study_uid}: {replaced} image(s) replaced by a resend"
-            self.report(message, study_uid, is_error=False)
+            self.report(message, study_uid)
 
     def _complete_quiet_studies(self) -> None:
         since = time.monotonic() - self._quiet_seconds
@@ -225,7 +234,13 @@ class Intake:
         while events := [self._events[i] for i in range(min(len(self._events), BATCH))]:
             with self._database.write() as session:
                 session.add_all(
-                    Event(at=e.at, study_uid=e.study_uid, is_error=e.is_error, message=e.message)
+                    Event(
+                        at=e.at,
+                        study_uid=e.study_uid,
+                        is_error=e.is_error,
+                        message=e.message,
+                        kind=e.kind,
+                    )
                     for e in events
                 )
             for _ in events:

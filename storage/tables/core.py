@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from sqlalchemy import JSON, BigInteger, ForeignKey, Index, MetaData, Text, UniqueConstraint, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship, validates
 
+from storage.error_kinds import ErrorKind
 from storage.folding import folded_name
 
 VERIFIED = "verified"  # in place of a pipeline's name, for what the readers signed
@@ -286,9 +287,11 @@ class Event(Base):
     study_uid: Mapped[str | None] = mapped_column(index=True)
     is_error: Mapped[bool]
     message: Mapped[str]
+    kind: Mapped[str] = mapped_column(server_default=ErrorKind.OTHER.value)  # of an error
 
 
 def log_event(
-    session: Session, study_uid: str | None, message: str, is_error: bool = False
+    session: Session, study_uid: str | None, message: str, error: ErrorKind | None = None
 ) -> None:
-    session.add(Event(study_uid=study_uid, is_error=is_error, message=message))
+    """With `error`, it is an error of that kind."""
+    session.add(Event(study_uid=study_uid, is_error=bool(error), message=message, kind=error))

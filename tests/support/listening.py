@@ -36,7 +36,7 @@ class Listening:
     def arrived(self, instance_uid, description, file):
         self.arrivals.append(instance_uid)
 
-    def report(self, message, study_uid=None, is_error=True, cause=""):
+    def report(self, message, study_uid=None, error=None, cause=""):
         self.messages.append(f"{message}: {cause}")
 
     def files(self):

@@ -24,6 +24,7 @@ from dicom_node.network.scp.storage import StorageObserver, StorageScp
 from dicom_node.network.tls import server_context, server_failure_reason
 from dicom_node.series.files import IMAGE_CLASSES
 from pipelines.errors import InputError
+from storage.error_kinds import ErrorKind
 from storage.spool import Spool, is_uid
 
 # Each is the result, the source and the reason of an A-ASSOCIATE-RJ.
@@ -55,7 +56,7 @@ class Receiver:
     ) -> None:
         self._settings, self._observer = settings, observer
         self._storage = StorageScp(settings, spool, observer)
-        self._log = LogThrottle(observer.report).report
+        self._log = LogThrottle(partial(observer.report, error=ErrorKind.CONNECTION_REFUSED)).report
         self._services = services(on_commitment if settings.peers else None, self._log)
         self._limiter = AssociationLimiter(settings.node, self._log)
         self._ports = ExitStack()
@@ -117,7 +118,7 @@ class Receiver:
         if ignored:
             kinds = ", ".join(f"{count} {name}" for name, count in ignored.items())
             self._observer.report(
-                f"accepted and ignored from {_requestor(scp_socket.assoc)}: {kinds}", is_error=False
+                f"accepted and ignored from {_requestor(scp_socket.assoc)}: {kinds}"
             )
 
     def _handshake(self, scp_socket: ScpSocket) -> bool:

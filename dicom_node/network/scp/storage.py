@@ -4,6 +4,7 @@ import filecmp
 import os
 import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -25,6 +26,7 @@ from dicom_node.series import limits
 from dicom_node.series.files import IMAGE_CLASSES, LOSSLESS_SYNTAXES, LOSSY_SYNTAXES, BadImage
 from dicom_node.series.resend import is_correction
 from dicom_node.series.validation import DamagedImage, Description, validate_file, validate_stream
+from storage.error_kinds import ErrorKind
 from storage.spool import HeldFolder, Spool, is_uid
 
 MAX_COUNTED_STUDIES = 1000
@@ -39,7 +41,11 @@ class StorageObserver(Protocol):
         self, instance_uid: str, description: Description, file: os.stat_result
     ) -> None: ...
     def report(
-        self, message: str, study_uid: str | None = None, is_error: bool = True, cause: str = ""
+        self,
+        message: str,
+        study_uid: str | None = None,
+        error: ErrorKind | None = None,
+        cause: str = "",
     ) -> None: ...
 
 
@@ -47,7 +53,8 @@ class StorageScp:
     def __init__(self, settings: Settings, spool: Spool, observer: StorageObserver) -> None:
         self._min_free_gb, self._spool, self._observer = settings.node.min_free_gb, spool, observer
         self._comparer = ChildProcess("decoding")
-        self._throttle = LogThrottle(observer.report)
+        self._aborts = LogThrottle(partial(observer.report, error=ErrorKind.CONNECTION_REFUSED))
+        self._no_room = LogThrottle(partial(observer.report, error=ErrorKind.NO_ROOM))
         self._counts: dict[str, int] = {}
         self._counting = threading.Lock()
 
@@ -62,7 +69,7 @@ class StorageScp:
 
         def replace_provider(event: evt.Event) -> None:
             event.assoc.dimse = DimseProvider(
-                event.assoc, self.open, self.store, self._throttle.report
+                event.assoc, self.open, self.store, self._aborts.report
             )
 
         return [(evt.EVT_CONN_OPEN, replace_provider)]
@@ -83,6 +90,7 @@ class StorageScp:
             self._observer.report(
                 f"refused image {name} from {metadata.sender}",
                 error.study_uid if isinstance(error, DamagedImage) else None,
+                ErrorKind.IMAGE_REFUSED,
                 cause=str(error),
             )
             return StoreResponse(Status.CANNOT_UNDERSTAND, str(error))
@@ -90,7 +98,7 @@ class StorageScp:
             cause = str(error)
             if isinstance(error, OSError):
                 cause = f"it cannot be written to disk: {error.strerror}"
-            self._throttle.report(f"refused an image from {metadata.sender}, for now: {cause}")
+            self._no_room.report(f"refused an image from {metadata.sender}, for now: {cause}")
             return StoreResponse(Status.OUT_OF_RESOURCES, cause)
         finally:
             instance.discard()
