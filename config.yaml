@@ -39,6 +39,7 @@ peers:
 #    # These are explained in docs/administrator/peers.md.
 #    tls: false               # true: it is called over TLS, and must call node.tls_port
 #    objects: [seg, sr, key_image]
+#    compress: false          # true: results go deflated, which few viewers can open
 #    wait_for_reading: false  # true: it gets nothing until a radiologist has signed the case
 #    send_routine: false      # true: routine cases, which nobody signs, do not wait
 #    commitment: false        # true: results count as delivered only once it has committed them

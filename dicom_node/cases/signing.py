@@ -68,7 +68,9 @@ def with_full_names(session: Session, conclusion: Conclusion) -> Conclusion:
 def sign(
     session: Session, settings: Settings, case: Case, assignment: Assignment, progress: Progress
 ) -> None:
-    from dicom_node.reports import signed  # slow to import, and few readings close a case
+    # These are slow to import, and few readings close a case.
+    from dicom_node.reports import signed
+    from dicom_node.results.compression import compress
 
     assert progress.conclusion is not None
     run, spool = case.study.published[-1], Spool(settings.data_dir)
@@ -121,6 +123,7 @@ def sign(
         folder,
         settings,
     )
+    compress(folder, saved)
     spool.seal(folder)
     run.objects += addressed(settings, session, case.study_uid, saved)
     session.flush()

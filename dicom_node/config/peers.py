@@ -84,6 +84,7 @@ class Peer(ConfigSection):
     results_to: Texts = []  # the peers that get the results of its studies, in its place
     # The kinds of result that it gets.
     objects: Annotated[tuple[str, ...], BeforeValidator(_kinds)] = ("seg", "sr", "key_image")
+    compress: bool = False  # send its results deflated; few viewers can open those
     wait_for_reading: bool = False  # it gets nothing until the case is signed
     send_routine: bool = False  # routine cases do not wait for a reading
     commitment: bool = False  # ask it for storage commitment

@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+from pydicom.uid import DeflatedExplicitVRLittleEndian
 from sqlalchemy.orm import Session
 
 from dicom_node.config.peers import Peer
@@ -87,9 +88,13 @@ class ResultSender:
     @contextmanager
     def _connection(self, peer: Peer, classes: Iterable[str]) -> Iterator[Store]:
         if peer.dicomweb:
-            yield partial(stow.store, peer.dicomweb, timeout_seconds=peer.timeout_seconds)
+            seconds = peer.timeout_seconds
+            yield partial(stow.store, peer.dicomweb, timeout_seconds=seconds, as_kept=peer.compress)
             return
-        contexts = [(uid, UNCOMPRESSED) for uid in classes]
+        offers = (
+            [UNCOMPRESSED, [DeflatedExplicitVRLittleEndian]] if peer.compress else [UNCOMPRESSED]
+        )
+        contexts = [(uid, syntaxes) for uid in classes for syntaxes in offers]
         with StorageScu(self._settings.node.ae_title, peer, contexts, self._settings.tls) as scu:
             yield scu.store
 

@@ -3,6 +3,7 @@
 No message here quotes a header, a response or httpx's own text: any of them may hold a credential.
 """
 
+import io
 import json
 import re
 import ssl
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+from pydicom.filereader import read_file_meta_info
 from pydicom.uid import generate_uid
 
 from dicom_node import NAME, __version__
@@ -21,7 +23,7 @@ from dicom_node.network.http_request import request, tls_cause
 from dicom_node.network.scu.association import CONNECT_SECONDS
 from dicom_node.network.status import Status, describe, storage_error
 from dicom_node.network.tls import client_failure_reason, configure_context
-from dicom_node.series.files import read_dataset, text
+from dicom_node.results.compression import open_uncompressed
 from pipelines.errors import InputError
 
 MAX_ANSWER_BYTES, CHUNK_BYTES = 2**20, 2**18
@@ -38,24 +40,26 @@ _SERVICE_FAULTS = {
 }
 
 
-def store(service: DicomWeb, path: Path, timeout_seconds: float) -> None:
-    """One object to a request, so that each has its own outcome."""
-    uid, boundary = text(read_dataset(path, header_only=True), "SOPInstanceUID"), uuid.uuid4().hex
+def store(service: DicomWeb, path: Path, timeout_seconds: float, as_kept: bool = False) -> None:
+    """One object to a request, so that each has its own outcome. `as_kept` leaves it deflated."""
+    uid, boundary = read_file_meta_info(path).MediaStorageSOPInstanceUID, uuid.uuid4().hex
+    # Only the file names its transfer syntax: Orthanc skips a part whose type has a parameter.
     head = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
     tail = f"\r\n--{boundary}--\r\n".encode()
 
     async def body() -> AsyncIterator[bytes]:
         yield head
-        with path.open("rb") as file:
-            while chunk := file.read(CHUNK_BYTES):
-                yield chunk
+        file.seek(0)
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
         yield tail
 
-    headers = {
-        "Content-Type": f'multipart/related; type="application/dicom"; boundary={boundary}',
-        "Content-Length": str(len(head) + path.stat().st_size + len(tail)),
-    }
-    status, response = _call(service, timeout_seconds, "POST", headers=headers, content=body())
+    with path.open("rb") if as_kept else open_uncompressed(path) as file:
+        headers = {
+            "Content-Type": f'multipart/related; type="application/dicom"; boundary={boundary}',
+            "Content-Length": str(len(head) + file.seek(0, io.SEEK_END) + len(tail)),
+        }
+        status, response = _call(service, timeout_seconds, "POST", headers=headers, content=body())
     _check_service(service, status)
     stored, failed = _outcomes(response)
     reason = failed.get(uid, failed.get(None))

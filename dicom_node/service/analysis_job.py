@@ -12,6 +12,7 @@ from dicom_node.cases import record
 from dicom_node.config.settings import Settings
 from dicom_node.delivery.recipients import addressed
 from dicom_node.priors.history import history_of
+from dicom_node.results.compression import compress
 from dicom_node.results.study_result import SavedObject, StudyResult
 from dicom_node.runtime.child_process import ChildProcess, Crashed
 from pipelines.clinical.lesion_history import History
@@ -41,7 +42,9 @@ def _analyse(
     """Runs in the inference process, which alone imports torch."""
     from dicom_node.analysis.study_analysis import analyse
 
-    return analyse(claim.study_uid, files, out, settings, claim.version, *known)
+    result = analyse(claim.study_uid, files, out, settings, claim.version, *known)
+    compress(out, result.objects)
+    return result
 
 
 class AnalysisJob:

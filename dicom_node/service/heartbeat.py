@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 CHECK_SECONDS = 0.5
 BEATS_PER_TAKEOVER = 6
 # How a peer is reached is no concern of a worker, which need not hold its secrets.
-_PEER_ROUTE = {"host", "port", "tls", "dicomweb", "timeout_seconds"}
+_PEER_ROUTE = {"host", "port", "tls", "dicomweb", "timeout_seconds", "compress"}
 
 
 @dataclass(frozen=True)

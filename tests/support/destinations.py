@@ -55,14 +55,14 @@ def report(request, refusing=()):
 class Archive:
     """`on_store` gives each status. With `on_request`, it reports on the same association."""
 
-    def __init__(self, commits=True, refusing=()):
+    def __init__(self, commits=True, refusing=(), syntaxes=None):
         self.stored, self.requests, self.answers = [], [], []
         self.on_store, self.on_request, self.action_status = lambda _event: 0, None, 0
         self.seconds_to_accept = 0
         self._ae = AE("ORTHANC")
-        self._ae.supported_contexts = [
-            c for c in AllStoragePresentationContexts if c.abstract_syntax not in refusing
-        ]
+        for context in AllStoragePresentationContexts:
+            if context.abstract_syntax not in refusing:
+                self._ae.add_supported_context(context.abstract_syntax, syntaxes)
         self._ae.add_supported_context("1.2.840.10008.1.1")
         if commits:
             self._ae.add_supported_context(COMMITMENT)

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from pathlib import Path
@@ -14,6 +15,7 @@ import pydicom
 import pytest
 
 from dicom_node.demo.pacs import free_port
+from dicom_node.results.compression import open_uncompressed
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -62,7 +64,10 @@ def storescu(port, files, *options, ae_title="ORTHANC", check=True):
 
 
 def dciodvfy_errors(path):
-    report = call("dciodvfy", path, check=False)
+    """Of the object as it is sent, since dciodvfy cannot read a deflated one."""
+    with open_uncompressed(Path(path)) as file, tempfile.NamedTemporaryFile() as plain:
+        Path(plain.name).write_bytes(file.read())
+        report = call("dciodvfy", plain.name, check=False)
     assert report.stderr, "dciodvfy names the kind of object, at least"
     return [line for line in report.stderr.splitlines() if line.startswith("Error")]
 

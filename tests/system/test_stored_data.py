@@ -24,6 +24,7 @@ from typer.testing import CliRunner
 from dicom_node.cli import app
 from dicom_node.config.settings import load_settings
 from dicom_node.priors.history import history_of
+from dicom_node.results.compression import open_uncompressed
 from dicom_node.results.study_result import StudyResult
 from dicom_node.runtime.database import migrated_database
 from dicom_node.web import listening
@@ -231,6 +232,14 @@ def test_each_result_json_is_parsed_without_loss(release):
         for saved in result.objects:
             header = pydicom.dcmread(path.with_name(saved.file), stop_before_pixels=True)
             assert header.SOPInstanceUID == saved.instance_uid
+
+
+def test_each_stored_object_would_be_sent_as_its_very_bytes(release):
+    paths = list(release.glob("sqlite/data/results/*/*/*.dcm"))
+    assert paths
+    for path in paths:
+        with open_uncompressed(path) as file:
+            assert file.read() == path.read_bytes()
 
 
 def test_the_models_plan_and_card_are_parsed_without_loss(release):

@@ -11,7 +11,7 @@ from dicom_node.network.errors import SopClassRejected
 from dicom_node.network.negotiation import UNCOMPRESSED, VERIFICATION
 from dicom_node.network.scu.association import Contexts, accepts, associated
 from dicom_node.network.status import check_response
-from dicom_node.series.files import read_dataset
+from dicom_node.series.files import read_validated
 
 
 class StorageScu(AbstractContextManager["StorageScu"]):
@@ -29,7 +29,8 @@ class StorageScu(AbstractContextManager["StorageScu"]):
         self._open.close()
 
     def store(self, path: Path) -> None:
-        dataset, who = read_dataset(path), self._peer.ae_title
+        """pynetdicom inflates a deflated file, unless the peer accepted that transfer syntax."""
+        dataset, who = read_validated(path, header_only=False), self._peer.ae_title
         if not (self._association and self._association.is_established):
             self._open.close()
             self._association = self._open.enter_context(

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from highdicom.color import CIELabColor
 from scipy import ndimage
 from skimage.measure import find_contours
 
+from dicom_node.results.compression import open_uncompressed
 from dicom_node.series.pixels import segment_of
 from dicom_node.web.viewer.slices import StackPixels
 from pipelines.geometry.components import middle_voxel
@@ -55,21 +56,18 @@ class ViewerSegment:
         return self.mask.grid.crop(self.mask.box)
 
 
-def source_series(seg_path: Path) -> str:
-    seg = pydicom.dcmread(seg_path, True, True, specific_tags=["ReferencedSeriesSequence"])
-    return str(seg.ReferencedSeriesSequence[0].SeriesInstanceUID)
-
-
-def read_segments(seg_path: Path, stacks: list[StackPixels]) -> list[ViewerSegment]:
+def read_segments(
+    seg_path: Path, stacks_of: Callable[[str], list[StackPixels]]
+) -> list[ViewerSegment]:
     """Frame by frame: unpacked at once, the SEG of a long series would take a gigabyte."""
-    positions = {
-        (source.path.stem, source.frame): (stack, index)
-        for stack in stacks
-        for index, source in enumerate(stack.sources)
-    }
     sections_of: dict[tuple[StackPixels, int], list[tuple[Array, Array]]] = defaultdict(list)
-    with seg_path.open("rb") as file:
+    with open_uncompressed(seg_path) as file:
         seg = pydicom.dcmread(file, stop_before_pixels=True)
+        positions = {
+            (source.path.stem, source.frame): (stack, index)
+            for stack in stacks_of(str(seg.ReferencedSeriesSequence[0].SeriesInstanceUID))
+            for index, source in enumerate(stack.sources)
+        }
         for number, stored in _filled_frames(file, seg):
             groups = seg.PerFrameFunctionalGroupsSequence[number]
             image = groups.DerivationImageSequence[0].SourceImageSequence[0]

@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -14,7 +14,7 @@ from sqlalchemy import select
 from dicom_node.series.files import BadImage, read_dataset
 from dicom_node.series.frames import frames_of
 from dicom_node.series.stacks import build_stacks
-from dicom_node.web.viewer.segments import ViewerSegment, read_segments, source_series
+from dicom_node.web.viewer.segments import ViewerSegment, read_segments
 from dicom_node.web.viewer.series_tags import SeriesTags, read_series_tags
 from dicom_node.web.viewer.slices import StackPixels
 from pipelines.errors import InputError
@@ -118,8 +118,7 @@ class ViewerStudy:
         for run_id, attempt, file in rows:
             path = self._spool.result_folder(self._uid, run_id, attempt) / file
             with suppress(FileNotFoundError):  # the page names a lesion that has no segment
-                stacks = self._once(self._stacks, source_series(path))
-                segments += read_segments(path, stacks)
+                segments += read_segments(path, partial(self._once, self._stacks))
         return segments
 
 

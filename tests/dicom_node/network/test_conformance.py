@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from pydicom.uid import UID, AllTransferSyntaxes, CTImageStorage
+from pydicom.uid import UID, AllTransferSyntaxes, CTImageStorage, DeflatedExplicitVRLittleEndian
 from pynetdicom import AE, build_context, sop_class
 
 from dicom_node.config.node import Node
@@ -85,7 +85,8 @@ def test_the_sop_classes_are_those_negotiated(created):
 
 
 def test_the_transfer_syntaxes_are_those_negotiated():
-    expected = {}
+    expected = {DeflatedExplicitVRLittleEndian: ["No", "If `compress` is set"]}
+    assert not agreed(CTImageStorage, DeflatedExplicitVRLittleEndian)
     for syntax in (s for s in AllTransferSyntaxes if agreed(CTImageStorage, s)):
         is_preferred = agreed(CTImageStorage, syntax, negotiation.UNCOMPRESSED[0]) == syntax
         proposed = "In C-GET" if syntax in query_retrieve.STORED_SYNTAXES else "No"

@@ -13,6 +13,7 @@ from dicom_node.network import stow
 from dicom_node.network.connectivity import try_peer
 from dicom_node.network.errors import AssociationAborted, SendError, SopClassRejected, Unreachable
 from dicom_node.network.tls import server_context
+from dicom_node.results.compression import open_uncompressed
 from pipelines.errors import InputError
 from tests.support.cases import Site, cyst
 from tests.support.certificates import Authority
@@ -70,7 +71,7 @@ def test_results_reach_orthanc_once_the_password_is_right(tmp_path, caplog):
         send(site, "vna")
         assert status(site) == ("sent", "")
         stored = {orthanc.fetch(f"/instances/{i}/file") for i in orthanc.ask("/instances")}
-        assert stored == {path.read_bytes() for path in site.files().values()}
+        assert stored == {open_uncompressed(path).read() for path in site.files().values()}
 
         for cause, changes in [
             ("not that of a DICOMweb service", {"url": url.replace("dicom-web/", "wrong")}),

@@ -1,0 +1,66 @@
+"""Results are kept deflated, and leave as they were written unless a peer asks otherwise."""
+
+import random
+import zlib
+from types import SimpleNamespace
+
+import pydicom
+import pytest
+from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian
+
+from dicom_node.results.compression import compress, open_uncompressed
+from tests.support.cases import ANN, Site, blank_key_images, cyst  # noqa: F401
+from tests.support.destinations import Archive, peer, send, status
+from tests.support.images import image, save
+from tests.support.peers import call
+
+pytestmark = pytest.mark.usefixtures("blank_key_images")
+
+
+def syntaxes(datasets):
+    return {dataset.file_meta.TransferSyntaxUID for dataset in datasets}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_inflating_gives_back_the_bytes_that_were_written(tmp_path, seed):
+    chance, dataset = random.Random(seed), image(0)
+    dataset.PixelData = bytes(2 * chance.randrange(300_000)) + chance.randbytes(10**seed * 2)
+    (path,) = save([dataset], tmp_path)
+    written = path.read_bytes()
+    with open_uncompressed(path) as file:
+        assert file.read() == written
+    for _ in range(2):
+        compress(tmp_path, [SimpleNamespace(file=path.name)])
+        assert open_uncompressed(path).read() == written and path.stat().st_size % 2 == 0
+        assert pydicom.dcmread(path).PixelData == dataset.PixelData
+    path.write_bytes(path.read_bytes()[:-8])
+    with pytest.raises(zlib.error, match="truncated"):
+        open_uncompressed(path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by_stow", [False, True], ids=["C-STORE", "STOW-RS"])
+@pytest.mark.parametrize("asks", [False, True], ids=["uncompressed", "deflated"])
+def test_orthanc_gets_what_is_kept_in_the_syntax_that_was_asked_for(
+    tmp_path, orthanc, by_stow, asks
+):
+    web = {"url": f"http://127.0.0.1:{orthanc.http_port}/dicom-web"} if by_stow else None
+    site = Site(tmp_path / "node", [orthanc.as_peer() | {"compress": asks, "dicomweb": web}])
+    site.analyse(pcn=[cyst("precancerous")]).read(ANN, "agree")
+    kept = {each.SOPInstanceUID: each for each in site.objects().values()}
+    assert syntaxes(kept.values()) == {DeflatedExplicitVRLittleEndian}
+    assert "Segmentation" in call("dcmdump", site.files()["findings-seg.dcm"]).stdout
+    send(site)
+    held = {each.SOPInstanceUID: each for each in orthanc.results()}
+    assert held == kept and status(site) == ("sent", "")
+    expected = DeflatedExplicitVRLittleEndian if asks else ExplicitVRLittleEndian
+    assert syntaxes(held.values()) == {expected}
+
+
+def test_a_peer_that_declines_deflated_objects_gets_them_uncompressed(tmp_path):
+    came_in = set()
+    with Archive(syntaxes=[ExplicitVRLittleEndian]) as archive:
+        archive.on_store = lambda event: came_in.add(event.context.transfer_syntax) or 0
+        site = Site(tmp_path, [peer(archive.port, compress=True)]).analyse(pcn=[cyst("malignant")])
+        send(site)
+    assert came_in == {ExplicitVRLittleEndian} and status(site) == ("sent", "")
