@@ -62,7 +62,7 @@ def missed_mm(folder: Path) -> list[float]:
     import numpy as np
     import pydicom
 
-    from dicom_node.series.pixels import seg_frames, segment_of
+    from dicom_node.series.segs import seg_frames, segment_of
 
     if not (path := next(folder.glob("out/*/findings-seg.dcm"), None)):
         return CYSTS_MM

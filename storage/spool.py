@@ -3,6 +3,7 @@
 spool/<study UID>/<instance UID>.dcm
 spool/<study UID>/<AE title, percent-encoded>.sender
 results/<study UID>/<run>-<attempt>/
+results/<study UID>/references/<instance UID>.dcm
 """
 
 import fcntl
@@ -235,6 +236,25 @@ class Spool:
 
     def result_folder(self, study_uid: str, run_id: int, attempt: int) -> Path:
         return self.root / "results" / _name(study_uid) / f"{run_id}-{attempt}"
+
+    def result_segs(self, study_uid: str) -> list[Path]:
+        """The SEGs of all finished attempts."""
+        finished = (self.root / "results" / _name(study_uid)).glob("*/result.json")
+        return sorted(seg for each in finished for seg in each.parent.glob("*-seg*.dcm"))
+
+    def reference_folder(self, study_uid: str) -> Path:
+        return self.root / "results" / _name(study_uid) / "references"
+
+    def references(self, study_uid: str) -> list[Path]:
+        """The SEGs that came with a person's outlines."""
+        return sorted(self.reference_folder(study_uid).glob("*.dcm"))
+
+    def keep_reference(self, staged: Path, study_uid: str, instance_uid: str) -> None:
+        folder = self.reference_folder(study_uid)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        sync(staged)
+        staged.replace(folder / f"{_name(instance_uid)}.dcm")
+        self.seal(folder)
 
     def seal(self, folder: Path) -> None:
         """Put a result folder on the disk before the log points to it."""

@@ -8,15 +8,10 @@ from pydicom.uid import RTStructureSetStorage
 
 from dicom_node.analysis.routing import route
 from dicom_node.config.routing import Rule
-from dicom_node.datasets.segmentations import (
-    SEG_CLASSES,
-    LabelNames,
-    is_own_result,
-    read_nifti,
-    read_seg,
-)
-from dicom_node.series.files import BadImage, read_dataset, text
+from dicom_node.datasets.segmentations import LabelNames, read_nifti, read_seg
+from dicom_node.series.files import SEG_CLASSES, BadImage, read_dataset, text
 from dicom_node.series.nifti_input import is_nifti
+from dicom_node.series.segs import is_own_result
 from dicom_node.series.stacks import Stack, build_stacks
 from dicom_node.series.study import files_under, find_studies, read_study
 from pipelines.errors import InputError

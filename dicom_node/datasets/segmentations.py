@@ -1,16 +1,13 @@
 """Segmentations from DICOM SEG and from NIfTI, placed on a stack's own voxels."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset, uid
 
-from dicom_node import NAME
-from dicom_node.series.files import as_bad_image, read_dataset, text
-from dicom_node.series.pixels import seg_frames, segment_of
+from dicom_node.series.segs import SegSegment, read_seg_file
 from pipelines import nifti
 from pipelines.clinical.structures import CONTEXT_ORGANS, STRUCTURES, plain, structure_called
 from pipelines.errors import InputError
@@ -18,8 +15,6 @@ from pipelines.geometry.volume import Array, Grid
 from pipelines.models.nnunet.labels import parse_label_map
 
 IGNORE = "ignore"
-_LABEL_MAP_SEG = "1.2.840.10008.5.1.4.1.1.66.7"
-SEG_CLASSES = (uid.SegmentationStorage, _LABEL_MAP_SEG)
 
 
 @dataclass(frozen=True)
@@ -60,26 +55,24 @@ class LabelNames:
                 raise InputError(f"--label names '{name}'; known are {', '.join(STRUCTURES)}")
             self._given |= {e if isinstance(e, int) else plain(e): structure for e in entries}
 
-    def of_segments(self, labels: Mapping[int, str], path: Path) -> dict[int, str]:
-        stems = {n: re.sub(r"_?\d+$", "", plain(label)) for n, label in labels.items()}
-        guessed = {n: structure_called(stem) for n, stem in stems.items()}
+    def guess(self, segments: Sequence[SegSegment]) -> list[str | None]:
+        """None for one that is not known."""
+        stems = [re.sub(r"_?\d+$", "", plain(segment.label)) for segment in segments]
+        guessed = [structure_called(stem) for stem in stems]
         # With the liver and without the pancreas, a "mass" is likelier to be the liver's.
-        elsewhere = (
-            set(guessed.values()) & set(CONTEXT_ORGANS) and "pancreas" not in guessed.values()
-        )
-        found = {}
-        for n, label in labels.items():
-            vague = (
-                elsewhere
-                and guessed[n] in ("tumour", "cyst")
-                and not re.search("pancrea|pdac", stems[n])
-            )
-            name = self._given.get(plain(label)) or self._given.get(stems[n])
-            name = name or (None if vague else guessed[n])
-            found[n] = self.used[label] = name or self._refuse(
-                f"the segment '{label}'", label, path
-            )
+        elsewhere = set(guessed) & set(CONTEXT_ORGANS) and "pancreas" not in guessed
+        found = []
+        for segment, stem, name in zip(segments, stems, guessed, strict=True):
+            vague = elsewhere and name in ("tumour", "cyst") and not re.search("pancrea|pdac", stem)
+            given = self._given.get(plain(segment.label)) or self._given.get(stem)
+            found.append(given or (None if vague else name))
         return found
+
+    def of_segments(self, segments: Sequence[SegSegment], path: Path) -> list[str]:
+        for segment, name in zip(segments, self.guess(segments), strict=True):
+            label = segment.label
+            self.used[label] = name or self._refuse(f"the segment '{label}'", label, path)
+        return [self.used[segment.label] for segment in segments]
 
     def of_values(self, values: Array, path: Path) -> dict[int, str]:
         """All that were given, since a structure that a file lacks was sought and not found."""
@@ -109,47 +102,9 @@ def read_nifti(path: Path, names: LabelNames) -> Segmentations:
     return Segmentations(_joined(parts), grid.spacing_mm, corners)
 
 
-def is_own_result(header: Dataset) -> bool:
-    """The node's unverified segmentations must not become ground truth."""
-    return text(header, "Manufacturer") == NAME
-
-
 def read_seg(path: Path, names: LabelNames) -> Segmentations:
-    seg = read_dataset(path)
-    with as_bad_image("its segments"):
-        labels = {int(s.SegmentNumber): str(s.SegmentLabel) for s in seg.SegmentSequence}
-        series_uid = str(seg.ReferencedSeriesSequence[0].SeriesInstanceUID)
-    structures = names.of_segments({n: label for n, label in labels.items() if n}, path)
-    parts: dict[str, list[Array]] = {name: [] for name in structures.values()}
-    origins, sides = [], []
-    with as_bad_image("its frames"):
-        for number, marked, origin, steps in _frames(seg):
-            parts[structures[number]].append(origin + np.argwhere(marked) @ steps)
-            origins.append(origin)
-            sides = np.linalg.norm(steps, axis=1).tolist()
-    return Segmentations(_joined(parts), sides, np.array(origins).reshape(-1, 3), series_uid)
-
-
-def _frames(seg: Dataset) -> Iterator[tuple[int, Array, Array, Array]]:
-    """Each segment of each frame: its number and pixels, their origin, and the two steps."""
-    shared = seg.SharedFunctionalGroupsSequence[0]
-    for own, pixels in zip(seg.PerFrameFunctionalGroupsSequence, seg_frames(seg), strict=True):
-        place, plane, measures = (
-            (own.get(keyword) or shared.get(keyword))[0]
-            for keyword in (
-                "PlanePositionSequence",
-                "PlaneOrientationSequence",
-                "PixelMeasuresSequence",
-            )
-        )
-        directions = np.array(plane.ImageOrientationPatient, float).reshape(2, 3)[::-1]
-        where = (
-            np.array(place.ImagePositionPatient, float),
-            directions * np.array(measures.PixelSpacing, float)[:, None],
-        )
-        if seg.SOPClassUID == _LABEL_MAP_SEG:
-            for number in np.unique(pixels[pixels > 0]).tolist():
-                yield number, pixels == number, *where
-        else:
-            half = seg.MaximumFractionalValue / 2 if seg.SegmentationType == "FRACTIONAL" else 0
-            yield segment_of(seg, own), pixels > half, *where
+    seg = read_seg_file(path)
+    parts: dict[str, list[Array]] = {}
+    for segment, name in zip(seg.segments, names.of_segments(seg.segments, path), strict=True):
+        parts.setdefault(name, []).append(segment.points)
+    return Segmentations(_joined(parts), seg.voxel_sides_mm, seg.origins, seg.series_uid)

@@ -69,9 +69,9 @@ class RetentionRound:
         for uids in in_batches(self._spool.study_uids()):
             yield from self._abandoned(uids)
             yield from self._each(IMAGES, self._images, uids, periods.images_days)
-        if periods.results_days:
-            for uids in in_batches(self._spool.study_uids("results")):
-                yield from self._each(RESULTS, self._result_files, uids, periods.results_days)
+        for uids in in_batches(self._spool.study_uids("results")):
+            yield from self._stray_references(uids)
+            yield from self._each(RESULTS, self._result_files, uids, periods.results_days)
         if periods.log_days:
             old = select(Study.uid).where(Study.last_received < self._ago(periods.log_days))
             for uids in in_batches(self._listed(old)):
@@ -154,6 +154,8 @@ class RetentionRound:
         return RetentionDecision(IMAGES, uid, why, size_bytes=size_bytes)
 
     def _result_files(self, uid: str, before: datetime) -> RetentionDecision:
+        references = self._spool.reference_folder(uid)
+
         def mark(session: Session, study: Study) -> None:
             if runs := [run for run in study.published if not run.files_removed]:
                 for run in runs:
@@ -162,6 +164,8 @@ class RetentionRound:
                 log_event(session, uid, message)
 
         def rule(session: Session, study: Study) -> str:
+            if references.exists() and modified_at(references) > before:
+                return "a reference outline came too recently"
             return retention_rules.why_results_stay(session, study, before)
 
         size_bytes = sum(map(_size_bytes, (self._results / uid).iterdir()))
@@ -169,6 +173,7 @@ class RetentionRound:
         if not (why or self._dry_run):
             for folder in self._unwanted_folders([uid]):
                 shutil.rmtree(folder)
+            shutil.rmtree(references, ignore_errors=True)
             # Under the write lock, no attempt can begin and want this folder as its parent.
             with self._database.write() as session, suppress(OSError):
                 if not any(run.state in UNFINISHED for run in session.get_one(Study, uid).runs):
@@ -181,6 +186,18 @@ class RetentionRound:
             if not self._dry_run:
                 shutil.rmtree(folder, ignore_errors=True)
             yield RetentionDecision(ABANDONED, folder.parent.name, size_bytes=size_bytes)
+
+    def _stray_references(self, uids: Sequence[str]) -> Iterator[RetentionDecision]:
+        """A SEG may come ahead of its images, but the images of these never followed."""
+        for uid in set(uids) - set(self._listed(select(Study.uid).where(Study.uid.in_(uids)))):
+            folder = self._spool.reference_folder(uid)
+            if folder.exists() and modified_at(folder) < self._moment - ABANDONED_AFTER:
+                size_bytes = _size_bytes(folder)
+                if not self._dry_run:
+                    shutil.rmtree(folder, ignore_errors=True)
+                    with suppress(OSError):
+                        folder.parent.rmdir()
+                yield RetentionDecision(ABANDONED, uid, size_bytes=size_bytes)
 
     def _unwanted_folders(self, uids: Sequence[str]) -> list[Path]:
         """Of attempts that are over and were not published, and of versions marked as removed."""

@@ -13,7 +13,7 @@ from dicom_node.reports.series_info import coded
 from dicom_node.reports.source import even_step_mm, reference_to, stand_in
 from dicom_node.results.summary import DISCLAIMER
 from dicom_node.series.convert import decimals
-from dicom_node.series.pixels import segment_of
+from dicom_node.series.segs import segment_of
 from dicom_node.series.stacks import Stack
 from pipelines.findings import ModelId, Segment
 

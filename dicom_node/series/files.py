@@ -20,6 +20,8 @@ IMAGE_CLASSES: dict[str, str] = {
     uid.EnhancedMRImageStorage: "MR",
     uid.LegacyConvertedEnhancedMRImageStorage: "MR",
 }
+LABEL_MAP_SEG = "1.2.840.10008.5.1.4.1.1.66.7"
+SEG_CLASSES = (uid.SegmentationStorage, LABEL_MAP_SEG)
 LOSSLESS_SYNTAXES = (
     uid.ExplicitVRLittleEndian,
     uid.ImplicitVRLittleEndian,

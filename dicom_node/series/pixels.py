@@ -14,10 +14,10 @@ from typing import IO, Any, BinaryIO
 
 import numpy as np
 from openjpeg.utils import get_parameters
-from pydicom import Dataset, uid
+from pydicom import uid
 from pydicom.encaps import encapsulate, get_frame
 from pydicom.pixels.decoders.base import get_decoder
-from pydicom.pixels.utils import _get_jpg_parameters, pixel_array
+from pydicom.pixels.utils import _get_jpg_parameters
 
 from dicom_node.series.files import BadImage, as_bad_image, identity_of, text
 from dicom_node.series.frames import Frame
@@ -154,16 +154,3 @@ class Decoder:
         names = [text(frame.header, keyword) for keyword in _IDENTIFYING]
         label = (*identity_of(frame.header).plain(), *names, frame.index, frame.rounded_geometry)
         return hashlib.sha256(repr(label).encode() + self.values(frame).tobytes()).hexdigest()
-
-
-def seg_frames(seg: Dataset) -> Array:
-    """All at once: one by one, pydicom misreads frames of single bits that begin within a byte."""
-    return pixel_array(seg).reshape(-1, seg.Rows, seg.Columns)
-
-
-def segment_of(seg: Dataset, frame_groups: Dataset) -> int:
-    """A SEG with one segment may name it once, for all frames."""
-    groups = frame_groups
-    if "SegmentIdentificationSequence" not in groups:
-        groups = seg.SharedFunctionalGroupsSequence[0]
-    return int(groups.SegmentIdentificationSequence[0].ReferencedSegmentNumber)

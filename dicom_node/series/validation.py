@@ -77,6 +77,17 @@ def validate_stream(file: BinaryIO, syntax: str | None = None) -> ValidatedInsta
         raise DamagedImage(str(error), study_uid if is_uid(study_uid) else None) from error
 
 
+def read_study_and_instance(path: Path) -> tuple[str, str]:
+    """The two UIDs of an object of any class."""
+    tags = Tag("StudyInstanceUID"), Tag("SOPInstanceUID")
+    with as_bad_image("it cannot be parsed as DICOM"), path.open("rb") as file:
+        values = scan_elements(file, frozenset(map(int, tags))).values
+    study_uid, instance_uid = (_uid_in(values.get(tag)) for tag in tags)
+    if not (is_uid(study_uid) and is_uid(instance_uid)):
+        raise BadImage("its StudyInstanceUID or SOPInstanceUID is not a valid UID")
+    return study_uid, instance_uid
+
+
 def _checked(layout: Layout) -> ValidatedInstance:
     if layout.pixels is None:
         raise BadImage("it has no pixel data: it is truncated or corrupt")

@@ -20,8 +20,14 @@ AROUND_GLAND = ("pancreas", *PARTS, "tumour", "cyst", "pancreatic_duct", "bile_d
 
 _ALSO_CALLED = {
     "pancreas": ("parenchyma", "pancreas_parenchyma"),
-    "tumour": ("tumor", "cancer", "lesion", "solid_lesion", "mass", "pdac", "pdac_lesion"),
-    "cyst": ("cysts", "pancreatic_cyst", "pancreatic_cysts", "pancreas_cyst", "pancreas_cysts"),
+    "tumour": (
+        *("tumor", "cancer", "lesion", "solid_lesion", "indeterminate_lesion", "mass"),
+        *("pdac", "pdac_lesion"),
+    ),
+    "cyst": (
+        *("cysts", "cystic_lesion", "pancreatic_cyst", "pancreatic_cysts"),
+        *("pancreas_cyst", "pancreas_cysts"),
+    ),
     "pancreatic_duct": ("duct", "pancreas_duct", "main_pancreatic_duct"),
     **{part: (f"pancreas_{part}", f"pancreatic_{part}") for part in PARTS},
     "bile_duct": ("common_bile_duct",),

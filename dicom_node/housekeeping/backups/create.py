@@ -143,6 +143,8 @@ class _BackupWriter:
             yield from self._copy_folder(models.root)
         for folder in tracked(results, "copying results", self._progress):
             yield from self._copy_folder(folder)
+        for uid in self._spool.study_uids("results"):
+            yield from self._copy_folder(self._spool.reference_folder(uid))
         for uid in tracked(self._spool.study_uids(), "copying images", self._progress):
             yield from self._images(self._spool.study_folder(uid), left_out.get(uid))
         # Last, so that an image that `resolve` moves meanwhile is in one place or the other.

@@ -10,10 +10,11 @@ from typing import BinaryIO, NamedTuple
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION
 
 from dicom_node.series import limits
-from dicom_node.series.files import IMAGE_CLASSES, BadImage
+from dicom_node.series.files import IMAGE_CLASSES, SEG_CLASSES, BadImage
 from storage.spool import Spool
 
 BUFFER_BYTES = 2**20  # an ordinary slice is checked in memory, and written in one go
+_BUFFERED_CLASSES = frozenset((*IMAGE_CLASSES, *SEG_CLASSES))
 
 
 class InstanceMetadata(NamedTuple):
@@ -34,13 +35,13 @@ class DiskLow(Exception):
 
 
 class IncomingInstance:
-    """Other classes than CT and MR, and all bytes after an error, are counted and dropped."""
+    """Other classes than CT, MR and SEG, and all bytes after an error, are counted and dropped."""
 
     def __init__(
         self, metadata: InstanceMetadata, spool: Spool, check_disk: Callable[[], None]
     ) -> None:
         self.metadata, self._spool, self._check_disk = metadata, spool, check_disk
-        self.size = 0
+        self.size, self.is_stored = 0, False
         self._buffer = BytesIO()
         self._buffer.write(_file_header(metadata))
         self._path: Path | None = None
@@ -48,7 +49,7 @@ class IncomingInstance:
 
     def write(self, chunk: bytes | memoryview) -> None:
         self.size += len(chunk)
-        if self._error or self.metadata.class_uid not in IMAGE_CLASSES:
+        if self._error or self.metadata.class_uid not in _BUFFERED_CLASSES:
             return
         try:
             if self.size > limits.MAX_IMAGE_BYTES:
@@ -80,7 +81,7 @@ class IncomingInstance:
 
     def mark_stored(self) -> None:
         """The staged file has moved into the spool, so `discard` must leave it."""
-        self._path = None
+        self._path, self.is_stored = None, True
 
     def discard(self) -> None:
         path, self._path, self._buffer = self._path, None, BytesIO()

@@ -96,10 +96,11 @@ class Receiver:
         ignored: Counter[str] = Counter()
 
         def store(instance: IncomingInstance) -> StoreResponse:
-            if (sop_class := instance.metadata.class_uid) not in IMAGE_CLASSES:
+            response, sop_class = self._storage.store(instance), instance.metadata.class_uid
+            if sop_class not in IMAGE_CLASSES and not instance.is_stored:
                 is_named = is_uid(sop_class) and len(ignored) < MAX_NAMED_CLASSES
                 ignored[UID(sop_class).name if is_named else "others"] += 1
-            return self._storage.store(instance)
+            return response
 
         with ExitStack() as stack, suppress(OSError):  # the requestor has disconnected
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -23,9 +23,22 @@ from dicom_node.network.scp.log_throttle import LogThrottle
 from dicom_node.network.status import Status
 from dicom_node.runtime.child_process import ChildProcess, Crashed
 from dicom_node.series import limits
-from dicom_node.series.files import IMAGE_CLASSES, LOSSLESS_SYNTAXES, LOSSY_SYNTAXES, BadImage
+from dicom_node.series.files import (
+    IMAGE_CLASSES,
+    LOSSLESS_SYNTAXES,
+    LOSSY_SYNTAXES,
+    SEG_CLASSES,
+    BadImage,
+)
 from dicom_node.series.resend import is_correction
-from dicom_node.series.validation import DamagedImage, Description, validate_file, validate_stream
+from dicom_node.series.returned_segs import is_echo, is_new_reference
+from dicom_node.series.validation import (
+    DamagedImage,
+    Description,
+    read_study_and_instance,
+    validate_file,
+    validate_stream,
+)
 from storage.error_kinds import ErrorKind
 from storage.spool import HeldFolder, Spool, is_uid
 
@@ -84,6 +97,8 @@ class StorageScp:
         try:
             if metadata.class_uid in IMAGE_CLASSES:  # never our own results, so they cannot loop
                 self._validate_and_store(instance)
+            elif metadata.class_uid in SEG_CLASSES:
+                self._keep_if_reference(instance)
             return StoreResponse(Status.SUCCESS)
         except (BadImage, Crashed) as error:
             name = metadata.instance_uid if is_uid(metadata.instance_uid) else "(no valid UID)"
@@ -137,6 +152,27 @@ class StorageScp:
                 self._observer.arrived(validated.instance_uid, validated.description, written)
         except BadImage as error:
             raise DamagedImage(str(error), study_uid) from error
+
+    def _keep_if_reference(self, instance: IncomingInstance) -> None:
+        """The study's images do not change, so no analysis follows."""
+        sender, study_uid = instance.metadata.sender, None
+        try:
+            instance.read().close()
+            staged = instance.staged()
+            study_uid, instance_uid = read_study_and_instance(staged)
+            if is_echo(self._spool, study_uid, instance_uid) or not self._comparer.call(
+                300, is_new_reference, self._spool, staged, study_uid, instance_uid
+            ):
+                return
+        except (BadImage, Crashed) as error:  # it must not stop a forwarded study
+            self._observer.report(
+                f"dropped a SEG from {sender}", study_uid, ErrorKind.IMAGE_UNUSABLE, str(error)
+            )
+            return
+        self._spool.keep_reference(staged, study_uid, instance_uid)
+        instance.mark_stored()
+        message = f"study {study_uid}: kept a reference outline from {sender}"
+        self._observer.report(message, study_uid)
 
     def _corrects(self, folder: HeldFolder, image: Path, staged: Path, sender: str) -> bool:
         if filecmp.cmp(image, staged, shallow=False):

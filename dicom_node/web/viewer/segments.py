@@ -15,7 +15,7 @@ from scipy import ndimage
 from skimage.measure import find_contours
 
 from dicom_node.results.compression import open_uncompressed
-from dicom_node.series.pixels import segment_of
+from dicom_node.series.segs import segment_of
 from dicom_node.web.viewer.slices import StackPixels
 from pipelines.geometry.components import middle_voxel
 from pipelines.geometry.volume import Array, Grid, Mask
