@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 BATCH_VOXELS = {"cpu": 2**18, "cuda": 2**23}
 # The head is applied to this many voxels at once: 118 classes of a whole tile would take 1 GB.
 SLAB_VOXELS = {"cpu": 2**15, "cuda": 2**20}
+# Tiles are blended on the GPU if the whole output has at most this many values.
+MAX_GPU_VALUES = 2**27
 
 # Only PyTorch's own GPU allocator raises OutOfMemoryError. CUDA's libraries and the CPU's do not.
 _OUT_OF_MEMORY = re.compile("OutOfMemory|out of memory|ALLOC(ATION)?_FAILED|can't allocate memory")
@@ -131,7 +133,8 @@ class SlidingWindow:
             for axes in combinations(plan.mirror_axes, count)
         ]
         passes = list(product(networks, mirrorings))
-        total = torch.zeros(len(reduce(torch.zeros(len(plan.classes), 1))), *image.shape[1:])
+        shape = (len(reduce(torch.zeros(len(plan.classes), 1))), *image.shape[1:])
+        total = torch.zeros(shape, device=device if prod(shape) <= MAX_GPU_VALUES else CPU)
         for first in range(0, len(tiles), batch):
             some = tiles[first : first + batch]
             inputs = torch.stack([image[:, z, y, x] for (z, _), (y, _), (x, _) in some]).to(device)
@@ -156,7 +159,7 @@ class SlidingWindow:
                 del features
             for where, logits in zip(some, sums, strict=False):
                 _add(total, where, slice(None), reduce(logits))
-        return total
+        return total.cpu()
 
 
 def _logits(
@@ -175,5 +178,5 @@ def _logits(
 
 def _add(total: Tensor, where: tuple[TileSpan, ...], slab: slice, logits: Tensor) -> None:
     (z, z_weights), (y, y_weights), (x, x_weights) = where
-    weights = z_weights[slab, None, None] * y_weights[:, None] * x_weights
-    total[:, z, y, x][:, slab].addcmul_(logits.cpu(), weights)
+    weights = z_weights[slab, None, None].to(total) * (y_weights[:, None] * x_weights).to(total)
+    total[:, z, y, x][:, slab].addcmul_(logits.to(total), weights)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import SimpleITK as sitk
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from pipelines.geometry.resample import resample
 from pipelines.geometry.volume import Array, Grid, Volume
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
 
 SPACING_MM = (2.5, 2.5, 2.5)
 AROUND_MM = 12.0  # the fat and vessels that move with the gland, but not the spine
@@ -59,6 +62,8 @@ class Target:
 
     def register(self, moving: Volume, guess: Array) -> Motion | None:
         """From a guess at the shift. None if the scans do not overlap enough to be compared."""
+        import SimpleITK as sitk  # slow to import, and few studies need it
+
         low, high = (corner + guess for corner in self.grid.bounds)
         grid = Grid.covering(*moving.grid.widened((low, high), (SEARCH_MM,) * 2), SPACING_MM)
         rigid = sitk.Euler3DTransform()
@@ -96,6 +101,8 @@ class Target:
 
 def _image(array: Array, grid: Grid) -> sitk.Image:
     """Of an array on an axial grid."""
+    import SimpleITK as sitk
+
     image: sitk.Image = sitk.GetImageFromArray(array)
     image.SetOrigin(grid.origins[0].tolist())
     image.SetSpacing(grid.spacing_mm[::-1])

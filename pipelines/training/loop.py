@@ -1,16 +1,19 @@
 """The one training loop: seeded, resumable, on CPU or GPU."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn, optim
+from torch.utils.data import DataLoader, Dataset
 
 from pipelines.inference.device import Network, place
 from pipelines.training.work_folder import TrainingContext
+
+Batch = TypeVar("Batch")
 
 CHECKPOINT_EVERY = 100
 
@@ -61,16 +64,40 @@ class _Optimiser:
             part.step()
 
 
+@dataclass(frozen=True)
+class _Batches(Dataset[Batch], Generic[Batch]):
+    """Each step has a generator of its own, so it gets the same batch in any run or process."""
+
+    draw: Callable[[np.random.Generator], Batch]
+    context: TrainingContext
+
+    def __getitem__(self, step: int) -> Batch:
+        return self.draw(np.random.default_rng([self.context.seed, step]))
+
+    def of(self, steps: range) -> Iterator[Batch]:
+        # The first is drawn here, so that the processes inherit what drawing works out once.
+        yield from map(self.__getitem__, steps[:1])
+        processes = min(self.context.drawing_processes, len(steps[1:]))
+        yield from DataLoader(
+            self,
+            batch_size=None,
+            sampler=steps[1:],
+            num_workers=processes,
+            multiprocessing_context="fork" if processes else None,
+        )
+
+
 def fit(
     name: str,
     build: Callable[[], Network],
-    batch_loss: Callable[[Network, np.random.Generator], Tensor],
+    draw: Callable[[np.random.Generator], Batch],
+    batch_loss: Callable[[Network, Batch], Tensor],
     schedule: Schedule,
     context: TrainingContext,
 ) -> Network:
     """Build a network and train it, resuming from the checkpoint of this name if there is one.
 
-    Each step draws from a generator of its own, so a resumed run sees the same batches.
+    `draw` may run in another process, so it must leave the GPU alone.
     """
     schedule = replace(schedule, steps=context.steps or schedule.steps)
     torch.manual_seed(context.seed)
@@ -85,8 +112,9 @@ def fit(
             part.load_state_dict(state)
         done = saved["step"]
     network.train()
-    for step in range(done, schedule.steps):
-        loss = batch_loss(network, np.random.default_rng([context.seed, step]))
+    steps = range(done, schedule.steps)
+    for step, batch in zip(steps, _Batches(draw, context).of(steps), strict=True):
+        loss = batch_loss(network, batch)
         if not torch.isfinite(loss):
             raise FloatingPointError(f"the loss is {loss.item()} at step {step}")
         network.zero_grad()

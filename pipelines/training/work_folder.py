@@ -10,8 +10,11 @@ import numpy as np
 import torch
 
 from pipelines.errors import InputError
+from pipelines.inference.device import CPU
 from pipelines.progress import Progress
 from pipelines.training.cases import TrainingCase
+
+MAX_DRAWING_PROCESSES = 8
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,11 @@ class TrainingContext:
     seed: int
     progress: Progress
     steps: int | None = None  # for each network, in place of its schedule's
+
+    @property
+    def drawing_processes(self) -> int:
+        """A GPU takes batches far faster than one core draws them. The CPU has none to spare."""
+        return 0 if self.device == CPU else min(torch.get_num_threads() - 1, MAX_DRAWING_PROCESSES)
 
     def cached(self, name: str, make: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
         """Arrays that are made once, so that a resumed run learns from the same labels."""

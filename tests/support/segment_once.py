@@ -6,6 +6,7 @@ import os
 import pytest
 import torch
 
+from pipelines.inference.device import CPU
 from pipelines.inference.sliding_window import SlidingWindow
 from pipelines.models.folder import BUNDLED, Plans, read_plan
 
@@ -20,11 +21,11 @@ def segment_once(tmp_path_factory):
     run = SlidingWindow.run
 
     def once(self, image, reduce, timings, first_index=None):
-        if self.plan not in plans:
+        if self.plan not in plans or self.compute.device != CPU:
             return run(self, image, reduce, timings, first_index)
         key = hashlib.sha256(repr((self.plan, self.compute, image.shape, first_index)).encode())
         for tensor in (image, *(network.head.weight for network in self.networks)):
-            key.update(tensor.detach().numpy().tobytes())
+            key.update(tensor.detach().cpu().numpy().tobytes())
         if not (file := folder / key.hexdigest()).exists():
             draft = folder / f"draft-{os.getpid()}"
             torch.save(run(self, image, reduce, timings, first_index).clone(), draft)

@@ -142,17 +142,21 @@ def train(run: TrainingRun) -> None:
     chances = np.array([_FRACTIONS[kind] / kinds.count(kind) for kind in kinds])
     weights = torch.tensor(_DICE_WEIGHTS, device=context.device)
 
-    def batch_loss(model: Supervised[UNet], rng: Generator) -> Tensor:
+    def draw(rng: Generator) -> tuple[Tensor, Tensor, Tensor]:
         count, shape = _BATCHES[rng.integers(len(_BATCHES))]
         chosen = [sources[n] for n in rng.choice(len(sources), count, p=chances / chances.sum())]
-        hidden = torch.stack([_may_hide(source.scan) for source in chosen]).to(context.device)
+        hidden = torch.stack([_may_hide(source.scan) for source in chosen])
+        return *collated(_patch(source, shape, rng) for source in chosen), hidden
+
+    def batch_loss(model: Supervised[UNet], batch: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+        images, targets, hidden = (each.to(context.device) for each in batch)
         loss = partial(dice_and_cross_entropy, dice_weights=weights, stands_for=hidden)
-        return model.loss(*collated(_patch(source, shape, rng) for source in chosen), loss)
+        return model.loss(images, targets, loss)
 
     def build() -> Supervised[UNet]:
         return Supervised(UNet.of(PLAN), deep=False)
 
-    network = fit("region", build, batch_loss, Schedule(steps, 4e-3), context).network
+    network = fit("region", build, draw, batch_loss, Schedule(steps, 4e-3), context).network
     run.save_segmenters(
         {SEGMENTER: Segmenter(PLAN, [network], run.models.compute)},
         data.recipe,

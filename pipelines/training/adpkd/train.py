@@ -116,18 +116,21 @@ def _train_variant(
     miss_weight = MISS_WEIGHTS[variant.loss]
     loss = partial(overlap_loss, miss_weight=miss_weight, calibrated=chosen.calibrated)
 
-    def batch_loss(model: Supervised[UNet], rng: Generator) -> Tensor:
+    def draw(rng: Generator) -> tuple[Tensor, Tensor]:
         patches = []
         for index in range(chosen.batch):
             on_cyst = index % 2 == 0  # the paper's 50 % oversampling
             source = _pick(positives if on_cyst or only_positive else sources, rng)
             patches.append(source.patch(chosen.patch, pixel_mm, on_cyst, only_positive, rng))
-        return model.loss(*collated(patches), loss)
+        return collated(patches)
+
+    def batch_loss(model: Supervised[UNet], batch: tuple[Tensor, Tensor]) -> Tensor:
+        return model.loss(*batch, loss)
 
     def build() -> Supervised[UNet]:
         return Supervised(UNet.of(chosen.plan), chosen.deep_supervision)
 
-    network = fit("-".join(variant), build, batch_loss, chosen.schedule, context).network
+    network = fit("-".join(variant), build, draw, batch_loss, chosen.schedule, context).network
     recipe, simulated = data.recipe, sum(isinstance(each, SimulatedSource) for each in sources)
     if data.backgrounds.t2:  # whatever the recipe says
         kind = "real and simulated" if data.labelled else "simulated"

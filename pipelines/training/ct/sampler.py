@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -77,6 +78,12 @@ class PatchSampler:
             weights[group] *= fraction / max(weights[group].sum(), 1e-9)
         self._weights = weights / weights.sum()
         self._ranges_hu = [scan.range_hu for scan in self.scans if len(scan.lesion_mm)]
+
+    def prepare(self, threads: int) -> None:
+        """Work out now what patches need, or each drawing process would do it for itself."""
+        with ThreadPoolExecutor(threads) as pool:
+            scans = pool.map(TrainingScan.prepare, self.scans)
+            _ = self._grafts, self._slabs and self._slab_pools, list(scans)
 
     def _healthy_glands(self, count: int, rng: Generator) -> list[TrainingScan]:
         glands = [scan for scan in self.scans if len(scan.gland_mm)]

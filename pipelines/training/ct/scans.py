@@ -71,6 +71,10 @@ class TrainingScan:
         places = np.argwhere(false) * spacing
         return TrainingScan(hu, tissue, possible, spacing, places, hints[0] if hints else None)
 
+    def prepare(self) -> None:
+        _ = self._from_gland_mm, self._fat_pull_mm, self.body_mm, self.gland_hu
+        _ = len(self.gland_mm) and self.centreline_mm
+
     def _places(self, voxels: Array) -> Array:
         return np.asarray(np.argwhere(voxels)[::7] * self.spacing_mm, np.float32)
 

@@ -28,6 +28,8 @@ from pipelines.training.patches import Pose, Shape, gentle_pose
 from pipelines.training.samples import Sample
 from pipelines.training.work_folder import TrainingContext
 
+MixedBatch = tuple[Tensor, list[tuple[float, Tensor]]]  # images, and targets with their weights
+
 MIXUP = 0.2
 DICE_WEIGHTS = {
     Tissue.LESION: 0.5,
@@ -95,9 +97,12 @@ def train_cascade(
         hints = [labels_on(sample, previous) for sample in samples] if previous else None
         # The coarse stage has not seen what is grafted, so its labels would give that away.
         chances = Chances(stage.chances.healthy) if previous else stage.chances
-        return PatchSampler(samples, plan.fixed_spacing_mm, chances, stage.pose, hints)
+        made = PatchSampler(samples, plan.fixed_spacing_mm, chances, stage.pose, hints)
+        if context.drawing_processes:
+            made.prepare(context.drawing_processes)
+        return made
 
-    def batch_loss(model: Supervised[UNet | MambaUNet], rng: Generator) -> Tensor:
+    def draw(rng: Generator) -> MixedBatch:
         assert isinstance(plan.intensity, Window)
         count, shape = stage.batches[rng.integers(len(stage.batches))]
         patches = [sampler().draw(shape, rng) for _ in range(count)]
@@ -105,11 +110,14 @@ def train_cascade(
         if previous:
             hinted = [_perturbed(p.hint, plan.inputs, rng) for p in patches if p.hint is not None]
             inputs = torch.cat([inputs, torch.stack(hinted)], dim=1)
-        target = loss.target(torch.stack([patch.possible for patch in patches])).to(device)
-        inputs, targets = mixed(inputs, target, rng) if stage.mixing else (inputs, [(1.0, target)])
+        target = loss.target(torch.stack([patch.possible for patch in patches]))
+        return mixed(inputs, target, rng) if stage.mixing else (inputs, [(1.0, target)])
+
+    def batch_loss(model: Supervised[UNet | MambaUNet], batch: MixedBatch) -> Tensor:
+        inputs, targets = batch
         return torch.stack([w * model.loss(inputs, each, loss) for w, each in targets]).sum()
 
-    network = fit(name, build, batch_loss, stage.schedule, context).network
+    network = fit(name, build, draw, batch_loss, stage.schedule, context).network
     return Segmenter(plan, [network], Compute(device), previous)
 
 
@@ -144,10 +152,8 @@ def _perturbed(hint: Tensor, inputs: int, rng: Generator) -> Tensor:
     return (shifted == torch.arange(1, inputs).view(-1, 1, 1, 1)) & kept
 
 
-def mixed(
-    image: Tensor, target: Tensor, rng: Generator
-) -> tuple[Tensor, list[tuple[float, Tensor]]]:
-    """A batch as it is, with CutMix or with MixUp; and its targets, each with its weight."""
+def mixed(image: Tensor, target: Tensor, rng: Generator) -> MixedBatch:
+    """A batch as it is, with CutMix or with MixUp."""
     other_image, other_target = image.roll(1, 0), target.roll(1, 0)
     choice = rng.integers(4)
     if choice == 0:

@@ -64,18 +64,22 @@ def train(run: TrainingRun) -> None:
         raise InputError("no training case has a labelled tumour, to learn what is solid from")
     steps = run.steps or preset.schedule.steps
     grafted = _grafted(samples, min(preset.grafts, steps * preset.batch), plan, context)
+    cystic = torch.arange(preset.batch) % 2 == 0
 
-    def batch_loss(network: nn.Module, rng: Generator) -> Tensor:
-        views, cystic = [], torch.arange(preset.batch) % 2 == 0
+    def draw(rng: Generator) -> Tensor:
+        views = []
         for kind in (Tissue.CYST if is_cyst else Tissue.LESION for is_cyst in cystic):
             pool = scanned[kind] if rng.random() > GRAFTED_FRACTION else grafted[kind]
             pool = pool or scanned[kind] or grafted[kind]
             views.append(_augmented(pool[rng.integers(len(pool))].float(), rng))
-        logits = network(plan.inputs(torch.stack(views).to(context.device)))[:, 0]
+        return torch.stack(views)
+
+    def batch_loss(network: nn.Module, views: Tensor) -> Tensor:
+        logits = network(plan.inputs(views.to(context.device)))[:, 0]
         # Label smoothing keeps the probabilities from saturating.
         return functional.binary_cross_entropy_with_logits(logits, 0.02 + 0.96 * cystic.to(logits))
 
-    network = fit("kinds", plan.network, batch_loss, preset.schedule, context)
+    network = fit("kinds", plan.network, draw, batch_loss, preset.schedule, context)
     run.save(network.state_dict(), plan, data.recipe, *data.method(samples), f"{steps} steps")
 
 

@@ -105,7 +105,7 @@ def train_professor(
     def build() -> Supervised[UNet]:
         return Supervised(UNet(plan.network, 2, len(classes)), stage.deep_supervision)
 
-    def batch_loss(model: Supervised[UNet], rng: Generator) -> Tensor:
+    def draw(rng: Generator) -> tuple[Tensor, Tensor]:
         count, shape = stage.batches[rng.integers(len(stage.batches))]
         inputs, targets = [], []
         for patch in (sampler.draw(shape, rng) for _ in range(count)):
@@ -114,8 +114,10 @@ def train_professor(
             inputs.append(torch.stack([through(PDAC_WINDOW, hu), marked]))
             labels = matrix.labels(tissue == Tissue.LESION, marked)
             targets.append(labels.masked_fill(tissue == Tissue.UNKNOWN, IGNORED))
-        loss = partial(dice_and_cross_entropy, dice_weights=weights)
-        return model.loss(torch.stack(inputs), torch.stack(targets), loss)
+        return torch.stack(inputs), torch.stack(targets)
 
-    network = fit(name, build, batch_loss, stage.schedule, context).network
+    def batch_loss(model: Supervised[UNet], batch: tuple[Tensor, Tensor]) -> Tensor:
+        return model.loss(*batch, partial(dice_and_cross_entropy, dice_weights=weights))
+
+    network = fit(name, build, draw, batch_loss, stage.schedule, context).network
     return Professor(matrix, plan, [network], Compute(context.device))

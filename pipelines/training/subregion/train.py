@@ -123,7 +123,7 @@ def train_model(
     plan = SubregionPlan(widths=widths, bayes=bayes)
     dice_and_focal = DiceFocalLoss(softmax=True, squared_pred=True)
 
-    def batch_loss(network: UNet, rng: Generator) -> Tensor:
+    def draw(rng: Generator) -> tuple[Tensor, Tensor]:
         chosen = rng.integers(len(samples), size=BATCH)
         shape = np.max([samples[i].course.grid.shape for i in chosen], axis=0)
         shape += -shape % MULTIPLE
@@ -136,14 +136,17 @@ def train_model(
             )
             inputs.append(pad_to(seen, shape))
             targets.append(pad_to(torch.from_numpy(sample.fractions), shape))
-        logits = joint_logits(network, torch.stack(inputs).to(device))
+        return torch.stack(inputs), torch.stack(targets)
+
+    def batch_loss(network: UNet, batch: tuple[Tensor, Tensor]) -> Tensor:
+        inputs, targets = (each.to(device) for each in batch)
         losses = []
-        for scores, target in zip(logits, torch.stack(targets).to(device), strict=True):
+        for scores, target in zip(joint_logits(network, inputs), targets, strict=True):
             counted = target.sum(dim=0) > 0.5
             losses.append(dice_and_focal(scores[:, counted][None], target[:, counted][None]))
         return torch.stack(losses).mean()
 
-    network = fit(name, plan.build, batch_loss, schedule, context)
+    network = fit(name, plan.build, draw, batch_loss, schedule, context)
     return SubregionModel(ModelId(ROLE, "in training"), plan, network)
 
 

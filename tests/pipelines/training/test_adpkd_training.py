@@ -102,7 +102,7 @@ def test_the_papers_networks_learn_with_adam(network, tmp_path, monkeypatch):
         return losses[-1]
 
     context = TrainingContext(tmp_path, CPU, 0, silent, steps=3)
-    fit("run", lambda: supervised, batch_loss, chosen.schedule, context)
+    fit("run", lambda: supervised, id, batch_loss, chosen.schedule, context)
     assert losses[-1] < losses[0]
 
 

@@ -31,14 +31,16 @@ def test_an_interrupted_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatc
     def train(name, progress=silent):
         shape, losses = UNetShape.plain((16, 16), (1, 1)), []
 
-        def loss(network, rng):
-            image = torch.from_numpy(rng.standard_normal((2, 1, 8, 8, 8), np.float32))
+        def draw(rng):
+            return torch.from_numpy(rng.standard_normal((2, 1, 8, 8, 8), np.float32))
+
+        def loss(network, image):
             target = (image[:, 0] > 0).long()
             losses.append(torch.nn.functional.cross_entropy(network(image), target))
             return losses[-1]
 
         context = TrainingContext(tmp_path, CPU, 0, progress)
-        network = fit(name, lambda: UNet(shape, 1, 2), loss, Schedule(40, 2e-2), context)
+        network = fit(name, lambda: UNet(shape, 1, 2), draw, loss, Schedule(40, 2e-2), context)
         return network.state_dict(), losses
 
     def interrupt(_task, done, _total):
@@ -47,7 +49,9 @@ def test_an_interrupted_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatc
 
     with pytest.raises(InterruptedError):
         train("b", interrupt)
-    (whole, losses), (resumed, rest) = train("a"), train("b")
+    whole, losses = train("a")
+    monkeypatch.setattr(TrainingContext, "drawing_processes", 2)  # as beside a GPU
+    resumed, rest = train("b")
     assert losses[-1] < losses[0] / 2
     assert len(rest) == 25
     assert all(torch.equal(whole[name], resumed[name]) for name in whole)
@@ -70,7 +74,7 @@ def test_a_gradient_that_is_not_finite_never_reaches_a_checkpoint(tmp_path):
     layer, schedule = torch.nn.Linear(1, 1), Schedule(1, 0.1, optimiser="sgd")
     context = TrainingContext(tmp_path, CPU, 0, silent)
     with pytest.raises(FloatingPointError, match="gradient"):
-        fit("run", lambda: layer, lambda *_: (layer.bias * 0).sqrt().sum(), schedule, context)
+        fit("run", lambda: layer, id, lambda *_: (layer.bias * 0).sqrt().sum(), schedule, context)
     assert not (tmp_path / "run.pt").exists()
 
 
