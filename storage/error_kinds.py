@@ -16,6 +16,7 @@ class ErrorKind(StrEnum):
     ANALYSIS_CRASHED = "analysis_crashed"
     WORKER_UNFIT = "worker_unfit"
     WORKER_LOST = "worker_lost"
+    RELOAD_FAILED = "reload_failed"
     DELIVERY_OVERDUE = "delivery_overdue"
     DELIVERY_FAILED = "delivery_failed"
     MISIDENTIFIED_RESULTS = "misidentified_results"

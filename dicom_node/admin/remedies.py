@@ -51,6 +51,10 @@ REMEDIES = {
         "A worker takes no studies",
         "Put the cause right on its host, where `pancreas-node check` tests its configuration.",
     ),
+    ErrorKind.RELOAD_FAILED: Remedy(
+        "The config was not reloaded",
+        "Correct the file and reload it again. The node goes on with the settings that it had.",
+    ),
     ErrorKind.WORKER_LOST: Remedy(
         "A worker was lost",
         "Its studies were queued again. If the Overview does not show it back, restart it.",

@@ -41,7 +41,7 @@ def address_to_new_peers(settings: Settings, session: Session, study: Study) -> 
 
 
 def follow_settings(settings: Settings, session: Session) -> None:
-    """Run at startup. Withheld results stay so, or one new setting could send years of them."""
+    """At a start or reload. Withheld results stay so, or one setting could send years of them."""
     waiting_peers = [peer.name for peer in settings.peers if peer.wait_for_reading]
     freed = (
         select(Run.study_uid)

@@ -1,4 +1,6 @@
-from typing import Annotated
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -7,14 +9,39 @@ from dicom_node.cli.options import Config, settings_from
 from dicom_node.runtime.logs import log_as_service
 from pipelines.errors import InputError
 
+if TYPE_CHECKING:
+    from dicom_node.config.settings import Settings
+    from dicom_node.service.reload import ConfigReloader
+
+
+def _service_config(config: Config, device: str | None = None) -> ConfigReloader:
+    from dicom_node.config.settings import config_file, load_settings
+    from dicom_node.housekeeping.permissions import keep_private
+    from dicom_node.service.reload import ConfigReloader
+
+    path = config_file(config)  # chosen once, so that a deleted file does not mean the defaults
+    reloader = ConfigReloader(lambda: _on_device(load_settings(path), device))
+    keep_private(reloader.settings.data_dir)
+    log_as_service(reloader.settings.log_format)
+    return reloader
+
+
+def _on_device(settings: Settings, device: str | None) -> Settings:
+    if device is None:
+        return settings
+    try:
+        analysis = settings.analysis.model_dump() | {"device": device}
+        return settings.model_copy(update={"analysis": settings.analysis.model_validate(analysis)})
+    except ValueError:
+        raise InputError(f"--device is '{device}'; write auto, cpu, cuda or cuda:N") from None
+
 
 def serve(config: Config = None) -> None:
     """Run the node until it is stopped."""
-    settings = settings_from(config)
-    log_as_service(settings.log_format)
+    reloader = _service_config(config)
     from dicom_node.service import node
 
-    node.serve(settings)
+    node.serve(reloader)
 
 
 def worker(
@@ -31,18 +58,10 @@ def worker(
     ] = None,
 ) -> None:
     """Analyse studies for a `serve` that has the same PostgreSQL database and data_dir."""
-    settings = settings_from(config)
-    if device is not None:
-        try:
-            analysis = settings.analysis.model_dump() | {"device": device}
-            changes = {"analysis": settings.analysis.model_validate(analysis)}
-        except ValueError:
-            raise InputError(f"--device is '{device}'; write auto, cpu, cuda or cuda:N") from None
-        settings = settings.model_copy(update=changes)
-    log_as_service(settings.log_format)
+    reloader = _service_config(config, device)
     from dicom_node.service.worker import work
 
-    work(settings, name)
+    work(reloader, name)
 
 
 def migrate(config: Config = None) -> None:

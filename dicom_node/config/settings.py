@@ -34,6 +34,8 @@ from pipelines.errors import InputError
 Value = TypeVar("Value")
 
 ENVIRONMENT_PREFIX = "PANCREAS_"
+# These change while the node runs, so read them from the settings at each use, and keep no copy.
+RELOADED = ("peers", "routing")
 VIEWER_FIELDS = ("study_uid", "accession", "patient_id")
 
 _REWORDED = {  # pydantic's own messages for these name Python types
@@ -190,6 +192,16 @@ class Settings(ConfigSection, BaseSettings):
             )
         return self
 
+    def adopt(self, new: "Settings") -> None:
+        """Take the `RELOADED` sections of `new`, in one step, for all that hold these settings."""
+        sections = {name: getattr(new, name) for name in RELOADED}
+        try:
+            Settings.model_validate(self.model_copy(update=sections))
+        except ValidationError as error:
+            problems = "; ".join(map(_error_message, error.errors()))
+            raise InputError(f"until a restart the other settings stay, and {problems}") from error
+        vars(self).update(sections)
+
     def destinations(self, senders: set[str]) -> list[str]:
         """The names of the peers that get the results of a study from these AE titles."""
         names = []
@@ -214,6 +226,18 @@ class Settings(ConfigSection, BaseSettings):
         return self.database_url or sqlite_url(self.sqlite_file)
 
 
+def changed_keys(old: ConfigSection, new: ConfigSection) -> list[str]:
+    """Such as `node.port`. A list counts as one key."""
+    keys = []
+    for key, before in old:
+        after = getattr(new, key)
+        if isinstance(before, ConfigSection) and isinstance(after, ConfigSection):
+            keys += [f"{key}.{inner}" for inner in changed_keys(before, after)]
+        elif before != after:
+            keys.append(key)
+    return keys
+
+
 class _Loader(yaml.SafeLoader):
     """Refuses a duplicate key, and does not read 007 as 7.
 
@@ -234,10 +258,14 @@ for _kind in ("int", "float", "bool", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _loader, node: node.value)
 
 
+def config_file(path: Path | None) -> Path | None:
+    """`path`, else `./config.yaml` if there is one."""
+    return Path("config.yaml") if path is None and Path("config.yaml").is_file() else path
+
+
 def load_settings(path: Path | None) -> Settings:
-    """From `path`, else `./config.yaml` if there is one. Paths start at the file's folder."""
-    if path is None and Path("config.yaml").is_file():
-        path = Path("config.yaml")
+    """Paths start at the file's folder."""
+    path = config_file(path)
     data = _read(path) if path else {}
     _check_environment()
     try:

@@ -53,7 +53,8 @@ class ResultSender:
                     f"the configuration no longer has a peer {peer_name} that takes results"
                 )
             while not self._stopping.is_set() and self._send_batch(peer):
-                pass
+                if peer not in self._settings.peers:  # reloaded; the next round has the new entry
+                    break
         except Unreachable as error:
             logger.warning("results wait for %s: %s", peer_name, error)
             with self._database.write() as session:

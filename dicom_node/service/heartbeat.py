@@ -19,12 +19,14 @@ from sqlalchemy.orm import Session
 from dicom_node import __version__
 from dicom_node.config.settings import Settings
 from dicom_node.service.lifetime import Lifetime
+from dicom_node.service.reload import Reload
 from pipelines.errors import InputError
 from pipelines.models.folder import BUNDLED, CARD
 from storage import retries, workers
 from storage.database import REVISION, Database, SchemaError
 from storage.error_kinds import ErrorKind
 from storage.name_lock import NameLock
+from storage.tables.accounts import AuditEntry
 from storage.tables.core import log_event
 from storage.tables.workers import SERVE, Worker, WorkerState
 
@@ -171,18 +173,19 @@ class WorkerHeartbeat:
                 raise InputError(f"another process has become {workers.title(self.name)} meanwhile")
             if me.admitted is False:
                 raise self._not_shared("`serve` finds no file of this worker's there")
-            theirs = serve.setup if serve else self._setup
+            theirs = serve.setup if serve and self.name != SERVE else self._setup
             self._differing = [key for key, ours in self._setup.items() if theirs.get(key) != ours]
             self.admitted = bool(me.admitted)
             known = WorkerCondition(WorkerState(me.state), me.problem, self._deaths)
-            if condition != known or moment - me.seen >= self._lease / BEATS_PER_TAKEOVER:
+            has_changed = condition != known or me.setup != self._setup
+            if has_changed or moment - me.seen >= self._lease / BEATS_PER_TAKEOVER:
                 self._record(condition, known)
 
     def _record(self, condition: WorkerCondition, known: WorkerCondition) -> None:
         with self._database.write(in_turn=False) as session:
             moment = workers.clock(session)
             mine = update(Worker).filter_by(name=self.name, token=self.token)
-            mine = mine.values(state=condition.state, problem=condition.problem)
+            mine = mine.values(state=condition.state, problem=condition.problem, setup=self._setup)
             if condition.deaths != known.deaths:
                 mine = mine.values(last_death=moment)
             session.execute(mine.values(seen=moment, expires=moment + self._lease))
@@ -190,6 +193,29 @@ class WorkerHeartbeat:
                 message = f"{workers.title(self.name)} takes no studies: {condition.problem}"
                 log_event(session, None, message, error=ErrorKind.WORKER_UNFIT)
         self._deaths = condition.deaths
+
+    def note_reload(
+        self, reload: Reload, lifetime: Lifetime, follow: Callable[[Session], None] | None = None
+    ) -> None:
+        """Returns at once. It is audited, with `follow`, as soon as the database answers."""
+        self._setup = setup_of(self._settings)
+
+        def record() -> str:
+            if not self.joined:
+                return "the log, to record the reload"
+            with self._database.write() as session:
+                entry = AuditEntry(user_name="(signal)", address=self.name, action="reload config")
+                entry.detail = reload.message
+                session.add(entry)
+                if not reload.succeeded:
+                    entry.outcome = "failed"
+                    message = f"{workers.title(self.name)}: {reload.message}"
+                    log_event(session, None, message, error=ErrorKind.RELOAD_FAILED)
+                elif follow:
+                    follow(session)
+            return ""
+
+        threading.Thread(target=lifetime.wait_to_start, args=[record], daemon=True).start()
 
     def keep_beating(self, condition: Callable[[], WorkerCondition], lifetime: Lifetime) -> None:
         """In a thread, until the process ends."""

@@ -12,7 +12,6 @@ from typing import NoReturn
 
 from sqlalchemy.exc import DatabaseError, OperationalError
 
-from dicom_node.runtime.child_process import stop_signals
 from dicom_node.runtime.periodic import PAUSE_SECONDS
 from pipelines.errors import InputError
 from storage.database import SchemaError
@@ -30,13 +29,13 @@ class Lifetime:
 
     def run(self, body: Callable[[ExitStack], None]) -> NoReturn:
         """`body` returns once `stop` is set. What it left on the stack then winds things down."""
-        for number in stop_signals():
+        for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda number, _: self._on_signal(number))
         threading.Thread(target=self._end_in_time, name="deadline", daemon=True).start()
         with self.ending_on_error(), ExitStack() as winding_down:
             with self.ending_on_error():
                 body(winding_down)
-            self._begin_stopping()
+            self.begin_stopping()
         self._exit()
 
     def wait_to_start(self, start: Callable[[], str]) -> bool:
@@ -67,23 +66,22 @@ class Lifetime:
             pass
         except (InputError, SchemaError, OSError) as error:
             logger.error("%s", error)
-            self._begin_stopping(2)
+            self.begin_stopping(2)
         except DatabaseError as error:
             logger.error("the log cannot be used: %s", error.orig)
-            self._begin_stopping(2)
+            self.begin_stopping(2)
         except Exception:
             logger.exception("the node cannot go on")
-            self._begin_stopping(1)
+            self.begin_stopping(1)
 
     def _on_signal(self, number: int) -> None:
-        # A terminal that closes sends SIGHUP twice: by the shell, and by the kernel.
-        if self._signalled and number != signal.SIGHUP:
+        if self._signalled:
             os._exit(128 + number)  # as safe as a crash, and the children end with their parent
         self._signalled = True
         # The interrupted code may hold the event's lock.
-        threading.Thread(target=self._begin_stopping).start()
+        threading.Thread(target=self.begin_stopping).start()
 
-    def _begin_stopping(self, status: int = 0) -> None:
+    def begin_stopping(self, status: int = 0) -> None:
         self._status = self._status or status
         if not self.stop.is_set():
             self._deadline = time.monotonic() + self._stop_seconds

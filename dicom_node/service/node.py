@@ -10,7 +10,6 @@ from sqlalchemy.exc import OperationalError
 from dicom_node.accounts import users
 from dicom_node.cases import record, release
 from dicom_node.cases.release import review
-from dicom_node.config.settings import Settings
 from dicom_node.delivery.commitment import Commitments
 from dicom_node.delivery.sender import ResultSender
 from dicom_node.housekeeping.alert_notifier import AlertNotifier
@@ -26,6 +25,7 @@ from dicom_node.service.intake import Intake
 from dicom_node.service.jobs import JobQueue, refuse_dbos_environment
 from dicom_node.service.lifetime import Lifetime
 from dicom_node.service.reaper import Reaper
+from dicom_node.service.reload import ConfigReloader, Reload
 from dicom_node.web import listening
 from pipelines.errors import InputError
 from storage import outbox
@@ -37,8 +37,9 @@ logger = logging.getLogger(__name__)
 TICK_SECONDS, RECONCILE_SECONDS = 0.25, 60.0
 
 
-def serve(settings: Settings) -> NoReturn:
-    """Run until SIGINT, SIGTERM or SIGHUP."""
+def serve(reloader: ConfigReloader) -> NoReturn:
+    """Run until SIGINT or SIGTERM."""
+    settings = reloader.settings
     refuse_dbos_environment()
     if not settings.analysis.on_serve and settings.connection_url.startswith("sqlite"):
         raise InputError(
@@ -46,11 +47,13 @@ def serve(settings: Settings) -> NoReturn:
             "analysed; set database_url"
         )
     lifetime = Lifetime(settings.analysis.stop_seconds)
-    lifetime.run(lambda winding_down: _Node(settings, lifetime).run(winding_down))
+    lifetime.run(lambda winding_down: _Node(reloader, lifetime).run(winding_down))
 
 
 class _Node:
-    def __init__(self, settings: Settings, lifetime: Lifetime) -> None:
+    def __init__(self, reloader: ConfigReloader, lifetime: Lifetime) -> None:
+        self._reloader, settings = reloader, reloader.settings
+        self._web = listening.WebProcess(settings)
         self._settings, self._lifetime, self._stop = settings, lifetime, lifetime.stop
         spool, database = self._spool, self._database = Spool(settings.data_dir), connect(settings)
         self._heartbeat = WorkerHeartbeat(settings, database, SERVE)
@@ -79,7 +82,8 @@ class _Node:
         receiver = Receiver(settings, self._spool, self._intake, self._commitments.on_report)
         receiver.start()
         winding_down.callback(self._stop_traffic, receiver)
-        listening.keep_serving(settings, web_socket)
+        self._web.keep_serving(web_socket)
+        self._reloader.watch(self._on_reload, self._lifetime.begin_stopping)
         logger.info("the web pages are at %s", settings.web.address)
         node = settings.node
         logger.info(
@@ -96,6 +100,11 @@ class _Node:
         repeat("alerts", AlertNotifier(settings, self._database).step, self._stop)
         if self._lifetime.wait_to_start(self._start_work):
             self._log_images()
+
+    def _on_reload(self, reload: Reload) -> None:
+        follow = partial(release.follow_settings, self._settings)
+        self._heartbeat.note_reload(reload, self._lifetime, follow)
+        self._web.send_settings()
 
     def _log_images(self) -> None:
         """In the main thread, so that an error that waiting would not cure ends the node."""

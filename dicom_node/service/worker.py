@@ -4,6 +4,7 @@ import logging
 import re
 import socket
 from contextlib import ExitStack
+from functools import partial
 from typing import NoReturn
 
 from dicom_node.config.settings import Settings
@@ -12,6 +13,7 @@ from dicom_node.service.analysis_slot import AnalysisSlot
 from dicom_node.service.heartbeat import WorkerHeartbeat
 from dicom_node.service.jobs import JobQueue, refuse_dbos_environment
 from dicom_node.service.lifetime import Lifetime
+from dicom_node.service.reload import ConfigReloader
 from pipelines.errors import InputError
 from storage.tables.workers import SERVE
 
@@ -31,8 +33,9 @@ def name_for(settings: Settings, name: str | None) -> str:
     return name
 
 
-def work(settings: Settings, name: str | None) -> NoReturn:
-    """Run until SIGINT, SIGTERM or SIGHUP."""
+def work(reloader: ConfigReloader, name: str | None) -> NoReturn:
+    """Run until SIGINT or SIGTERM."""
+    settings = reloader.settings
     refuse_dbos_environment()
     database = connect(settings)
     if database.engine.dialect.name != "postgresql":
@@ -58,6 +61,7 @@ def work(settings: Settings, name: str | None) -> NoReturn:
         winding_down.callback(heartbeat.leave)
         winding_down.callback(slot.finish, lifetime.seconds_left)
         heartbeat.keep_beating(slot.condition, lifetime)
+        reloader.watch(partial(heartbeat.note_reload, lifetime=lifetime), lifetime.begin_stopping)
         if lifetime.wait_to_start(start):
             logger.info("working as %s; data in %s", heartbeat.name, settings.data_dir)
             lifetime.stop.wait()

@@ -13,6 +13,8 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
+from typing import IO
 
 from dicom_node.config.settings import Settings, Web
 from dicom_node.config.tls import Tls
@@ -45,10 +47,23 @@ def bind(web: Web) -> socket.socket:
     return listener
 
 
-def keep_serving(settings: Settings, listener: socket.socket) -> None:
-    """Returns at once. The web process starts at the first request, and ends with the node."""
+class WebProcess:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._sending = settings, threading.Lock()
+        self._pipe: IO[bytes] | None = None
 
-    def supervise() -> None:
+    def keep_serving(self, listener: socket.socket) -> None:
+        """Returns at once. The web process starts at the first request, and ends with the node."""
+        threading.Thread(target=self._supervise, args=[listener], name="web", daemon=True).start()
+
+    def send_settings(self) -> None:
+        """If the process has ended, the next gets them when it starts."""
+        with self._sending, suppress(OSError, ValueError):  # the pipe is broken, or closed
+            if self._pipe:
+                self._pipe.write(pickle.dumps(self._settings))
+                self._pipe.flush()
+
+    def _supervise(self, listener: socket.socket) -> None:
         command = [sys.executable, "-P", "-m", "dicom_node.web.process", str(listener.fileno())]
         waiting = select.poll()
         waiting.register(listener, select.POLLIN)
@@ -60,12 +75,9 @@ def keep_serving(settings: Settings, listener: socket.socket) -> None:
                     pass_fds=[listener.fileno()],
                     start_new_session=True,  # Ctrl-C is for the node
                 ) as process:
-                    assert process.stdin is not None
-                    pickle.dump(settings, process.stdin)
-                    process.stdin.flush()
+                    self._pipe = process.stdin
+                    self.send_settings()
                     logger.error("the web process ended with status %d", process.wait())
             except OSError as error:
                 logger.error("the web process cannot start: %s", error)
             time.sleep(RESTART_SECONDS)
-
-    threading.Thread(target=supervise, name="web", daemon=True).start()

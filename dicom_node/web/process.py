@@ -5,19 +5,27 @@ import pickle
 import socket
 import sys
 import threading
+from typing import IO
 
+from dicom_node.config.settings import Settings
 from dicom_node.runtime.logs import set_up_logging
 from dicom_node.runtime.startup import heavy_imports
 
 
-def _end_with_node() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns when the node's end of the pipe closes
-    os._exit(0)
+def _follow_node(settings: Settings, pipe: IO[bytes]) -> None:
+    """The node sends the settings again after a reload. When it ends, so does the pipe."""
+    try:
+        while True:
+            settings.adopt(pickle.load(pipe))
+    finally:
+        os._exit(0)
 
 
 def main() -> None:
-    settings = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_end_with_node, daemon=True).start()
+    # Not sys.stdin itself, whose lock the interpreter needs at its exit.
+    pipe = os.fdopen(sys.stdin.fileno(), "rb", closefd=False)
+    settings = pickle.load(pipe)
+    threading.Thread(target=_follow_node, args=[settings, pipe], daemon=True).start()
     set_up_logging()
     with heavy_imports():
         from dicom_node.web.app import server_for

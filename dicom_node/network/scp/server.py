@@ -19,7 +19,7 @@ from dicom_node.network.scp.connection import ScpSocket
 from dicom_node.network.scp.incoming import IncomingInstance, StoreResponse
 from dicom_node.network.scp.limiter import REQUEST_SECONDS, AssociationLimiter, TcpListener
 from dicom_node.network.scp.log_throttle import LogThrottle
-from dicom_node.network.scp.services import OnCommitment, services
+from dicom_node.network.scp.services import OnCommitment, Services, services
 from dicom_node.network.scp.storage import StorageObserver, StorageScp
 from dicom_node.network.tls import server_context, server_failure_reason
 from dicom_node.series.files import IMAGE_CLASSES
@@ -57,12 +57,16 @@ class Receiver:
         self._settings, self._observer = settings, observer
         self._storage = StorageScp(settings, spool, observer)
         self._log = LogThrottle(partial(observer.report, error=ErrorKind.CONNECTION_REFUSED)).report
-        self._services = services(on_commitment if settings.peers else None, self._log)
+        self._on_commitment = on_commitment
         self._limiter = AssociationLimiter(settings.node, self._log)
         self._ports = ExitStack()
         self._ae = AE(settings.node.ae_title)
         self._ae.network_timeout = None  # the limiter ends idle associations
         self._ae.acse_timeout = REQUEST_SECONDS + 2
+
+    @property
+    def _services(self) -> Services:
+        return services(self._on_commitment if self._settings.peers else None, self._log)
 
     def start(self) -> None:
         node = self._settings.node

@@ -17,11 +17,10 @@ from dicom_node.network.status import Status
 
 # It takes the reporting peer's AE title and the Event Information, and returns the status.
 OnCommitment = Callable[[str, Dataset], int]
+Services = dict[UID, tuple[evt.InterventionEvent, Callable[[evt.Event], Any]]]
 
 
-def services(
-    on_commitment: OnCommitment | None, log: Callable[[str], None]
-) -> dict[UID, tuple[evt.InterventionEvent, Callable[[evt.Event], Any]]]:
+def services(on_commitment: OnCommitment | None, log: Callable[[str], None]) -> Services:
     """For each SOP class, pynetdicom's event and its handler."""
     table: dict[UID, Any] = {VERIFICATION: (evt.EVT_C_ECHO, lambda _: Status.SUCCESS)}
     if on_commitment:
