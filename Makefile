@@ -69,6 +69,7 @@ ohif: .venv/ohif-$(OHIF_VERSION)/.installed
 
 benchmark: setup reference
 	$(BIN)/python benchmarks/pipeline.py
+	$(BIN)/python benchmarks/cohort_memory.py
 	$(BIN)/python benchmarks/inference.py
 	$(BIN)/python benchmarks/parity.py
 	$(BIN)/python benchmarks/web.py

@@ -9,6 +9,7 @@ The fluid is several times as bright as the gland and is not clipped, as on a sc
 
 import json
 import os
+import shutil
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -96,6 +97,7 @@ def main() -> int:
             elsewhere.submit(prepare, folder).result()
         runs = []
         for _ in range(REPEATS):
+            shutil.rmtree(folder / "out", ignore_errors=True)  # or its result would be reused
             seconds, peak_gb = timed(folder, "run", "study", "--out", "out")
             runs.append((seconds, peak_gb, next(folder.glob("out/*/result.json")).read_bytes()))
         seconds, _, saved = sorted(runs)[REPEATS // 2]

@@ -129,6 +129,7 @@ def main() -> int:
             missed |= any(kind in title and f"1 {kind}" not in summary for kind in PAINTED_HU)
         runs = []
         for _ in range(REPEATS):
+            shutil.rmtree(folder / "out", ignore_errors=True)  # or its result would be reused
             seconds, peak_gb = timed(folder, "run", "scan", "--out", "out")
             runs.append((seconds, peak_gb, next(folder.glob("out/*/result.json")).read_bytes()))
         answers = {

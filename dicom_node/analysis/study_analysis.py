@@ -28,6 +28,7 @@ from dicom_node.series.study import read_study
 from dicom_node.summary.study import summarise
 from dicom_node.triage.lanes import assign
 from pipelines.clinical.lesion_history import History
+from pipelines.context import Models
 from pipelines.errors import InputError
 from pipelines.findings import Findings, NotAssessed
 from pipelines.lesions.growth.describe import middle
@@ -47,17 +48,20 @@ def analyse(
     as_prior: bool = False,
     plain_pdf: bool = False,
     on_findings: Callable[[str, Findings], None] | None = None,
+    with_objects: bool = True,
+    models: Models | None = None,
 ) -> StudyResult:
     """Write the DICOM objects and `result.json` to `out`. `earlier` is from previous versions.
 
     `history` has the patient's earlier studies. A prior is measured, but gets no DICOM objects.
-    `on_findings` is given each pipeline's masks, which the result does not hold.
+    `on_findings` is given each pipeline's masks, which the result does not hold. `models` take
+    the place of those in use.
     """
     timings = Timings()
     with timings.stage("read"):
         study = read_study(files)
     context = StudyContext(
-        study, models_for(settings), settings.routing, timings, history or History()
+        study, models or models_for(settings), settings.routing, timings, history or History()
     )
     result = StudyResult(study_uid=study_uid, version=version)
     out.mkdir(parents=True, exist_ok=True)
@@ -79,7 +83,7 @@ def analyse(
     stack = next((run.stack for run in runs.values() if run.stack), None)
     if not as_prior:
         _summarise(context, settings, result, predecessors)
-    if stack and reports and not as_prior:
+    if stack and reports and with_objects and not as_prior:
         report = partial(_report, context, settings, result, out, predecessors, stack, plain_pdf)
         with _recording_failure(list(assessed or runs), result):
             report(assessed)

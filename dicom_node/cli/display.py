@@ -1,7 +1,9 @@
 """Tables and progress bars for the terminal."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -102,17 +104,28 @@ def show_decisions(decisions: Iterable[Mapping[str, Any]]) -> None:
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    """Bars on a terminal; elsewhere, a line for each tenth of a task of over 500 steps."""
+    """Bars on a terminal; elsewhere, a line each minute, and for each tenth of over 500 steps."""
     console = Console(stderr=True)
     tasks: dict[str, TaskID] = {}
-    columns = (*Bars.get_default_columns(), MofNCompleteColumn())
-    with Bars(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
+    last_line = time.monotonic()
+    with Bars(
+        *Bars.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        speed_estimate_period=3600,  # it must span several steps, and a study can take minutes
+    ) as bars:
 
         def report(task: str, done: int, total: int) -> None:
+            nonlocal last_line
             if task not in tasks:
                 tasks[task] = bars.add_task(task)
             bars.update(tasks[task], completed=done, total=total, visible=done < total)
-            if not console.is_terminal and total > 500 and done % (total // 10) == 0:
-                say(f"{task}: {done}/{total}", error=True)
+            is_a_tenth = total > 500 and done % (total // 10) == 0
+            if not console.is_terminal and (is_a_tenth or time.monotonic() - last_line >= 60):
+                last_line, seconds = time.monotonic(), bars.tasks[tasks[task]].time_remaining
+                left = f", {timedelta(seconds=seconds)} left" if seconds else ""
+                say(f"{task}: {done}/{total}{left}", error=True)
 
         yield report

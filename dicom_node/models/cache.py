@@ -1,27 +1,26 @@
 """The models that are in use, kept in memory from one study to the next."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 from dicom_node.config.settings import Settings
-from dicom_node.models.store import ModelStore
+from dicom_node.models.store import ModelStore, cards_of
 from pipelines import catalogue
 from pipelines.context import Models
 from pipelines.inference.device import Compute, choose_device
 from pipelines.inference.plan import OperatingPoint
-from pipelines.models.folder import CARD
 
 
 def compute_for(settings: Settings) -> Compute:
     return Compute(choose_device(settings.analysis.device), settings.analysis.half_precision)
 
 
-def models_for(settings: Settings) -> Models:
-    """Called for each study, so that `models use` needs no restart."""
-    in_use = ModelStore(settings.data_dir).in_use()
-    # A name may have passed to another model since the last study.
-    cards = tuple((f / CARD).read_bytes() if (f / CARD).is_file() else b"" for f in in_use.values())
+def models_for(settings: Settings, replaced: Mapping[str, Path] | None = None) -> Models:
+    """Called for each study, so that `models use` needs no restart. `replaced` is by role."""
+    in_use = {**ModelStore(settings.data_dir).in_use(), **(replaced or {})}
+    cards = cards_of(in_use)  # a name may have passed to another model since the last study
     seeks_lesions = bool({"pdac", "pcn"} & set(settings.routing.enabled()))
     choices = compute_for(settings), settings.analysis.operating_point, seeks_lesions
     return _cached_models(*choices, tuple(in_use.items()), cards)

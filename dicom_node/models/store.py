@@ -19,7 +19,15 @@ from pathlib import Path
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from pipelines.errors import InputError, in_brief
-from pipelines.models.folder import BUNDLED, files_of, is_bundled, peek_card, read_card, write_card
+from pipelines.models.folder import (
+    BUNDLED,
+    CARD,
+    files_of,
+    is_bundled,
+    peek_card,
+    read_card,
+    write_card,
+)
 from pipelines.models.roles import ROLES
 from storage.spool import sync
 
@@ -186,6 +194,11 @@ class ModelStore:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def cards_of(folders: dict[str, Path]) -> tuple[bytes, ...]:
+    """They change whenever a model's output or its validation does."""
+    return tuple((f / CARD).read_bytes() if (f / CARD).is_file() else b"" for f in folders.values())
 
 
 def _user() -> str:

@@ -1,6 +1,6 @@
 """The columns of the two tables that `run` writes. What was not measured is empty, never 0."""
 
-from pipelines.clinical import codes, staging
+from pipelines.clinical import codes, kyoto, staging
 from pipelines.clinical.structures import PARTS
 from pipelines.pcn.feature_list import FEATURES
 
@@ -37,6 +37,11 @@ LESION_MEASUREMENTS = tuple(
     )
 )
 LESION_ASSESSMENTS = ("subregion", "t_class", "dpcg", "nccn", "confirmation")
+KYOTO_ITEMS = tuple(
+    item.assessment_key
+    for item in kyoto.checklist(kyoto.Signs(long_axis_mm=0))
+    if item.key not in kyoto.LEFT_TO_THE_READER
+)
 # By each classifier's positive answer. One that the cascade did not ask is empty.
 PROBABILITIES = {
     answer: f"probability_{answer.lower()}" for answer in ("mucinous", "malignant", "IPMN", "SPN")
@@ -46,7 +51,7 @@ LESION_COLUMNS = (
     *("study_uid", "source", "lesion", "kind"),
     *LESION_MEASUREMENTS,
     *LESION_ASSESSMENTS,
-    *("high_risk_stigmata", "worrisome_features"),
+    *KYOTO_ITEMS,
     *("cyst_class", "cyst_diagnosis", *PROBABILITIES.values(), "class_validated"),
     *LESION_FEATURES,
 )

@@ -100,6 +100,7 @@ class StudyResult(BaseModel):
     source_hash: str = ""
     header_hash: str = ""
     images_hash: str = ""
+    resume_hash: str = ""  # of the files, models and settings, by which `run` reuses the result
     summary: Summary = Summary()
     pipelines: dict[str, PipelineResult] = {}
     triage: Assignment = Assignment()

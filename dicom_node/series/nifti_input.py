@@ -1,12 +1,11 @@
 """A NIfTI file as a study, and that study's segmentations as NIfTI again."""
 
-import hashlib
 import re
 from pathlib import Path
 
 import numpy as np
 
-from dicom_node.series.convert import derived_uid, write_ct_series, write_t2_series
+from dicom_node.series.convert import write_ct_series, write_t2_series
 from pipelines import nifti
 from pipelines.errors import InputError
 from pipelines.findings import Findings
@@ -14,6 +13,11 @@ from pipelines.geometry.volume import Array, Grid, Volume
 
 # Slices are at least this much thicker than pixels are wide, before another axis is taken for them.
 THICKER = 1.5
+SOURCE_FOLDER, LABELS_SUFFIX = "source", "-labels.nii.gz"  # in a study's folder of results
+
+
+class WrongModality(InputError):
+    """The file is intact, but its values are not those of the scan that it was taken for."""
 
 
 def is_nifti(path: Path) -> bool:
@@ -33,29 +37,28 @@ def _read(path: Path, is_t2: bool) -> Volume:
     array, grid = nifti.read_array(path)
     if not is_t2:
         if array.min() >= 0:  # in Hounsfield units, air and fat are below zero
-            raise InputError(
+            raise WrongModality(
                 f"{path} has no value below zero, so it is no CT in Hounsfield units; "
                 "if it is T2 MRI, add --t2"
             )
         return Volume.of(array, grid)
     # Resampling leaves a few values a little below zero, and those are cut off harmlessly.
     if np.percentile(array, 5) < -0.02 * array.max():
-        raise InputError(
+        raise WrongModality(
             f"{path} has many values below zero, as a CT or a normalised image has; "
             "give a T2 with the scanner's values"
         )
     return Volume.of(*_as_acquired(array, grid))
 
 
-def as_study(path: Path, out: Path, is_t2: bool = False) -> dict[str, list[Path]]:
-    """Write the volume as CT or MR to `out/<study UID>/source`, for the results to refer to."""
-    volume = _read(path, is_t2)
-    with path.open("rb") as file:
-        seed = hashlib.file_digest(file, "sha256").hexdigest() + (" T2" if is_t2 else "")
-    study_uid = derived_uid(seed, "study")
-    patient = re.sub(r"[^A-Za-z0-9_-]", "_", path.name.split(".")[0])[:60]
+def patient_of(path: Path) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", path.name.split(".")[0])[:60]
+
+
+def as_series(path: Path, folder: Path, seed: str, is_t2: bool = False) -> list[Path]:
+    """Write the volume as CT or MR, for the results to refer to. Its UIDs follow from `seed`."""
     write, name = (write_t2_series, "T2 from NIfTI") if is_t2 else (write_ct_series, "From NIfTI")
-    return {study_uid: write(volume, out / study_uid / "source", seed, patient, name)}
+    return write(_read(path, is_t2), folder, seed, patient_of(path), name)
 
 
 def write_labels(path: Path, folder: Path, pipeline: str, findings: Findings) -> None:
@@ -71,4 +74,4 @@ def write_labels(path: Path, folder: Path, pipeline: str, findings: Findings) ->
         for number, segment in enumerate(segments, 1):
             points = segment.mask.points
             labels[tuple(np.rint(grid.indices(points)).astype(int).T)] = number
-        nifti.write_array(labels, grid, folder / f"{pipeline}-labels.nii.gz")
+        nifti.write_array(labels, grid, folder / f"{pipeline}{LABELS_SUFFIX}")

@@ -111,7 +111,7 @@ def test_run_on_nifti_returns_labels_on_the_inputs_own_grid(abdomen):
     )
     nifti.write_array(hu[:, ::-1].astype(np.float32), flipped, Path("scan.nii.gz"))
     invoke("run", "scan.nii.gz", "--out", "out")
-    (folder,) = Path("out").iterdir()
+    (folder,) = Path("out").glob("*/")
     labels, labels_grid = nifti.read_array(folder / "subregion-labels.nii.gz")
     assert labels_grid.origins == pytest.approx(flipped.origins, abs=1e-3)
     assert dice(labels > 0, pancreas[:, ::-1]) > 0.8
@@ -223,7 +223,7 @@ def test_the_wheel_works_outside_the_checkout(data, tmp_path):
 
     shutil.copytree(data / "dicom" / "three-phase-ct" / "series-103", "series")
     subprocess.run([python.with_name("pancreas-node"), "run", "series", "--out", "out"], check=True)
-    (folder,) = Path("out").iterdir()
+    (folder,) = Path("out").glob("*/")
     assert result(folder.name)["pipelines"]["subregion"]["status"] == "assessed"
     migrate = "from storage.database import Database; Database('sqlite:///log').upgrade()"
     subprocess.run([python, "-c", migrate], check=True)

@@ -11,7 +11,7 @@ from dicom_node.config.settings import Settings
 from dicom_node.demo.study import synthetic_study
 from dicom_node.reports import signed
 from dicom_node.series.convert import write_t2_series
-from dicom_node.series.nifti_input import as_study
+from dicom_node.series.nifti_input import as_series
 from dicom_node.summary.study import summarise
 from dicom_node.triage.conclusion import conclude
 from dicom_node.triage.verdicts import Verdict
@@ -27,7 +27,7 @@ def normal(data, folder):
 
 def cancer(data, folder):
     """A validation case, with both ducts dilated and three vessels touched."""
-    (files,) = as_study(data / "pdac-crops/imagesTr/pan_101413_0000.nii.gz", folder).values()
+    files = as_series(data / "pdac-crops/imagesTr/pan_101413_0000.nii.gz", folder / "ct", "ohif")
     return files
 
 

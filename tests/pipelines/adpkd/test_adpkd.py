@@ -166,7 +166,7 @@ def test_run_takes_a_coronal_t2_as_nifti_with_its_slices_along_the_second_axis(
     steps = np.stack([own.row_step, own.origins[1] - own.origins[0], own.column_step])
     nifti.write_array(image, Grid.regular(image.shape, own.origins[0], steps), tmp_path / "t2.nii")
     assert run("t2.nii", "--t2", "--out", "out").exit_code == 0
-    (folder,) = (tmp_path / "out").iterdir()
+    (folder,) = (tmp_path / "out").glob("*/")
     entry = json.loads((folder / "result.json").read_text())["pipelines"]["adpkd"]
     assert entry["assessments"]["Cystic lesion 1"]["seen_in"] == "coronal"
     labels, grid = nifti.read_array(folder / "adpkd-labels.nii.gz")

@@ -11,9 +11,12 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from dicom_node.analysis import cohort
 from dicom_node.analysis.study_analysis import analyse
+from dicom_node.cohort.cysts import for_cysts_alone
+from dicom_node.cohort.inputs import DicomInput
+from dicom_node.cohort.tables import lesion_rows
 from dicom_node.config.settings import Settings
+from dicom_node.results.cohort_columns import LESION_COLUMNS
 from dicom_node.results.study_result import PipelineResult
 from dicom_node.series.convert import write_ct_series
 from dicom_node.series.pixels import Decoder
@@ -91,7 +94,7 @@ def two_phases(volumes, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def reported(two_phases, tmp_path_factory):
-    out, settings = tmp_path_factory.mktemp("out"), cohort.for_cysts_alone(Settings())
+    out, settings = tmp_path_factory.mktemp("out"), for_cysts_alone(Settings())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(context, "examine", finding(HEAD_CYST, TAIL_CYST, duct_radius=3.2))
         result = analyse("1.2.3", sorted(two_phases.rglob("*.dcm")), out, settings)
@@ -120,6 +123,21 @@ def test_cysts_are_measured_across_the_phases_and_held_against_the_guideline(rep
     moved = [re.search(r"unenhanced phase, moved by (\d+) mm", d.reason) for d in result.decisions]
     (moved_mm,) = (int(match[1]) for match in moved if match)
     assert moved_mm == pytest.approx(np.linalg.norm(np.multiply(SHIFT, (2.5, 1.2, 1.1))), abs=2)
+
+
+def test_each_cyst_is_a_row_of_the_lesions_table_with_its_class_and_features(reported):
+    result, entry, _ = reported
+    rows = lesion_rows(DicomInput("1.2.3", [Path("in/1.dcm")]), result)
+    head, tail = sorted(rows, key=lambda row: row["lesion"])
+    lesion = entry.concerns.lesions[0]
+    assert len(set(LESION_COLUMNS)) == len(LESION_COLUMNS)
+    assert set(head) - set(LESION_COLUMNS) == {"calcification"}  # its features give the number
+    assert (head["source"], head["kind"], tail["subregion"]) == ("in", "cystic", "tail")
+    assert head["long_axis_mm"] == pytest.approx(32, abs=2)
+    assert (head["kyoto_cyst_30mm"], tail["kyoto_cyst_30mm"]) == ("present", "absent")
+    assert head["probability_mucinous"] == lesion.classification.answers[0].probability
+    assert (head["cyst_class"], head["class_validated"]) == (lesion.classification.cyst_class, "no")
+    assert (head["solid_section_arterial_hu"], tail["solid_ml"]) == (None, 0)
 
 
 def test_the_report_is_valid_gives_each_basis_and_names_no_class(reported):
@@ -281,7 +299,7 @@ def test_a_cohort_becomes_a_table_that_training_reads_and_a_bad_study_loses_noth
     nifti.write_array(np.full(grid.shape, -1000, np.int16), grid, Path("more/air.nii.gz"))
     output = invoke("features", "more", portal, portal.resolve(), "--out", "t.csv", status=1).output
     assert re.search("a-broken.nii.gz +0 +failed", output)
-    assert re.search("labels.nii.gz +0 +failed", output)
+    assert re.search("labels.nii.gz +0 +not assessed: .* no value below zero", output)
     assert re.search("air.nii.gz +0 +not assessed", output)
     assert "2 cystic lesion(s) in 1 of 4 studies" in output
 

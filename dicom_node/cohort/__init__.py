@@ -1,0 +1,1 @@
+"""Many studies from files: finding them, analysing each once, and their tables."""
