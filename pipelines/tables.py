@@ -8,8 +8,10 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from datetime import date, datetime
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -29,12 +31,35 @@ MAX_TITLE_ROWS = 50
 _BLANKS = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null"}
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]+", re.IGNORECASE)
+_TIME = re.compile(r"[ T,]+[0-9]{1,2}:[0-9]{2}.*")
+# Of a date whose parts have spaces between them. Those with the year first or a named month:
+_PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, SyntaxError)
 
 
 def folded(text: str) -> str:
     """What is left to compare of a name or a choice: `Reader-1` and `reader 1` are the same."""
     return re.sub(r"[\W_]+", "", text.casefold())
+
+
+def folded_id(text: str) -> str:
+    """Separators stay, since 1-11 is not 11-1. A spreadsheet drops leading zeros."""
+    words = re.sub(r"[\W_]+", " ", text.casefold()).strip()
+    return words.lstrip("0") or words[:1]
+
+
+def _dates(text: str) -> dict[bool, date]:
+    """What the text may mean, by whether the day comes before the month in this table."""
+    text = re.sub(r"^([0-9]{4})([0-9]{2})([0-9]{2})$", r"\1 \2 \3", _TIME.sub("", text[:80]))
+    words = " ".join(re.findall(r"[0-9]+|[^\W0-9_]+", text))
+    meanings = {}
+    for day_first, order in ((True, "%d %m"), (False, "%m %d")):
+        for form in (*_PLAIN_DATES, f"{order} %Y", f"{order} %y"):
+            with suppress(ValueError):
+                meanings[day_first] = datetime.strptime(words, form).date()
+                break
+    return meanings
 
 
 @dataclass(frozen=True)
@@ -72,6 +97,27 @@ class Cell:
         value = self._value
         text = value if isinstance(value, str) else repr(value).removesuffix(".0")
         return "" if text.casefold() in _BLANKS else text
+
+    def identifier(self) -> str:
+        """The text of an ID, which is refused if a spreadsheet has taken it for a number."""
+        if _ROUNDED.fullmatch(text := self.text()):
+            raise self.fault("a spreadsheet has rounded this ID; import the column as text")
+        return re.sub(r"^([0-9]+)\.0$", r"\1", text)
+
+    def day(self, day_first: bool | None = None) -> date | None:
+        """None for an empty cell. Without `day_first`, the column must show how to read 1/2/24."""
+        if not (text := self.text()):
+            return None
+        table = self.row.table
+        if not (meanings := table.dates(text)):
+            raise self.fault(f"{text[:40]!r} is not a date, such as 2024-12-31")
+        orders = table.date_orders(self.column) if day_first is None else {day_first}
+        if len(orders) == 1:
+            meanings = {order: day for order, day in meanings.items() if order in orders}
+        if len(days := sorted(set(meanings.values()))) == 1:
+            return days[0]
+        why = f"may mean {days[0]} or {days[1]}" if days else "has its day and month swapped"
+        raise self.fault(f"{text!r} {why}; say which comes first, or write dates as 2024-12-31")
 
     def number(self, minimum: float = -math.inf, maximum: float = math.inf) -> float | None:
         """None for an empty cell."""
@@ -114,6 +160,8 @@ class Table:
     ) -> None:
         self.path, self._separator = path, separator
         (_, header), *body = lines
+        self.dates = cache(_dates)
+        self._date_orders: dict[str, set[bool]] = {}
         self._indexes: dict[str, list[int]] = {}
         for index, name in enumerate(_names(header, names)):
             self._indexes.setdefault(name, []).append(index)
@@ -137,6 +185,13 @@ class Table:
             raise InputError(f"{self.path}: columns {' and '.join(letters)} are both {column}")
         return indexes[0] if indexes else None
 
+    def date_orders(self, column: str) -> set[bool]:
+        """Whether the day is first, by the dates that can be read in one way only, as 31/1/24."""
+        if column not in self._date_orders:
+            each = (self.dates(row[column].text()) for row in self.rows)
+            self._date_orders[column] = {order for one in each if len(one) == 1 for order in one}
+        return self._date_orders[column]
+
     @cached_property
     def decimal_marks(self) -> set[str]:
         """By the numbers that can be read in one way only, such as 0,5."""
@@ -147,9 +202,16 @@ class Table:
 
 
 def read_table(
-    path: Path, required: Collection[str], other_names: Mapping[str, Collection[str]] | None = None
+    path: Path,
+    required: Collection[str],
+    other_names: Mapping[str, Collection[str]] | None = None,
+    one_of: Collection[str] = (),
 ) -> Table:
-    """The header is the first row that has the required columns, by these or their other names."""
+    """The header is the first row that has the required columns and any `one_of` those.
+
+    A column may go by its other names.
+    """
+    either = [" or ".join(one_of)] if one_of else []
     names = {
         folded(o): folded(name) for name, others in (other_names or {}).items() for o in others
     }
@@ -162,7 +224,7 @@ def read_table(
         raise InputError(f"{path} is an old .xls or has a password; save it as plain xlsx or CSV")
     is_workbook = data.startswith(b"PK\x03\x04")
     found: dict[str, Table] = {}
-    lacking = list(required)
+    lacking = [*required, *either]
     with (
         as_input_error(f"{path} cannot be read as CSV or xlsx", csv.Error, OSError, *_DAMAGE),
         warnings.catch_warnings(action="ignore"),  # of workbook features that are not read
@@ -172,6 +234,7 @@ def read_table(
             for line in islice(lines, MAX_TITLE_ROWS + 1):
                 present = set(_names(line[1], names))
                 absent = [column for column in required if folded(column) not in present]
+                absent += [] if present.intersection(map(folded, one_of)) else either
                 lacking = min(lacking, absent, key=len)
                 if not absent:
                     found[name] = Table(path, [line, *lines], names, "" if is_workbook else name)
@@ -181,8 +244,9 @@ def read_table(
     if len(found) > 1:
         raise InputError(f"{path} has such a table on the sheets {', '.join(found)}; keep one")
     if not found:
+        needed = ", ".join([*required, *either])
         raise InputError(
-            f"{path} has no column {', '.join(lacking)}; its header must name {', '.join(required)}"
+            f"{path} has no column {', '.join(lacking)}; its header must name {needed}"
         )
     return found.popitem()[1]
 

@@ -16,6 +16,7 @@ from storage.tables import (
     accounts,  # noqa: F401
     cases,  # noqa: F401
     housekeeping,  # noqa: F401
+    outcomes,  # noqa: F401
     priors,  # noqa: F401
     shadows,  # noqa: F401
 )

@@ -6,7 +6,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Table, delete, select
 from sqlalchemy.orm import Session
 
-from storage.tables import shadows  # noqa: F401 (a study's dependants are found by their tables)
+# A study's dependants are found by their tables, which must all be known.
+from storage.tables import outcomes, shadows  # noqa: F401
 from storage.tables.core import (
     Base,
     Delivery,

@@ -17,6 +17,7 @@ from dicom_node.cli import (
     fetch,
     log,
     models,
+    outcomes,
     run,
     serve,
     training,
@@ -54,6 +55,7 @@ for command in (
 cases.register(app)
 app.add_typer(users.users, name="users")
 app.add_typer(models.models, name="models")
+app.add_typer(outcomes.outcomes, name="outcomes")
 app.add_typer(dataset.dataset, name="dataset")
 app.add_typer(training.train, name="train")
 app.add_typer(evaluation.evaluate, name="evaluate")

@@ -1,24 +1,9 @@
-"""When a study was made, and which dates are worth comparing with it."""
-
-import re
-from datetime import date
+"""Which dates are worth comparing with a study's."""
 
 from dicom_node.config.priors import Priors
+from dicom_node.runtime.times import day_of
 from pipelines.clinical.lesion_history import DAYS_IN_A_YEAR
 from pipelines.lesions.growth.compare import SHORTEST_DAYS
-
-FIRST_YEAR = 1972  # of CT: an earlier date is a placeholder, such as 1 January 1900
-
-
-def day_of(study_date: str) -> date | None:
-    """None if it is missing or unreadable. Old scanners write 2019.03.01."""
-    if not (parts := re.fullmatch(r"([0-9]{4})([-./]?)([0-9]{2})\2([0-9]{2})", study_date)):
-        return None
-    try:
-        day = date(int(parts[1]), int(parts[3]), int(parts[4]))
-    except ValueError:
-        return None
-    return day if day.year >= FIRST_YEAR else None
 
 
 def days_between(earlier_date: str, later_date: str) -> int | None:

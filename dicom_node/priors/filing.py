@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from sqlalchemy.orm import Session
 
 from dicom_node.config.priors import Priors
-from dicom_node.priors.dates import day_of
 from dicom_node.priors.history import MODALITY
+from dicom_node.runtime.times import day_of
 from storage import studies
 from storage.status import UNSETTLED
 from storage.tables.core import Study, log_event, now

@@ -6,10 +6,11 @@ from sqlalchemy.orm import Session
 
 from dicom_node.cases.record import entry_of, progress_of
 from dicom_node.config.settings import Settings
-from dicom_node.priors.dates import day_of, is_too_old
+from dicom_node.priors.dates import is_too_old
 from dicom_node.priors.patients import PatientIndex
 from dicom_node.results.assignment import LONG_AXIS
 from dicom_node.results.study_result import VERIFIED
+from dicom_node.runtime.times import day_of
 from dicom_node.triage.verdicts import Diagnosis, Verdict
 from pipelines.clinical.concerns import Concerns, Lesion
 from pipelines.clinical.lesion_history import EarlierLesion, History, Prior

@@ -7,9 +7,10 @@ from sqlalchemy.orm import Session
 
 from dicom_node.config.priors import Priors
 from dicom_node.network.scu.query_retrieve import FoundStudy
-from dicom_node.priors.dates import day_of, is_comparable
+from dicom_node.priors.dates import is_comparable
 from dicom_node.priors.history import MODALITY
 from dicom_node.priors.review import log_once
+from dicom_node.runtime.times import day_of
 from dicom_node.series.files import IMAGE_CLASSES
 from pipelines.errors import InputError
 from storage.identity import mismatch

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from storage.tables import accounts, cases, housekeeping, priors, shadows, workers  # noqa: F401
+from storage.tables import accounts, cases, housekeeping, outcomes, priors, shadows, workers  # noqa: F401
 from storage.tables.core import Base
 
 context.configure(

@@ -7,11 +7,11 @@ from sqlalchemy.orm import Session
 
 from dicom_node.cases.record import assignment_of
 from dicom_node.config.settings import Settings
-from dicom_node.priors.dates import day_of, days_between
+from dicom_node.priors.dates import days_between
 from dicom_node.priors.history import history_of, lesions_of, signed_verdict
 from dicom_node.priors.patients import find_other_studies
 from dicom_node.results.assignment import LONG_AXIS
-from dicom_node.runtime.times import Moment
+from dicom_node.runtime.times import Moment, day_of
 from dicom_node.web.console.plots import Plot
 from pipelines.clinical.lesion_history import History
 from pipelines.lesions.growth.compare import compare

@@ -1,16 +1,16 @@
 """A site's table of lesions with their pathology."""
 
 import hashlib
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipelines.clinical.pathology import GRADE_SPELLINGS, NEOPLASM_SPELLINGS
 from pipelines.errors import InputError
 from pipelines.pcn.classifiers.cascade import Seen, Values
 from pipelines.pcn.classifiers.tasks import AGE, INPUTS, SEX, Task
 from pipelines.pcn.feature_list import FEATURES
-from pipelines.tables import TableRow, folded, read_table
+from pipelines.tables import TableRow, folded, folded_id, read_table
 
 _COLUMNS = {key: key for key in INPUTS} | {AGE: "age", SEX: "sex"}
 _OTHER_NAMES = {
@@ -22,20 +22,8 @@ _OTHER_NAMES = {
     "grade": ["dysplasia"],
 }
 _SEXES = {"F": ["female", "woman", "w"], "M": ["male", "man"], "O": ["other", "u", "unknown"]}
-_DIAGNOSES = {
-    "IPMN": ["intraductal papillary mucinous neoplasm", "BD-IPMN", "MD-IPMN", "MT-IPMN"],
-    "MCN": ["mucinous cystic neoplasm", "mucinous cystadenoma"],
-    "SCN": ["serous cystic neoplasm", "serous cystadenoma", "SCA"],
-    "SPN": ["solid pseudopapillary neoplasm", "solid pseudopapillary tumour", "SPT", "SPEN"],
+_DIAGNOSES = NEOPLASM_SPELLINGS | {
     "other": ["pseudocyst", "neuroendocrine", "NET", "PNET", "indeterminate", "unknown", "none"],
-}
-_GRADES = {
-    "precancerous": ["premalignant", "benign", "low", "low-grade", "low-grade dysplasia", "LGD"],
-    "malignant": [
-        *("high", "high-grade", "high-grade dysplasia", "HGD"),
-        *("invasive", "invasive carcinoma", "carcinoma"),
-    ],
-    "unknown": [],
 }
 _FRACTIONS = ("solid_ratio", "lesion_in_head", "lesion_in_body", "lesion_in_tail")
 _IDENTIFYING = ("pancreas_total_ml", "pancreas_net_ml", "lesion_diameter_mm", "lesion_ml")
@@ -90,7 +78,9 @@ def read_cohort(path: Path, needed: Collection[str] = ()) -> Cohort:
                 raise row["patient"].fault(f"row {first.row} has the same {what} under another ID")
     if not cases:
         raise InputError(f"{path} has no row whose diagnosis is IPMN, MCN, SCN or SPN")
-    ungraded = sum("mucinous" in c.answers and not c.answers & {*_GRADES} for c in cases.values())
+    ungraded = sum(
+        "mucinous" in c.answers and not c.answers & {*GRADE_SPELLINGS} for c in cases.values()
+    )
     absent = [column for key, column in _COLUMNS.items() if key not in keys]
     notes = {
         "Rows left out, with no diagnosis or another than these four": len(table.rows) - len(cases),
@@ -109,10 +99,7 @@ def _patient(row: TableRow) -> str:
     cell = row["patient"]
     if not folded(cell.text()):
         raise cell.fault("it is empty, and cases are kept apart by patient")
-    if re.fullmatch(r"[0-9]([.,][0-9]+)?E\+[0-9]+", cell.text(), re.IGNORECASE):
-        raise cell.fault("a spreadsheet has rounded this ID; import the column as text")
-    # Separators stay, since 1-11 is not 11-1. A spreadsheet drops leading zeros.
-    return re.sub(r"[\W_]+", " ", cell.text().casefold()).strip().lstrip("0") or "0"
+    return folded_id(cell.identifier())
 
 
 def _answers(row: TableRow) -> frozenset[str]:
@@ -122,7 +109,7 @@ def _answers(row: TableRow) -> frozenset[str]:
     if diagnosis in ("SCN", "SPN"):
         return frozenset({diagnosis, "non-mucinous"})
     if diagnosis in ("IPMN", "MCN"):
-        grade = row["grade"].choice(_GRADES)
+        grade = row["grade"].choice(GRADE_SPELLINGS)
         return frozenset(
             {diagnosis, "mucinous", *([grade] if grade and grade != "unknown" else [])}
         )

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dicom_node.network.scu.query_keys import invalid_key_reason
-from dicom_node.priors.dates import day_of
 from dicom_node.results.assignment import Subject
 from dicom_node.results.study_result import PipelineResult
+from dicom_node.runtime.times import day_of
 from dicom_node.triage.conclusion import conclude
 from dicom_node.triage.lanes import assign
 from dicom_node.triage.verdicts import Outcome

@@ -1,0 +1,70 @@
+"""`outcomes import`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from dicom_node.cli.display import say, show_table
+from dicom_node.cli.options import Config, audit, database_session, settings_from
+from pipelines.errors import InputError
+
+outcomes = typer.Typer(help="What pathology or follow-up showed.", no_args_is_help=True)
+
+DateOrder = Annotated[
+    Literal["day-first", "month-first"] | None,
+    typer.Option(help="How to read 01/02/2024, where the table's other dates do not show it."),
+]
+
+
+@outcomes.command("import")
+def import_outcomes(
+    table: Annotated[Path, typer.Argument(help="CSV or xlsx, with a diagnosis for each study.")],
+    cohort: Annotated[
+        Path | None, typer.Option(help="The folder that `run` wrote; else the log.")
+    ] = None,
+    basis: Annotated[
+        Literal["pathology", "follow-up"] | None, typer.Option(help="For rows that state none.")
+    ] = None,
+    dates: DateOrder = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Drop all earlier outcomes.")] = False,
+    config: Config = None,
+) -> None:
+    """Match pathology or follow-up to studies."""
+    from dicom_node.outcomes import in_cohort, in_log
+    from dicom_node.outcomes.diagnoses import Basis
+    from dicom_node.outcomes.matching import StudyIndex
+    from dicom_node.outcomes.table import read_outcomes
+
+    settings = settings_from(config)
+    if cohort:
+        known = list(in_cohort.cohort_studies(cohort))
+    else:
+        with database_session(settings) as session:
+            known = in_log.logged_studies(session)
+    studies = StudyIndex(known, dates == "day-first" if dates else None)
+    truths, skipped = read_outcomes(table, studies, Basis(basis or Basis.NOT_STATED))
+    if skipped:
+        show_table(["row", "IDs", "why"], skipped, "Not imported")
+    if not truths:
+        raise InputError(f"no row of {table} gives the outcome of a study in {cohort or 'the log'}")
+    if cohort:
+        earlier = {} if replace else in_cohort.saved_outcomes(cohort, studies)
+        in_cohort.save_outcomes(cohort, earlier, truths)
+    else:
+        with database_session(settings, write=True) as session:
+            in_log.store_outcomes(session, truths, replace)
+            detail = f"{len(truths)} studies{', in place of all earlier ones' if replace else ''}"
+            audit(session, "import outcomes", detail=detail)
+    imported = [truth for own in truths.values() for truth in own]
+    say(
+        f"Imported {len(imported)} outcome(s) of {len(truths)} studies; "
+        f"{len(skipped)} row(s) were left out.",
+        "bold",
+    )
+    if unstated := sum(truth.basis == Basis.NOT_STATED for truth in imported):
+        say(
+            f"{unstated} state no basis, so they cannot validate a model. Import them again with a "
+            "column `basis`, or with --basis pathology or --basis follow-up.",
+            "yellow",
+        )

@@ -1,0 +1,1 @@
+"""Pathology and follow-up: reading a site's table, matching its rows to studies, keeping them."""
