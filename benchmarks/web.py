@@ -2,9 +2,10 @@
 
     python benchmarks/web.py
 
-The log is invented: a year of studies, each analysed and sent, a tenth of them read, and 500
-waiting. The slices are those of a synthetic CT of 1,000 images of 512 x 512, through its gland,
-with their outlines. Each time is the median of whole requests to a running node, audit included.
+The log is invented: a year of studies, each analysed and sent, a tenth of them with a cyst that was
+read, 500 waiting, and 10,000 errors. The slices are those of a synthetic CT of 1,000 images of 512
+x 512, through its gland, with their outlines. Each time is the median of whole requests to a
+running node, audit included.
 """
 
 import itertools
@@ -38,16 +39,29 @@ from dicom_node.series.convert import derived_uid, write_ct_series
 from pipelines.geometry.volume import Array, Grid, Volume
 from pipelines.progress import silent
 from storage.database import Database
+from storage.error_kinds import ErrorKind
 from storage.folding import folded_name
 from storage.tables.accounts import Role
-from storage.tables.cases import Case
-from storage.tables.core import Base, Delivery, PipelineOutcome, ResultObject, Run, Study, now
+from storage.tables.cases import Case, CaseFinding
+from storage.tables.core import (
+    Base,
+    Delivery,
+    Event,
+    PipelineOutcome,
+    ResultObject,
+    Run,
+    Study,
+    now,
+)
 
 STUDIES, CORES, REPEATS, TARGET_MS = 100_000, 2, 7, 200
 WAITING, SLICES, SLICE_TARGET_MS = 500, 1000, 50
 LONG_STUDY = derived_uid("long", "study")
 FAMILIES = ("Abara", "Becker", "Costa", "Dubois", "Eriksen", "Fujita", "Müller", "O'Brien")
 GIVEN = ("Ada", "Bruno", "Chen", "Dara", "Emil", "Farah", "Gita")
+OLD_MONTH = "examined_since={:%Y-%m-%d}&examined_until={:%Y-%m-%d}".format(
+    *(now() - timedelta(days=days) for days in (360, 330))
+)
 
 # A search that finds one old study or none must read the whole log, so those are the slowest.
 SEARCHES = {
@@ -62,6 +76,18 @@ SEARCHES = {
     "a common pipeline": "/studies?pipeline=subregion",
     "a rare pipeline": "/studies?pipeline=adpkd",
     "name, pipeline and dates": "/studies?patient=nobody&pipeline=subregion&since=2000-01-01",
+    "a common lane": "/studies?lane=no+lesion",
+    "a rare lane": "/studies?lane=solid",
+    "a common finding": "/studies?finding=any",
+    "a rare finding": "/studies?finding=solid",
+    "a lane and a finding, apart": "/studies?lane=no+lesion&finding=cyst",
+    "examined long ago": "/studies?examined_since=2000-01-01&examined_until=2000-12-31",
+    "findings in an old month": f"/api/v1/studies?finding=any&{OLD_MONTH}",
+    "newest findings": "/findings",
+    "the list of an old month": f"/findings?finding=cyst&{OLD_MONTH}",
+    "no findings, by lane": "/findings?lane=no+lesion",
+    "no findings, by name": "/api/v1/findings?patient=nobody",
+    "errors, grouped": "/errors",
     "the thousandth page": "/studies?offset=50000",
     "the API, by name": "/api/v1/studies?patient=nobody",
     "the worklist": "/worklist",
@@ -102,13 +128,26 @@ def _rows(number: int, count: int, chance: random.Random) -> Iterator[tuple[type
     yield Delivery, {"object_id": number} | sent
     readers = chance.choice((1, 2)) if number % 10 == 0 else 0
     case = {"version": 1, "since_version": 1, "findings_hash": "", "urgent": False, "opened": done}
-    case |= {"assignment": Assignment().model_dump(mode="json"), "lane": "non-mucinous"}
+    case |= {"assignment": Assignment().model_dump(mode="json")}
+    case["lane"] = "non-mucinous" if readers else "no lesion"
     case |= {"state": "closed" if readers else "routine", "closed": done if readers else None}
     case |= {"ai_model": f"invented {number * 24 // count // 23}", "readings_needed": readers}
     case |= {"ai_agreed": chance.random() < 0.85, "readings_used": readers}
     if readers and number > count - 10 * WAITING:
         case |= {"state": "open", "closed": None, "readings_used": 0, "urgent": readers == 2}
     yield Case, {"study_uid": uid, "readings_saved": readers % 2} | case
+    if readers:
+        cyst = {
+            "label": "Cystic lesion 1",
+            "kind": "cystic",
+            "ai_diagnosis": "SCN",
+            "ai_size_mm": 15,
+        }
+        signed = {"final_diagnosis": "SCN" if case["closed"] else None}
+        yield CaseFinding, {"study_uid": uid} | cyst | signed
+    if number % 10 == 5:
+        error = {"is_error": True, "kind": chance.choice(list(ErrorKind)), "message": "Invented."}
+        yield Event, {"study_uid": uid, "at": at} | error
 
 
 def fill(database: Database, count: int) -> None:

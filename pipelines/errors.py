@@ -8,6 +8,11 @@ from typing import Any
 class InputError(Exception):
     """Something the user supplied cannot be used; the message says what, where and why."""
 
+    def __init__(self, message: str, *, field: str = "") -> None:
+        """A form shows the message beside the `field` of that name."""
+        super().__init__(message)
+        self.field = field
+
 
 def in_brief(error: Any) -> str:
     """A library's error on one line; for pydantic's, the first few fields and their faults."""

@@ -1,18 +1,21 @@
 """Answers to "what happened?", as plain rows."""
 
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any, TypeVar
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from typing import Any, TypeVarTuple
 
-from sqlalchemy import ColumnElement, Select, and_, func, select
+from sqlalchemy import ColumnElement, Select, and_, case, func, select
 from sqlalchemy.orm import Session
 
+from storage.error_kinds import ErrorKind
 from storage.folding import folded_name, words_of
 from storage.tables.accounts import AuditEntry
+from storage.tables.cases import Case, CaseFinding
 from storage.tables.core import Event, PipelineOutcome, Run, Study
 
 Row = dict[str, Any]
-T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 STUDY_COLUMNS = (
     "study_uid",
     "status",
@@ -26,10 +29,19 @@ STUDY_COLUMNS = (
     "received",
     "version",
     "reason",
+    "lane",
 )
-EVENT_COLUMNS = ("at", "study_uid", "message")
+FINDING_COLUMNS = (
+    *("study_uid", "patient_id", "patient_name", "accession", "study_date", "received"),
+    *("lane", "state", "label", "kind", "ai_diagnosis", "ai_grade", "ai_size_mm"),
+    *("class_validated", "final_diagnosis", "final_grade", "final_size_mm", "outcome"),
+)
+EVENT_COLUMNS = ("at", "study_uid", "message", "kind")
 AUDIT_COLUMNS = ("at", "user_name", "address", "action", "outcome", "study_uid", "detail")
 FEW_RESULTS = 5000
+# The readers' once they have signed, and until then the node's.
+_DIAGNOSIS = func.coalesce(CaseFinding.final_diagnosis, CaseFinding.ai_diagnosis)
+_NOT_REJECTED = Case.state != "rejected"
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,10 @@ class Filters:
     status: str | None = None
     sender: str | None = None
     pipeline: str | None = None
+    lane: str | None = None
+    diagnoses: Collection[str] | None = None  # a finding has one of these
+    examined_since: date | None = None
+    examined_until: date | None = None
     since: datetime | None = None
     before: datetime | None = None
     limit: int | None = None
@@ -73,20 +89,42 @@ def _conditions(session: Session, filters: Filters) -> list[ColumnElement[bool]]
     ]
     if filters.patient is not None:
         conditions.append(is_patient(filters.patient))
+    if filters.examined_since or filters.examined_until:
+        first, last = filters.examined_since or date.min, filters.examined_until or date.max
+        conditions.append(_is_examined(first, last))
     if filters.pipeline is not None:
         assessed = (PipelineOutcome.pipeline == filters.pipeline) & (
             PipelineOutcome.status == "assessed"
         )
-        # Few results are quicker listed; of many, a page's worth is soon met among the studies.
-        runs = select(PipelineOutcome.run_id).where(assessed)
-        if session.scalar(runs.offset(FEW_RESULTS).limit(1)) is None:
-            conditions.append(Study.uid.in_(select(Run.study_uid).where(Run.id.in_(runs))))
-        else:
-            conditions.append(Study.runs.any(Run.outcomes.any(assessed)))
+        runs = select(Run.study_uid).join(PipelineOutcome).where(assessed)
+        conditions.append(_is_among(session, runs, Run.study_uid))
+    if filters.lane is not None:
+        in_lane = select(Case.study_uid).where(Case.lane == filters.lane)
+        conditions.append(_is_among(session, in_lane, Case.study_uid))
+    if filters.diagnoses is not None:
+        found = select(CaseFinding.study_uid).join(Case)
+        found = found.where(_DIAGNOSIS.in_(filters.diagnoses), _NOT_REJECTED)
+        conditions.append(_is_among(session, found, CaseFinding.study_uid))
     return conditions
 
 
-def _window(query: Select[T], filters: Filters, uid: Any, at: Any) -> Select[T]:
+def _is_among(session: Session, uids: Select[str], uid: Any) -> ColumnElement[bool]:
+    """Few are quicker listed; of many, a page's worth is soon met among the studies."""
+    if session.scalar(uids.offset(FEW_RESULTS).limit(1)) is None:
+        return Study.uid.in_(uids.correlate(None))
+    return uids.where(uid == Study.uid).correlate(Study).exists()
+
+
+def _is_examined(first: date, last: date) -> ColumnElement[bool]:
+    """Old scanners write 2019.03.01. A study without a date is in no period."""
+    day: Any = Study.study_date
+    for separator in "./-":
+        day = func.replace(day, separator, "")
+    bounds = (bound.isoformat().replace("-", "") for bound in (first, last))
+    return and_(day.between(*bounds), func.length(day) == len("YYYYMMDD"))
+
+
+def _window(query: Select[*Ts], filters: Filters, uid: Any, at: Any) -> Select[*Ts]:
     """The study, the period and the page that were asked for."""
     if filters.study_uid is not None:
         query = query.where(uid == filters.study_uid.strip())
@@ -107,6 +145,7 @@ def studies(session: Session, filters: Filters) -> list[Row]:
         "study_uid": Study.uid,
         "received": Study.last_received,
         "version": select(func.max(Run.version)).filter_by(study_uid=Study.uid).scalar_subquery(),
+        "lane": select(Case.lane).filter_by(study_uid=Study.uid).scalar_subquery(),
     }
     columns: list[ColumnElement[Any]] = [
         (derived[name] if name in derived else getattr(Study, name)).label(name)
@@ -116,23 +155,64 @@ def studies(session: Session, filters: Filters) -> list[Row]:
     return [_row(row, *STUDY_COLUMNS) for row in rows]
 
 
-def _entries(
-    session: Session, query: Select[T], table: type[Event | AuditEntry], filters: Filters
-) -> list[T]:
+def findings(session: Session, filters: Filters) -> list[Row]:
+    """The rows of `v_findings`, the newest study first."""
+    # The last table that has a column of that name gives it.
+    known: dict[str, Any] = {"received": Study.last_received.label("received")}
+    for table in (Study, Case, CaseFinding):
+        known |= dict(table.__table__.columns.items())
+    query = select(*(known[name] for name in FINDING_COLUMNS))
+    query = query.select_from(CaseFinding).join(Case).join(Study).where(_NOT_REJECTED)
+    query = query.where(*_conditions(session, replace(filters, lane=None, diagnoses=None)))
+    if filters.lane is not None:
+        query = query.where(Case.lane == filters.lane)
+    if filters.diagnoses is not None:
+        query = query.where(_DIAGNOSIS.in_(filters.diagnoses))
+    query = query.order_by(Study.last_received.desc(), Study.uid.desc(), CaseFinding.label)
+    rows = session.execute(_window(query, filters, Study.uid, Study.last_received))
+    return [_row(row, *FINDING_COLUMNS) for row in rows]
+
+
+def _narrowed(
+    session: Session, query: Select[*Ts], table: type[Event | AuditEntry], filters: Filters
+) -> Select[*Ts]:
     if conditions := _conditions(session, filters):
         query = query.where(table.study_uid.in_(select(Study.uid).where(*conditions)))
-    query = _window(query.order_by(table.id.desc()), filters, table.study_uid, table.at)
-    return list(session.scalars(query))
+    return _window(query, filters, table.study_uid, table.at)
 
 
-def errors(session: Session, filters: Filters) -> list[Row]:
-    events = _entries(session, select(Event).where(Event.is_error), Event, filters)
-    return [_row(event, *EVENT_COLUMNS) for event in events]
+def errors(session: Session, filters: Filters, kind: str = "") -> list[Row]:
+    query = select(Event).where(Event.is_error).order_by(Event.id.desc())
+    query = _narrowed(session, query.filter_by(kind=kind) if kind else query, Event, filters)
+    return [_row(event, *EVENT_COLUMNS) for event in session.scalars(query)]
+
+
+def error_groups(session: Session, filters: Filters, per_kind: int) -> list[Row]:
+    """The newest errors of each kind, each with how often it came, and how often its kind did.
+
+    Errors of one kind in one study are repeats. Without a study or a kind, the message must match.
+    """
+    is_vague = Event.study_uid.is_(None) | (Event.kind == ErrorKind.OTHER)
+    newest, times = func.max(Event.id), func.count()
+    groups = select(
+        newest.label("id"),
+        times.label("times"),
+        func.min(Event.at).label("first"),
+        func.sum(times).over(partition_by=Event.kind).label("times_of_kind"),
+        func.row_number().over(partition_by=Event.kind, order_by=newest.desc()).label("rank"),
+    ).where(Event.is_error)
+    groups = groups.group_by(Event.kind, Event.study_uid, case((is_vague, Event.message)))
+    found = _narrowed(session, groups, Event, replace(filters, limit=None, offset=0)).subquery()
+    query = select(*(getattr(Event, name) for name in EVENT_COLUMNS), found)
+    query = query.join_from(Event, found, Event.id == found.c.id).where(found.c.rank <= per_kind)
+    rows = session.execute(query.order_by(Event.id.desc()))
+    return [_row(row, *EVENT_COLUMNS, "times", "first", "times_of_kind") for row in rows]
 
 
 def audit(session: Session, filters: Filters, user_name: str = "") -> list[Row]:
     query = select(AuditEntry).filter_by(user_name=user_name) if user_name else select(AuditEntry)
-    return [_row(entry, *AUDIT_COLUMNS) for entry in _entries(session, query, AuditEntry, filters)]
+    query = _narrowed(session, query.order_by(AuditEntry.id.desc()), AuditEntry, filters)
+    return [_row(entry, *AUDIT_COLUMNS) for entry in session.scalars(query)]
 
 
 def _row(record: object, *names: str) -> Row:

@@ -196,7 +196,7 @@ def complete(session: Session, study: Study, forced: bool = False) -> None:
         study.status = StudyStatus.HELD
         study.reason = (
             f"its images carry {len(identities)} conflicting patient identities; "
-            "resend it corrected, or use `pancreas-node resolve`"
+            "resend it corrected, or resolve it in the console or with `pancreas-node resolve`"
         )
         log_event(session, study.uid, f"held: {study.reason}", error=ErrorKind.STUDY_HELD)
         return

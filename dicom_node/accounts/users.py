@@ -39,9 +39,11 @@ def plain_name(name: str) -> str:
 def hash_password(password: str) -> str:
     """Slow on purpose, so call it before a transaction."""
     if not MIN_PASSWORD <= len(password) <= MAX_PASSWORD:
-        raise InputError(f"a password has {MIN_PASSWORD} to {MAX_PASSWORD} characters")
+        raise InputError(
+            f"a password has {MIN_PASSWORD} to {MAX_PASSWORD} characters", field="password"
+        )
     if len(set(password)) < 5:
-        raise InputError("a password has at least 5 different characters")
+        raise InputError("a password has at least 5 different characters", field="password")
     return _HASHER.hash(_normal(password))
 
 
@@ -72,12 +74,15 @@ def find(session: Session, name: str) -> User | None:
 def parse_roles(names: Iterable[str]) -> list[str]:
     given = {word for name in names for word in name.lower().replace(",", " ").split()}
     if not given or not given <= set(Role):
-        raise InputError(f"choose one or more of the roles {', '.join(Role)}")
+        raise InputError(f"choose one or more of the roles {', '.join(Role)}", field="roles")
     return [role.value for role in Role if role in given]
 
 
 def checked_full_name(full_name: str) -> str:
-    return Reader(full_name).name if full_name.strip() else ""
+    try:
+        return Reader(full_name).name if full_name.strip() else ""
+    except InputError as error:
+        raise InputError(str(error), field="full_name") from error
 
 
 def find_reader(session: Session, name: str, senior: bool = False) -> Reader:
@@ -92,10 +97,12 @@ def find_reader(session: Session, name: str, senior: bool = False) -> Reader:
 
 def add(session: Session, name: str, roles: Iterable[str], full_name: str = "") -> User:
     if not _NAME.fullmatch(name := plain_name(name)):
-        raise InputError("a user name has up to 64 letters, digits and . @ ' - _, and no space")
+        raise InputError(
+            "a user name has up to 64 letters, digits and . @ ' - _, and no space", field="name"
+        )
     key = Reader(name).key  # two users with one reader key would see each other's verdicts
     if existing := next((user for user in everyone(session) if Reader(user.name).key == key), None):
-        raise InputError(f"there is a user {existing.name} already")
+        raise InputError(f"there is a user {existing.name} already", field="name")
     user = User(name=name, full_name=checked_full_name(full_name), roles=parse_roles(roles))
     session.add(user)
     session.flush()

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from dicom_node.cases.findings import finding_rows
 from dicom_node.cases.preview import preview
 from dicom_node.cases.signing import FILES_REMOVED, sign
 from dicom_node.cases.worklist import WAITING
@@ -288,6 +289,7 @@ def _update_state(session: Session, settings: Settings, case: Case) -> None:
         case.closed, case.outcome = case.current_readings[-1].at, conclusion.outcome
         case.final_class = final.lesion_class
         case.ai_agreed = case.ai_class == case.final_class or agreement.confirms(final, worst)
+    case.findings = finding_rows(assignment, conclusion)
     session.add(case)
     if conclusion:
         sign(session, settings, case, assignment, progress)

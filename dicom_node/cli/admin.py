@@ -74,33 +74,16 @@ def resolve(
     config: Config = None,
 ) -> None:
     """List a held study's patient identities, or keep one and set the other images aside."""
-    from dicom_node.admin import study_actions
-    from storage.identity import conflicting
+    from dicom_node.admin import held_studies
     from storage.spool import Spool
-    from storage.studies import identities_in, record_changes
-    from storage.tables.core import StudyStatus
 
     settings = settings_from(config)
     with _editing(settings, study_uid) as (session, study):
-        if study.status != StudyStatus.HELD:
-            raise InputError(f"the study is {study.status}, not held")
-        numbered = dict(enumerate(identities_in(session, study.uid).items(), 1))
         if not keep:
-            show_table(
-                ["number", "identity", "images"],
-                ((n, identity, len(uids)) for n, (identity, uids) in numbered.items()),
-            )
+            held = enumerate(held_studies.held_identities(session, study), 1)
+            rows = ((number, each.identity, len(each.images)) for number, each in held)
+            show_table(["number", "identity", "images"], rows)
             say("Choose with --keep NUMBER.")
             return
-        if not set(keep) <= set(numbered):
-            raise InputError(f"--keep takes a number from 1 to {len(numbered)}")
-        if conflicting([numbered[number][0] for number in keep]):
-            raise InputError("the identities to keep conflict with each other")
-        others = [
-            uid for number, (_, uids) in numbered.items() if number not in keep for uid in uids
-        ]
-        folder = Spool(settings.data_dir).set_aside(study.uid, others)
-        record_changes(session, study.uid, [], others)
-        message = f"released by command; {len(others)} image(s) moved to {folder}"
-        study_actions.record(session, study, message)
+        message = held_studies.resolve(Spool(settings.data_dir), session, study, keep, "command")
     say(message)

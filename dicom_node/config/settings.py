@@ -280,6 +280,18 @@ def load_settings(path: Path | None) -> Settings:
     return _with_absolute_paths(settings, path.parent if path else Path())
 
 
+def parse_routing(text: str) -> Routing:
+    """The `routing` section, with its heading or without."""
+    try:
+        data = yaml.load(text, _Loader)
+        is_headed = isinstance(data, dict) and "routing" in data
+        return Routing.model_validate(data["routing"] if is_headed else data)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"this is not valid YAML: {error}") from error
+    except ValidationError as error:
+        raise InputError("; ".join(map(_error_message, error.errors()))) from error
+
+
 def _error_message(error: Mapping[str, Any]) -> str:
     """In an administrator's words. It quotes no value, since one might be a password."""
     key = ".".join(map(str, error["loc"]))

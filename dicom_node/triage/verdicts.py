@@ -189,7 +189,7 @@ def checked_comment(comment: str) -> str:
 
 def _checked(subject: Subject, verdict: Verdict) -> Verdict:
     def fault(why: str) -> InputError:
-        return InputError(f"{subject.label}: {why}")
+        return InputError(f"{subject.label}: {why}", field=subject.label)
 
     if verdict.diagnosis not in choices(subject):
         raise fault(f"'{verdict.diagnosis}' does not apply; choose {', '.join(choices(subject))}")

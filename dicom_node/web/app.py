@@ -16,9 +16,10 @@ from dicom_node import NAME, __version__
 from dicom_node.config.settings import Settings
 from dicom_node.runtime.database import connect
 from dicom_node.web import monitoring
-from dicom_node.web.console import lists, overview, study, trends, users
+from dicom_node.web.console import lists, overview, routing, study, trends, users
 from dicom_node.web.core.auth import API, Auth
 from dicom_node.web.core.banner import Banner
+from dicom_node.web.core.forms import refused_form
 from dicom_node.web.core.middleware import SecurityMiddleware
 from dicom_node.web.core.pages import problem, redirect
 from dicom_node.web.core.site import Site
@@ -29,7 +30,7 @@ from pipelines.errors import InputError, in_brief
 
 logger = logging.getLogger(__name__)
 
-_CONSOLE = (overview, lists, study, trends, users)
+_CONSOLE = (overview, lists, study, routing, trends, users)
 _MODULES = (login, account, worklist, case, viewer, *_CONSOLE, monitoring)
 ROUTERS = [account.api, *(module.router for module in _MODULES)]
 PUBLIC = ("/login", "/healthz", "/metrics")  # with /openapi.json and /static
@@ -52,8 +53,9 @@ def _error_response(request: Request, error: Exception) -> Response:
         return problem(request, 503, "the database is not answering; images are still received")
     if isinstance(error, RequestValidationError):
         return problem(request, 422, in_brief(error))
-    if not isinstance(error, HTTPException):
-        return problem(request, 400, str(error))
+    if isinstance(error, InputError):
+        return refused_form(request, error) or problem(request, 400, str(error), error.field)
+    assert isinstance(error, HTTPException)
     path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
     if error.status_code == 401 and not path.startswith(API):
         back = f"{path}?{query}".rstrip("?") if request.method == "GET" else "/"

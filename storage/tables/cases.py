@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy import Double, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from storage.tables.core import Base, Study, now
@@ -56,10 +56,29 @@ class Case(Base):
 
     study: Mapped[Study] = relationship()
     readings: Mapped[list[Reading]] = relationship(order_by="Reading.number")
+    findings: Mapped[list[CaseFinding]] = relationship(cascade="all, delete-orphan")
 
     @property
     def current_readings(self) -> list[Reading]:
         return [reading for reading in self.readings if reading.version >= self.since_version]
+
+
+class CaseFinding(Base):
+    """A lesion or duct of a case's current version. It is derived, and rewritten with the case."""
+
+    __tablename__ = "findings"
+
+    study_uid: Mapped[str] = mapped_column(ForeignKey(Case.study_uid), primary_key=True)
+    label: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[str]
+    ai_diagnosis: Mapped[str | None]  # None if only readers found it
+    ai_grade: Mapped[str | None]
+    ai_size_mm: Mapped[float | None] = mapped_column(Double)  # a long axis, or a duct's calibre
+    class_validated: Mapped[bool | None]  # None if no classifier gave the diagnosis
+    # As signed. None until the case is closed.
+    final_diagnosis: Mapped[str | None]
+    final_grade: Mapped[str | None]
+    final_size_mm: Mapped[float | None] = mapped_column(Double)
 
 
 class Reading(Base):

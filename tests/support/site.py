@@ -39,6 +39,11 @@ class Browser(httpx.Client):
     def submit(self, path, **fields):
         return self.post(path, data=fields | {"csrf": self.csrf()})
 
+    def submit_and_follow(self, path, **fields):
+        answer = self.submit(path, **fields)
+        assert answer.status_code == 303, answer.text
+        return self.get(answer.headers["location"])
+
     def sign_in(self, name, password=PASSWORD, **fields):
         return self.post("/login", data={"name": name, "password": password} | fields)
 

@@ -21,6 +21,8 @@ import yaml
 from sqlalchemy import select, text
 from typer.testing import CliRunner
 
+from dicom_node.cases.findings import finding_rows
+from dicom_node.cases.record import assignment_of, progress_of
 from dicom_node.cli import app
 from dicom_node.config.settings import load_settings
 from dicom_node.priors.history import history_of
@@ -35,6 +37,7 @@ from pipelines.errors import InputError
 from pipelines.lesions.growth.compare import compare
 from pipelines.models.folder import Plans, read_card, read_plan
 from storage.database import Database
+from storage.tables.cases import Case, CaseFinding
 from storage.tables.core import Run, Study
 from tests.support.images import image, save
 from tests.support.paths import ROOT
@@ -274,6 +277,22 @@ def test_before_the_migration_commands_read_a_log_on_sqlite_and_leave_it_alone(s
     assert site.uids["open"] in site.cli("cases", "list", "--json")
     assert CYST in site.cli("cases", "show", site.uids["signed"])
     assert site.settings.sqlite_file.read_bytes() == before
+
+
+@pytest.mark.parametrize("database", DATABASES)
+def test_the_migration_lists_each_stored_finding_as_this_release_would(site_of, database):
+    site, names = site_of(database).copy(), CaseFinding.__table__.columns.keys()[1:]
+    with migrated_database(site.settings) as log, log.read() as session:
+        for case in session.scalars(select(Case)):
+            made = finding_rows(assignment_of(case), progress_of(case).conclusion)
+            stored, expected = (
+                {row.label: [getattr(row, name) for name in names] for row in rows}
+                for rows in (case.findings, made)
+            )
+            assert stored == expected
+        verdicts = text("SELECT study_uid, final_diagnosis FROM v_findings WHERE label = :label")
+        verdicts = dict(session.execute(verdicts, {"label": CYST}).all())
+    assert verdicts[site.uids["signed"]] and verdicts[site.uids["open"]] is None
 
 
 def test_before_the_migration_reading_a_log_on_postgresql_says_what_to_run(site_of):

@@ -15,7 +15,8 @@ from dicom_node.network.connectivity import try_peer
 from dicom_node.network.errors import SendError
 from dicom_node.runtime.times import Moment
 from dicom_node.web.core.auth import ADMINISTRATORS, AuthenticatedRequest, allow
-from dicom_node.web.core.pages import page
+from dicom_node.web.core.forms import Notice
+from dicom_node.web.core.pages import done, page
 from pipelines.errors import InputError
 from pipelines.models.folder import peek_card
 from storage import figures, workers
@@ -106,14 +107,9 @@ def show_overview(auth: Viewing) -> Overview:
         )
 
 
-def _page(auth: AuthenticatedRequest, notice: str = "", error: str = "") -> Response:
-    values = {"node": auth.settings.node, "notice": notice, "error": error}
-    return page(auth.request, "overview.html", state=show_overview(auth), **values)
-
-
 @router.get("/console", include_in_schema=False)
 def overview_page(auth: Viewing) -> Response:
-    return _page(auth)
+    return page(auth.request, "overview.html", state=show_overview(auth), node=auth.settings.node)
 
 
 @router.post("/console/echo", include_in_schema=False)
@@ -126,6 +122,7 @@ def echo_peer(
         raise HTTPException(404, "there is no such peer with a port or a URL")
     auth.audit(detail=peer.name)
     try:
-        return _page(auth, notice=try_peer(auth.settings, peer))
+        notice = Notice(try_peer(auth.settings, peer))
     except SendError as error:
-        return _page(auth, error=str(error))
+        notice = Notice(str(error), "bad")
+    return done(auth.request, "/console", notice)

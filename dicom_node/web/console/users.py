@@ -9,7 +9,8 @@ from sqlalchemy.orm import Session
 
 from dicom_node.accounts import users
 from dicom_node.web.core.auth import ADMINISTRATORS, AuthenticatedRequest, allow
-from dicom_node.web.core.pages import page, redirect
+from dicom_node.web.core.forms import Notice, if_refused
+from dicom_node.web.core.pages import done, page
 from pipelines.errors import InputError
 from storage.tables.accounts import Role, User
 
@@ -18,15 +19,26 @@ Roles = Annotated[list[str], Form(default_factory=list)]
 UserId = Annotated[int, Path(ge=1, lt=2**31)]
 
 
-def _list(auth: AuthenticatedRequest, invited: str = "", link: str = "") -> Response:
+def _list(auth: AuthenticatedRequest, **typed: object) -> Response:
+    """`typed` is what a refused form held."""
     with auth.database.read() as session:
         everyone = users.everyone(session)
-    values = {"invited": invited, "link": link, "hours": users.INVITATION_HOURS}
-    return page(auth.request, "users.html", users=everyone, roles=list(Role), **values)
+    return page(auth.request, "users.html", users=everyone, roles=list(Role), typed=typed)
+
+
+def _invited(auth: AuthenticatedRequest, user: User, link: str) -> Response:
+    text = (
+        f"give {user.name} this link, to choose a password. "
+        f"It works once, for {users.INVITATION_HOURS} hours, and is not shown again"
+    )
+    return done(auth.request, "/users", Notice(text, link=link))
 
 
 @contextmanager
-def _changing(auth: AuthenticatedRequest, user_id: int) -> Iterator[tuple[Session, User]]:
+def _changing(
+    auth: AuthenticatedRequest, user_id: int, /, **typed: object
+) -> Iterator[tuple[Session, User]]:
+    if_refused(auth.request, lambda: _list(auth, **typed))
     with auth.database.write() as session:
         user = session.get(User, user_id)
         if user is None:
@@ -49,11 +61,12 @@ def add(
     name: Annotated[str, Form()] = "",
     full_name: Annotated[str, Form()] = "",
 ) -> Response:
+    if_refused(auth.request, lambda: _list(auth, name=name, full_name=full_name, roles=roles))
     with auth.database.write() as session:
         user = users.add(session, name, roles, full_name)
         link = users.invite(session, auth.settings.web, user)
     auth.audit(detail=users.audit_detail(user))
-    return _list(auth, user.name, link)
+    return _invited(auth, user, link)
 
 
 @router.post("/{user_id}/roles")
@@ -62,9 +75,9 @@ def set_roles(
     user_id: UserId,
     roles: Roles,
 ) -> Response:
-    with _changing(auth, user_id) as (_, user):
+    with _changing(auth, user_id, user_id=user_id, roles=roles) as (_, user):
         user.roles = users.parse_roles(roles)
-    return redirect("/users")
+    return done(auth.request, "/users", Notice(f"the roles of {user.name} are saved"))
 
 
 @router.post("/{user_id}/reset")
@@ -74,7 +87,7 @@ def reset(
     with _changing(auth, user_id) as (session, user):
         users.note_reset(user, auth.user.name)
         link = users.invite(session, auth.settings.web, user)
-    return _list(auth, user.name, link)
+    return _invited(auth, user, link)
 
 
 @router.post("/{user_id}/disable")
@@ -83,7 +96,7 @@ def disable(
 ) -> Response:
     with _changing(auth, user_id) as (session, user):
         users.set_disabled(session, user, True)
-    return redirect("/users")
+    return done(auth.request, "/users", Notice(f"the user {user.name} is disabled"))
 
 
 @router.post("/{user_id}/enable")
@@ -92,4 +105,4 @@ def enable(
 ) -> Response:
     with _changing(auth, user_id) as (session, user):
         users.set_disabled(session, user, False)
-    return redirect("/users")
+    return done(auth.request, "/users", Notice(f"the user {user.name} is enabled"))

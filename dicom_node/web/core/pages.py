@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from dicom_node import NAME, __version__
 from dicom_node.web.core import cookies
 from dicom_node.web.core.auth import ADMINISTRATORS, API, EVERYONE, READERS
+from dicom_node.web.core.forms import Notice, Refusal
 from pipelines.catalogue import TITLES
 from storage.tables.accounts import Role, User
 from storage.tables.core import now
@@ -36,6 +37,7 @@ NAVIGATION = (
     Link("Worklist", "/worklist", READERS),
     Link("Overview", "/console", ADMINISTRATORS),
     Link("Studies", "/studies", ADMINISTRATORS),
+    Link("Findings", "/findings", ADMINISTRATORS),
     Link("Errors", "/errors", ADMINISTRATORS),
     Link("Trends", "/trends", ADMINISTRATORS),
     Link("Audit", "/audit", ADMINISTRATORS),
@@ -125,7 +127,8 @@ def page(request: Request, template: str, status: int = 200, /, **values: object
         zone=datetime.now().astimezone().tzname(),
         query=query,
         banner=lambda: request.app.state.banner.lines_for(user) if user else [],
-        **values,
+        notice=request.app.state.site.notices.take(request, user.id) if user else None,
+        **{"refusal": getattr(request.state, "refusal", Refusal())} | values,
     )
     return HTMLResponse(html, status)
 
@@ -134,7 +137,13 @@ def redirect(path: str) -> Response:
     return RedirectResponse(path, HTTPStatus.SEE_OTHER)
 
 
-def problem(request: Request, status: int, message: str) -> Response:
+def done(request: Request, path: str, notice: Notice) -> Response:
+    """Redirect after an action, so that a reload does not repeat it. The page says what it did."""
+    request.app.state.site.notices.leave(request, path, notice)
+    return redirect(quote(path))
+
+
+def problem(request: Request, status: int, message: str, field: str = "") -> Response:
     if request.scope["path"].startswith(API) or request.headers.get("accept") == JSON:
-        return JSONResponse({"detail": message}, status)
+        return JSONResponse({"detail": message} | ({"field": field} if field else {}), status)
     return page(request, "problem.html", status, title=HTTPStatus(status).phrase, message=message)

@@ -7,6 +7,7 @@ from anyio import CapacityLimiter
 from fastapi import Depends, Request
 
 from dicom_node.config.settings import Settings
+from dicom_node.web.core.forms import Notices
 from dicom_node.web.core.throttle import Throttle
 from storage.database import Database
 
@@ -20,6 +21,7 @@ class Site:
     hashing: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(1))
     # The repeating requests that were audited within the last minute.
     audited: Throttle = field(default_factory=lambda: Throttle(window_seconds=60))
+    notices: Notices = field(default_factory=Notices)
 
 
 async def _site(request: Request) -> Site:

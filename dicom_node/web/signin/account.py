@@ -10,6 +10,7 @@ from dicom_node.accounts import users
 from dicom_node.cases.views import signed_after_a_reset
 from dicom_node.web.core import cookies
 from dicom_node.web.core.auth import EVERYONE, AuthenticatedRequest, allow
+from dicom_node.web.core.forms import if_refused
 from dicom_node.web.core.pages import links_for, page, redirect
 from dicom_node.web.signin import passwords
 from dicom_node.web.signin.login import start_session
@@ -44,7 +45,7 @@ def home(auth: Annotated[AuthenticatedRequest, allow(EVERYONE, "open home page")
 def show(auth: Viewing, changed: bool = False) -> Response:
     with auth.database.read() as session:
         readings = signed_after_a_reset(session, auth.reader)
-    return page(auth.request, "account.html", changed=changed, error="", readings=readings)
+    return page(auth.request, "account.html", changed=changed, readings=readings)
 
 
 @router.post("/account/password")
@@ -64,14 +65,11 @@ async def change_password(
             users.set_password(session, user, password_hash)
             return start_session(request, site, session, user, "/account?changed=1")
 
-    try:
-        _, matches = await passwords.check(request, site, auth.user.name, current)
-        if not matches:
-            raise InputError("the current password is wrong")
-        return await to_thread.run_sync(change, await passwords.hash_new(site, password, again))
-    except InputError as error:
-        await to_thread.run_sync(lambda: auth.audit(outcome="failed"))
-        return page(request, "account.html", 400, changed=False, error=str(error), readings=[])
+    if_refused(request, lambda: show(auth))
+    _, matches = await passwords.check(request, site, auth.user.name, current)
+    if not matches:
+        raise InputError("the current password is wrong", field="current")
+    return await to_thread.run_sync(change, await passwords.hash_new(site, password, again))
 
 
 @router.post("/logout")

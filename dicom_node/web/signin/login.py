@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 from dicom_node.accounts import users
 from dicom_node.web.core import cookies
 from dicom_node.web.core.auth import address_of
+from dicom_node.web.core.forms import Refusal
 from dicom_node.web.core.pages import page, redirect
 from dicom_node.web.core.site import Site, TheSite
 from dicom_node.web.signin import passwords
@@ -51,12 +52,15 @@ def start_session(
     return response
 
 
-def _form(request: Request, site: Site, form: SignIn, status: int, error: str = "") -> Response:
+def _form(
+    request: Request, site: Site, form: SignIn, status: int, error: InputError | None = None
+) -> Response:
+    values = {"form": form, "error": error, "refusal": Refusal(error)}
     if not form.code:
-        return page(request, "login.html", status, form=form, error=error)
+        return page(request, "login.html", status, **values)
     with site.database.read() as session:
         invited = users.invited(session, form.code)
-    return page(request, "welcome.html", status, form=form, error=error, invited=invited)
+    return page(request, "welcome.html", status, invited=invited, **values)
 
 
 @router.get("/login")
@@ -85,7 +89,8 @@ def _finish_sign_in(
             if current.password_hash == user.password_hash and not current.disabled:
                 return start_session(request, site, session, current, form.next)
         entry.outcome = "refused"
-    return _form(request, site, form, 401, "the name or the password is wrong")
+    wrong = InputError("the name or the password is wrong", field="password")
+    return _form(request, site, form, 401, wrong)
 
 
 async def _use_link(request: Request, site: Site, form: SignIn) -> Response:
@@ -101,4 +106,4 @@ async def _use_link(request: Request, site: Site, form: SignIn) -> Response:
         password_hash = await passwords.hash_new(site, form.password, form.again)
         return await to_thread.run_sync(accept, password_hash)
     except InputError as error:
-        return await to_thread.run_sync(_form, request, site, form, 400, str(error))
+        return await to_thread.run_sync(_form, request, site, form, 400, error)

@@ -60,5 +60,5 @@ async def check(request: Request, site: Site, name: str, password: str) -> tuple
 
 async def hash_new(site: Site, password: str, again: str) -> str:
     if password != again:
-        raise InputError("the two passwords differ")
+        raise InputError("the two passwords differ", field="again")
     return await _hashing(site, users.hash_password, password)

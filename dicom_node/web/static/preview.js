@@ -55,11 +55,14 @@ async function load() {
     if (sent !== asked()) return;
     blank("No report");
     explain(part("#report"), error);
+    const entries = subjects().find((subject) => subject.dataset.label === error.field)?.querySelector(".choice");
+    entries?.before(Object.assign(document.createElement("p"), { className: "fault", textContent: part("#report").textContent }));
   }
 }
 
 export function updatePreview() {
   clearTimeout(timer);
+  document.querySelector(".subject .fault")?.remove();
   panel.hidden = !subjects().length;
   if (panel.hidden) return;
   const incomplete = lacking();

@@ -15,8 +15,8 @@ export async function request(url, options = {}) {
   });
   if (response.redirected || response.status === 401) throw new SignedOut("your session has ended");
   if (response.ok) return response;
-  const { detail } = await response.json().catch(() => ({ detail: `error ${response.status}` }));
-  throw Object.assign(new Error(detail), { status: response.status });
+  const { detail, field } = await response.json().catch(() => ({ detail: `error ${response.status}` }));
+  throw Object.assign(new Error(detail), { status: response.status, field });
 }
 
 /** Puts an error into an element, with the way back in if the session has ended. */

@@ -159,7 +159,9 @@ def test_whoever_resets_a_password_cannot_sign_unnoticed(tmp_path):
         with site.database.write() as session:
             session.get_one(User, ids[1]).reset_by = "somebody"
             session.get_one(User, ids[1]).reset_at = now() - timedelta(days=31)
-        (code,) = re.findall(r"code=([\w-]+)", administrator.submit(f"/users/{ids[0]}/reset").text)
+        (code,) = re.findall(
+            r"code=([\w-]+)", administrator.submit_and_follow(f"/users/{ids[0]}/reset").text
+        )
         with site.browser() as browser:
             chosen = {"code": code, "password": web.PASSWORD, "again": web.PASSWORD}
             assert browser.post("/login", data=chosen).is_redirect

@@ -221,7 +221,9 @@ def test_the_console_words_every_state_of_a_delivery_and_calls_a_peer(tmp_path):
             assert DELIVERY_TITLES[state].format(what="Version 1", peer="pacs") in page
         assert "Committed" in page and "it takes only &lt;seg&gt;" in page
         assert "/studies/1" in browser.get("/studies?status=awaiting+reading").text
-        assert "Cannot connect to PACS" in browser.submit("/console/echo", name="pacs").text
+        assert (
+            "Cannot connect to PACS" in browser.submit_and_follow("/console/echo", name="pacs").text
+        )
 
 
 @pytest.mark.parametrize(
