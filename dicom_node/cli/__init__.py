@@ -23,6 +23,7 @@ from dicom_node.cli import (
     training,
     users,
 )
+from dicom_node.cli.audit import audit_commands
 from dicom_node.runtime.logs import report_fatal, set_up_logging
 from pipelines.errors import InputError
 
@@ -59,6 +60,8 @@ app.add_typer(outcomes.outcomes, name="outcomes")
 app.add_typer(dataset.dataset, name="dataset")
 app.add_typer(training.train, name="train")
 app.add_typer(evaluation.evaluate, name="evaluate")
+
+audit_commands(app)  # after every command is registered
 
 
 def _print_version(requested: bool) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,25 +33,21 @@ FromStdin = Annotated[
 
 @contextmanager
 def _changing(
-    settings: Settings, action: str, name: str, new: tuple[list[str], str] | None = None
+    settings: Settings, name: str, new: tuple[list[str], str] | None = None
 ) -> Iterator[tuple[Session, User]]:
-    """The user, made first from `new` roles and full name if given. The change is audited."""
+    """The user, made first from `new` roles and full name if given."""
     from dicom_node.accounts import users
     from dicom_node.runtime.database import migrated_database
-    from storage.tables.accounts import AuditEntry
 
     with migrated_database(settings) as database, database.write() as session:
         user = users.add(session, name, *new) if new else users.find(session, name)
         if user is None:
             raise InputError(f"there is no user {name}; see `pancreas-node users list`")
         yield session, user
-        detail = users.audit_detail(user)
-        by = f"uid {os.environ.get('SUDO_UID', os.getuid())}"
-        session.add(AuditEntry(user_name="(command)", address=by, action=action, detail=detail))
 
 
 def _set_password_or_invite(
-    config: Config, action: str, name: str, stdin: bool, new: tuple[list[str], str] | None = None
+    config: Config, name: str, stdin: bool, new: tuple[list[str], str] | None = None
 ) -> None:
     from dicom_node.accounts import users
 
@@ -63,7 +58,7 @@ def _set_password_or_invite(
             if sys.stdin.isatty()
             else sys.stdin.readline().rstrip("\r\n")
         )
-    with _changing(settings, action, name, new) as (session, user):
+    with _changing(settings, name, new) as (session, user):
         if not new:
             users.note_reset(user, "a command")
         if password_hash:
@@ -85,13 +80,13 @@ def add(
     config: Config = None,
 ) -> None:
     """Add a user, and print the link at which they choose a password."""
-    _set_password_or_invite(config, "add user", name, stdin, (roles, full_name))
+    _set_password_or_invite(config, name, stdin, (roles, full_name))
 
 
 @users.command()
 def reset(name: Name, stdin: FromStdin = False, config: Config = None) -> None:
     """End a user's password, sessions and tokens, and print a new link."""
-    _set_password_or_invite(config, "reset password", name, stdin)
+    _set_password_or_invite(config, name, stdin)
 
 
 @users.command("list")
@@ -119,7 +114,7 @@ def set_roles(name: Name, roles: Roles, config: Config = None) -> None:
     """Replace a user's roles. It holds from their next request."""
     from dicom_node.accounts import users
 
-    with _changing(settings_from(config), "set roles", name) as (_, user):
+    with _changing(settings_from(config), name) as (_, user):
         user.roles = users.parse_roles(roles)
     say(f"{user.name} is {' and '.join(user.roles)}")
 
@@ -133,7 +128,7 @@ def set_full_name(
     """Set the name that a user's reports are signed with from now on."""
     from dicom_node.accounts import users
 
-    with _changing(settings_from(config), "set full name", name) as (_, user):
+    with _changing(settings_from(config), name) as (_, user):
         user.full_name = users.checked_full_name(full_name)
     say(f"{user.name} signs as {user.full_name or user.name}")
 
@@ -141,7 +136,7 @@ def set_full_name(
 def _set_disabled(config: Config, verb: str, name: str) -> None:
     from dicom_node.accounts import users
 
-    with _changing(settings_from(config), f"{verb} user", name) as (session, user):
+    with _changing(settings_from(config), name) as (session, user):
         users.set_disabled(session, user, verb == "disable")
     say(f"{user.name} is {verb}d")
 
@@ -170,7 +165,7 @@ def token(
     from storage import credentials
     from storage.tables.accounts import CredentialKind
 
-    with _changing(settings_from(config), "make token", name) as (session, user):
+    with _changing(settings_from(config), name) as (session, user):
         users.require_enabled(user)
         secret = credentials.issue(session, CredentialKind.TOKEN, user, timedelta(days=days), label)
     print(secret)
@@ -185,7 +180,7 @@ def revoke(
     """End a user's tokens."""
     from storage import credentials
 
-    with _changing(settings_from(config), "revoke tokens", name) as (session, user):
+    with _changing(settings_from(config), name) as (session, user):
         ended = [t for t in credentials.tokens(session, user) if label in (None, t.label)]
         if not ended:
             raise InputError(f"{user.name} has no such token; see `pancreas-node users list`")

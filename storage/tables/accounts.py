@@ -10,6 +10,7 @@ from storage.tables.core import Base, PipelineOutcome, Run, Study, now
 
 # Whoever resets a password can choose the next one. For so long, signatures say who that was.
 RESET_IS_RECENT_FOR = timedelta(days=30)
+MAX_AUDIT_DETAIL = 1000
 
 
 class Role(StrEnum):

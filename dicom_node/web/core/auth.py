@@ -21,7 +21,14 @@ from dicom_node.web.core import cookies
 from dicom_node.web.core.site import Site, TheSite
 from storage import credentials
 from storage.database import Database
-from storage.tables.accounts import AuditEntry, Credential, CredentialKind, Role, User
+from storage.tables.accounts import (
+    MAX_AUDIT_DETAIL,
+    AuditEntry,
+    Credential,
+    CredentialKind,
+    Role,
+    User,
+)
 from storage.tables.core import now
 
 ADMINISTRATORS = frozenset({Role.ADMINISTRATOR})
@@ -30,7 +37,6 @@ EVERYONE = frozenset(Role)
 
 API = "/api/"
 SAFE_METHODS = ("GET", "HEAD")
-MAX_DETAIL = 1000
 _BEARER = HTTPBearer(auto_error=False, description="From `pancreas-node users token`.")
 
 
@@ -142,7 +148,7 @@ class Auth:
             action=self.action,
             outcome=outcome,
             study_uid=request.path_params.get("study_uid"),
-            detail=detail[:MAX_DETAIL],
+            detail=detail[:MAX_AUDIT_DETAIL],
         )
         with site.database.write() as session:
             session.add(entry)

@@ -1,4 +1,4 @@
-"""Commands that read change nothing: not the log, and not the installed package."""
+"""Commands that read change nothing but the audit trail, and not the installed package."""
 
 import shutil
 import sqlite3
@@ -68,7 +68,10 @@ def test_migrate_opens_an_older_log_but_not_under_a_running_node(older):
     assert "1.1" in invoke("log", "--json")
     for command in READING[1:]:
         invoke(*command.split())
-    assert (rows_of(older), older.files()) == before
+    rows = rows_of(older)
+    added = [row for row in rows if row not in before[0]]
+    assert [row.split()[2] for row in added] == ['"audit"'] * 3  # log, cases list and backup
+    assert ([row for row in rows if row not in added], older.files()) == before
 
 
 @pytest.mark.parametrize("name", ["a%20b", "what?mode=ro", "50% #1@site"])

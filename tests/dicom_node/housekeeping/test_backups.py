@@ -84,7 +84,9 @@ def test_a_restored_node_is_the_same_and_resumes_only_what_was_unfinished(
     assert not new.spool.root.exists()
     command(new, "restore", "from-tape")
 
-    assert new.files() == old.files() and rows(new) == rows(old)
+    restored = rows(new)
+    assert restored["audit"].pop().action == "restore"
+    assert new.files() == old.files() and restored == rows(old)
     assert new.spool.study_folder("1").stat().st_mtime_ns == new.study("1").folder_modified_ns
     assert started(new) == {"1": "sent", "2": "sending", "3": "queued"}
     with new.database.read() as session, old.database.read() as before:
