@@ -27,7 +27,7 @@ STUDY_PARAMETERS = ("study_uid", "study")
 class AuditRule:
     action: str  # as the pages call the same thing
     only: tuple[str, ...] | None = None  # the parameters that are recorded; else all that are given
-    unless: str = ""  # a flag with which the command leaves the node alone
+    unless: str = ""  # an option with which the command leaves the node alone
     makes_the_log: bool = False  # so it is recorded afterwards
 
 
@@ -48,6 +48,7 @@ AUDITED = {
         "sign reading", only=("reader", "senior", "arbitrate", "correct", "only_preview")
     ),
     "cases flag": AuditRule("flag case", only=("reader",)),
+    "outcomes import": AuditRule("import outcomes", unless="cohort"),
     "users add": AuditRule("add user"),
     "users reset": AuditRule("reset password"),
     "users roles": AuditRule("set roles"),

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from dicom_node.cli.display import say, show_table
-from dicom_node.cli.options import Config, audit, database_session, settings_from
+from dicom_node.cli.options import Config, database_session, settings_from
 from pipelines.errors import InputError
 
 outcomes = typer.Typer(help="What pathology or follow-up showed.", no_args_is_help=True)
@@ -54,8 +54,6 @@ def import_outcomes(
     else:
         with database_session(settings, write=True) as session:
             in_log.store_outcomes(session, truths, replace)
-            detail = f"{len(truths)} studies{', in place of all earlier ones' if replace else ''}"
-            audit(session, "import outcomes", detail=detail)
     imported = [truth for own in truths.values() for truth in own]
     say(
         f"Imported {len(imported)} outcome(s) of {len(truths)} studies; "
