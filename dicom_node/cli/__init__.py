@@ -10,6 +10,7 @@ from dicom_node.cli import (
     backup,
     cases,
     check,
+    comparison,
     dataset,
     demo,
     evaluation,
@@ -55,6 +56,7 @@ for command in (
     app.command()(command)
 cases.register(app)
 app.add_typer(users.users, name="users")
+models.models.command()(comparison.compare)
 app.add_typer(models.models, name="models")
 app.add_typer(outcomes.outcomes, name="outcomes")
 app.add_typer(dataset.dataset, name="dataset")

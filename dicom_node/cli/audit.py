@@ -71,6 +71,7 @@ EXEMPT = {
         "features",
         "dataset import",
         "models check",
+        "models compare",
         "train",
         "evaluate gland",
         "evaluate gland-mr",

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pipelines.training.runs import ScoreTable
 
 LESION_ROLES = ("pdac", "lesions", "lesion-kind")
+FINE_TUNE = "fine-tune"
 MAX_COLUMNS = 8  # a wider table is transposed
 
 
@@ -52,7 +53,11 @@ Steps = Annotated[
 ]
 Seed = Annotated[int, typer.Option(min=0)]
 Start = Annotated[
-    str | None, typer.Option(help="A model to fine-tune: its folder or name, or `bundled`.")
+    str | None, typer.Option(help="A model whose weights a whole training begins with.")
+]
+Parent = Annotated[
+    str | None,
+    typer.Option("--from", help="A model to fine-tune: its folder or name, or `bundled`."),
 ]
 Model = Annotated[str | None, typer.Option(help="A model's folder or name; else the one in use.")]
 Record = Annotated[bool, typer.Option("--record", help="Write the figures on the model's card.")]
@@ -87,41 +92,55 @@ def _register(
 
 
 def training_command(
-    group: typer.Typer, role: str, *options: str, scored_by: str = "", **retyped: Any
+    group: typer.Typer, name: str, *options: str, scored_by: str = "", **retyped: Any
 ) -> Callable[[Declaration], None]:
     """`options` are those of `drive` that apply, beyond data, out, seed and config.
 
     `scored_by` follows `evaluate` in the advice at the end. `retyped` gives options another help.
+    `name` is the role, or `FINE_TUNE` for that of the model in `--from`.
     """
 
     def drive(
-        fit: Declaration,
+        fit: "partial[Tables | None]",
         data: Data,
-        out: Annotated[Path, typer.Option(help="The folder to write.")] = Path(f"{role}-model"),
+        out: Annotated[Path, typer.Option(help="The folder to write.")] = Path(
+            "tuned-model" if name == FINE_TUNE else f"{name}-model"
+        ),
         root: Root = None,
         size: Size = PresetName.CPU,
         steps: Steps = None,
         seed: Seed = 0,
         start: Start = None,
+        parent: Parent = None,
         config: Config = None,
     ) -> None:
         models, store = models_in_use(config), model_store(config)
         from pipelines.models.folder import CARD
         from pipelines.training.runs import TrainingRun
 
+        role = store.role_of(parent) if parent and name == FINE_TUNE else name
+        if parent:
+            from pipelines.training.fine_tuning import fine_tune
+
+            if start or size != PresetName.CPU or any(fit.keywords.values()):
+                raise InputError("--from takes only --out, --root, --steps, --seed and --config")
+            start = parent
         first = store.find(start, role) if start else None
         with progress_bars() as progress:
             settings = out, size.value, steps, seed, first
-            tables = fit(TrainingRun(role, data, root, models, progress, _warn, *settings))
+            run = TrainingRun(role, data, root, models, progress, _warn, *settings)
+            tables = fine_tune(run) if parent else fit(run)
         _show(tables or [])
         if (out / CARD).exists():
             paths = f"{data} --root {root}" if root else data
             command = (scored_by or role + " {data}").format(data=paths)
             say(f"Saved. Score it with: {NAME} evaluate {command} --model {out} --record")
+            if parent:
+                say(f"Compare it with: {NAME} models compare {parent} {out} {paths}")
             say(f"Install it with: {NAME} models add {out}")
 
     return partial(
-        _register, group, role, drive, {"data", "out", "seed", "config", *options}, retyped
+        _register, group, name, drive, {"data", "out", "seed", "config", *options}, retyped
     )
 
 

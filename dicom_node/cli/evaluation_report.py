@@ -56,7 +56,7 @@ def _plots(scores: dict[str, list[CaseScore]]) -> str:
     figure = Figure((13, 3.8), layout="constrained")
     ranked, by_size, volumes = figure.subplots(1, 3)
     for model, own in scores.items():
-        cancers = [each for each in own if each.has_tumour]
+        cancers = [each for each in own if "dice" in each.measures]
         dices, sizes = [s.measures["dice"] for s in cancers], [s.truth.volume_ml for s in cancers]
         ranked.plot(range(1, len(dices) + 1), sorted(dices), "o-", label=model.replace("$", r"\$"))
         by_size.plot(sizes, dices, "o")

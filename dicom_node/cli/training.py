@@ -1,25 +1,47 @@
 """The `train` commands: each model's own options, and the function that fits it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+from typer.core import TyperGroup
 
-from dicom_node.cli.drivers import Tables, by_card, evaluation_command, training_command
+from dicom_node.cli.drivers import FINE_TUNE, Tables, by_card, evaluation_command, training_command
 from dicom_node.cli.evaluation import Copies, Folders, Inserted, Patients, T2Recipe, Table
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
     from pipelines.training.runs import EvaluationRun, TrainingRun
 
+
+class TrainGroup(TyperGroup):
+    """`train --from MODEL DATA` needs no role, since the model's card has one."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if (
+            any(word.partition("=")[0] == "--from" for word in args)
+            and args[0] not in self.commands
+        ):
+            args = [FINE_TUNE, *args]
+        return super().parse_args(ctx, args)
+
+
 train = typer.Typer(
-    help="Train a model. The same command resumes after an interruption.", no_args_is_help=True
+    cls=TrainGroup,
+    help="Train a model. The same command resumes after an interruption.",
+    no_args_is_help=True,
 )
 FoldSeed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the folds.")]
 _NETWORK = ("root", "size", "steps")
 
 
-@training_command(train, "gland", *_NETWORK, "start")
+@training_command(train, FINE_TUNE, "root", "steps", "parent")
+def train_from(run: "TrainingRun") -> None:
+    """Also as `train --from MODEL DATA`."""
+    raise InputError("say which model to fine-tune, with --from")
+
+
+@training_command(train, "gland", *_NETWORK, "start", "parent")
 def train_gland(run: "TrainingRun") -> None:
     """The model that finds and segments the pancreas on CT."""
     from pipelines.training.gland.train import train
@@ -35,7 +57,7 @@ def train_subregion(run: "TrainingRun") -> None:
     train(run)
 
 
-@training_command(train, "pdac", *_NETWORK, "start")
+@training_command(train, "pdac", *_NETWORK, "start", "parent")
 def train_pdac(
     run: "TrainingRun",
     unlabelled: Annotated[
@@ -54,7 +76,7 @@ def train_pdac(
     return train(run, unlabelled, hide, compare)
 
 
-@training_command(train, "lesions", *_NETWORK, "start")
+@training_command(train, "lesions", *_NETWORK, "start", "parent")
 def train_lesions(run: "TrainingRun") -> None:
     """The Mamba U-Net that segments cysts, solid lesions and the ducts."""
     from pipelines.training.lesions.train import train

@@ -81,6 +81,11 @@ class ModelStore:
             return Path(model)
         return BUNDLED / role if model.lower() == DEFAULT else self.folder(model.lower())
 
+    def role_of(self, *models: str) -> str:
+        """That on the first one's card. The name `bundled` fits any role; alone, it means pdac."""
+        named = (name for name in models if Path(name).is_dir() or name.lower() != DEFAULT)
+        return next((peek_card(self.find(name, "")).role for name in named), "pdac")
+
     def writable(self, folder: Path, asked_for: str | Path | None) -> Path:
         """The folder itself; for a bundled model, the site's own copy, which is made if need be.
 

@@ -41,6 +41,17 @@ class Validation(BaseModel):
     shortfalls: list[str]  # none: it passed
 
 
+class Lineage(BaseModel):
+    """What a model and its ancestors learned from, validation cases included."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    started_from: list[str] = []  # the nearest first
+    unrecorded: list[str] = []  # the models whose patients are not known
+    patients: list[str] = []  # as their datasets call them
+    scans: list[str] = []  # the first digits of each image file's SHA-256
+
+
 class Card(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -56,6 +67,7 @@ class Card(BaseModel):
     limits: list[str]
     held_out: Figures = {}
     validations: list[Validation] | None = None  # oldest first
+    lineage: Lineage | None = None
 
     @property
     def id(self) -> ModelId:

@@ -120,6 +120,12 @@ class TrainingCase:
     has_tumour: bool = False
     is_slab: bool = False
     shape: Path | None = None  # the whole segmentation of a slab's lesion
+    model_labelled: frozenset[Tissue] = frozenset()  # outlines that readers only confirmed
+    also_known_as: tuple[str, ...] = ()  # the patient's names in earlier datasets
+
+    @property
+    def has_model_labelled_gland(self) -> bool:
+        return not self.model_labelled.isdisjoint({Tissue.PARENCHYMA, *PARTS})
 
     @property
     def given(self) -> frozenset[Tissue]:
@@ -229,13 +235,16 @@ def with_unlabelled(cases: list[TrainingCase], folder: Path) -> list[TrainingCas
 
 
 class _Description(BaseModel):
-    """A dataset.json. We add two keys to nnU-Net's: each case's patient, and its labels."""
+    """A dataset.json. All keys but `labels` are our additions to nnU-Net's."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     labels: dict[str, int] = {}
     patients: dict[str, str] = {}
     outlined: dict[str, list[str]] = {}
+    model_labelled: dict[str, list[str]] = {}
+    validation: list[str] = []
+    also_known_as: dict[str, list[str]] = {}  # by patient
 
 
 def _description(path: Path) -> _Description:
@@ -334,7 +343,7 @@ def _dataset(folder: Path, validation: list[str]) -> list[TrainingCase]:
     description = _description(folder / "dataset.json")
     tissues = _tissues(description.labels, folder / "dataset.json")
     declared, patients = (0, *description.labels.values()), description.patients
-    cases = []
+    cases, validation = [], [*validation, *description.validation]
     for suffix in ("Tr", "Ts") if any((folder / "labelsTs").glob("*")) else ("Tr",):
         for image in _volumes_in(folder / f"images{suffix}"):
             name = _stem(image).removesuffix("_0000")
@@ -349,6 +358,16 @@ def _dataset(folder: Path, validation: list[str]) -> list[TrainingCase]:
             case = TrainingCase(
                 name, patient, folder.name, split, image, labels, given, declared=declared
             )
-            cases.append(replace(case, partly=_partly(description.labels)))
+            confirmed = {
+                description.labels.get(n) for n in description.model_labelled.get(name, ())
+            }
+            cases.append(
+                replace(
+                    case,
+                    partly=_partly(description.labels),
+                    model_labelled=frozenset(t for v, t in tissues.items() if v in confirmed),
+                    also_known_as=tuple(description.also_known_as.get(patient, ())),
+                )
+            )
     _check_validation(folder, validation, cases)
     return cases

@@ -50,6 +50,10 @@ class Sample:
         return np.asarray(self.tissue == Tissue.LESION)
 
     @property
+    def has_lesion(self) -> bool:
+        return bool(np.isin(self.tissue, LESIONS).any())
+
+    @property
     def gland(self) -> Mask:
         return Mask.of(np.isin(self.tissue, GLAND), self.grid)
 

@@ -42,7 +42,7 @@ class TrainingContext:
             return dict(saved)
 
 
-def _digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -56,7 +56,7 @@ def work_folder(folder: Path, cases: list[TrainingCase], *settings: object) -> P
             case.patient,
             case.no_tumour,
             case.tissues,
-            [path and _digest(path) for path in (case.image, case.labels)],
+            [path and file_digest(path) for path in (case.image, case.labels)],
         )
         for case in cases
     ]

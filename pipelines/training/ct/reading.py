@@ -15,6 +15,7 @@ from pipelines.timing import Timings
 from pipelines.training.cases import Recipe, Tissue, TrainingCase
 from pipelines.training.ct.provenance import declared, described
 from pipelines.training.ct.pseudo_labels import with_anatomy, with_organs
+from pipelines.training.lineage import descended_from, with_cases
 from pipelines.training.runs import TrainingRun
 from pipelines.training.samples import Sample, check_cases
 from pipelines.training.work_folder import TrainingContext
@@ -58,7 +59,9 @@ class CtData:
     context: TrainingContext
 
     @staticmethod
-    def of(run: TrainingRun, recipe: Recipe, cases: list[TrainingCase], hide: int = 0) -> "CtData":
+    def of(
+        run: TrainingRun, recipe: Recipe, cases: list[TrainingCase], hide: int = 0, method: str = ""
+    ) -> "CtData":
         models, cases = run.models, [case for case in cases if case.image]
         check_cases(cases, run.progress)
         has_organs = (run.role, run.preset) == (SOLID_ROLE, "paper")
@@ -72,8 +75,9 @@ class CtData:
             load_main_segmenter(organs, models.compute) if organs else None,
         )
         versions = [card.version for card in (*cards, start) if card]
-        context = run.context(cases, *run.settings, hide, versions)
-        return CtData(run, declared(recipe, cards, start), cases, labellers, context)
+        context = run.context(cases, *run.settings, hide, versions, *filter(None, [method]))
+        lineage = with_cases(descended_from(run.start), cases)
+        return CtData(run, declared(recipe, cards, start, lineage), cases, labellers, context)
 
     def samples(self, split: str, margin_mm: float | None = None) -> list[Sample]:
         """With a margin, only the gland's surroundings are kept, and no scan without a gland."""

@@ -24,6 +24,7 @@ def gland_dice(scan: Scan, sample: Sample) -> float:
 
 def evaluate(models: Models, cases: list[TrainingCase], progress: Progress) -> Figures:
     held_out = [case for case in cases if case.split != "train" and case.image and case.labels]
+    held_out = [case for case in held_out if not case.has_model_labelled_gland]
     if not held_out:
         raise InputError(
             "there are no labelled test cases: add imagesTs and labelsTs, or `split: test`"

@@ -29,11 +29,20 @@ from pipelines.lesions.kinds import ROLE as KIND_ROLE
 from pipelines.lesions.kinds import KindPlan
 from pipelines.lesions.maps import Maps
 from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, combined
-from pipelines.models.folder import SEGMENTER, Figures, Plans, read_plan, rewrite_plan
+from pipelines.models.folder import (
+    SEGMENTER,
+    Figures,
+    Plans,
+    read_card,
+    read_plan,
+    rewrite_plan,
+    write_card,
+)
 from pipelines.progress import Progress
 from pipelines.training.cases import TrainingCase
 from pipelines.training.lesions.evaluate import MIN_DICE, KindEvidence, kind_evidence
 from pipelines.training.lesions.held_out import HeldOutScan, Origin, Reference, held_out_scans
+from pipelines.training.lineage import with_cases
 from pipelines.training.matching import Matching
 from pipelines.training.runs import ScoreTable
 
@@ -88,17 +97,29 @@ def calibrate(
     cases: list[TrainingCase],
     copies: int,
     progress: Progress,
+    may_miss_more: bool = True,
 ) -> list[ScoreTable]:
-    """Rewrites the plans of the models in these roles, which gives them a new version."""
+    """Rewrites the plans of the models in these roles, which gives them a new version.
+
+    Unless it `may_miss_more`, the role `pdac` keeps thresholds that mark more of the real lesions.
+    """
     scans = held_out_scans(cases, models, copies, 0, progress, matched=False)
     predictions, tables = predict(scans, models), []
     if not predictions and set(roles) != {KIND_ROLE}:
         raise InputError("no validation scan says where its lesions are, or that it has none")
     if SOLID_ROLE in roles:
         detection, figures = fit_detection(predictions, models)
-        models = _with_detection(models, SOLID_ROLE, detection)
-        tables.append(ScoreTable(figures))
-        tables[-1].record(models.folder(SOLID_ROLE))
+        before, after = (
+            _real_lesions_marked(predictions, models, each)
+            for each in (models.source(SOLID_ROLE).detection, detection)
+        )
+        if may_miss_more or after >= before:
+            models = _with_detection(models, SOLID_ROLE, detection)
+            tables.append(ScoreTable(figures))
+            tables[-1].record(models.folder(SOLID_ROLE))
+        else:
+            marks = f"They mark {before} validation lesions, and new ones would mark {after}."
+            tables.append(ScoreTable({}, notes=[f"It keeps its thresholds. {marks}"]))
     if CYST_ROLE in roles:
         level = fit_cyst_level(predictions, models)
         detection = models.source(CYST_ROLE).detection.model_copy(update={"outline_at": level})
@@ -111,6 +132,9 @@ def calibrate(
         rewrite_plan(models.folder(KIND_ROLE), plan)
         band = f"{plan.solid_up_to} to {plan.cystic_from}"
         tables.append(ScoreTable({}, notes=[f"Indeterminate: {band}, by {len(evidence)} lesions."]))
+    for folder in map(models.folder, roles):
+        if (card := read_card(folder)).lineage:
+            write_card(folder, card.model_copy(update={"lineage": with_cases(card.lineage, cases)}))
     return tables
 
 
@@ -133,7 +157,7 @@ def predict(scans: Iterable[HeldOutScan], models: Models) -> list[Predictions]:
         ]
         resampled = [
             Mask.of(interpolate(m.voxels[None], m.grid.crop(m.box), maps.grid)[0] > 0.5, maps.grid)
-            for _, m in held_out.references
+            for m in (reference.mask for reference in held_out.references)
         ]
         truth = held_out.references, resampled, held_out.is_healthy
         is_obstructed = Ducts.of(maps).is_obstructed
@@ -148,7 +172,10 @@ def fit_detection(predictions: list[Predictions], models: Models) -> tuple[Detec
     def merit(weight: float, level: float) -> float:
         return _tumour_dice(predictions, [weight, *others], level) - MIN_DICE_GAIN * (weight != 1)
 
-    weight, level = max(product(WEIGHTS, LEVELS), key=lambda each: merit(*each))
+    detection = models.source(SOLID_ROLE).detection
+    weight, level = detection.weight, detection.outline_at
+    if any(_is_drawn_tumour(reference) for scan in predictions for reference in scan.references):
+        weight, level = max(product(WEIGHTS, LEVELS), key=lambda each: merit(*each))
     examples = [_labelled(scan, [weight, *others], level) for scan in predictions]
     rows = [
         (list(candidate.evidence(scan.is_obstructed).values()), is_true)
@@ -160,9 +187,7 @@ def fit_detection(predictions: list[Predictions], models: Models) -> tuple[Detec
     ]
     weights = _regression(rows, list(PRIOR_SCORE.values()), signs)
     score = dict(zip(PRIOR_SCORE, weights, strict=True)) if weights else PRIOR_SCORE
-    detection = models.source(SOLID_ROLE).detection.model_copy(
-        update={"weight": weight, "outline_at": level, "score": score}
-    )
+    detection = detection.model_copy(update={"weight": weight, "outline_at": level, "score": score})
 
     healthy, found = [], []
     for scan, own in zip(predictions, examples, strict=True):
@@ -185,6 +210,21 @@ def fit_detection(predictions: list[Predictions], models: Models) -> tuple[Detec
     return detection.model_copy(update=update), figures
 
 
+def _real_lesions_marked(
+    predictions: list[Predictions], models: Models, detection: Detection
+) -> int:
+    weights = [detection.weight, *(each.detection.weight for each in models.lesion_sources[1:])]
+    marked = {
+        (index, number)
+        for index, scan in enumerate(predictions)
+        for candidate, hits in _labelled(scan, weights, detection.outline_at)
+        if candidate.score(detection, scan.is_obstructed) >= detection.least_confidence
+        for number in hits
+        if scan.references[number].origin in (Origin.TUMOUR, Origin.CYST)
+    }
+    return len(marked)
+
+
 def _found(
     predictions: list[Predictions], models: Models
 ) -> Iterator[tuple[Maps, Candidate, Reference]]:
@@ -200,7 +240,7 @@ def fit_cyst_level(predictions: list[Predictions], models: Models) -> float:
     """The probability at a cyst's edge that gives its long axis with the least error."""
     errors_mm = np.zeros(len(LEVELS))
     for maps, candidate, reference in _found(predictions, models):
-        if reference.origin != Origin.TUMOUR:
+        if reference.origin != Origin.TUMOUR and not reference.is_model_labelled:
             masks = [reference.mask, *(candidate.mask(maps, level) for level in LEVELS)]
             true_mm, *own_mm = (slice_axes(mask).long.length_mm for mask in masks)
             errors_mm += np.abs(np.array(own_mm) - true_mm).clip(max=GROSS_ERROR_MM)
@@ -221,6 +261,10 @@ def kinds_as_found(predictions: list[Predictions], models: Models) -> list[KindE
     return evidence
 
 
+def _is_drawn_tumour(reference: Reference) -> bool:
+    return reference.origin == Origin.TUMOUR and not reference.is_model_labelled
+
+
 def _tumour_dice(predictions: list[Predictions], weights: list[float], level: float) -> float:
     """The mean, each of the candidate that matches best."""
     dices = [
@@ -228,7 +272,7 @@ def _tumour_dice(predictions: list[Predictions], weights: list[float], level: fl
         for scan in predictions
         if any(reference.origin == Origin.TUMOUR for reference in scan.references)
         for reference, dice in zip(scan.references, scan.match(weights, level)[1].dice, strict=True)
-        if reference.origin == Origin.TUMOUR
+        if _is_drawn_tumour(reference)
     ]
     return float(np.mean(dices or [0]))
 

@@ -37,7 +37,10 @@ CYSTIC_UNDER_HU = 36  # the rule that the classifier is printed beside
 
 
 class LesionScore(NamedTuple):
-    dice: float  # with the reported lesions of its kind that touch it
+    """A model-labelled reference gives neither Dice nor error."""
+
+    is_found: bool
+    dice: float | None  # with the reported lesions of its kind that touch it
     long_axis_mm: float
     error_mm: float | None  # of the long axis, if it was found
 
@@ -66,8 +69,10 @@ def score_reference(reference: Reference, lesions: Sequence[FoundLesion]) -> Les
     is_cyst = reference.origin != Origin.TUMOUR
     own = [lesion for lesion in lesions if (lesion.kind == "cystic") == is_cyst]
     match = Matching([truth], [lesion.mask for lesion in own], MIN_DICE, pooled=not is_cyst)
+    if reference.is_model_labelled:
+        return LesionScore(match.found[0], None, long_mm, None)
     error_mm = own[match.closest(0)].axes.long.length_mm - long_mm if match.found[0] else None
-    return LesionScore(match.dice[0], long_mm, error_mm)
+    return LesionScore(match.found[0], match.dice[0], long_mm, error_mm)
 
 
 def kind_evidence(case: TrainingCase, models: Models) -> KindEvidence | None:
@@ -149,8 +154,8 @@ class Scores:
         errors: dict[str, list[float]] = {"cancers": [], "cysts": []}
         for origin in Origin:
             scores = self.lesions[origin]
-            rows[f"{origin}, found"] = fraction(each.error_mm is not None for each in scores)
-            rows[f"{origin}, Dice"] = Estimate.mean([each.dice for each in scores])
+            rows[f"{origin}, found"] = fraction(each.is_found for each in scores)
+            rows[f"{origin}, Dice"] = Estimate.mean([s.dice for s in scores if s.dice is not None])
             found = [each.error_mm for each in scores if each.error_mm is not None]
             errors["cancers" if origin == Origin.TUMOUR else "cysts"] += found
         for name, own in errors.items():

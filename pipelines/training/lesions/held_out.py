@@ -45,6 +45,7 @@ class Origin(StrEnum):
 class Reference(NamedTuple):
     origin: Origin
     mask: Mask
+    is_model_labelled: bool = False  # it says where a lesion is, but is no measure of an outline
 
 
 @dataclass(frozen=True)
@@ -85,12 +86,12 @@ def held_out_scans(
             scan = Scan(sample.volume, models)
             if isinstance(scan.gland, Gland) and scan.phase.name == "unenhanced":
                 continue
-            yield HeldOutScan(case, scan, _references(sample))
+            yield HeldOutScan(case, scan, references_of(sample))
             sample = with_gland(sample, scan)
             if not case.has_tumour and sample.gland.voxels.any():
                 backgrounds.append(sample.around_gland(MARGIN_MM))
                 if matched:
-                    own = _references(sample)
+                    own = references_of(sample)
                     yield HeldOutScan(case, Scan(_matched(sample), models), own, is_matched=True)
     backgrounds = [sample for sample in backgrounds if sample.case.no_tumour] or backgrounds
     yield from _with_cysts(backgrounds, grafts, models, copies, seed, progress)
@@ -104,12 +105,17 @@ def with_gland(sample: Sample, scan: Scan) -> Sample:
     return replace(sample, tissue=np.where(found, np.uint8(Tissue.PARENCHYMA), sample.tissue))
 
 
-def _references(sample: Sample) -> list[Reference]:
+def references_of(sample: Sample) -> list[Reference]:
     numbered, count = ndimage.label(sample.tissue == Tissue.CYST, ALL_AROUND)
-    cysts = [Reference(Origin.CYST, Mask.of(numbered == n + 1, sample.grid)) for n in range(count)]
+    confirmed = sample.case.model_labelled
+    cysts = [
+        Reference(Origin.CYST, Mask.of(numbered == n + 1, sample.grid), Tissue.CYST in confirmed)
+        for n in range(count)
+    ]
     if not sample.tumour.any():
         return cysts
-    return [Reference(Origin.TUMOUR, Mask.of(sample.tumour, sample.grid)), *cysts]
+    tumour = Mask.of(sample.tumour, sample.grid)
+    return [Reference(Origin.TUMOUR, tumour, Tissue.LESION in confirmed), *cysts]
 
 
 def _matched(sample: Sample) -> Volume:

@@ -38,7 +38,7 @@ class CaseScore:
     truth: Mask
     segmentation: Mask
     not_assessed: str  # the reason, if so; the segmentation is then empty
-    measures: dict[str, float]  # distances need two masks; most others need a tumour
+    measures: dict[str, float]  # distances need two masks; most others, a tumour that a person drew
 
     @property
     def has_tumour(self) -> bool:
@@ -62,7 +62,8 @@ def score(
         if segmentation.any():
             distances = metrics.surface_distances_mm(truth, segmentation, grid)
             measures["hd95_mm"], measures["surface_mm"] = distances
-    plain = {key: float(value) for key, value in measures.items()}
+    is_reference = Tissue.LESION not in case.model_labelled
+    plain = {key: float(value) for key, value in measures.items() if is_reference}
     return CaseScore(case, _boxed(truth, grid), _boxed(segmentation, grid), not_assessed, plain)
 
 
