@@ -96,8 +96,11 @@ def _conditions(session: Session, filters: Filters) -> list[ColumnElement[bool]]
         assessed = (PipelineOutcome.pipeline == filters.pipeline) & (
             PipelineOutcome.status == "assessed"
         )
-        runs = select(Run.study_uid).join(PipelineOutcome).where(assessed)
-        conditions.append(_is_among(session, runs, Run.study_uid))
+        runs = select(PipelineOutcome.run_id).where(assessed)
+        if _are_few(session, runs):
+            conditions.append(Study.uid.in_(select(Run.study_uid).where(Run.id.in_(runs))))
+        else:
+            conditions.append(Study.runs.any(Run.outcomes.any(assessed)))
     if filters.lane is not None:
         in_lane = select(Case.study_uid).where(Case.lane == filters.lane)
         conditions.append(_is_among(session, in_lane, Case.study_uid))
@@ -108,9 +111,13 @@ def _conditions(session: Session, filters: Filters) -> list[ColumnElement[bool]]
     return conditions
 
 
-def _is_among(session: Session, uids: Select[str], uid: Any) -> ColumnElement[bool]:
+def _are_few(session: Session, matches: Select[Any]) -> bool:
     """Few are quicker listed; of many, a page's worth is soon met among the studies."""
-    if session.scalar(uids.offset(FEW_RESULTS).limit(1)) is None:
+    return session.scalar(matches.offset(FEW_RESULTS).limit(1)) is None
+
+
+def _is_among(session: Session, uids: Select[str], uid: Any) -> ColumnElement[bool]:
+    if _are_few(session, uids):
         return Study.uid.in_(uids.correlate(None))
     return uids.where(uid == Study.uid).correlate(Study).exists()
 

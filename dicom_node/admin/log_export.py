@@ -1,12 +1,11 @@
 """The log's rows as a workbook, in which IDs are text and dates are dates."""
 
-import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from datetime import date, datetime
+from datetime import datetime
 from typing import IO, Any
 
 from dicom_node.reports.spreadsheet import write_xlsx
+from dicom_node.runtime.times import day_of
 from storage.queries import Row
 
 
@@ -18,7 +17,5 @@ def _cell(column: str, value: Any) -> object:
     if column in ("at", "received"):
         return datetime.fromisoformat(value)
     if column == "study_date":
-        with suppress(ValueError):  # a tag that is no date stays as it came
-            if (day := date.fromisoformat(re.sub("[./]", "-", value))).year >= 1900:
-                return day
+        return day_of(value) or value  # a tag that is no date stays as it came
     return value

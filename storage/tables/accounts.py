@@ -87,6 +87,7 @@ Index(
     Study.accession,
     Study.sender,
     Study.status,
+    Study.study_date,
 )
 Index(
     "ix_outcomes_search", PipelineOutcome.pipeline, PipelineOutcome.status, PipelineOutcome.run_id

@@ -164,6 +164,15 @@ def test_an_impossible_value_is_queried_before_it_is_recorded(site, page):
     sign(page, "second reader")
 
 
+def test_a_refused_value_stays_and_has_the_cause_beside_it(site, page):
+    open_case(page, new_case(site, pdac=[solid()]))
+    size_of(page).fill("900")
+    expect(page.locator(".subject .fault")).to_contain_text("between 0 and 500 mm")
+    expect(size_of(page)).to_have_value("900")
+    size_of(page).fill("19")
+    expect(page.locator(".subject .fault")).to_have_count(0)
+
+
 def test_a_reader_is_told_when_no_senior_is_left(site, page):
     node = new_case(site, pdac=[solid()])
     node.read(ANN, "no lesion")
