@@ -47,6 +47,18 @@ peers:
 #    timeout_seconds: 120     # how long to wait for one response
 #    dicomweb: null           # results go by STOW-RS: {url: https://vna.example.org/dicom-web}
 
+# HL7 messages to the RIS; see docs/administrator/peers.md.
+hl7:
+#  host: ris.example.org
+#  port: 2575
+#  tls: false             # true uses whichever files the `tls` section names
+#  from_peers: []         # whose studies are announced; needed if several peers send
+#  events: [preliminary, signed, correction, withdrawal]
+#  sending_facility: ''   # MSH-4 to MSH-6, if the RIS asks for them
+#  receiving_application: ''
+#  receiving_facility: ''
+#  timeout_seconds: 30    # how long to wait for an acknowledgement
+
 # Which stack of slices each pipeline takes; see docs/administrator/routing.md.
 # A list given here replaces the default list of that name.
 routing:

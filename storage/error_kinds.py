@@ -20,6 +20,7 @@ class ErrorKind(StrEnum):
     DELIVERY_OVERDUE = "delivery_overdue"
     DELIVERY_FAILED = "delivery_failed"
     MISIDENTIFIED_RESULTS = "misidentified_results"
+    RIS_NOT_TOLD = "ris_not_told"
     FETCH_FAILED = "fetch_failed"
     COMPARISON_FAILED = "comparison_failed"
     OTHER = "other"  # also each error that release 0.1.0 logged

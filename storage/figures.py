@@ -8,7 +8,15 @@ from sqlalchemy.orm import Session
 
 from storage.status import UNFINISHED
 from storage.tables.cases import Case, CaseState
-from storage.tables.core import Delivery, DeliveryState, Run, Study, StudyStatus
+from storage.tables.core import (
+    Delivery,
+    DeliveryState,
+    Outgoing,
+    RisMessage,
+    Run,
+    Study,
+    StudyStatus,
+)
 
 
 class Closed(NamedTuple):
@@ -44,8 +52,13 @@ def oldest_unfinished(session: Session) -> datetime | None:
 def waiting_deliveries(session: Session) -> dict[str, int]:
     """By peer. Those that wait for a reader do not wait for the peer."""
     states = (DeliveryState.PENDING, DeliveryState.AWAITING_COMMITMENT)
-    waiting = select(Delivery.peer, func.count()).where(Delivery.state.in_(states))
-    return {peer: count for peer, count in session.execute(waiting.group_by(Delivery.peer))}
+    return {
+        peer: count
+        for table in (Delivery, RisMessage)
+        for peer, count in session.execute(
+            select(table.peer, func.count()).where(table.state.in_(states)).group_by(table.peer)
+        )
+    }
 
 
 def last_received(session: Session, ae_title: str) -> datetime | None:
@@ -53,10 +66,12 @@ def last_received(session: Session, ae_title: str) -> datetime | None:
     return session.scalar(times.order_by(Study.last_received.desc()).limit(1))
 
 
-def last_delivery(session: Session, peer: str, state: DeliveryState) -> Delivery | None:
+def last_delivery(
+    session: Session, peer: str, state: DeliveryState, table: type[Outgoing] = Delivery
+) -> Outgoing | None:
     """Of the newest results, among those that were tried."""
-    tried = select(Delivery).filter_by(peer=peer, state=state).where(Delivery.attempts > 0)
-    return session.scalar(tried.order_by(Delivery.id.desc()).limit(1))
+    tried = select(table).filter_by(peer=peer, state=state).where(table.attempts > 0)
+    return session.scalar(tried.order_by(table.id.desc()).limit(1))
 
 
 def arrivals(session: Session, since: datetime) -> list[datetime]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from storage import studies
+from storage import ris_messages, studies
 from storage.database import in_batches
 from storage.spool import Spool
 from storage.status import refresh_status, withdraw
@@ -62,6 +62,7 @@ def _hand_over(session: Session, source: Study, target: Study) -> None:
     for run in source.published:
         run.misidentified = True
         withdraw(session, run)
+    ris_messages.withdraw(session, source, "its images were moved to another study")
     if source.published and not source.is_prior:
         if target.is_prior:
             studies.promote(session, target, "the images of an ordinary study were moved to it")

@@ -1,9 +1,10 @@
-"""Which results wait for which peer, and when to try again."""
+"""Which results and messages wait for which peer, and when to try again."""
 
 from datetime import datetime, timedelta
+from typing import Any
 
-from sqlalchemy import Select, and_, case, func, or_, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import Select, and_, case, exists, func, or_, select, union, update
+from sqlalchemy.orm import Session, aliased
 
 from storage.error_kinds import ErrorKind
 from storage.status import UNSETTLED, cancel, outstanding, refresh_status
@@ -12,6 +13,8 @@ from storage.tables.core import (
     Delivery,
     DeliveryState,
     ResultObject,
+    RisEvent,
+    RisMessage,
     Run,
     Study,
     StudyStatus,
@@ -40,6 +43,29 @@ def _sendable() -> Select[Delivery]:
 
 def _due(peer: str) -> Select[Delivery]:
     return _sendable().where(Delivery.peer == peer, Delivery.due <= now())
+
+
+def _sendable_messages() -> Select[RisMessage]:
+    """Each study's oldest. A result waits to know whose it is; a withdrawal waits for nothing."""
+    earlier = aliased(RisMessage)
+    is_behind = exists().where(
+        earlier.study_uid == RisMessage.study_uid,
+        earlier.id < RisMessage.id,
+        earlier.state == DeliveryState.PENDING,
+    )
+    is_settled = or_(Study.status.not_in(UNSETTLED), RisMessage.event == RisEvent.WITHDRAWAL)
+    pending = select(RisMessage).join(Study).where(RisMessage.state == DeliveryState.PENDING)
+    return pending.where(~is_behind, is_settled)
+
+
+def _due_messages() -> Select[RisMessage]:
+    return _sendable_messages().where(RisMessage.due <= now())
+
+
+def next_message(session: Session) -> RisMessage | None:
+    """Those that have failed come last, since each may cost a timeout; else the urgent first."""
+    order = (RisMessage.faults, RisMessage.urgent.desc(), RisMessage.id)
+    return session.scalar(_due_messages().order_by(*order).limit(1))
 
 
 def peers_with_due(session: Session, state: DeliveryState) -> list[str]:
@@ -76,18 +102,27 @@ def mark_sent(session: Session, delivery_id: int, needs_commitment: bool = False
     # What had gone once before is withdrawn as "sent". No status or resend looks at it again.
     withdrawn = delivery.state in (DeliveryState.CANCELLED, DeliveryState.SENT)
     asks = needs_commitment and not withdrawn
-    delivery.state = DeliveryState.AWAITING_COMMITMENT if asks else DeliveryState.SENT
+    delivery.transactions, delivery.committed = "", None
+    count_success(delivery, DeliveryState.AWAITING_COMMITMENT if asks else DeliveryState.SENT)
+
+
+def count_success(delivery: Delivery | RisMessage, state: DeliveryState) -> None:
+    delivery.state = state
     delivery.sent = delivery.due = now()
-    delivery.error = delivery.note = delivery.transactions = ""
-    delivery.failing_since = delivery.committed = None
-    delivery.overdue = False
+    delivery.error = delivery.note = ""
+    delivery.failing_since, delivery.overdue = None, False
     delivery.attempts += 1
-    refresh_status(delivery.object.run.study)
+    refresh_status(delivery.study)
 
 
 def mark_failed(session: Session, delivery_id: int, error: str, overdue_after: timedelta) -> None:
+    count_failure(session, session.get_one(Delivery, delivery_id), error, overdue_after)
+
+
+def count_failure(
+    session: Session, delivery: Delivery | RisMessage, error: str, overdue_after: timedelta
+) -> None:
     """Try again later, however long it has been failing."""
-    delivery = session.get_one(Delivery, delivery_id)
     if delivery.state != DeliveryState.PENDING:
         return
     # From when it was due, or a late first try would end the alert that it is stuck.
@@ -97,17 +132,17 @@ def mark_failed(session: Session, delivery_id: int, error: str, overdue_after: t
     delivery.attempts += 1
     delivery.faults += 1
     note_failure(session, delivery, error, overdue_after)
-    refresh_status(delivery.object.run.study)
+    refresh_status(delivery.study)
 
 
 def note_failure(
-    session: Session, delivery: Delivery, error: str, overdue_after: timedelta
+    session: Session, delivery: Delivery | RisMessage, error: str, overdue_after: timedelta
 ) -> None:
     delivery.failing_since, delivery.error = delivery.failing_since or now(), error
     if not delivery.overdue and now() - delivery.failing_since >= overdue_after:
         delivery.overdue = True
-        message = f"{delivery.object.file} is overdue at {delivery.peer}, and still tried: {error}"
-        log_event(session, delivery.object.run.study_uid, message, error=ErrorKind.DELIVERY_OVERDUE)
+        message = f"{delivery.title} is overdue at {delivery.peer}, and still tried: {error}"
+        log_event(session, delivery.study.uid, message, error=ErrorKind.DELIVERY_OVERDUE)
 
 
 def mark_refused(session: Session, delivery_id: int, error: str) -> None:
@@ -127,29 +162,36 @@ def move_to_the_back(session: Session, delivery_ids: list[int]) -> None:
 def give_up(session: Session, delivery: Delivery, error: str) -> None:
     delivery.state, delivery.error = DeliveryState.FAILED, error
     message = f"gave up sending {delivery.object.file} to {delivery.peer}: {error}"
-    log_event(session, delivery.object.run.study_uid, message, error=ErrorKind.DELIVERY_FAILED)
+    log_event(session, delivery.study.uid, message, error=ErrorKind.DELIVERY_FAILED)
 
 
-def mark_unreachable(session: Session, peer: str, error: str, overdue_after: timedelta) -> None:
+def mark_unreachable(
+    session: Session,
+    peer: str,
+    error: str,
+    overdue_after: timedelta,
+    table: type[Delivery | RisMessage] = Delivery,
+) -> None:
     """One failed connection stands for everything that is due for the peer.
 
     That may be days of results, and all other writers wait meanwhile, so no row is loaded.
     """
-    due, moment = _due(peer), now()
-    newly_overdue = due.where(Delivery.failing_since <= moment - overdue_after, ~Delivery.overdue)
+    due: Select[Any] = _due(peer) if table is Delivery else _due_messages()
+    moment = now()
+    newly_overdue = due.where(table.failing_since <= moment - overdue_after, ~table.overdue)
     for delivery in session.scalars(newly_overdue).all():
-        mark_failed(session, delivery.id, error, overdue_after)
+        count_failure(session, delivery, error, overdue_after)
     sending = due.where(Study.status.in_(_WITH_CURRENT_RESULTS))
     studies = Study.uid.in_(sending.with_only_columns(Study.uid).correlate(None))
     session.execute(update(Study).where(studies).values(reason=f"{peer}: {error}"))
     later = [moment + timedelta(seconds=seconds) for seconds in WAITS_SECONDS]
     session.execute(
-        update(Delivery)
-        .where(Delivery.id.in_(due.with_only_columns(Delivery.id).correlate(None)))
+        update(table)
+        .where(table.id.in_(due.with_only_columns(table.id).correlate(None)))
         .values(
-            failing_since=func.coalesce(Delivery.failing_since, Delivery.due),
-            due=case(dict(enumerate(later)), value=Delivery.attempts, else_=later[-1]),
-            attempts=Delivery.attempts + 1,
+            failing_since=func.coalesce(table.failing_since, table.due),
+            due=case(dict(enumerate(later)), value=table.attempts, else_=later[-1]),
+            attempts=table.attempts + 1,
             error=error,
         )
     )
@@ -163,12 +205,15 @@ def stuck_since(session: Session) -> dict[str, datetime]:
     unsent = _sendable().with_only_columns(
         Delivery.peer, func.min(func.coalesce(Delivery.failing_since, Delivery.due))
     )
+    unacknowledged = _sendable_messages().with_only_columns(
+        RisMessage.peer, func.min(func.coalesce(RisMessage.failing_since, RisMessage.due))
+    )
     uncommitted = select(Delivery.peer, func.min(Delivery.sent)).where(
         Delivery.state == DeliveryState.AWAITING_COMMITMENT
     )
     since: dict[str, datetime] = {}
-    for query in (unsent, uncommitted):
-        for peer, moment in session.execute(query.group_by(Delivery.peer)):
+    for query in (unsent, unacknowledged, uncommitted):
+        for peer, moment in session.execute(query.group_by(query.selected_columns.peer)):
             assert moment is not None
             since[peer] = min(moment, since.get(peer, moment))
     return since
@@ -186,7 +231,9 @@ def studies_needing_a_person(session: Session) -> int:
     found = _rightly_addressed().where(
         is_tried | is_given_up, or_(is_given_up, Delivery.overdue, is_held_back)
     )
-    return session.scalar(found.with_only_columns(func.count(Run.study_uid.distinct()))) or 0
+    at_the_ris = select(RisMessage.study_uid).filter_by(state=DeliveryState.PENDING, overdue=True)
+    studies = union(found.with_only_columns(Run.study_uid), at_the_ris)
+    return session.scalar(select(func.count()).select_from(studies.subquery())) or 0
 
 
 def queue(delivery: Delivery) -> None:

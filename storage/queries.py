@@ -238,6 +238,12 @@ def study_history(session: Session, study_uid: str) -> Row:
             _row(s, "uid", "number", "modality", "description", "images") for s in study.series
         ],
         "runs": [_run_row(run) for run in study.runs],
+        # Without their text and priority, which would tell a blind reader what was signed before.
+        "messages": [
+            _row(message, "control_id", "event", "subject", "peer", "state", "attempts")
+            | _row(message, "queued", "due", "sent", "error", "note")
+            for message in study.messages
+        ],
         "events": [_row(event, "at", "is_error", "message") for event in events],
     }
 

@@ -1,11 +1,15 @@
 """A study's status, which sums up its runs and deliveries."""
 
+from collections.abc import Sequence
+
 from sqlalchemy.orm import Session
 
 from storage.error_kinds import ErrorKind
 from storage.tables.core import (
     Delivery,
     DeliveryState,
+    Outgoing,
+    RisMessage,
     Run,
     RunState,
     Study,
@@ -33,18 +37,22 @@ def outstanding(study: Study) -> list[Delivery]:
     return [d for run in study.published for d in deliveries_of(run) if d.state in _OUTSTANDING]
 
 
+def unacknowledged(study: Study) -> list[RisMessage]:
+    return [message for message in study.messages if message.state == DeliveryState.PENDING]
+
+
 def undelivered(study: Study) -> str:
     """The outstanding deliveries, in words. Empty if there is none."""
-    deliveries = outstanding(study)
+    deliveries: list[Outgoing] = [*outstanding(study), *unacknowledged(study)]
     return next(filter(None, (_described(deliveries, state) for state in _OUTSTANDING)), "")
 
 
-def _described(deliveries: list[Delivery], state: DeliveryState) -> str:
+def _described(deliveries: Sequence[Outgoing], state: DeliveryState) -> str:
     peers = sorted({delivery.peer for delivery in deliveries if delivery.state == state})
     return "; ".join(_OUTSTANDING[state].format(peer=peer) for peer in peers)
 
 
-def cancel(delivery: Delivery) -> None:
+def cancel(delivery: Outgoing) -> None:
     """It is no longer outstanding, even if it awaited commitment."""
     if delivery.state in _OUTSTANDING:
         delivery.state = DeliveryState.SENT if delivery.sent else DeliveryState.CANCELLED
@@ -99,7 +107,7 @@ def _status(study: Study) -> tuple[StudyStatus, str]:
         return StudyStatus.PRIOR, ""
     current = study.published[-1]
     deliveries = deliveries_of(current)
-    unfinished = outstanding(study)
+    unfinished: list[Outgoing] = [*outstanding(study), *unacknowledged(study)]
     for state, status in (
         (DeliveryState.PENDING, StudyStatus.SENDING),
         (DeliveryState.FAILED, StudyStatus.UNDELIVERED),

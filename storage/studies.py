@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from sqlalchemy import delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
-from storage import tombstones
+from storage import ris_messages, tombstones
 from storage.database import in_batches
 from storage.error_kinds import ErrorKind
 from storage.identity import Identity, conflicting
@@ -162,10 +162,23 @@ def _merged(identities: list[Identity]) -> Identity:
 def _note_whose_results(session: Session, study: Study) -> None:
     """Before the images change, while the log still has those that the results were made from."""
     if unnoted := [run for run in study.published if run.identity is None]:
-        named = Identity(study.patient_id, "", study.patient_name, "")
-        theirs = [i for i in identities_in(session, study.uid) if not conflicting([named, i])]
+        theirs = _identities_as_named(session, study)
         for run in unnoted if theirs else ():
             run.identity = list(_merged(theirs))
+
+
+def _identities_as_named(session: Session, study: Study) -> list[Identity]:
+    """Without those of stray images."""
+    named = Identity(study.patient_id, "", study.patient_name, "")
+    return [i for i in identities_in(session, study.uid) if not conflicting([named, i])]
+
+
+def identity_of(session: Session, study: Study) -> Identity:
+    """The study's patient, as its images spell them."""
+    theirs = _identities_as_named(session, study)
+    issuer = max((identity.issuer for identity in theirs), default="")
+    birth_date = max((identity.birth_date for identity in theirs), default="")
+    return Identity(study.patient_id, issuer, study.patient_name, birth_date)
 
 
 def _is_another_patient(noted: list[str] | None, present: Identity) -> bool:
@@ -203,6 +216,7 @@ def complete(session: Session, study: Study, forced: bool = False) -> None:
     if identities:
         fullest = max(identities, key=lambda identity: sum(map(bool, identity)))
         study.patient_id, study.patient_name = fullest.patient_id, fullest.patient_name
+    _withdraw_if_misidentified(session, study)
     if study.is_prior and forced:
         promote(session, study, "its analysis was asked for")
     if study.is_prior and (is_partial(session, study) or not own_runs(study)):
@@ -210,6 +224,13 @@ def complete(session: Session, study: Study, forced: bool = False) -> None:
         study.reason = "only part of it has been fetched" if is_partial(session, study) else ""
     else:
         queue(study, forced)
+
+
+def _withdraw_if_misidentified(session: Session, study: Study) -> None:
+    """The RIS hears now, since the analysis may be long in coming, or fail."""
+    last, why = next(reversed(study.published), None), "the patient's identity was corrected"
+    if last and last.misidentified and ris_messages.withdraw(session, study, why):
+        last.source_hash = ""  # if the correction is undone, the result must be announced again
 
 
 def queue(study: Study, forced: bool = False) -> None:

@@ -11,6 +11,7 @@ from pipelines.geometry.volume import Volume
 from tests.support.databases import database_url, postgres, shared_postgres  # noqa: F401
 from tests.support.listening import listening, scp  # noqa: F401
 from tests.support.peers import Orthanc, missing
+from tests.support.ris import ris  # noqa: F401
 from tests.support.running import Node
 from tests.support.segment_once import segment_once  # noqa: F401
 

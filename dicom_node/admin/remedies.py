@@ -72,6 +72,10 @@ REMEDIES = {
         "Results went out under the wrong patient or study",
         "Delete that version's series in the PACS. The study's page lists what was sent.",
     ),
+    ErrorKind.RIS_NOT_TOLD: Remedy(
+        "The RIS was not told of a result or a withdrawal",
+        "Correct the study in the PACS and send it again, or put the RIS right by hand.",
+    ),
     ErrorKind.FETCH_FAILED: Remedy(
         "A search or retrieval in the PACS failed",
         "Check that the PACS is up and lets this node query and retrieve. If the node has given "

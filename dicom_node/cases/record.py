@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from dicom_node.cases.announcements import announce
 from dicom_node.cases.findings import finding_rows
 from dicom_node.cases.preview import preview
 from dicom_node.cases.signing import FILES_REMOVED, sign
@@ -70,8 +71,14 @@ def follow(session: Session, settings: Settings, run: Run, assignment: Assignmen
     case.version, case.assignment = run.version, assignment.model_dump(mode="json")
     # A case that stays closed is signed again, or the PACS's newest report would be unverified.
     _update_state(session, settings, case)
+    announce_case(session, settings, case)
     for old in moved:
         _mark_moved(session, settings, old)
+
+
+def announce_case(session: Session, settings: Settings, case: Case) -> None:
+    if settings.hl7:
+        announce(session, settings, case, assignment_of(case), progress_of(case))
 
 
 def _moved_here(session: Session, study_uid: str) -> list[Case]:
@@ -210,6 +217,8 @@ def record(
     )
     _drop_draft(session, case, reader)
     _update_state(session, settings, case)
+    if case.state == CaseState.CLOSED:  # no sooner, or the RIS would tell the second reader
+        announce_case(session, settings, case)
     return case
 
 

@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_node.cases.record import progress_of
+from dicom_node.cases.record import announce_case, progress_of
 from dicom_node.config.settings import Settings
 from dicom_node.delivery import release_policy
 from dicom_node.delivery.recipients import recipients
@@ -38,6 +38,8 @@ def address_to_new_peers(settings: Settings, session: Session, study: Study) -> 
             if delivery.peer in new:
                 outbox.give_up(session, delivery, "retention has removed it; rerun the study")
     review(settings, session, study)
+    if case := session.get(Case, study.uid):
+        announce_case(session, settings, case)
 
 
 def follow_settings(settings: Settings, session: Session) -> None:

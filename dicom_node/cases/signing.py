@@ -20,6 +20,7 @@ from dicom_node.results.study_result import (
     SavedObject,
     results_of,
 )
+from dicom_node.results.summary import Signature, Summary
 from dicom_node.summary.study import summarise
 from dicom_node.triage.conclusion import Conclusion, Opinion
 from dicom_node.triage.machine import Progress
@@ -65,6 +66,24 @@ def with_full_names(session: Session, conclusion: Conclusion) -> Conclusion:
     return replace(conclusion, findings=findings)
 
 
+def _signatures(session: Session, case: Case, progress: Progress) -> list[Signature]:
+    standing = {reading.reader_key: reading for reading in case.current_readings}
+    signatures = []
+    for reading in (standing[entry.reader.key] for entry in progress.signed_by):
+        name, remarks = _signed_as(session, reading)
+        signatures.append(Signature(name, reading.at, reading.comment, remarks))
+    return signatures
+
+
+def signed_summary(
+    session: Session, case: Case, assignment: Assignment, progress: Progress
+) -> Summary:
+    assert progress.conclusion is not None
+    conclusion = with_full_names(session, progress.conclusion)
+    summary = summarise(results_of(case.study.published[-1]), assignment, conclusion)
+    return summary.signed(_signatures(session, case, progress), progress.arbiter is not None)
+
+
 def sign(
     session: Session, settings: Settings, case: Case, assignment: Assignment, progress: Progress
 ) -> None:
@@ -93,11 +112,6 @@ def sign(
         for o in r.objects
         if (o.pipeline, o.kind) == (VERIFIED, "sr")
     ]
-    standing = {reading.reader_key: reading for reading in case.current_readings}
-    signatures = []
-    for reading in (standing[entry.reader.key] for entry in progress.signed_by):
-        name, remarks = _signed_as(session, reading)
-        signatures.append(signed.Signature(name, reading.at, reading.comment, remarks))
     conclusion = with_full_names(session, progress.conclusion)
     marked = {
         finding.proposed.label: frame
@@ -109,9 +123,8 @@ def sign(
         signed.SignOff(
             conclusion=conclusion,
             marked=marked,
-            summary=summarise(results_of(run), assignment, conclusion),
-            signatures=signatures,
-            arbitrated=progress.arbiter is not None,
+            summary=signed_summary(session, case, assignment, progress),
+            signatures=_signatures(session, case, progress),
             segs=[folder / seg.file for seg in segs],
             version=case.version,
             number=len(earlier) + 1,

@@ -55,7 +55,9 @@ def resend(study_uid: StudyUid, config: Config = None) -> None:
 
 def cancel(
     study_uid: StudyUid,
-    peer: Annotated[str, typer.Option(help="The peer's name, as the study's log gives it.")],
+    peer: Annotated[
+        str, typer.Option(help="The peer's name, as in the log. RIS: its oldest message.")
+    ],
     config: Config = None,
 ) -> None:
     """Cancel a study's outstanding deliveries to one peer."""

@@ -146,4 +146,6 @@ def _show_history(history: Row, columns: Sequence[str]) -> None:
                 + ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in run["timings"].items())
             )
         table("Deliveries", run["deliveries"], "file", "peer", "state", "attempts", "sent", "error")
+    shown = ("event", "subject", "control_id", "state", "attempts", "sent", "error")
+    table("Messages to the RIS", history["messages"], *shown)
     table("Events", history["events"], "at", "message")

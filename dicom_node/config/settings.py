@@ -21,6 +21,7 @@ from pydantic_settings import (
 
 from dicom_node.config.addresses import Host, Port, is_loopback
 from dicom_node.config.analysis import Analysis
+from dicom_node.config.hl7 import RIS, Hl7
 from dicom_node.config.housekeeping import Alerts, Retention
 from dicom_node.config.node import Node
 from dicom_node.config.peers import Peer
@@ -35,7 +36,7 @@ Value = TypeVar("Value")
 
 ENVIRONMENT_PREFIX = "PANCREAS_"
 # These change while the node runs, so read them from the settings at each use, and keep no copy.
-RELOADED = ("peers", "routing")
+RELOADED = ("peers", "hl7", "routing")
 VIEWER_FIELDS = ("study_uid", "accession", "patient_id")
 
 _REWORDED = {  # pydantic's own messages for these name Python types
@@ -120,6 +121,7 @@ class Settings(ConfigSection, BaseSettings):
     node: Node = Node()
     tls: Tls = Tls()
     peers: list[Peer] = []
+    hl7: Hl7 | None = None
     routing: Routing = Routing()
     analysis: Analysis = Analysis()
     results: Results = Results()
@@ -176,6 +178,28 @@ class Settings(ConfigSection, BaseSettings):
         return self
 
     @model_validator(mode="after")
+    def _hl7_knows_its_peers(self) -> Self:
+        if self.hl7 is None:
+            return self
+        if any(peer.name.upper() == RIS for peer in self.peers):
+            raise ValueError(f"with hl7, the log uses the name {RIS} itself; rename that peer")
+        senders = [peer.name for peer in self.peers if peer.ae_title]
+        if not senders:
+            raise ValueError("hl7 announces only studies from peers; list your PACS under peers")
+        # To this RIS, another hospital's patient IDs would mean other patients.
+        if len(senders) > 1 and not self.hl7.from_peers:
+            raise ValueError(
+                "hl7.from_peers must name the peers whose studies this RIS knows, among "
+                f"{', '.join(senders)}"
+            )
+        for name in self.hl7.from_peers:
+            if name not in senders:
+                raise ValueError(
+                    f"hl7.from_peers names no sending peer '{name}'; {suggest(name, senders)}"
+                )
+        return self
+
+    @model_validator(mode="after")
     def _tls_has_its_files(self) -> Self:
         users = [f"peer {peer.name} has tls: true" for peer in self.peers if peer.tls]
         users += ["node.tls_port is set"] if self.node.tls_port else []
@@ -209,6 +233,12 @@ class Settings(ConfigSection, BaseSettings):
             if peer.ae_title and peer.ae_title in senders:
                 names += peer.results_to or ([peer.name] if peer.send_results else [])
         return list(dict.fromkeys(names))
+
+    @property
+    def announced_senders(self) -> set[str]:
+        """The AE titles whose studies the RIS hears of. A sole sender need not be named."""
+        named = (self.hl7.from_peers or [peer.name for peer in self.peers]) if self.hl7 else []
+        return {peer.ae_title for peer in self.peers if peer.ae_title and peer.name in named}
 
     @property
     def sqlite_file(self) -> Path:
@@ -359,6 +389,7 @@ def _hint(key: str) -> str:
         if isinstance(field.default, ConfigSection) and key in type(field.default).model_fields
     ]
     sections += ["an entry of peers"] if key in Peer.model_fields else []
+    sections += ["hl7"] if key in Hl7.model_fields else []
     if sections:
         return f"indent it beneath {' or '.join(sections)}"
     return suggest(key, list(Settings.model_fields))

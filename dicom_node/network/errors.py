@@ -1,4 +1,4 @@
-"""How a request to a peer can fail, by DIMSE or DICOMweb."""
+"""How a request to a peer can fail, by DIMSE, DICOMweb or MLLP."""
 
 
 class SendError(Exception):
@@ -18,6 +18,10 @@ class Unreachable(SendError):
 
 class AssociationAborted(SendError):
     """The peer aborted over this object, or did not answer in time."""
+
+
+class MessageRefused(SendError):
+    """The RIS answered that it does not take this message."""
 
 
 class SopClassRejected(SendError):

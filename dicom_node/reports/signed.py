@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
 
 import highdicom as hd
 import pydicom
@@ -19,7 +18,7 @@ from dicom_node.reports.summary_sr import build_summary_sr, evidence_of, item, p
 from dicom_node.reports.verdict_groups import tracking_uids, verdict_groups
 from dicom_node.results.assignment import Subject
 from dicom_node.results.study_result import SavedObject
-from dicom_node.results.summary import Summary
+from dicom_node.results.summary import Signature, Summary
 from dicom_node.series.frames import Frame
 from dicom_node.triage.conclusion import Conclusion
 from dicom_node.triage.lanes import BILE_DUCT, DUCT
@@ -27,36 +26,16 @@ from dicom_node.triage.verdicts import Outcome
 from pipelines.clinical import staging
 
 
-class Signature(NamedTuple):
-    name: str
-    at: datetime  # UTC
-    comment: str
-    remarks: Sequence[str] = ()  # the node's, on the account that signed
-
-
 @dataclass(frozen=True)
 class SignOff:
-    summary: Summary  # as the readers left it
+    summary: Summary  # as the readers left it, with their signatures
     conclusion: Conclusion
     signatures: list[Signature]
-    arbitrated: bool
     version: int  # of the results
     number: int  # among the study's signed reports
     predecessors: list[SavedObject]
     segs: Sequence[Path] = ()  # the AI's SEGs of findings, if one was rejected
     marked: Mapping[str, Frame] = field(default_factory=dict)  # the images of added lesions
-
-    @property
-    def signed_summary(self) -> Summary:
-        names = [signature.name.replace("^", " ") for signature in self.signatures]
-        role = ", as senior, after a disagreement" if self.arbitrated else ""
-        lines = [f"Signed by {' and '.join(names)}{role}."]
-        for name, signature in zip(names, self.signatures, strict=True):
-            lines += [f"{name}: {signature.comment}"] if signature.comment else []
-            lines += signature.remarks
-        lines.append("Values that name no reader are the AI's.")
-        replaces = "It replaces what the earlier reports and pictures say of these findings."
-        return self.summary.model_copy(update={"signatures": lines, "replaces": replaces})
 
 
 def write(
@@ -64,7 +43,7 @@ def write(
 ) -> list[SavedObject]:
     """`sources` are the TID 1500 reports that were read. They name the patient and the images."""
     read: list[Dataset] = [pydicom.dcmread(path) for path in sources]
-    summary, conclusion = sign_off.signed_summary, sign_off.conclusion
+    summary, conclusion = sign_off.summary, sign_off.conclusion
     info = SeriesInfo(
         read[0],
         out,

@@ -1,6 +1,8 @@
 """The one report on a study. The SRs, pictures, PDF, case page and commands all show this."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
@@ -46,6 +48,13 @@ class Section(NamedTuple):
     paragraphs: list[str]
 
 
+class Signature(NamedTuple):
+    name: str
+    at: datetime  # UTC
+    comment: str
+    remarks: Sequence[str] = ()  # the node's, on the account that signed
+
+
 class Summary(BaseModel):
     impression: list[Statement] = []  # the gravest first
     next_step: str = ""
@@ -68,6 +77,17 @@ class Summary(BaseModel):
     @property
     def notice(self) -> str:
         return SIGNED_NOTICE if self.signatures else DISCLAIMER
+
+    def signed(self, signatures: Sequence[Signature], arbitrated: bool) -> Self:
+        names = [signature.name.replace("^", " ") for signature in signatures]
+        role = ", as senior, after a disagreement" if arbitrated else ""
+        lines = [f"Signed by {' and '.join(names)}{role}."]
+        for name, signature in zip(names, signatures, strict=True):
+            lines += [f"{name}: {signature.comment}"] if signature.comment else []
+            lines += signature.remarks
+        lines.append("Values that name no reader are the AI's.")
+        replaces = "It replaces what the earlier reports and pictures say of these findings."
+        return self.model_copy(update={"signatures": lines, "replaces": replaces})
 
     def sections(self) -> list[Section]:
         """In the order of every report, and without the empty ones."""

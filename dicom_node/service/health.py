@@ -11,6 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from dicom_node.config.addresses import is_loopback
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
+from dicom_node.network import mllp
 from dicom_node.network.connectivity import try_peer
 from dicom_node.network.errors import SendError
 from dicom_node.network.tls import server_context
@@ -33,6 +34,8 @@ def run_checks(settings: Settings) -> Iterator[tuple[str, bool, str]]:
         "models": _models,
         **{f"peer {peer.name}": partial(try_peer, peer=peer) for peer in settings.peers},
     }
+    if hl7 := settings.hl7:
+        checks["hl7"] = lambda _: mllp.probe(hl7, settings.tls)
     for name, check in checks.items():
         try:
             yield name, True, check(settings)

@@ -56,6 +56,7 @@ def setup_of(settings: Settings) -> dict[str, str]:
         "release": __version__,
         "bundled models": [card.read_text() for card in sorted(BUNDLED.glob(f"*/{CARD}"))],
         "peers": [peer.model_dump(mode="json", exclude=_PEER_ROUTE) for peer in settings.peers],
+        "hl7": settings.hl7 and [sorted(settings.announced_senders), sorted(settings.hl7.events)],
         **settings.model_dump(mode="json", include={"routing", "results", "triage", "priors"}),
     }
     return {

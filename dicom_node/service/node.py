@@ -10,7 +10,9 @@ from sqlalchemy.exc import OperationalError
 from dicom_node.accounts import users
 from dicom_node.cases import record, release
 from dicom_node.cases.release import review
+from dicom_node.config.hl7 import RIS
 from dicom_node.delivery.commitment import Commitments
+from dicom_node.delivery.ris_sender import RisSender
 from dicom_node.delivery.sender import ResultSender
 from dicom_node.housekeeping.alert_notifier import AlertNotifier
 from dicom_node.housekeeping.retention_task import RetentionTask
@@ -63,6 +65,8 @@ class _Node:
         self._commitments = Commitments(settings, database)
         self._sender = ResultSender(settings, spool, database, review)
         self._sending = PeerThreads("sending to", self._sender.send_due)
+        self._ris_sender = RisSender(settings, database)
+        self._announcing = PeerThreads("sending to", self._ris_sender.send_due)
         self._slot = None
         if settings.analysis.on_serve:
             self._slot = AnalysisSlot(settings, database, self._heartbeat, self._stop)
@@ -142,16 +146,20 @@ class _Node:
     def _send_due(self) -> None:
         with self._database.read() as session:
             self._sending.start(outbox.peers_with_work(session))
+        if self._ris_sender.has_work():
+            self._announcing.start([RIS])
 
     def _stop_traffic(self, receiver: Receiver) -> None:
         seconds_left = self._lifetime.seconds_left
         logger.info("stopping; work under way has %.0f s to finish", seconds_left())
         self._sender.stop()
+        self._ris_sender.stop()
         receiver.stop(seconds_left())
         if self._has_started:
             with suppress(OperationalError):
                 self._intake.catch_up()
         self._sending.join(seconds_left)
+        self._announcing.join(seconds_left)
 
 
 def _lock(spool: Spool) -> IO[str]:

@@ -12,6 +12,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 from sqlalchemy.exc import DBAPIError
 
+from dicom_node.config.hl7 import RIS
 from dicom_node.housekeeping import alerts
 from dicom_node.web.core.site import Site, TheSite
 from storage import figures, workers
@@ -73,8 +74,9 @@ class Metrics(Collector):
         )
         by_state = {state.value: states.count(state) for state in WorkerState}
         yield _gauges("workers", "Workers, and `serve` itself.", "state", by_state)
-        by_peer = dict.fromkeys((peer.name for peer in settings.peers), 0) | waiting
-        yield _gauges("deliveries_waiting", "Objects not yet sent.", "peer", by_peer)
+        names = [peer.name for peer in settings.peers] + ([RIS] if settings.hl7 else [])
+        by_peer = dict.fromkeys(names, 0) | waiting
+        yield _gauges("deliveries_waiting", "Objects or messages not yet sent.", "peer", by_peer)
 
 
 @router.get("/healthz", responses={503: {"description": "The database does not answer."}})

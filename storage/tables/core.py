@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import uuid
 from datetime import UTC, datetime
 from enum import IntEnum, StrEnum
@@ -67,6 +68,13 @@ class DeliveryState(StrEnum):
     FAILED = "failed"
 
 
+class RisEvent(StrEnum):
+    PRELIMINARY = "preliminary"
+    SIGNED = "signed"
+    CORRECTION = "correction"
+    WITHDRAWAL = "withdrawal"
+
+
 class Base(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {str: Text, dict[str, Any]: JSON}
     metadata = MetaData(
@@ -104,6 +112,9 @@ class Study(Base):
 
     series: Mapped[list[Series]] = relationship(cascade="all, delete-orphan", order_by="Series.uid")
     runs: Mapped[list[Run]] = relationship(back_populates="study", order_by="Run.id")
+    messages: Mapped[list[RisMessage]] = relationship(
+        back_populates="study", order_by="RisMessage.id"
+    )
 
     @validates("patient_name")
     def _keep_search_name(self, _key: str, name: str) -> str:
@@ -247,26 +258,33 @@ class ResultObject(Base):
         return self.pipeline == VERIFIED
 
 
-class Delivery(Base):
-    """Of one object to one peer. Sending it again on request is a further row."""
+class Outgoing(Base):
+    """What the outbox keeps of anything that it sends. Sending it again is a further row."""
 
-    __tablename__ = "deliveries"
-    __table_args__ = (Index("ix_deliveries_due", "state", "due", "peer"),)
+    __abstract__ = True
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    object_id: Mapped[int] = mapped_column(ForeignKey(ResultObject.id), index=True)
     peer: Mapped[str]
     state: Mapped[str] = mapped_column(default=DeliveryState.PENDING, index=True)
     attempts: Mapped[int] = mapped_column(default=0)
     error: Mapped[str] = mapped_column(default="")
     due: Mapped[datetime] = mapped_column(default=now)
     failing_since: Mapped[datetime | None]
-    # It has been failing for `results.retry_days`, and is still tried.
+    # It has been failing for `results.retry_days`, or the RIS refused it. It is still tried.
     overdue: Mapped[bool] = mapped_column(default=False, server_default=false())
     sent: Mapped[datetime | None]
     note: Mapped[str] = mapped_column(default="", server_default="")  # why it is withheld
     # Failures over this very object, unlike those of a peer that is down.
     faults: Mapped[int] = mapped_column(default=0, server_default="0")
+
+
+class Delivery(Outgoing):
+    """Of one object to one peer."""
+
+    __tablename__ = "deliveries"
+    __table_args__ = (Index("ix_deliveries_due", "state", "due", "peer"),)
+
+    object_id: Mapped[int] = mapped_column(ForeignKey(ResultObject.id), index=True)
     # Storage commitment: the UIDs of the requests since it was last sent, between spaces.
     transactions: Mapped[str] = mapped_column(default="", server_default="")
     refusals: Mapped[int] = mapped_column(default=0, server_default="0")
@@ -275,6 +293,45 @@ class Delivery(Base):
     removal_requested: Mapped[bool] = mapped_column(default=False, server_default=false())
 
     object: Mapped[ResultObject] = relationship(back_populates="deliveries")
+
+    @property
+    def study(self) -> Study:
+        return self.object.run.study
+
+    @property
+    def title(self) -> str:
+        return self.object.file
+
+
+class RisMessage(Outgoing):
+    """An HL7 message, with the patient and the result as they were when it was queued."""
+
+    __tablename__ = "ris_messages"
+
+    study_uid: Mapped[str] = mapped_column(ForeignKey(Study.uid), index=True)
+    # Random, since a restored log would count the same numbers again. MSH-10 holds 20 characters.
+    control_id: Mapped[str] = mapped_column(default=lambda: secrets.token_hex(10).upper())
+    queued: Mapped[datetime] = mapped_column(default=now)
+    event: Mapped[str]
+    reason: Mapped[str] = mapped_column(default="")  # for a withdrawal
+    version: Mapped[int]  # of the results
+    identity: Mapped[list[str]] = mapped_column(JSON)
+    accession: Mapped[str]
+    study_date: Mapped[str]
+    urgent: Mapped[bool]
+    summary: Mapped[dict[str, Any]] = mapped_column(default=dict)  # empty in a withdrawal
+    # The RIS may have it: it went out at least once without being refused.
+    transmitted: Mapped[bool] = mapped_column(default=False)
+
+    study: Mapped[Study] = relationship(back_populates="messages")
+
+    @property
+    def title(self) -> str:
+        return f"the {self.event} message"
+
+    @property
+    def subject(self) -> str:
+        return f"patient {self.identity[0]}, accession {self.accession}"
 
 
 class Event(Base):

@@ -2,15 +2,18 @@
 
 import shutil
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Form, HTTPException, Response
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
+from dicom_node.config.hl7 import RIS, Hl7
 from dicom_node.config.peers import Peer
 from dicom_node.housekeeping.alerts import Alert, database_counts, describe_alerts, disk_counts
 from dicom_node.models.store import ModelStore
+from dicom_node.network import mllp
 from dicom_node.network.connectivity import try_peer
 from dicom_node.network.errors import SendError
 from dicom_node.runtime.times import Moment
@@ -20,7 +23,7 @@ from dicom_node.web.core.pages import done, page
 from pipelines.errors import InputError
 from pipelines.models.folder import peek_card
 from storage import figures, workers
-from storage.tables.core import DeliveryState
+from storage.tables.core import DeliveryState, RisMessage
 
 router = APIRouter(tags=["console"])
 Viewing = Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "view overview")]
@@ -81,6 +84,22 @@ def _peer(session: Session, peer: Peer, waiting: int) -> PeerState:
     )
 
 
+def _ris(session: Session, hl7: Hl7, waiting: int) -> PeerState:
+    sent = figures.last_delivery(session, RIS, DeliveryState.SENT, RisMessage)
+    stuck = figures.last_delivery(session, RIS, DeliveryState.PENDING, RisMessage)
+    return PeerState(
+        name=RIS,
+        ae_title="",
+        host=hl7.host,
+        port=hl7.port,
+        url=None,
+        last_received=None,
+        last_sent=sent.sent if sent else None,
+        waiting=waiting,
+        error=stuck.error if stuck else "",
+    )
+
+
 @router.get("/api/v1/overview")
 def show_overview(auth: Viewing) -> Overview:
     settings, models, models_error = auth.settings, [], ""
@@ -91,6 +110,8 @@ def show_overview(auth: Viewing) -> Overview:
         models_error = str(error)
     with auth.database.read() as session:
         disk, waiting = shutil.disk_usage(settings.data_dir), figures.waiting_deliveries(session)
+        peers = [_peer(session, peer, waiting.get(peer.name, 0)) for peer in settings.peers]
+        peers += [_ris(session, settings.hl7, waiting.get(RIS, 0))] if settings.hl7 else []
         return Overview(
             studies=figures.studies_by_status(session),
             cases=figures.waiting_cases(session),
@@ -100,7 +121,7 @@ def show_overview(auth: Viewing) -> Overview:
             alerts=describe_alerts(
                 settings, disk_counts(settings) | database_counts(settings, session)
             ),
-            peers=[_peer(session, peer, waiting.get(peer.name, 0)) for peer in settings.peers],
+            peers=peers,
             workers=[WorkerRow(**asdict(worker)) for worker in workers.listed(session)],
             models=models,
             models_error=models_error,
@@ -117,12 +138,14 @@ def echo_peer(
     auth: Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "call peer")],
     name: Annotated[str, Form()],
 ) -> Response:
-    peer = next((p for p in auth.settings.peers if p.name == name), None)
-    if peer is None or not (peer.port or peer.dicomweb):
+    settings = auth.settings
+    calls = {p.name: partial(try_peer, settings, p) for p in settings.peers if p.port or p.dicomweb}
+    calls |= {RIS: partial(mllp.probe, settings.hl7, settings.tls)} if settings.hl7 else {}
+    if name not in calls:
         raise HTTPException(404, "there is no such peer with a port or a URL")
-    auth.audit(detail=peer.name)
+    auth.audit(detail=name)
     try:
-        notice = Notice(try_peer(auth.settings, peer))
+        notice = Notice(calls[name]())
     except SendError as error:
         notice = Notice(str(error), "bad")
     return done(auth.request, "/console", notice)

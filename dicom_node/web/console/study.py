@@ -31,6 +31,7 @@ class StudyHistory(StudyRow):
     first_received: Moment
     series: list[Row]
     runs: list[Row] = Field(description="Each with its decisions, results, timings and deliveries.")
+    messages: list[Row] = Field(description="Those to the RIS, in their order.")
     events: list[Row]
 
 

@@ -57,6 +57,11 @@ def _run_steps(run: Row) -> Iterator[Step]:
         yield Step(last, title, "deliveries", rows, any(row["error"] for row in rows))
 
 
+def _message_step(row: Row) -> Step:
+    title = DELIVERY_TITLES[row["state"]].format(what=f"The {row['event']} message", peer="the RIS")
+    return Step(row["sent"] or row["queued"], title, "message", row, bool(row["error"]))
+
+
 def _case_steps(session: Session, study_uid: str) -> Iterator[Step]:
     """An administrator may also be a reader, so readings are hidden until the case is closed."""
     if session.get(Case, study_uid) is None:
@@ -76,7 +81,8 @@ def timeline(session: Session, history: Row) -> list[Step]:
     series = sorted(history["series"], key=lambda row: row["number"].zfill(12))
     steps = [Step(history["first_received"], received, "series", history | {"series": series})]
     steps += [step for run in history["runs"] for step in _run_steps(run)]
+    steps += map(_message_step, history["messages"])
     steps += _case_steps(session, history["study_uid"])
     steps += [Step(e["at"], e["message"], is_error=e["is_error"]) for e in history["events"]]
     # Times are whole seconds. Within one, sending follows whatever caused it.
-    return sorted(steps, key=lambda step: (step.at, step.kind == "deliveries"))
+    return sorted(steps, key=lambda step: (step.at, step.kind in ("deliveries", "message")))

@@ -10,6 +10,7 @@ from dicom_node.analysis.study_analysis import analyse
 from dicom_node.config.settings import Settings
 from dicom_node.demo.study import synthetic_study
 from dicom_node.reports import signed
+from dicom_node.results.summary import Signature
 from dicom_node.series.convert import write_t2_series
 from dicom_node.series.nifti_input import as_series
 from dicom_node.summary.study import summarise
@@ -100,11 +101,11 @@ def test_a_signed_case_opens(ohif, analysed, tmp_path):  # noqa: F811
         diagnosis="solid tumour", measurements={"long_axis_mm": 44}
     )
     conclusion = conclude(result.triage.subjects, verdicts)
+    signatures = [Signature("山田^太郎", datetime(2026, 1, 2), "كتلة في رأس البنكرياس. Größer.")]
     sign_off = signed.SignOff(
-        summarise(result.pipelines, result.triage, conclusion),
+        summarise(result.pipelines, result.triage, conclusion).signed(signatures, arbitrated=False),
         conclusion,
-        [signed.Signature("山田^太郎", datetime(2026, 1, 2), "كتلة في رأس البنكرياس. Größer.")],
-        arbitrated=False,
+        signatures,
         version=1,
         number=1,
         predecessors=[saved for saved in result.objects if saved.kind == "sr"],
@@ -115,6 +116,6 @@ def test_a_signed_case_opens(ohif, analysed, tmp_path):  # noqa: F811
     seg, report, picture, *_ = (pydicom.dcmread(tmp_path / each.file) for each in saved)
 
     assert ohif.labels(seg) == stored_labels(seg) != {}
-    assert_shown(sign_off.signed_summary, text := ohif.text(report))
+    assert_shown(sign_off.summary, text := ohif.text(report))
     assert "44 mm hypoattenuating lesion" in text and "Pancreatic duct: REJECTED" in text
     assert ohif.first_image(picture) == picture.SOPInstanceUID

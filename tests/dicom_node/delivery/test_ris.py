@@ -1,0 +1,408 @@
+"""What the RIS hears of a study, and in which order."""
+
+import random
+import re
+from datetime import timedelta
+
+import pytest
+import yaml
+from sqlalchemy import select, update
+
+from dicom_node.admin import study_actions
+from dicom_node.config.hl7 import RIS
+from dicom_node.config.settings import load_settings
+from dicom_node.delivery.ris_sender import RisSender
+from dicom_node.demo.pacs import free_port
+from dicom_node.housekeeping import alerts
+from dicom_node.service.health import run_checks
+from dicom_node.triage.machine import ReadingRole
+from pipelines.errors import InputError
+from pipelines.findings import NotAssessed
+from storage import queries, ris_messages, tombstones
+from storage.status import undelivered
+from storage.tables.core import RisMessage, Study, now
+from tests.support import site as web
+from tests.support.cases import (
+    ANN,
+    BOB,
+    SUE,
+    Site,
+    cyst,
+    no_key_images,  # noqa: F401
+    solid,
+)
+from tests.support.clinic import Clinic, scan_of
+from tests.support.destinations import status
+from tests.support.reading import sr_text
+from tests.support.ris import HANG_UP, SILENT, framed
+from tests.support.running import Node
+
+pytestmark = pytest.mark.usefixtures("no_key_images")
+PACS = {"name": "pacs", "ae_title": "ORTHANC", "host": "127.0.0.1", "send_results": False}
+OTHER = {"name": "other", "ae_title": "OTHER", "host": "127.0.0.1", "port": 1}
+ANOTHER = {"PatientID": "P2", "PatientName": "Test^Two"}
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def new_site(tmp_path, ris):
+    def make(peers=(PACS,), tags=None, hl7=None, **settings):
+        tags = {"AccessionNumber": "A1"} | (tags or {})
+        return Site(tmp_path / "site", peers, tags, hl7=ris.as_setting(**hl7 or {}), **settings)
+
+    return make
+
+
+@pytest.fixture
+def site(new_site):
+    """With a cancer, whose preliminary message is queued."""
+    return new_site().analyse(pdac=[solid()])
+
+
+def send(site):
+    """One round, as if every wait were over."""
+    with site.database.write() as session:
+        session.execute(update(RisMessage).filter_by(state="pending").values(due=now()))
+    RisSender(site.settings, site.database).send_due(RIS)
+
+
+def sign(site, words="agree"):
+    site.read(ANN, words), site.read(BOB, words)
+
+
+def overrule(site):
+    assert site.read(BOB, "no lesion", ReadingRole.CORRECTION) == "arbitration"
+    assert site.read(SUE, "no lesion", ReadingRole.ARBITRATION) == "closed"
+
+
+def withdraw(site):
+    with site.database.write() as session:
+        return ris_messages.withdraw(session, session.get_one(Study, site.uid), "it was rejected")
+
+
+def states(site):
+    return site.study(lambda study: [message.state for message in study.messages])
+
+
+def raised(site):
+    counts = site.ask(lambda session: alerts.database_counts(site.settings, session))
+    return {kind for kind, count in counts.items() if count}
+
+
+def errors(site):
+    return "\n".join(row["message"] for row in site.ask(queries.errors, queries.Filters()))
+
+
+def filed(ris):
+    return [(message.status, message["PID.3"], message["OBR.18"]) for message in ris.accepted]
+
+
+def test_the_ris_hears_of_the_result_the_signing_a_correction_and_the_withdrawal(
+    new_site, ris, database_url
+):
+    site = new_site(database_url=database_url).analyse(pdac=[solid()])
+    assert status(site) == ("sending", "")
+    send(site)
+    first = ris.wait_for("P")
+    assert (first["TQ1.9"], first["PID.5.1.2"], first["OBX2.5"]) == ("S", "One", site.uid)
+    in_the_sr = sr_text(site.objects()["summary-sr.dcm"])
+    title, *lines = (line for line in first.text.splitlines() if not line.endswith(":"))
+    assert "URGENT" in title and len(lines) > 8 and all(line in in_the_sr for line in lines)
+
+    site.read(ANN, "agree")
+    assert states(site) == ["sent"]  # the second reading is blind
+    site.read(BOB, "agree")
+    overrule(site)
+    send(site)
+    assert "Signed by Ann and Bob" in ris.accepted[1].text
+    assert "REJECTED" in ris.wait_for("PFC").text and ris.accepted[2]["TQ1.9"] == "R"
+
+    assert withdraw(site) and not withdraw(site)
+    send(site)
+    assert ris.wait_for("PFCX").text.endswith("examination: it was rejected.")
+    assert len({message["MSH.10"] for message in ris.accepted}) == 4
+    assert status(site)[0] == "kept" and not raised(site)
+    site.database.engine.dispose()
+
+
+@pytest.mark.parametrize("trusted", [False, pytest.param(True, marks=slow)])
+def test_an_unvalidated_class_shows_in_neither_the_text_nor_the_priority(new_site, ris, trusted):
+    site = new_site(triage={"trust_unvalidated": trusted})
+    send(site.analyse(pcn=[cyst("malignant", validated=False)]))
+    message = ris.wait_for("P")
+    assert ("malignant" in message.text.lower()) == trusted
+    assert message["TQ1.9"] == ("S" if trusted else "R")
+
+
+def test_a_rerun_is_announced_only_if_it_says_something_else(site, ris):
+    send(site.analyse(pdac=[solid()]))
+    ris.wait_for("P")
+    sign(site)
+    send(site.analyse(pdac=[solid()]))
+    ris.wait_for("PF")
+    send(site.analyse())
+    changed = ris.wait_for("PFC")
+    assert "not verified" in changed.text and "stands until a radiologist" in changed.text
+    assert changed["TQ1.9"] == "S"
+
+
+@slow
+def test_a_signed_report_stands_while_its_readers_come_to_disagree(site, ris):
+    sign(site)
+    assert site.read(BOB, "no lesion", ReadingRole.CORRECTION) == "arbitration"
+    send(site.analyse(pdac=[solid()]))
+    ris.wait_for("PF")
+
+
+def test_a_corrected_patients_result_is_withdrawn_under_the_wrong_identity(site, ris):
+    send(site)
+    send(site.correct(**ANOTHER))  # without waiting for the analysis
+    withdrawal = ris.wait_for("PX")
+    assert withdrawal["PID.5.1.2"] == "One" and "Two" not in str(withdrawal.parsed)
+    send(site.analyse(pdac=[solid()]))
+    assert filed(ris) == [("P", "P1", "A1"), ("X", "P1", "A1"), ("P", "P2", "A1")]
+
+
+@slow
+def test_a_correction_that_is_undone_brings_the_result_back(site, ris):
+    sign(site), send(site)
+    site.correct(**ANOTHER).correct(PatientID="P1", PatientName="Test^One")
+    send(site.analyse(pdac=[solid()]))
+    assert ris.wait_for("PFXF")["PID.3"] == "P1"
+
+
+@slow
+@pytest.mark.parametrize(("answer", "then"), [("AR", "P"), (HANG_UP, "XP")])
+def test_an_unsent_result_never_goes_under_the_wrong_patient(site, ris, answer, then):
+    """A withdrawal is needed only if the RIS may have it."""
+    ris.answer = answer
+    send(site)
+    ris.answer = "AA"
+    send(site.correct(site.images[:1], **ANOTHER))
+    assert status(site)[0] == "held" and len(ris.heard) == 1
+    send(site.correct(**ANOTHER).analyse(pdac=[solid()]))
+    assert ris.wait_for(then)["PID.3"] == "P2" and not raised(site)
+
+
+@slow
+def test_a_corrected_accession_or_study_is_withdrawn_from_the_old_one(site, ris):
+    send(site)
+    send(site.correct(AccessionNumber="A2").analyse(pdac=[solid()]))
+    site.correct(StudyInstanceUID="1.9", AccessionNumber="A3").uid = "1.9"
+    send(site.analyse(pdac=[solid()]))
+    assert [status + accession for status, _, accession in filed(ris)] == [
+        *("PA1", "XA1", "PA2", "XA2", "PA3")
+    ]
+
+
+@slow
+def test_a_study_without_an_accession_is_announced_once_it_has_one(new_site, ris):
+    site = new_site(tags={"AccessionNumber": ""}).analyse(pdac=[solid()])
+    assert states(site) == [] and "has no accession number" in errors(site)
+    send(site.correct(AccessionNumber="A1").analyse(pdac=[solid()]))
+    assert filed(ris) == [("P", "P1", "A1")]
+
+
+@slow
+@pytest.mark.parametrize("is_sent", [False, True])
+def test_not_assessed_goes_to_the_ris_if_it_goes_to_the_pacs(new_site, ris, is_sent):
+    site = new_site(results={"send_not_assessed": is_sent})
+    send(site.analyse(**dict.fromkeys(("pcn", "pdac"), NotAssessed("no pancreas is in view"))))
+    assert len(ris.heard) == is_sent
+    assert all("Not assessed" in m.text and "detected" not in m.text for m in ris.heard)
+
+
+@slow
+def test_a_prior_is_never_announced(tmp_path, ris):
+    clinic = Clinic(tmp_path, hl7=ris.as_setting(), priors={"file_older_than_days": 365})
+    clinic.send(scan_of("1.1", "20200101", 15, AccessionNumber="OLD"))
+    send(clinic.send(scan_of("1.2", f"{now():%Y%m%d}", 20, AccessionNumber="NEW")))
+    assert clinic.study("1.1").versions == [1]
+    assert {message["OBR.18"] for message in ris.heard} == {"NEW"}
+
+
+@slow
+def test_only_studies_from_the_named_peers_are_announced(new_site, ris):
+    site = new_site([PACS, OTHER], hl7={"from_peers": "other"}).analyse(pdac=[solid()])
+    assert states(site) == []
+    site.receive(site.images, sender="OTHER")
+    send(site)
+    ris.wait_for("P")
+
+
+@slow
+def test_earlier_studies_are_announced_only_on_request(tmp_path, ris):
+    before = Site(tmp_path / "site", [PACS], {"AccessionNumber": "A1"}).analyse(pdac=[solid()])
+    sign(before)
+    site = Site(tmp_path / "site", [PACS], images=before.images, hl7=ris.as_setting())
+    assert states(site) == []
+    for statuses in ("F", "FF"):
+        assert "sending to RIS" in site.act(lambda *a: study_actions.resend(site.settings, *a))
+        send(site)
+        ris.wait_for(statuses)
+    assert len({message["MSH.10"] for message in ris.accepted}) == 2
+
+
+@slow
+def test_a_ris_that_takes_only_signed_reports_gets_nothing_else(new_site, ris):
+    site = new_site(hl7={"events": "Signed, corrections"}).analyse(pdac=[solid()])
+    sign(site)
+    send(site.analyse(pdac=[solid()], long_axis_mm=30))
+    withdraw(site), send(site)
+    ris.wait_for("F")
+    assert states(site) == ["sent", "withheld"] and "accession A1 by hand" in errors(site)
+
+
+def test_a_refusal_alerts_and_holds_up_only_its_own_study_until_it_is_cancelled(site, ris):
+    sign(site)
+    with site.database.write() as session:
+        waiting = session.get_one(Study, site.uid).messages[0]
+        session.add(Study(uid="1.9", status="moved", moved_to="1.8"))
+        session.add(copy_of(waiting, study_uid="1.9", accession="A2"))
+
+    def refuse_the_first(message):
+        refusal = framed(f"MSH|^~\\&\rMSA|AE|{message['MSH.10']}|Unknown order")
+        return refusal if (message["OBR.18"], message.status) == ("A1", "P") else "AA"
+
+    ris.answer = refuse_the_first
+    send(site), send(site)
+    assert filed(ris) == [("P", "P1", "A2")] and len(ris.heard) == 3
+    assert raised(site) == {"delivery_failed"} and errors(site).count("Unknown order") == 1
+    assert status(site) == ("undelivered", "RIS: it refused the message with AE (Unknown order)")
+    assert "1 later message(s) still go" in site.act(study_actions.cancel_deliveries, "ris")
+    send(site)
+    assert filed(ris)[1:] == [("F", "P1", "A1")] and not raised(site)
+    with pytest.raises(InputError, match="no outstanding delivery"):
+        site.act(study_actions.cancel_deliveries, "RIS")
+
+
+def copy_of(message, **changes):
+    kept = ("peer", "event", "version", "identity", "study_date", "urgent", "summary")
+    return RisMessage(**{name: getattr(message, name) for name in kept} | changes)
+
+
+def test_a_ris_that_is_down_alerts_in_time_and_keeps_the_study_from_retention(
+    new_site, ris, database_url
+):
+    site = new_site(database_url=database_url).analyse(pdac=[solid()])
+    ris.stop(), send(site)
+    assert "Connection refused" in status(site)[1] and not raised(site)
+    assert not RisSender(site.settings, site.database).has_work()
+    assert site.study(undelivered) == "results wait for RIS"
+    with site.database.write() as session:
+        session.execute(update(RisMessage).values(failing_since=now() - timedelta(days=8)))
+    send(site)
+    assert raised(site) == {"delivery_stuck", "delivery_failed"}
+    ris.start(), send(site)
+    assert ris.statuses == "P" and not raised(site) and not site.study(undelivered)
+    with site.database.write() as session:
+        tombstones.purge(session, session.get_one(Study, site.uid))
+        assert session.scalars(select(RisMessage)).all() == []
+    site.database.engine.dispose()
+
+
+@slow
+@pytest.mark.parametrize("seed", range(3))
+def test_whatever_the_ris_answers_it_accepts_each_studys_messages_in_order(site, ris, seed):
+    chance, queued = random.Random(seed), {f"1.9.{number}": [] for number in range(4)}
+    ris.answer = lambda _: chance.choice(["AA", "CA", "AE", "CR", HANG_UP, framed("MSA|AA|0")])
+    ris.hangs_up = True
+    with site.database.write() as session:
+        session.add_all(Study(uid=uid, status="moved", moved_to="1.8") for uid in queued)
+    for _ in range(20):
+        uid, urgent = chance.choice(list(queued)), chance.random() < 0.5
+        with site.database.write() as session:
+            first = session.get_one(Study, site.uid).messages[0]
+            session.add(new := copy_of(first, study_uid=uid, accession=uid, urgent=urgent))
+        queued[uid].append(new.control_id)
+        send(site)
+    ris.answer = "AA"
+    send(site)
+    for uid, control_ids in queued.items():
+        heard = [message["MSH.10"] for message in ris.heard if message["OBR.18"] == uid]
+        assert heard == sorted(heard, key=control_ids.index)
+        assert [m["MSH.10"] for m in ris.accepted if m["OBR.18"] == uid] == control_ids
+
+
+@slow
+def test_no_message_is_lost_or_out_of_order_when_the_node_is_killed_between_faults(
+    tmp_path, new_site, ris, database_url
+):
+    site = new_site(database_url=database_url).analyse(pdac=[solid()])
+    sign(site)
+    overrule(site)
+    node = Node(tmp_path / "node", free_port(), [PACS])
+    data_dir = str(site.settings.data_dir)
+    node.configure(data_dir=data_dir, database_url=database_url, hl7=ris.as_setting())
+    ris.stop()
+    try:
+        node.start().wait(lambda: "Connection refused" in status(site)[1])
+        ris.answer = lambda message: "AA" if message.status == "P" else SILENT
+        ris.start()
+        node.wait(lambda: len(ris.heard) == 2)
+        node.kill()  # while it waits for the acknowledgement
+        ris.answer = "AR"
+        node.start().wait(lambda: "delivery_failed" in raised(site))
+        node.kill()
+        ris.answer = "AA"
+        node.start().wait(lambda: states(site) == ["sent"] * 3)
+    finally:
+        node.kill()
+        site.database.engine.dispose()
+    assert ris.statuses == "PFC" and not raised(site)
+    assert re.fullmatch("PFFF+C", "".join(message.status for message in ris.heard))
+    assert len({str(message.parsed) for message in ris.heard}) == 3
+    assert "Test" not in node.output() and "Traceback" not in node.output()
+
+
+@slow
+def test_the_console_and_the_metrics_show_the_messages_but_not_their_text(tmp_path, ris):
+    hl7, tags = ris.as_setting(), {"AccessionNumber": "<b>A1"}
+    site = Site(tmp_path, [PACS], tags, hl7=hl7).analyse(pdac=[solid()])
+    send(site), sign(site)
+    ris.answer = "AR"
+    send(site)
+    with web.Site(tmp_path / "data", hl7=hl7) as pages, pages.browser("administrator") as browser:
+        page = browser.get(f"/studies/{site.uid}").text
+        assert "The preliminary message sent to the RIS" in page and "&lt;b&gt;A1" in page
+        assert "The signed message waits for the RIS" in page
+        messages = browser.get(f"/api/v1/studies/{site.uid}").json()["messages"]
+        assert [row["state"] for row in messages] == ["sent", "pending"]
+        assert "lesion" not in str(messages)
+        assert 'pancreas_deliveries_waiting{peer="RIS"} 1' in browser.get("/metrics").text
+        assert "refused the message with AR" in browser.get("/console").text
+        tried = browser.submit("/console/echo", name="RIS")
+        assert "accepts a connection" in browser.get(tried.headers["location"]).text
+
+
+def test_check_tries_the_link_and_sends_nothing(new_site, ris, monkeypatch):
+    for check in ("_models", "_device", "_port", "_web"):
+        monkeypatch.setattr(f"dicom_node.service.health.{check}", lambda _: "")
+    settings = new_site().settings
+
+    def checked():
+        return next(result for name, *result in run_checks(settings) if name == "hl7")
+
+    assert checked() == [True, f"127.0.0.1:{ris.port} accepts a connection; no message was sent"]
+    ris.stop()
+    assert checked() == [False, f"cannot reach 127.0.0.1:{ris.port}: Connection refused"]
+    assert ris.heard == []
+
+
+@pytest.mark.parametrize(
+    ("peers", "hl7", "why"),
+    [
+        ([], {}, "list your PACS under peers"),
+        ([PACS, OTHER], {}, "from_peers must name .* among pacs, other"),
+        ([PACS], {"from_peers": ["PACS"]}, "did you mean 'pacs'"),
+        ([PACS | {"name": "ris"}], {}, "rename that peer"),
+        ([PACS], {"events": ["singed"]}, "did you mean 'signed'"),
+        ([PACS], {"events": ["withdrawal"]}, "nothing would be sent"),
+        ([PACS], {"port": None}, "hl7.port"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(tmp_path, peers, hl7, why):
+    config = tmp_path / "config.yaml"
+    config.write_text(yaml.safe_dump({"peers": peers, "hl7": {"host": "ris", "port": 2575} | hl7}))
+    with pytest.raises(InputError, match=why):
+        load_settings(config)
