@@ -60,6 +60,7 @@ AUDITED = {
     "models pull": AuditRule("pull model", only=("name",)),  # a mirror's URL may hold a password
     "models add": AuditRule("add model"),
     "models use": AuditRule("use model"),
+    "models shadow": AuditRule("shadow model"),
     "models remove": AuditRule("remove model"),
 }
 # By the reason. A group's name stands for all its commands.

@@ -16,7 +16,8 @@ from pipelines.errors import InputError
 from pipelines.models.roles import ROLES, role_called
 
 if TYPE_CHECKING:
-    pass
+    from dicom_node.config.settings import Settings
+    from dicom_node.models.store import Choice, ModelStore
 
 models = typer.Typer(help="Install models, try them, and put them to use.", no_args_is_help=True)
 
@@ -33,9 +34,11 @@ def list_models(config: Config = None) -> None:
     from pipelines.models.published import PUBLISHED
 
     store = model_store(config)
-    in_use, present, rows = store.in_use(), store.available(), []
+    in_use, shadow, present, rows = store.in_use(), store.shadow(), store.available(), []
     for name, folder in present.items():
         used = ", ".join(role for role, chosen in in_use.items() if chosen == folder)
+        if shadow and store.path_of(shadow) == folder:
+            used = ", ".join(filter(None, [used, f"shadow of {shadow.role}"]))
         try:
             card = peek_card(folder)
             rows.append((name, card.version, used, ", ".join(roles_of(folder)), card.licence))
@@ -187,12 +190,10 @@ def _say_bundled_parts(folder: Path, role: str) -> None:
 def use(name: Name, role: RoleName = None, config: Config = None) -> None:
     """Give a model its role, from the next study on. The name `bundled` takes a role back."""
     from dicom_node.models.store import DEFAULT
-    from pipelines.models.folder import is_bundled, peek_card
+    from pipelines.models.folder import is_bundled
 
     store = model_store(config)
-    if name == DEFAULT and not role:
-        raise InputError(f"say which role goes back to the {DEFAULT} model, with --role")
-    role = role_called(role) if role else peek_card(store.folder(name)).role
+    role = _role_for(store, name, role)
     before = store.use(name, role)
     if before == store.chosen()[role]:
         say(f"{name} has the role {role} already.")
@@ -204,6 +205,60 @@ def use(name: Name, role: RoleName = None, config: Config = None) -> None:
         say_if_validated(store.folder(name))
     if not is_bundled(role):
         say(f"No pipeline reads the role {role}, so no study's result changes.", "yellow")
+
+
+def _role_for(store: ModelStore, name: str, role: str | None) -> str:
+    from dicom_node.models.store import DEFAULT
+    from pipelines.models.folder import peek_card
+
+    if name == DEFAULT and not role:
+        raise InputError(f"say which role goes back to the {DEFAULT} model, with --role")
+    return role_called(role) if role else peek_card(store.folder(name)).role
+
+
+@models.command()
+def shadow(
+    name: Annotated[str | None, typer.Argument(help="Else show its progress.")] = None,
+    role: RoleName = None,
+    stop: Annotated[bool, typer.Option("--stop", help="Its results are kept.")] = False,
+    config: Config = None,
+) -> None:
+    """Try a candidate on new studies while the node is idle."""
+    store = model_store(config)
+    if stop and name:
+        raise InputError("give a model's name or --stop, not both")
+    if stop:
+        store.stop_shadow()
+    elif name:
+        store.start_shadow(name.lower(), _role_for(store, name.lower(), role))
+    if not (candidate := store.shadow()):
+        say("No model runs in the shadow.")
+        return
+    say(
+        f"{candidate.model} runs in the shadow for the role {candidate.role}, on the studies that "
+        f"have arrived since {candidate.at.astimezone():%Y-%m-%d %H:%M}.",
+        "bold",
+    )
+    say("It runs while the node is idle, sends nothing and opens no case.")
+    _say_shadow_progress(settings_from(config), store, candidate)
+    say(f"Compare it with the model in use: {NAME} evaluate site")
+    say(f"Put it to use: {NAME} models use {candidate.model} --role {candidate.role}")
+
+
+def _say_shadow_progress(settings: Settings, store: ModelStore, candidate: Choice) -> None:
+    from dicom_node.runtime.database import readable_database
+    from storage import shadows
+
+    key = shadows.ShadowKey(*store.id_of(candidate), candidate.role)
+    with readable_database(settings) as database:
+        if database is None:
+            return
+        with database.read() as session:
+            counts, failure = shadows.counts(session, key), shadows.last_failure(session, key)
+    done = (f"{count} {status.replace('_', ' ')}" for status, count in sorted(counts.items()))
+    say(f"Studies so far: {', '.join(done) or 'none'}.")
+    if failure:
+        say(f"Its last failure: {failure}", "yellow")
 
 
 @models.command()

@@ -2,6 +2,7 @@
 
 models/<name>/        a model folder
 models/choices.json   every `models use`, oldest first; the last one for a role holds
+models/shadow.json    the candidate that `models shadow` chose, if any
 """
 
 import fcntl
@@ -11,7 +12,7 @@ import pwd
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -34,6 +35,7 @@ from storage.spool import sync
 logger = logging.getLogger(__name__)
 
 DEFAULT = "bundled"  # as a name: whichever model the release brings for a role, if any
+SHADOW = "shadow.json"
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")  # it goes into paths and DICOM's short strings
 
 
@@ -150,16 +152,63 @@ class ModelStore:
             if name != DEFAULT:
                 version = read_card(self.folder(name), role).version
             name = DEFAULT if name in self.bundled() else name
+            with suppress(InputError):  # a damaged shadow.json must not prevent a switch
+                if (shadow := self.shadow()) and (shadow.model, shadow.role) == (name, role):
+                    (self.root / SHADOW).unlink()
             if name != before:
                 choice = Choice(
                     at=datetime.now(UTC), by=_user(), role=role, model=name, version=version
                 )
-                draft = self.root / ".choices"
-                draft.write_bytes(_CHOICES.dump_json([*self.choices(), choice], indent=1))
-                sync(draft)
-                draft.replace(self.root / "choices.json")
-                sync(self.root)
+                self._save("choices.json", _CHOICES.dump_json([*self.choices(), choice], indent=1))
             return before
+
+    def shadow(self) -> Choice | None:
+        """The candidate that runs beside the models in use."""
+        file = self.root / SHADOW
+        try:
+            return Choice.model_validate_json(file.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValidationError as error:
+            raise InputError(
+                f"{file} is damaged ({in_brief(error)}); run `models shadow --stop`"
+            ) from error
+
+    def start_shadow(self, name: str, role: str) -> None:
+        """It replaces any other candidate. The same one again keeps the time that it began."""
+        if not is_bundled(role):
+            raise InputError(f"no pipeline reads the role {role}, so no result could differ")
+        with self._locked("choose"):
+            version = "" if name == DEFAULT else read_card(self.folder(name), role).version
+            model = DEFAULT if name in self.bundled() else name
+            if model == self.chosen()[role]:
+                raise InputError(f"{name} has the role {role} already; name another model")
+            if (before := self.shadow()) and (before.model, before.role) == (model, role):
+                return
+            at = datetime.now(UTC)
+            choice = Choice(at=at, by=_user(), role=role, model=model, version=version)
+            self._save(SHADOW, choice.model_dump_json(indent=1).encode())
+
+    def stop_shadow(self) -> None:
+        with self._locked("choose"):
+            (self.root / SHADOW).unlink(missing_ok=True)
+
+    def path_of(self, choice: Choice) -> Path:
+        return BUNDLED / choice.role if choice.model == DEFAULT else self.root / choice.model
+
+    def id_of(self, choice: Choice) -> tuple[str, str]:
+        """Its name and version now, since new thresholds make a new version."""
+        try:
+            return peek_card(self.path_of(choice)).id
+        except InputError:
+            return choice.model, choice.version
+
+    def _save(self, name: str, contents: bytes) -> None:
+        draft = self.root / f".{name}"
+        draft.write_bytes(contents)
+        sync(draft)
+        draft.replace(self.root / name)
+        sync(self.root)
 
     def remove(self, name: str) -> None:
         if name in self.bundled():
@@ -169,6 +218,10 @@ class ModelStore:
                 raise InputError(
                     f"{name} is in use; first run: pancreas-node models use {DEFAULT} "
                     f"--role {roles[0]}"
+                )
+            if (shadow := self.shadow()) and shadow.model == name:
+                raise InputError(
+                    f"{name} runs in the shadow; first run: pancreas-node models shadow --stop"
                 )
             self.folder(name).rename(work / name)
 

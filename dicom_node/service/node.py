@@ -28,6 +28,7 @@ from dicom_node.service.jobs import JobQueue, refuse_dbos_environment
 from dicom_node.service.lifetime import Lifetime
 from dicom_node.service.reaper import Reaper
 from dicom_node.service.reload import ConfigReloader, Reload
+from dicom_node.service.shadow import ShadowRunner
 from dicom_node.web import listening
 from pipelines.errors import InputError
 from storage import outbox
@@ -103,6 +104,9 @@ class _Node:
         heartbeat.keep_beating(slot.condition if slot else lambda: idle, self._lifetime)
         repeat("alerts", AlertNotifier(settings, self._database).step, self._stop)
         if self._lifetime.wait_to_start(self._start_work):
+            if slot:
+                shadow = ShadowRunner(settings, self._database, slot.condition, self._stop)
+                shadow.start(winding_down)
             self._log_images()
 
     def _on_reload(self, reload: Reload) -> None:

@@ -14,6 +14,7 @@ from dicom_node.service.heartbeat import WorkerHeartbeat
 from dicom_node.service.jobs import JobQueue, refuse_dbos_environment
 from dicom_node.service.lifetime import Lifetime
 from dicom_node.service.reload import ConfigReloader
+from dicom_node.service.shadow import ShadowRunner
 from pipelines.errors import InputError
 from storage.tables.workers import SERVE
 
@@ -64,6 +65,7 @@ def work(reloader: ConfigReloader, name: str | None) -> NoReturn:
         reloader.watch(partial(heartbeat.note_reload, lifetime=lifetime), lifetime.begin_stopping)
         if lifetime.wait_to_start(start):
             logger.info("working as %s; data in %s", heartbeat.name, settings.data_dir)
+            ShadowRunner(settings, database, slot.condition, lifetime.stop).start(winding_down)
             lifetime.stop.wait()
 
     lifetime.run(run)
