@@ -10,11 +10,11 @@ from pydicom import Dataset
 
 from dicom_node.cohort.analysis import CohortAnalysis
 from dicom_node.cohort.inputs import NiftiInput, StudyInput
-from dicom_node.priors.dates import day_of
 from dicom_node.reports.spreadsheet import write_csv, write_xlsx
 from dicom_node.results import cohort_columns as columns
 from dicom_node.results.assignment import Lane
 from dicom_node.results.study_result import Acquisition, PipelineResult, StudyResult
+from dicom_node.runtime.times import day_of
 from dicom_node.series.files import BadImage, read_dataset, text
 from dicom_node.series.nifti_input import patient_of
 from dicom_node.triage.lanes import SEEKERS
@@ -101,25 +101,22 @@ def identifiers(study: StudyInput, result: StudyResult) -> dict[str, object]:
 
 def reason_of(result: StudyResult) -> str:
     """Why anything was not assessed. That the pipeline for MR takes no CT is not worth saying."""
-    unanswered = {name: entry for name, entry in result.pipelines.items() if entry.reason}
-    fitting = {
-        name: entry
-        for name, entry in unanswered.items()
+    entries, unseen = result.pipelines, result.triage.not_assessed
+    worth_saying = [
+        entry.reason
+        for name, entry in entries.items()
         if entry.status == "failed"
         or entry.acquisition
-        or (name in SEEKERS and SEEKERS[name][1] in result.triage.not_assessed)
-    }
-    if not fitting and result.status != "assessed":
-        fitting = unanswered
-    names_by_reason: dict[str, list[str]] = {}
-    for name, entry in fitting.items():
-        names_by_reason.setdefault(entry.reason or "", []).append(name)
-    reasons = [
-        reason if len(names) == len(result.pipelines) else f"{', '.join(names)}: {reason}"
-        for reason, names in names_by_reason.items()
+        or (name in SEEKERS and SEEKERS[name][1] in unseen)
     ]
+    if not any(worth_saying) and result.status != "assessed":
+        worth_saying = [entry.reason for entry in entries.values()]
+    reasons = []
+    for reason in filter(None, worth_saying):
+        names = [name for name, entry in entries.items() if entry.reason == reason]
+        reasons.append(reason if names == list(entries) else f"{', '.join(names)}: {reason}")
     if result.triage.lane == Lane.NOT_ASSESSED and not reasons:
-        reasons = [doubt for e in result.pipelines.values() for doubt in e.concerns.doubts]
+        reasons = [doubt for entry in entries.values() for doubt in entry.concerns.doubts]
     return "; ".join(dict.fromkeys(reasons))
 
 

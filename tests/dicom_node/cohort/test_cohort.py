@@ -102,7 +102,8 @@ def test_identical_files_are_two_rows_and_a_bad_one_stops_nothing():
     assert [row["patient_id"] for row in (dicom, first, copy)] == ["P1", "b", "c"]
     assert first["study_uid"] != copy["study_uid"] and result(copy["study_uid"])
     for row in (dicom, first, copy):
-        assert row["status"] == "not_assessed" and "no series suits" in row["reason"]
+        assert row["status"] == "not_assessed" and "takes MR" not in row["reason"]
+        assert row["reason"].startswith("subregion, pdac, pcn: no series suits")
         assert row["pancreas_volume_ml"] == row["score"] == row["pancreatic_duct_mm"] == ""
 
 
