@@ -15,6 +15,7 @@ from storage.database import Database
 from storage.tables import (
     accounts,  # noqa: F401
     cases,  # noqa: F401
+    exports,  # noqa: F401
     housekeeping,  # noqa: F401
     outcomes,  # noqa: F401
     priors,  # noqa: F401

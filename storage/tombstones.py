@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Table, delete, select
 from sqlalchemy.orm import Session
 
 # A study's dependants are found by their tables, which must all be known.
-from storage.tables import outcomes, shadows  # noqa: F401
+from storage.tables import exports, outcomes, shadows  # noqa: F401
 from storage.tables.core import (
     Base,
     Delivery,

@@ -57,6 +57,7 @@ AUDITED = {
     "users enable": AuditRule("enable user"),
     "users token": AuditRule("make token"),
     "users revoke": AuditRule("revoke tokens"),
+    "dataset export": AuditRule("export dataset"),
     "models pull": AuditRule("pull model", only=("name",)),  # a mirror's URL may hold a password
     "models add": AuditRule("add model"),
     "models use": AuditRule("use model"),

@@ -29,6 +29,7 @@ class DatasetCase:
     patient: str
     is_best: bool  # of its study, by the routing rule
     segments: dict[str, Array] = field(default_factory=dict)  # indices, by structure
+    model_labelled: set[str] = field(default_factory=set)  # those that readers only confirmed
     label_files: list[Path] = field(default_factory=list)
 
     def tag(self, keyword: str) -> str:

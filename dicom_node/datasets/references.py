@@ -44,6 +44,8 @@ def reference_outlines(spool: Spool, study_uid: str, names: LabelNames) -> list[
             if drawn or is_unchanged(segment, own):
                 outline = Outline(structure, segment, seg, not drawn)
                 found.setdefault((seg.series_uid, outline.group or ""), []).append(outline)
+        if (seg.series_uid, LESION) in found:  # it may have been sent again to name a segment
+            newest.pop((seg.series_uid, ""), None)
         newest |= found
     return [outline for outlines in newest.values() for outline in outlines]
 

@@ -70,9 +70,11 @@ class LabelNames:
 
     def of_segments(self, segments: Sequence[SegSegment], path: Path) -> list[str]:
         for segment, name in zip(segments, self.guess(segments), strict=True):
-            label = segment.label
-            self.used[label] = name or self._refuse(f"the segment '{label}'", label, path)
+            self.used[segment.label] = name or self.refuse(segment, path)
         return [self.used[segment.label] for segment in segments]
+
+    def refuse(self, segment: SegSegment, path: Path) -> str:
+        return self._refuse(f"the segment '{segment.label}'", segment.label, path)
 
     def of_values(self, values: Array, path: Path) -> dict[int, str]:
         """All that were given, since a structure that a file lacks was sought and not found."""

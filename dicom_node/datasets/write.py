@@ -3,15 +3,16 @@
 import json
 import os
 import random
-import secrets
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from dicom_node.datasets.gather import DatasetCase
+from dicom_node.datasets.splits import new_pseudonym
 from dicom_node.reports.spreadsheet import write_csv
 from dicom_node.series.pixels import Decoder, UndecodableFrame
 from pipelines import nifti
@@ -65,33 +66,68 @@ def choose(
 
 
 def write_dataset(chosen: dict[DatasetCase, str], out: Path, key: Path, progress: Progress) -> None:
-    """The dataset appears atomically."""
     structures = [s for s in STRUCTURES if any(s in each.segments for each in chosen)]
-    labels = {name: value for value, name in enumerate(("background", *structures))}
-    pseudonyms = {each.patient: f"p{secrets.token_hex(5)}" for each in chosen}
-    counts: Counter[str] = Counter()
-    cases = {}
-    for each in chosen:
-        counts[each.patient] += 1
-        cases[f"{pseudonyms[each.patient]}_{counts[each.patient]}"] = each
-    cases = dict(sorted(cases.items()))  # so that not even the order tells who is who
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".importing-") as scratch:
-        staged = Path(scratch, "dataset")
-        for name, each in tracked(cases.items(), "writing", progress):
-            _write_case(each, staged / chosen[each], name, labels)
+    pseudonyms = {each.patient: new_pseudonym() for each in chosen}
+    # So that not even the order of the files tells who is who.
+    cases = sorted(chosen, key=lambda each: pseudonyms[each.patient])
+    with new_dataset(out, key, structures) as writer:
+        for each in tracked(cases, "writing", progress):
+            writer.add(each, pseudonyms[each.patient], chosen[each])
+
+
+class DatasetWriter:
+    """Writes each case as it is added, and keeps only what describes it."""
+
+    def __init__(self, folder: Path, structures: Iterable[str]) -> None:
+        self.validation: list[str] = []
+        self.also_known_as: dict[str, tuple[str, ...]] = {}
+        self._folder, self._scans = folder, Counter[str]()
+        self._labels = {name: value for value, name in enumerate(("background", *structures))}
+        self._patients: dict[str, str] = {}
+        self._outlined: dict[str, list[str]] = {}
+        self._model_labelled: dict[str, list[str]] = {}
+        self._key: list[list[str]] = []
+
+    def add(self, case: DatasetCase, pseudonym: str, folder: str) -> str:
+        """Returns the case's name."""
+        name = f"{pseudonym}_{self._scans[pseudonym] + 1}"
+        for structure in case.segments:
+            self._labels.setdefault(structure, len(self._labels))
+        _write_case(case, self._folder / folder, name, self._labels)
+        self._scans[pseudonym] += 1
+        self._patients[name], self._outlined[name] = pseudonym, list(case.segments)
+        if case.model_labelled:
+            self._model_labelled[name] = sorted(case.model_labelled)
+        self._key.append([name, *map(case.tag, _KEY_TAGS)])
+        return name
+
+    def finish(self, key: Path) -> None:
         description = {
             "channel_names": {"0": "CT"},
-            "labels": labels,
-            "numTraining": list(chosen.values()).count("imagesTr"),
+            "labels": self._labels,
+            "numTraining": len(list(self._folder.glob("imagesTr/*"))),
             "file_ending": ".nii.gz",
-            "patients": {name: pseudonyms[each.patient] for name, each in cases.items()},
-            "outlined": {name: list(each.segments) for name, each in cases.items()},
+            "patients": self._patients,
+            "outlined": self._outlined,
+            "model_labelled": self._model_labelled,
+            "validation": self.validation,
+            "also_known_as": self.also_known_as,
         }
-        (staged / "dataset.json").write_text(json.dumps(description, indent=1), encoding="utf-8")
+        content = json.dumps(description, indent=1)
+        (self._folder / "dataset.json").write_text(content, encoding="utf-8")
         with open(key, "x", encoding="utf-8", newline="", opener=_private) as file:
-            rows = ([name, *map(each.tag, _KEY_TAGS)] for name, each in cases.items())
-            write_csv(file, ("case", *_KEY_TAGS), rows)
+            write_csv(file, ("case", *_KEY_TAGS), sorted(self._key))
+
+
+@contextmanager
+def new_dataset(out: Path, key: Path, structures: Iterable[str]) -> Iterator[DatasetWriter]:
+    """It appears atomically. `structures` get the first label values."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".writing-") as scratch:
+        staged = Path(scratch, "dataset")
+        writer = DatasetWriter(staged, structures)
+        yield writer
+        writer.finish(key)
         staged.replace(out)
 
 

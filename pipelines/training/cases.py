@@ -7,6 +7,7 @@ import json
 import logging
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from itertools import compress
 from pathlib import Path
 from typing import Literal
 
@@ -344,7 +345,9 @@ def _dataset(folder: Path, validation: list[str]) -> list[TrainingCase]:
     tissues = _tissues(description.labels, folder / "dataset.json")
     declared, patients = (0, *description.labels.values()), description.patients
     cases, validation = [], [*validation, *description.validation]
-    for suffix in ("Tr", "Ts") if any((folder / "labelsTs").glob("*")) else ("Tr",):
+    has_tests = any((folder / "labelsTs").glob("*"))
+    has_training = (folder / "imagesTr").exists() or not has_tests
+    for suffix in compress(("Tr", "Ts"), (has_training, has_tests)):
         for image in _volumes_in(folder / f"images{suffix}"):
             name = _stem(image).removesuffix("_0000")
             split: Split = (

@@ -2,7 +2,6 @@
 
 from alembic import context
 
-from storage.tables import accounts, cases, housekeeping, outcomes, priors, shadows, workers  # noqa: F401
 from storage.tables.core import Base
 
 context.configure(

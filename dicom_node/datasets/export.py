@@ -1,0 +1,230 @@
+"""A training dataset from the node's signed cases and reference outlines."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dicom_node.analysis.routing import route
+from dicom_node.cases.record import progress_of
+from dicom_node.config.settings import Settings
+from dicom_node.datasets import signed_labels
+from dicom_node.datasets.gather import DatasetCase
+from dicom_node.datasets.references import Outline, reference_outlines, result_outlines
+from dicom_node.datasets.segmentations import IGNORE, LabelNames, Segmentations
+from dicom_node.datasets.splits import TEST, VALIDATION, EarlierExport, Placement, Splitter
+from dicom_node.datasets.write import new_dataset
+from dicom_node.results.study_result import results_of
+from dicom_node.series.stacks import build_stacks
+from dicom_node.series.study import read_study
+from pipelines.errors import InputError
+from pipelines.progress import Progress, tracked
+from storage.database import Database
+from storage.identity import is_placeholder
+from storage.spool import Spool
+from storage.status import IN_PROGRESS
+from storage.tables.cases import Case, CaseState
+from storage.tables.core import Image, Study, StudyStatus
+from storage.tables.exports import ExportedStudy
+
+# What readers have judged once they sign a series that this pipeline assessed.
+_SOUGHT = {"pdac": "tumour", "pcn": "cyst"}
+
+
+@dataclass(frozen=True)
+class SeriesLabels:
+    outlines: list[Outline]
+    sought: Collection[str] = ()  # structures that it lacks if they have no outline
+    analysed: Collection[str] = ()  # its stacks that were read, as the log words them
+
+
+@dataclass(frozen=True)
+class Exporter:
+    settings: Settings
+    database: Database
+    names: LabelNames
+    leave_out: Callable[[str], None]
+
+    @property
+    def _spool(self) -> Spool:
+        return Spool(self.settings.data_dir)
+
+    def export(
+        self, out: Path, key: Path, shares: Mapping[str, float], progress: Progress
+    ) -> Counter[tuple[str, str]]:
+        """Returns the number of cases, by split and by what they show."""
+        with self.database.read() as session:
+            patients, splitter = self._patients(session), Splitter(_earlier(session), shares)
+        order = sorted(patients)
+        random.Random(0).shuffle(order)  # so that neither a split nor a file's time follows the ID
+        order.sort(key=splitter.knows, reverse=True)  # new patients then fill what splits lack
+        counts, exported = Counter[tuple[str, str]](), []
+        with new_dataset(out, key, _SOUGHT.values()) as writer:
+            for patient in tracked(order, "exporting patients", progress):
+                if not (
+                    cases := [c for uid in patients[patient] for c in self._cases(uid, patient)]
+                ):
+                    continue
+                placed = splitter.place(patient, _stratum(cases))
+                for case in cases:
+                    try:
+                        name = writer.add(case, placed.pseudonym, _folder(placed.split))
+                    except InputError as error:
+                        self.leave_out(str(error))
+                        continue
+                    writer.validation += [name] if placed.split == VALIDATION else []
+                    if placed.also_known_as:
+                        writer.also_known_as[placed.pseudonym] = placed.also_known_as
+                    counts[placed.split, _stratum([case])] += 1
+                    exported.append((case.tag("StudyInstanceUID"), patient, placed))
+            if not exported:
+                raise InputError("no study has signed findings or reference outlines to export")
+            with self.database.write() as session:  # before the dataset appears
+                for study_uid, patient, placed in exported:
+                    _note(session, study_uid, patient, placed)
+        return counts
+
+    def _patients(self, session: Session) -> dict[str, list[str]]:
+        """The studies that may give labels, the oldest first."""
+        outlined = set(filter(self._spool.references, self._spool.study_uids("results")))
+        studies = select(Study.uid, Study.patient_id, Case.state).outerjoin(Case)
+        studies = studies.where(Study.moved_to.is_(None)).order_by(Study.first_received, Study.uid)
+        patients = defaultdict(list)
+        for uid, patient_id, state in session.execute(studies):
+            if state == CaseState.CLOSED or uid in outlined:
+                patients[_patient(patient_id)].append(uid)
+        return patients
+
+    def _cases(self, study_uid: str, patient: str) -> list[DatasetCase]:
+        cases = []
+        try:
+            with self.database.read() as session:
+                by_series = self._labels(session, session.get_one(Study, study_uid))
+                images = session.execute(
+                    select(Image.uid, Image.series_uid).filter_by(study_uid=study_uid)
+                ).all()
+            for series_uid, labels in by_series.items():
+                files = [self._spool.image_path(study_uid, i) for i, s in images if s == series_uid]
+                cases.append(self._case(series_uid, files, labels, patient))
+        except (InputError, FileNotFoundError) as error:  # retention may be at work
+            self.leave_out(f"study {study_uid}: {error}")
+        return cases
+
+    def _labels(self, session: Session, study: Study) -> dict[str, SeriesLabels]:
+        if why := _why_unfit(study):
+            raise InputError(why)
+        references = defaultdict[str, list[Outline]](list)
+        for outline in reference_outlines(self._spool, study.uid, self.names):
+            if not outline.structure and not outline.is_model_labelled:
+                self.names.refuse(outline.segment, outline.seg.path)
+            if outline.structure != IGNORE:
+                references[outline.seg.series_uid].append(outline)
+        labels = self._signed(session.get(Case, study.uid), references)
+        for series_uid, own in references.items():
+            if series_uid not in labels and (
+                outlines := [*signed_labels.unsigned_lesions(own), *signed_labels.anatomy(own)]
+            ):
+                labels[series_uid] = SeriesLabels(outlines)
+        if not labels:
+            raise InputError("it has no CT that was outlined, or searched for lesions and signed")
+        return labels
+
+    def _signed(
+        self, case: Case | None, references: Mapping[str, list[Outline]]
+    ) -> dict[str, SeriesLabels]:
+        """Nothing until the case is closed, so no blind reading shows in a dataset."""
+        if case is None or case.state != CaseState.CLOSED:
+            return {}
+        conclusion, run = progress_of(case).conclusion, case.study.published[-1]
+        assert conclusion is not None
+        if run.files_removed:
+            raise InputError("retention has removed its result files")
+        sought = defaultdict(list)
+        for pipeline, result in results_of(run).items():
+            if pipeline in _SOUGHT and result.is_assessed and result.series_uid:
+                sought[result.series_uid].append(_SOUGHT[pipeline])
+        by_ai, labels = result_outlines(self._spool, run) if sought else [], {}
+        analysed = {d.stack for d in run.decisions if d.chosen and d.pipeline in _SOUGHT}
+        for series_uid, structures in sought.items():
+            own = [outline for outline in by_ai if outline.seg.series_uid == series_uid]
+            theirs = references.get(series_uid, [])
+            lesions = signed_labels.signed_lesions(conclusion.findings, own, theirs)
+            outlines = [*lesions, *signed_labels.anatomy(theirs)]
+            labels[series_uid] = SeriesLabels(outlines, structures, analysed)
+        return labels
+
+    def _case(
+        self, series_uid: str, files: list[Path], labels: SeriesLabels, patient: str
+    ) -> DatasetCase:
+        stacks = route(self.settings.routing.ct, build_stacks(read_study(files).frames)).candidates
+        stacks = [stack for stack in stacks if not labels.analysed or str(stack) in labels.analysed]
+        fitting = [c for s in stacks if (c := _labelled(DatasetCase(s, patient, True), labels))]
+        if len(fitting) != 1:
+            raise InputError(
+                f"the labels of series {series_uid} fit no one CT that routing.ct takes"
+            )
+        if not fitting[0].stack.grid.is_even:
+            raise InputError(f"the slices of series {series_uid} are unevenly spaced")
+        if fitting[0].tag("BurnedInAnnotation").upper() == "YES":
+            raise InputError(f"series {series_uid} has text in its pixels")
+        return fitting[0]
+
+
+def _labelled(case: DatasetCase, labels: SeriesLabels) -> DatasetCase | None:
+    """None unless every outline lies on the voxels of its stack."""
+    empty = np.zeros((0, 3), int)
+    case.segments = dict.fromkeys(labels.sought, empty)
+    for outline in labels.outlines:
+        name, seg = str(outline.structure), outline.seg
+        placed = Segmentations({name: outline.segment.points}, seg.voxel_sides_mm, seg.origins)
+        if (indices := placed.on(case.stack.grid)) is None:
+            return None
+        case.segments[name] = np.concatenate([case.segments.get(name, empty), indices[name]])
+        if outline.is_model_labelled:
+            case.model_labelled.add(name)
+    return case
+
+
+def _why_unfit(study: Study) -> str:
+    if is_placeholder(study.patient_id):
+        return "it has no patient ID to be grouped by"
+    if study.status in (StudyStatus.HELD, *IN_PROGRESS):
+        return f"it is {study.status}"
+    return "retention has removed its images; send them again" if study.images_removed else ""
+
+
+def _patient(patient_id: str) -> str:
+    """Without the issuer, which is often blank: one patient must not be in two splits."""
+    return patient_id.casefold()
+
+
+def _earlier(session: Session) -> list[EarlierExport]:
+    rows = select(Study.patient_id, ExportedStudy).join(Study).order_by(ExportedStudy.id)
+    return [
+        EarlierExport(_patient(patient_id), row.patient_id, row.pseudonym, row.split)
+        for patient_id, row in session.execute(rows)
+    ]
+
+
+def _note(session: Session, study_uid: str, patient: str, placed: Placement) -> None:
+    row = {"study_uid": study_uid, "patient_id": patient}
+    row |= {"pseudonym": placed.pseudonym, "split": placed.split}
+    if session.scalar(select(ExportedStudy.id).filter_by(**row)) is None:
+        session.add(ExportedStudy(**row))
+
+
+def _folder(split: str) -> str:
+    return "imagesTs" if split == TEST else "imagesTr"
+
+
+def _stratum(cases: Sequence[DatasetCase]) -> str:
+    """The gravest thing that they show."""
+    for structure in _SOUGHT.values():
+        if any(len(case.segments.get(structure, ())) for case in cases):
+            return structure
+    return "no lesion" if any("tumour" in case.segments for case in cases) else "not stated"
