@@ -3,7 +3,7 @@ WORKERS ?= 3
 BIN := .venv/bin
 OHIF_VERSION ?= 3.13.2
 
-.PHONY: setup demo test test-slow lint docs peers reference ohif benchmark faults
+.PHONY: setup demo test test-slow lint docs peers reference ohif provider benchmark faults
 
 setup: .venv/.installed
 
@@ -65,6 +65,13 @@ ohif: .venv/ohif-$(OHIF_VERSION)/.installed
 	npm pack --loglevel=error --pack-destination $(@D) @ohif/app@$*
 	tar -xzf $(@D)/ohif-app-$*.tgz -C $(@D) --strip-components=2 package/dist
 	rm $(@D)/ohif-app-$*.tgz
+	touch $@
+
+# The OpenID provider that the slow tests sign in at. Needs npm; version 9 would need Node.js 22.
+provider: .venv/oidc-provider/.installed
+
+.venv/oidc-provider/.installed: | .venv/.installed
+	npm install --loglevel=error --no-audit --no-fund --ignore-scripts --prefix $(@D) oidc-provider@8.8.1
 	touch $@
 
 benchmark: setup reference

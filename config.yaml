@@ -157,3 +157,14 @@ web:
   idle_minutes: 30
   session_hours: 12
   viewer_url: null    # such as https://pacs.example.org/viewer?study={study_uid}
+
+# Signing in with the hospital's accounts, by OpenID Connect; see docs/administrator/accounts.md.
+oidc:
+#  issuer: https://login.example.org/realms/hospital
+#  client_id: pancreas-node
+#  client_secret_file: oidc-secret
+#  roles: {radiologist: [radiology], senior: [radiology-seniors], administrator: [pacs-admins]}
+#  groups_claim: groups   # or a nested one, such as realm_access.roles
+#  scopes: profile email  # some providers also need groups
+#  prompt_login: true     # with false, the provider's session signs its user in again unasked
+#  trusted: null          # a PEM file of authorities, in place of the system's

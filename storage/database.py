@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Connection, create_engine, event, exc, inspect, make_url, text
 from sqlalchemy.orm import Session
 
-REVISION = "0017"  # the newest migration; a test holds it to that
+REVISION = "0018"  # the newest migration; a test holds it to that
 MAX_KEYS_IN_A_STATEMENT = 500
 Key = TypeVar("Key")
 

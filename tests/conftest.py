@@ -11,6 +11,7 @@ from pipelines.geometry.volume import Volume
 from tests.support.databases import database_url, postgres, shared_postgres  # noqa: F401
 from tests.support.listening import listening, scp  # noqa: F401
 from tests.support.peers import Orthanc, missing
+from tests.support.provider import provider  # noqa: F401
 from tests.support.ris import ris  # noqa: F401
 from tests.support.running import Node
 from tests.support.segment_once import segment_once  # noqa: F401
@@ -24,7 +25,7 @@ DATA = Path(__file__).parents[2] / "shared" / "data"
 # The files start in this order, so that no process is left with a long one at the end.
 SLOW_FILES = ("ohif", "accuracy", "node", "campaign", "stored_data", "growth_story", "faults")
 SLOW_FILES += ("browser", "adpkd_training", "deploy", "pulling_models")
-SLOW_FIXTURES = {"node", "ohif", "postgres"}
+SLOW_FIXTURES = {"node", "ohif", "postgres", "provider"}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -120,9 +120,23 @@ def require_enabled(user: User) -> None:
         raise InputError(f"{user.name} is disabled; enable the account first")
 
 
+def require_local(user: User) -> None:
+    if user.issuer:
+        raise InputError(
+            f"the password, name and roles of {user.name} come from {user.issuer}; "
+            "change them there, or add a local account"
+        )
+
+
+def set_roles(user: User, roles: Iterable[str]) -> None:
+    require_local(user)
+    user.roles = parse_roles(roles)
+
+
 def set_password(session: Session, user: User, password_hash: str | None) -> None:
     """This also ends every session, token and link of the user."""
     require_enabled(user)
+    require_local(user)
     user.password_hash = password_hash
     credentials.end_all(session, user)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from dicom_node.accounts.provider_users import may_be_one_of
 from dicom_node.cases.announcements import announce
 from dicom_node.cases.findings import finding_rows
 from dicom_node.cases.preview import preview
@@ -176,6 +177,9 @@ def record(
     progress = progress_of(case)
     if refusal := machine.refusal_reason(progress, reader, role):
         raise Refused(refusal)
+    earlier = [entry.reader for entry in progress.standing]
+    if role != ReadingRole.CORRECTION and may_be_one_of(session, reader, earlier):
+        raise Refused("an account with your name has read this case, and nobody reads a case twice")
     if is_stale:
         raise Refused("a reading has come or changed since you opened the case; open it again")
     own_report = preview(session, settings, case, reader, verdicts)

@@ -97,7 +97,8 @@ def list_users(config: Config = None) -> None:
     from storage import credentials
 
     def row(session: Session, user: User) -> tuple[str, ...]:
-        state = "disabled" if user.disabled else "active" if user.password_hash else "no password"
+        enabled = "provider" if user.issuer else "active" if user.password_hash else "no password"
+        state = "disabled" if user.disabled else enabled
         tokens = (f"{t.label} until {t.expires:%F}" for t in credentials.tokens(session, user))
         return user.name, user.full_name, ", ".join(user.roles), state, "; ".join(tokens)
 
@@ -115,7 +116,7 @@ def set_roles(name: Name, roles: Roles, config: Config = None) -> None:
     from dicom_node.accounts import users
 
     with _changing(settings_from(config), name) as (_, user):
-        user.roles = users.parse_roles(roles)
+        users.set_roles(user, roles)
     say(f"{user.name} is {' and '.join(user.roles)}")
 
 
@@ -129,6 +130,7 @@ def set_full_name(
     from dicom_node.accounts import users
 
     with _changing(settings_from(config), name) as (_, user):
+        users.require_local(user)
         user.full_name = users.checked_full_name(full_name)
     say(f"{user.name} signs as {user.full_name or user.name}")
 

@@ -24,6 +24,7 @@ from dicom_node.config.analysis import Analysis
 from dicom_node.config.hl7 import RIS, Hl7
 from dicom_node.config.housekeeping import Alerts, Retention
 from dicom_node.config.node import Node
+from dicom_node.config.oidc import Oidc
 from dicom_node.config.peers import Peer
 from dicom_node.config.priors import Priors
 from dicom_node.config.routing import Routing, Texts
@@ -130,6 +131,7 @@ class Settings(ConfigSection, BaseSettings):
     retention: Retention = Retention()
     alerts: Alerts = Alerts()
     web: Web = Web()
+    oidc: Oidc | None = None
 
     @classmethod
     def settings_customise_sources(

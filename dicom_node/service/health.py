@@ -30,6 +30,7 @@ def run_checks(settings: Settings) -> Iterator[tuple[str, bool, str]]:
         "port": _port,
         **({"tls": _tls} if settings.node.tls_port or any(p.tls for p in settings.peers) else {}),
         "web": _web,
+        **({"oidc": _oidc} if settings.oidc else {}),
         "device": _device,
         "models": _models,
         **{f"peer {peer.name}": partial(try_peer, peer=peer) for peer in settings.peers},
@@ -111,6 +112,13 @@ def _web(settings: Settings) -> str:
     web = settings.web
     check_certificate(web)
     return f"{_listening(settings, web.host, web.port)}; the pages are at {web.address}"
+
+
+def _oidc(settings: Settings) -> str:
+    from dicom_node.accounts.oidc import OidcClient
+
+    assert settings.oidc is not None
+    return OidcClient(settings.oidc, settings.web).check()
 
 
 def _listening(settings: Settings, host: str, port: int) -> str:

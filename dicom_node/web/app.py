@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from starlette.exceptions import HTTPException
 
 from dicom_node import NAME, __version__
+from dicom_node.accounts.oidc import CALLBACK
 from dicom_node.config.settings import Settings
 from dicom_node.runtime.database import connect
 from dicom_node.web import monitoring
@@ -24,16 +25,17 @@ from dicom_node.web.core.middleware import SecurityMiddleware
 from dicom_node.web.core.pages import problem, redirect
 from dicom_node.web.core.site import Site
 from dicom_node.web.reading import case, worklist
-from dicom_node.web.signin import account, login
+from dicom_node.web.signin import account, login, provider
 from dicom_node.web.viewer import routes as viewer
 from pipelines.errors import InputError, in_brief
 
 logger = logging.getLogger(__name__)
 
 _CONSOLE = (overview, lists, study, routing, trends, users)
-_MODULES = (login, account, worklist, case, viewer, *_CONSOLE, monitoring)
+_MODULES = (login, provider, account, worklist, case, viewer, *_CONSOLE, monitoring)
 ROUTERS = [account.api, *(module.router for module in _MODULES)]
-PUBLIC = ("/login", "/healthz", "/metrics")  # with /openapi.json and /static
+# With /openapi.json and /static.
+PUBLIC = ("/login", provider.START, CALLBACK, "/healthz", "/metrics")
 MAX_BODY_BYTES = 64 * 1024
 MAX_CONNECTIONS = 500
 

@@ -41,6 +41,9 @@ class User(Base):
     last_signed_in: Mapped[datetime | None]
     reset_by: Mapped[str | None]
     reset_at: Mapped[datetime | None]
+    # Who this is at an OpenID Connect provider; None for a local account.
+    issuer: Mapped[str | None]
+    subject: Mapped[str | None]
 
     @property
     def was_reset_recently(self) -> bool:
@@ -77,6 +80,7 @@ class AuditEntry(Base):
     detail: Mapped[str] = mapped_column(default="")
 
 
+Index("ix_users_provider", User.issuer, User.subject, unique=True)
 # A search for part of a name must read every study. Here it finds them in order, and packed.
 Index(
     "ix_studies_search",

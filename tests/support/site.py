@@ -51,12 +51,12 @@ class Browser(httpx.Client):
 class Site:
     """It has one user for each role, named after it, and a peer `pacs` that is down."""
 
-    def __init__(self, folder, database_url=None, hl7=None, **web):
+    def __init__(self, folder, database_url=None, hl7=None, oidc=None, **web):
         folder.mkdir(exist_ok=True)
         peer = {"name": "pacs", "ae_title": "PACS", "host": "127.0.0.1", "port": free_port()}
         web = {"port": free_port()} | web
         self.settings = Settings(
-            data_dir=folder, database_url=database_url, peers=[peer], hl7=hl7, web=web
+            data_dir=folder, database_url=database_url, peers=[peer], hl7=hl7, oidc=oidc, web=web
         )
         self._database_url = database_url
         scheme = "https" if "certificate" in web else "http"

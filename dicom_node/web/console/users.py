@@ -76,7 +76,7 @@ def set_roles(
     roles: Roles,
 ) -> Response:
     with _changing(auth, user_id, user_id=user_id, roles=roles) as (_, user):
-        user.roles = users.parse_roles(roles)
+        users.set_roles(user, roles)
     return done(auth.request, "/users", Notice(f"the roles of {user.name} are saved"))
 
 

@@ -6,6 +6,7 @@ import hmac
 from fastapi import Request, Response
 
 SESSION = "session"
+FLOW = "oidc"  # a sign-in that is under way at the provider
 
 
 def _name(request: Request, purpose: str) -> str:

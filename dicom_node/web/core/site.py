@@ -19,6 +19,8 @@ class Site:
     throttle: Throttle = field(default_factory=Throttle)
     # Passwords are hashed one at a time, so a flood of sign-ins takes one core and one thread.
     hashing: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(1))
+    # Its own threads, so that a provider that hangs leaves the others to local accounts.
+    calling_provider: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(8))
     # The repeating requests that were audited within the last minute.
     audited: Throttle = field(default_factory=lambda: Throttle(window_seconds=60))
     notices: Notices = field(default_factory=Notices)

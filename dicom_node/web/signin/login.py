@@ -52,12 +52,14 @@ def start_session(
     return response
 
 
-def _form(
+def sign_in_form(
     request: Request, site: Site, form: SignIn, status: int, error: InputError | None = None
 ) -> Response:
     values = {"form": form, "error": error, "refusal": Refusal(error)}
     if not form.code:
-        return page(request, "login.html", status, **values)
+        # The whole address, since the provider returns to that host, which must have the cookie.
+        address = site.settings.web.address if site.settings.oidc else None
+        return page(request, "login.html", status, address=address, **values)
     with site.database.read() as session:
         invited = users.invited(session, form.code)
     return page(request, "welcome.html", status, invited=invited, **values)
@@ -65,7 +67,7 @@ def _form(
 
 @router.get("/login")
 def show(request: Request, site: TheSite, code: str = "", next: str = "") -> Response:
-    return _form(request, site, SignIn(code=code, next=next), 200)
+    return sign_in_form(request, site, SignIn(code=code, next=next), 200)
 
 
 @router.post("/login")
@@ -90,7 +92,7 @@ def _finish_sign_in(
                 return start_session(request, site, session, current, form.next)
         entry.outcome = "refused"
     wrong = InputError("the name or the password is wrong", field="password")
-    return _form(request, site, form, 401, wrong)
+    return sign_in_form(request, site, form, 401, wrong)
 
 
 async def _use_link(request: Request, site: Site, form: SignIn) -> Response:
@@ -101,9 +103,9 @@ async def _use_link(request: Request, site: Site, form: SignIn) -> Response:
             session.add(AuditEntry(user_name=user.name, address=address, action="use link"))
             return start_session(request, site, session, user)
 
-    await to_thread.run_sync(_form, request, site, form, 200)  # rejects a bad link early
+    await to_thread.run_sync(sign_in_form, request, site, form, 200)  # rejects a bad link early
     try:
         password_hash = await passwords.hash_new(site, form.password, form.again)
         return await to_thread.run_sync(accept, password_hash)
     except InputError as error:
-        return await to_thread.run_sync(_form, request, site, form, 400, error)
+        return await to_thread.run_sync(sign_in_form, request, site, form, 400, error)

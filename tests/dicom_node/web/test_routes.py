@@ -23,6 +23,8 @@ ROUTES = {
     "GET /healthz": (PUBLIC, 200),
     "GET /metrics": (PUBLIC, 200),
     "GET /login": (PUBLIC, 200),
+    "GET /login/oidc": (PUBLIC, 404),
+    "GET /login/oidc/callback": (PUBLIC, 404),
     "POST /login": (PUBLIC, 401),
     "GET /": (ROLES, 303),
     "GET /account": (ROLES, 200),
