@@ -54,7 +54,7 @@ class LogSearch(BaseModel):
         """An error names the field, as an option if there is a `prefix`."""
 
         def fault(field: str, why: str) -> InputError:
-            name = prefix + field.replace("_", "-") if prefix else field
+            name = prefix + field.replace("_", "-") if prefix else field.replace("_", " ")
             return InputError(f"{name} {why}", field=field)
 
         def one_of(field: str, known: Iterable[str]) -> str | None:

@@ -31,7 +31,7 @@ from dicom_node.config.routing import Routing, Texts
 from dicom_node.config.section import ConfigSection, suggest
 from dicom_node.config.tls import Tls
 from dicom_node.config.triage import Triage
-from pipelines.errors import InputError
+from pipelines.errors import InputError, in_brief
 
 Value = TypeVar("Value")
 
@@ -318,8 +318,12 @@ def parse_routing(text: str) -> Routing:
         data = yaml.load(text, _Loader)
         is_headed = isinstance(data, dict) and "routing" in data
         return Routing.model_validate(data["routing"] if is_headed else data)
+    except yaml.MarkedYAMLError as error:
+        mark = error.context_mark or error.problem_mark
+        where = f" from line {mark.line + 1}" if mark else ""
+        raise InputError(f"this is not valid YAML{where}: {error.problem}") from error
     except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"this is not valid YAML: {error}") from error
+        raise InputError(f"this is not valid YAML: {in_brief(error)}") from error
     except ValidationError as error:
         raise InputError("; ".join(map(_error_message, error.errors()))) from error
 

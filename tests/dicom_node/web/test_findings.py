@@ -2,13 +2,15 @@
 
 import io
 import json
-from datetime import datetime
+from datetime import date, datetime
 
 import openpyxl
 import pytest
 from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from alembic.script import ScriptDirectory
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sqlalchemy import text, update
 from typer.testing import CliRunner
 
@@ -18,6 +20,7 @@ from dicom_node.triage.verdicts import Reader
 from dicom_node.web.console import lists
 from storage import queries
 from storage.tables.cases import Case, Reading
+from storage.tables.core import Study
 from tests.support import cases
 from tests.support.paths import ROOT
 from tests.support.site import Site
@@ -144,8 +147,8 @@ def test_the_list_of_findings_is_the_view(site):
 
 def test_a_workbook_keeps_an_ids_zeros_and_has_real_dates(site, tmp_path):
     def log(*options):
-        given = ["log", "--config", str(site.config), "--finding", "cyst", *map(str, options)]
-        return CliRunner().invoke(app, given, catch_exceptions=False).stdout
+        arguments = ["log", "--config", str(site.config), "--finding", "cyst", *map(str, options)]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
 
     served = site.browser("administrator").get("/findings.xlsx?finding=cyst").content
     log("--lesions", "--xlsx", tmp_path / "a.xlsx")
@@ -163,3 +166,14 @@ def test_an_export_past_its_limit_is_refused_with_the_search_kept(site, monkeypa
     answer = site.browser("administrator").get("/studies.xlsx?patient=test")
     assert answer.status_code == 400
     assert "up to 1 rows" in answer.text and 'value="test"' in answer.text
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.lists(st.dates(date(2025, 12, 20), date(2026, 1, 10)), min_size=3, max_size=3), st.data())
+def test_a_study_is_in_a_period_exactly_if_its_date_is_however_that_is_spelt(site, days, data):
+    day, first, last = days
+    spelling = data.draw(st.sampled_from(["%Y%m%d", "%Y.%m.%d", "%Y-%m-%d", "%Y%m", ""]))
+    period = queries.Filters(study_uid="6", examined_since=first, examined_until=last)
+    with site.database.read() as session:  # which rolls the change back
+        session.execute(update(Study).values(study_date=day.strftime(spelling)))
+        assert bool(queries.studies(session, period)) == ("%d" in spelling and first <= day <= last)

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from dicom_node.config.settings import parse_routing
+from pipelines.errors import InputError
 from storage.spool import Spool
 from tests.support import cases
 from tests.support.images import series
@@ -130,3 +132,10 @@ def test_changed_rules_are_tried_on_a_stored_study_and_change_nothing(site):
     refused = browser.submit("/studies/7.2/routing", rules=typed)
     assert "did you mean 'SliceCount'" in faults(refused)["rules"] and typed in refused.text
     assert site.settings.routing is in_use
+
+
+def test_rules_are_read_with_or_without_their_heading_and_bad_yaml_names_its_line():
+    rule = "{ct: {min_age_years: 3}}"
+    assert parse_routing(rule) == parse_routing(f"routing: {rule}") != parse_routing("")
+    with pytest.raises(InputError, match="YAML from line 2"):
+        parse_routing("ct:\n  require: [a\n")
