@@ -134,6 +134,7 @@ def test_an_unvalidated_class_shows_in_neither_the_text_nor_the_priority(new_sit
     assert message["TQ1.9"] == ("S" if trusted else "R")
 
 
+@slow
 def test_a_rerun_is_announced_only_if_it_says_something_else(site, ris):
     send(site.analyse(pdac=[solid()]))
     ris.wait_for("P")
@@ -281,6 +282,7 @@ def copy_of(message, **changes):
     return RisMessage(**{name: getattr(message, name) for name in kept} | changes)
 
 
+@slow
 def test_a_ris_that_is_down_alerts_in_time_and_keeps_the_study_from_retention(
     new_site, ris, database_url
 ):

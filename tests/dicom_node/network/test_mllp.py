@@ -74,6 +74,7 @@ def test_the_wait_for_an_answer_ends(ris, answer):
         send(ris, seconds=0.05)
 
 
+@pytest.mark.slow
 def test_tls_checks_both_certificates(ris, tmp_path):
     authority, stranger = Authority(tmp_path / "hospital"), Authority(tmp_path / "stranger")
     ours, theirs = authority.issue("node"), authority.issue("ris")
