@@ -142,7 +142,9 @@ def note_failure(
     if not delivery.overdue and now() - delivery.failing_since >= overdue_after:
         delivery.overdue = True
         message = f"{delivery.title} is overdue at {delivery.peer}, and still tried: {error}"
-        log_event(session, delivery.study.uid, message, error=ErrorKind.DELIVERY_OVERDUE)
+        is_message = isinstance(delivery, RisMessage)
+        kind = ErrorKind.MESSAGE_OVERDUE if is_message else ErrorKind.DELIVERY_OVERDUE
+        log_event(session, delivery.study.uid, message, kind)
 
 
 def mark_refused(session: Session, delivery_id: int, error: str) -> None:

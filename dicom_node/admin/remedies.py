@@ -29,6 +29,11 @@ REMEDIES = {
         "A stored image could not be used",
         "The study is analysed without it. If it is needed, send it again from the PACS.",
     ),
+    ErrorKind.SEG_DROPPED: Remedy(
+        "A segmentation was not kept as a reference outline",
+        "The study's results are not affected. If the outline is wanted, export it again as a "
+        "DICOM SEG of that study, and send it.",
+    ),
     ErrorKind.STUDY_NOT_LOGGED: Remedy(
         "A study could not be entered in the log",
         "Its images are stored, and the node tries again. If this repeats, check that the node's "
@@ -52,7 +57,7 @@ REMEDIES = {
         "Put the cause right on its host, where `pancreas-node check` tests its configuration.",
     ),
     ErrorKind.RELOAD_FAILED: Remedy(
-        "The config was not reloaded",
+        "The configuration was not reloaded",
         "Correct the file and reload it again. The node goes on with the settings that it had.",
     ),
     ErrorKind.WORKER_LOST: Remedy(
@@ -63,6 +68,12 @@ REMEDIES = {
         "Results are overdue at a peer",
         "The node keeps trying. `pancreas-node check` tests the link, and `pancreas-node cancel` "
         "ends the attempts.",
+    ),
+    ErrorKind.MESSAGE_OVERDUE: Remedy(
+        "The RIS refuses a message, or does not answer",
+        "The study's later messages wait behind it, so pass on an urgent finding yourself. Have "
+        "the cause put right in the RIS, then open the study and press Resend. To drop the "
+        "message, use `pancreas-node cancel STUDY_UID --peer RIS`.",
     ),
     ErrorKind.DELIVERY_FAILED: Remedy(
         "Results did not reach a peer",

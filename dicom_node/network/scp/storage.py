@@ -166,7 +166,7 @@ class StorageScp:
                 return
         except (BadImage, Crashed) as error:  # it must not stop a forwarded study
             self._observer.report(
-                f"dropped a SEG from {sender}", study_uid, ErrorKind.IMAGE_UNUSABLE, str(error)
+                f"dropped a SEG from {sender}", study_uid, ErrorKind.SEG_DROPPED, str(error)
             )
             return
         self._spool.keep_reference(staged, study_uid, instance_uid)

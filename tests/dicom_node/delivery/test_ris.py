@@ -270,6 +270,9 @@ def test_a_refusal_alerts_and_holds_up_only_its_own_study_until_it_is_cancelled(
     assert filed(ris) == [("P", "P1", "A2")] and len(ris.heard) == 3
     assert raised(site) == {"delivery_failed"} and errors(site).count("Unknown order") == 1
     assert status(site) == ("undelivered", "RIS: it refused the message with AE (Unknown order)")
+    assert [row["kind"] for row in site.ask(queries.errors, queries.Filters())] == [
+        "message_overdue"
+    ]
     assert "1 later message(s) still go" in site.act(study_actions.cancel_deliveries, "ris")
     send(site)
     assert filed(ris)[1:] == [("F", "P1", "A1")] and not raised(site)
