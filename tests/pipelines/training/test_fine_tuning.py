@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -116,6 +117,23 @@ def test_new_thresholds_are_fitted_unless_they_would_miss_lesions(site_data, mon
     assert card.held_out["operating point balanced"]["cancers marked"] == "1 of 1"
     assert detection("pdac-model").least_confidence == 0.06
     assert set(NAMES) <= set(card.lineage.patients)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("role", ["gland", "lesions"])
+def test_the_other_networks_are_fine_tuned_with_their_own_plans(site_data, role):
+    invoke("train", "--from", BUNDLED / role, site_data, "--steps", 1)
+    assert read_card(Path("tuned-model"), role).version != read_card(BUNDLED / role).version
+    assert read_plan(Path("tuned-model"), Plans) == read_plan(BUNDLED / role, Plans)
+
+
+@pytest.mark.slow
+def test_evaluate_finds_a_model_labelled_tumour_but_takes_no_dice_from_it(site_data):
+    invoke("evaluate", "pdac", site_data)
+    assert [bool(row["dice"]) for row in rows("evaluation/cases.csv")] == [True, False]
+    assert "a model-labelled tumour, so no Dice" in Path("evaluation/report.html").read_text()
+    table = invoke("evaluate", "lesions", site_data, "--copies", 0).output
+    assert re.search(r"cancers, found +2 .*\n.*cancers, Dice +1 ", table)
 
 
 @pytest.mark.parametrize(
