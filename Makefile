@@ -83,6 +83,7 @@ benchmark: setup reference
 	$(BIN)/python benchmarks/housekeeping.py
 	$(BIN)/python benchmarks/mr.py
 	$(BIN)/python benchmarks/receive.py
+	$(BIN)/python benchmarks/service.py --postgresql
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/sizing.py
 

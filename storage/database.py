@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Connection, create_engine, event, exc, inspect, make_url, text
 from sqlalchemy.orm import Session
 
+from storage.changes import NOTIFY, ChangeListener
+
 REVISION = "0018"  # the newest migration; a test holds it to that
 MAX_KEYS_IN_A_STATEMENT = 500
 Key = TypeVar("Key")
@@ -54,6 +56,7 @@ class Database:
         self.engine = create_engine(
             url, pool_pre_ping=True, hide_parameters=True, connect_args=connect_arguments(url)
         )
+        self.changes = ChangeListener(self.engine)
         if self.engine.dialect.name == "sqlite":
             event.listen(self.engine, "connect", _set_up_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
@@ -66,8 +69,11 @@ class Database:
             yield session
 
     @contextmanager
-    def write(self, in_turn: bool = True) -> Iterator[Session]:
-        """One transaction. Writers take turns, so each can check and then set."""
+    def write(self, in_turn: bool = True, is_news: bool = True) -> Iterator[Session]:
+        """One transaction. Writers take turns, so each can check and then set.
+
+        Without `is_news`, those who wait for `changes` need not be woken.
+        """
         engine = self.engine.execution_options(writes=True)
         with (
             outages_as_one_error(),
@@ -79,6 +85,10 @@ class Database:
                 if in_turn:
                     session.execute(text("SELECT pg_advisory_xact_lock(hashtext('pancreas-node'))"))
             yield session
+            if is_news and self.engine.dialect.name == "postgresql":
+                session.flush()
+                session.execute(NOTIFY)
+        self.changes.note_write()
 
     def revision(self) -> str | None:
         with outages_as_one_error(), self.engine.connect() as connection:

@@ -73,6 +73,15 @@ def peers_with_due(session: Session, state: DeliveryState) -> list[str]:
     return sorted(session.scalars(due.distinct()))
 
 
+def next_due(session: Session) -> datetime | None:
+    """Of any delivery or message."""
+    firsts = (
+        _sendable().with_only_columns(Delivery.due).order_by(Delivery.due),
+        _sendable_messages().with_only_columns(RisMessage.due).order_by(RisMessage.due),
+    )
+    return min(filter(None, (session.scalar(first.limit(1)) for first in firsts)), default=None)
+
+
 def peers_with_work(session: Session) -> list[str]:
     peers = peers_with_due(session, DeliveryState.PENDING)
     return [peer for peer in peers if session.scalar(select(_due(peer).exists()))]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from storage.error_kinds import ErrorKind
@@ -25,6 +26,10 @@ class Claim:
     study_uid: str
     forced: bool
     version: int  # the number that the results get, if they are published
+
+
+def any_queued(session: Session) -> bool:
+    return bool(session.scalar(select(select(Run.id).filter_by(state=RunState.QUEUED).exists())))
 
 
 def claim(session: Session, run_id: int) -> Claim | None:

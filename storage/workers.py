@@ -11,6 +11,7 @@ from storage.tables.core import Run, RunState, log_event, now
 from storage.tables.workers import SERVE, Worker, WorkerState
 
 GONE = (WorkerState.STOPPED, WorkerState.LOST)
+OTHERS = (Worker.state.not_in(GONE), Worker.name != SERVE)  # those that `serve` watches
 REMEMBERED = timedelta(days=1)  # a container comes back under a new name
 
 
@@ -54,7 +55,7 @@ def last_death(session: Session) -> datetime | None:
 
 def overdue(session: Session) -> list[Worker]:
     """Those whose heartbeat has stopped, and who are not yet marked as lost. Only `serve` asks."""
-    late = Worker.state.not_in(GONE), Worker.expires <= clock(session), Worker.name != SERVE
+    late = *OTHERS, Worker.expires <= clock(session)
     return list(session.scalars(select(Worker).where(*late)))
 
 

@@ -39,6 +39,7 @@ class Killer:
         site.pacs.on_result = lambda: self._perhaps(Stage.SENDING, 0.4, 0.05)
         for process in site.processes:
             process.on_analysing = self._on_analysing
+            process.on_analysing_early = self._on_analysing_early
         _later(0, self._kill_blindly)
 
     def remaining(self, stage: Stage) -> int:
@@ -74,6 +75,15 @@ class Killer:
             _later(0, lambda: self._kill_when_written(process, study_uid, attempt, delay))
         else:
             _later(random.uniform(0, 1.0), lambda: self._kill(process, stage))
+
+    def _on_analysing_early(self, process: Process, study_uid: str) -> None:
+        """A poisoned study is no less so before its quiet time is over."""
+        if self.poisons.get(study_uid):
+            _later(0, lambda: self._poison(process, study_uid, attempt=0))
+        elif study_uid in self.poisons:
+            process.kill_inference()
+        elif (random := self._random[Stage.OTHER]).random() < 0.2:
+            _later(random.uniform(0, 1.0), lambda: self._kill(process, Stage.OTHER))
 
     def _is_written(self, study_uid: str, run_id: int, attempt: int) -> bool:
         return (self._site.spool.result_folder(study_uid, run_id, attempt) / FILE_NAME).exists()

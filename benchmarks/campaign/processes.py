@@ -14,6 +14,7 @@ from benchmarks.processes import family
 from storage.tables.workers import SERVE
 
 _ANALYSING = re.compile(r"study ([0-9.]+): analysing, attempt (\d+)")
+_ANALYSING_EARLY = re.compile(r"study ([0-9.]+): analysing early")
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -31,6 +32,7 @@ class Process:
         self.has_spoken = False  # since its last start; it handles signals by then
         self.attempts = 0  # analyses that it has begun
         self.on_analysing: Callable[[Process, str, int], None] = lambda *_: None
+        self.on_analysing_early: Callable[[Process, str], None] = lambda *_: None
         self.turn = threading.Lock()  # held by whoever is doing something to it
         role = ["serve"] if name == SERVE else ["worker", "--name", name]
         self._command = [sys.executable, "-m", "dicom_node", *role, "--config", str(config)]
@@ -57,6 +59,8 @@ class Process:
                 if begun := _ANALYSING.search(line):
                     self.attempts += 1
                     self.on_analysing(self, begun[1], int(begun[2]))
+                elif begun := _ANALYSING_EARLY.search(line):
+                    self.on_analysing_early(self, begun[1])
 
     def said(self, words: str) -> int:
         return sum(words in line for line in self.lines)

@@ -2,12 +2,14 @@
 
 import logging
 import threading
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from pydicom import Dataset
 from pydicom.uid import generate_uid
+from sqlalchemy import func, select
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
 
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
@@ -17,7 +19,7 @@ from dicom_node.network.status import Status
 from dicom_node.runtime.periodic import PeerThreads
 from storage import commitments, outbox
 from storage.database import Database
-from storage.tables.core import DeliveryState
+from storage.tables.core import Delivery, DeliveryState
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +36,11 @@ class Commitments:
         with self._database.read() as session:
             names = outbox.peers_with_due(session, DeliveryState.AWAITING_COMMITMENT)
         self._threads.start(names)
+
+    @staticmethod
+    def next_due(session: Session) -> datetime | None:
+        first = select(func.min(Delivery.due))
+        return session.scalar(first.filter_by(state=DeliveryState.AWAITING_COMMITMENT))
 
     def ask_due(self, peer_name: str) -> None:
         """One request, for what has waited longest."""

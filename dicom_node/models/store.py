@@ -47,7 +47,7 @@ class Choice(BaseModel):
     version: str
 
 
-_CHOICES = TypeAdapter(list[Choice])
+_CHOICES, _CHOICES_FILE = TypeAdapter(list[Choice]), "choices.json"
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class ModelStore:
         return self.root / name
 
     def choices(self) -> list[Choice]:
-        file = self.root / "choices.json"
+        file = self.root / _CHOICES_FILE
         try:
             return _CHOICES.validate_json(file.read_bytes())
         except FileNotFoundError:
@@ -118,6 +118,11 @@ class ModelStore:
     def chosen(self) -> dict[str, str]:
         """The name of each role's model, or `DEFAULT`."""
         return dict.fromkeys(ROLES, DEFAULT) | {c.role: c.model for c in self.choices()}
+
+    def last_choice_ns(self) -> int:
+        """It changes with each `models use`, and is quick to look up."""
+        file = self.root / _CHOICES_FILE
+        return file.stat().st_mtime_ns if file.exists() else 0
 
     def in_use(self) -> dict[str, Path]:
         """The folder of each role that has a model."""
@@ -159,7 +164,7 @@ class ModelStore:
                 choice = Choice(
                     at=datetime.now(UTC), by=_user(), role=role, model=name, version=version
                 )
-                self._save("choices.json", _CHOICES.dump_json([*self.choices(), choice], indent=1))
+                self._save(_CHOICES_FILE, _CHOICES.dump_json([*self.choices(), choice], indent=1))
             return before
 
     def shadow(self) -> Choice | None:

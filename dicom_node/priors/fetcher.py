@@ -1,9 +1,9 @@
 """Running the queued queries and retrievals for each PACS, and the reviews that queue them."""
 
 import logging
-from datetime import timedelta
+from datetime import datetime, timedelta
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
@@ -50,6 +50,11 @@ class Fetcher:
         self.threads.start(peers)
         for patient_id in patients:
             self._review(patient_id)
+
+    @staticmethod
+    def next_due(session: Session) -> datetime | None:
+        """A review changes the log, and so calls for the next step itself."""
+        return session.scalar(select(func.min(Fetch.due)).filter_by(state=FetchState.PENDING))
 
     def _review(self, patient_id: str) -> None:
         done = delete(Review).filter_by(patient_id=patient_id)

@@ -8,6 +8,7 @@ from dicom_node.config.priors import Priors
 from dicom_node.priors.history import MODALITY
 from dicom_node.runtime.times import day_of
 from storage import studies
+from storage.identity import conflicting
 from storage.status import UNSETTLED
 from storage.tables.core import Study, log_event, now
 from storage.tables.priors import Fetch, FetchState, retrievals
@@ -29,6 +30,13 @@ def on_quiet(session: Session, settings: Priors, study: Study) -> None:
                 session, study.uid, "its StudyDate is missing or unreadable, so it is not filed"
             )
     studies.complete(session, study)
+
+
+def will_be_analysed(session: Session, settings: Priors, study: Study) -> bool:
+    """Whether `on_quiet` would queue it as ordinary work. A prior counts as not."""
+    is_filed = not (study.runs or retrievals(session, study.uid)) and _is_archived(settings, study)
+    is_held = conflicting(list(studies.identities_in(session, study.uid)))
+    return not (study.is_prior or study.moved_to or is_filed or is_held)
 
 
 def on_resend(session: Session, settings: Priors, study: Study, heard_at: datetime) -> None:

@@ -4,11 +4,14 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from types import FrameType
 from typing import Any, TypeVar
 
 from dicom_node.runtime.logs import set_up_logging
@@ -18,9 +21,16 @@ logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
+INTERRUPT = signal.SIGURG  # a process that does not expect it ignores it
+CHECK_SECONDS, YIELD_SECONDS = 0.05, 5.0
+
 
 class Crashed(Exception):
     """The child died, or hung and was killed. The next call starts a new one."""
+
+
+class Interrupted(BaseException):
+    """The caller no longer wants the result. The child lives on, with all that it has loaded."""
 
 
 class ChildProcess:
@@ -31,14 +41,26 @@ class ChildProcess:
         self.deaths = 0
 
     def call(
-        self, timeout_seconds: float, function: Callable[..., Result], *arguments: object
+        self,
+        timeout_seconds: float,
+        function: Callable[..., Result],
+        *arguments: object,
+        unless: threading.Event | None = None,
     ) -> Result:
-        """Calls take turns. The function's `InputError` or `OSError` is raised here."""
+        """Calls take turns. The function's `InputError` or `OSError` is raised here.
+
+        Setting `unless` makes it raise `Interrupted`.
+        """
         with self._lock:
             process, pipe = self._running()
             try:
-                pipe.send((function, arguments))
-                if not pipe.poll(timeout_seconds):
+                if unless:
+                    pipe.send((_interruptibly, (function, *arguments)))
+                    has_answered = _poll_or_interrupt(process, pipe, timeout_seconds, unless)
+                else:
+                    pipe.send((function, arguments))
+                    has_answered = pipe.poll(timeout_seconds)
+                if not has_answered:
                     self.close()
                     raise Crashed(
                         f"the {self._name} process took over {timeout_seconds:g} s and was stopped"
@@ -53,6 +75,11 @@ class ChildProcess:
         if error:
             raise error
         return result  # type: ignore[no-any-return]
+
+    @property
+    def is_alive(self) -> bool:
+        child = self._child
+        return child is not None and not wait([child[0].sentinel], 0)
 
     def _running(self) -> tuple[BaseProcess, Connection]:
         child = self._child
@@ -72,6 +99,39 @@ class ChildProcess:
         if child:
             child[0].kill()
             child[0].join()
+
+
+def _poll_or_interrupt(
+    process: BaseProcess, pipe: Connection, seconds: float, unless: threading.Event
+) -> bool:
+    deadline = time.monotonic() + seconds
+    while not pipe.poll(CHECK_SECONDS):
+        if time.monotonic() > deadline:
+            return False
+        if unless.is_set() and process.pid:
+            deadline = min(deadline, time.monotonic() + YIELD_SECONDS)
+            os.kill(process.pid, INTERRUPT)
+    return True
+
+
+def _interruptibly(function: Callable[..., Result], *arguments: object) -> Result:
+    """The signal takes effect at the next call of one of our own functions.
+
+    Those may raise in any case, whereas a library might be left with a lock held.
+    """
+
+    def on_event(frame: FrameType, event: str, _argument: object) -> None:
+        module = frame.f_globals.get("__name__", "")
+        is_ours = module.startswith(("dicom_node.", "pipelines.")) and module != __name__
+        if event == "call" and is_ours:
+            raise Interrupted  # which also removes this hook
+
+    signal.signal(INTERRUPT, lambda *_: sys.setprofile(on_event))
+    try:
+        return function(*arguments)
+    finally:
+        signal.signal(INTERRUPT, lambda *_: None)
+        sys.setprofile(None)
 
 
 def _cause_of_death(process: BaseProcess) -> str:
@@ -100,10 +160,10 @@ def _serve(pipe: Connection) -> None:
 
 def _answer(
     function: Callable[..., Any], arguments: tuple[object, ...]
-) -> tuple[Exception | None, Any]:
+) -> tuple[BaseException | None, Any]:
     try:
         return None, function(*arguments)
-    except InputError as error:
+    except (InputError, Interrupted) as error:
         return error, None
     except OSError as error:
         return _with_errno(error), None

@@ -1,16 +1,23 @@
-"""Periodic tasks. Each has its own thread, so that a slow one holds up no other."""
+"""Recurring tasks. Each has its own thread, so that a slow one holds up no other."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from functools import partial
 
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
+
+from storage.database import Database
+from storage.tables.core import now
 
 logger = logging.getLogger(__name__)
 
 PAUSE_SECONDS, OUTAGE_SECONDS, RETRY_SECONDS = 0.5, 2.0, 5.0
+# For `on_changes`: the pause of a task that a study waits for, and its shortest and longest sleep.
+BRIEF_SECONDS, OVERDUE_SECONDS, MAX_SLEEP_SECONDS = 0.05, 0.25, 60.0
 # The heartbeat reports an outage, but not a database error that stops one task alone.
 FAILURES_BEFORE_LOGGING = 15
 
@@ -44,6 +51,33 @@ def repeat(
             pause = max(task.run_once(), pause_seconds)
 
     threading.Thread(target=loop, name=name, daemon=True).start()
+
+
+def on_changes(
+    name: str,
+    step: Callable[[], None],
+    stop: threading.Event,
+    database: Database,
+    next_due: Callable[[Session], datetime | None] = lambda _: None,
+    pause_seconds: float = PAUSE_SECONDS,
+) -> None:
+    """Like `repeat`, for work that is in the log: it sleeps until that changes or work is due."""
+    changed, sleep_seconds = database.changes.subscribe(), 0.0
+
+    def step_when_needed() -> None:
+        nonlocal sleep_seconds
+        changed.wait(sleep_seconds)
+        changed.clear()
+        sleep_seconds = 0.0  # if it raises, it is tried again
+        if stop.is_set():
+            return
+        step()
+        with database.read() as session:
+            due = next_due(session)
+        until_due = (due - now()).total_seconds() if due else MAX_SLEEP_SECONDS
+        sleep_seconds = min(max(until_due, OVERDUE_SECONDS) - pause_seconds, MAX_SLEEP_SECONDS)
+
+    repeat(name, step_when_needed, stop, pause_seconds)
 
 
 class PeerThreads:

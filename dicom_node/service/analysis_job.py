@@ -3,6 +3,7 @@
 import errno
 import logging
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,31 +29,79 @@ logger = logging.getLogger(__name__)
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-class _StudyRecord(NamedTuple):
-    """What the log adds to a study's images."""
+class AnalysisInputs(NamedTuple):
+    """A study's images, and what the log adds to them."""
 
+    study_uid: str
+    files: list[Path]
+    version: int
     earlier: list[SavedObject]
     history: History | None
     is_prior: bool
 
 
-def _analyse(
-    claim: runs.Claim, files: list[Path], out: Path, settings: Settings, known: _StudyRecord
-) -> StudyResult:
+def inputs_of(
+    settings: Settings,
+    spool: Spool,
+    database: Database,
+    study_uid: str,
+    version: int,
+    forced: bool = False,
+) -> AnalysisInputs:
+    files = _files(spool, database, study_uid, forced)
+    with database.read() as session:
+        study = session.get_one(Study, study_uid)
+        earlier = [
+            SavedObject.model_validate(saved, from_attributes=True)
+            for run in study.published
+            for saved in run.objects
+        ]
+        history = None if study.is_prior else history_of(settings, session, study)
+        return AnalysisInputs(study_uid, files, version, earlier, history, study.is_prior)
+
+
+def _files(spool: Spool, database: Database, study_uid: str, forced: bool) -> list[Path]:
+    """What is left of a study that was cleared from the spool must not replace its results.
+
+    A rerun may do without the series that they do not rest on.
+    """
+    with database.read() as session:
+        study = session.get_one(Study, study_uid)
+        needed = set(studies.logged_files(session, study.uid))
+        lacking = tombstones.lacking(session, study.uid)
+        if forced:
+            needed = studies.images_reported_on(session, study)
+            # Which images a purged study was signed on is no longer known.
+            if not any(result.is_signed for run in study.published for result in run.objects):
+                lacking = 0
+    present = set(spool.images(study_uid))
+    missing = len(needed - present) or lacking
+    if missing or not present:
+        raise InputError(f"{missing or 'its'} images are no longer in the spool; resend the study")
+    return [spool.image_path(study_uid, uid) for uid in sorted(present)]
+
+
+def analyse_into(inputs: AnalysisInputs, out: Path, settings: Settings) -> StudyResult:
     """Runs in the inference process, which alone imports torch."""
     from dicom_node.analysis.study_analysis import analyse
 
-    result = analyse(claim.study_uid, files, out, settings, claim.version, *known)
+    study_uid, files, version, earlier, history, is_prior = inputs
+    result = analyse(study_uid, files, out, settings, version, earlier, history, is_prior)
     compress(out, result.objects)
     return result
 
 
 class AnalysisJob:
     def __init__(
-        self, settings: Settings, spool: Spool, database: Database, process: ChildProcess
+        self,
+        settings: Settings,
+        spool: Spool,
+        database: Database,
+        process: ChildProcess,
+        take_early: Callable[[AnalysisInputs, Path], StudyResult | None] = lambda *_: None,
     ) -> None:
         self._settings, self._spool, self._database = settings, spool, database
-        self._process = process
+        self._process, self._take_early = process, take_early
 
     def attempt(self, claim: runs.Claim) -> None:
         """Ends the run, unless the inference process crashes or the database or disk raises."""
@@ -64,11 +113,13 @@ class AnalysisJob:
         out = self._spool.result_folder(claim.study_uid, claim.run_id, claim.attempt)
         has_files = False
         try:
-            timeout = self._settings.analysis.timeout_seconds
-            files, known = self._files(claim), self._study_record(claim)
-            result = self._process.call(timeout, _analyse, claim, files, out, self._settings, known)
+            settings, spool, uid = self._settings, self._spool, claim.study_uid
+            inputs = inputs_of(settings, spool, self._database, uid, claim.version, claim.forced)
+            result = self._take_early(inputs, out) or self._process.call(
+                settings.analysis.timeout_seconds, analyse_into, inputs, out, settings
+            )
             self._spool.seal(out)
-            has_files = self._publish(claim, result) and not known.is_prior
+            has_files = self._publish(claim, result) and not inputs.is_prior
         except Crashed as error:
             logger.error("study %s: %s", claim.study_uid, error)
             with self._database.write() as session:
@@ -85,39 +136,6 @@ class AnalysisJob:
                 runs.fail(session, claim, str(error))
         if not has_files:
             shutil.rmtree(out, ignore_errors=True)
-
-    def _study_record(self, claim: runs.Claim) -> _StudyRecord:
-        with self._database.read() as session:
-            study = session.get_one(Study, claim.study_uid)
-            earlier = [
-                SavedObject.model_validate(saved, from_attributes=True)
-                for run in study.published
-                for saved in run.objects
-            ]
-            history = None if study.is_prior else history_of(self._settings, session, study)
-            return _StudyRecord(earlier, history, study.is_prior)
-
-    def _files(self, claim: runs.Claim) -> list[Path]:
-        """What is left of a study that was cleared from the spool must not replace its results.
-
-        A rerun may do without the series that they do not rest on.
-        """
-        with self._database.read() as session:
-            study = session.get_one(Study, claim.study_uid)
-            needed = set(studies.logged_files(session, study.uid))
-            lacking = tombstones.lacking(session, study.uid)
-            if claim.forced:
-                needed = studies.images_reported_on(session, study)
-                # Which images a purged study was signed on is no longer known.
-                if not any(result.is_signed for run in study.published for result in run.objects):
-                    lacking = 0
-        present = set(self._spool.images(claim.study_uid))
-        missing = len(needed - present) or lacking
-        if missing or not present:
-            raise InputError(
-                f"{missing or 'its'} images are no longer in the spool; resend the study"
-            )
-        return [self._spool.image_path(claim.study_uid, uid) for uid in sorted(present)]
 
     def _publish(self, claim: runs.Claim, result: StudyResult) -> bool:
         outcomes = [

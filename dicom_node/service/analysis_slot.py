@@ -1,7 +1,9 @@
 """A process's one slot for analysis. It takes a study only while its models are loaded."""
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -10,10 +12,12 @@ from functools import cache
 from sqlalchemy.exc import OperationalError
 
 from dicom_node.config.settings import Settings
+from dicom_node.models.store import ModelStore
 from dicom_node.runtime.child_process import ChildProcess
-from dicom_node.runtime.periodic import OUTAGE_SECONDS, repeat
+from dicom_node.runtime.periodic import BRIEF_SECONDS, OUTAGE_SECONDS, on_changes, repeat
 from dicom_node.runtime.startup import heavy_imports
 from dicom_node.service.analysis_job import AnalysisJob
+from dicom_node.service.early_analysis import EarlyAnalysis
 from dicom_node.service.heartbeat import WorkerCondition, WorkerHeartbeat
 from storage import retries
 from storage.database import Database
@@ -23,7 +27,7 @@ from storage.tables.workers import WorkerState
 logger = logging.getLogger(__name__)
 
 LOADING_SECONDS = 600
-CHECK_SECONDS, MAX_BACKOFF_SECONDS = 2.0, 60.0
+CHECK_SECONDS, RELOAD_SECONDS, MAX_BACKOFF_SECONDS = 2.0, 60.0, 60.0
 
 
 # These two run in the inference process, which alone imports torch.
@@ -57,7 +61,9 @@ class AnalysisSlot:
         self._heartbeat, self._stop = heartbeat, stop
         self._cooldown = timedelta(seconds=settings.analysis.takeover_seconds)
         self._process = ChildProcess("inference")
-        self._job = AnalysisJob(settings, Spool(settings.data_dir), database, self._process)
+        self._early = EarlyAnalysis(settings, database, self._process, heartbeat.name)
+        spool = Spool(settings.data_dir)
+        self._job = AnalysisJob(settings, spool, database, self._process, self._early.take)
         self._occupied, self._working = threading.Lock(), threading.Lock()
         self._state, self._problem, self._models = WorkerState.STARTING, "", ""
         self._under_way: tuple[int, str] | None = None
@@ -67,11 +73,34 @@ class AnalysisSlot:
         return WorkerCondition(self._state, self._problem, self._process.deaths)
 
     def keep_ready(self) -> None:
+        """Each job checks the models too, so that here they are only loaded ahead of it."""
+        store, loaded_at, chosen = ModelStore(self._settings.data_dir), -math.inf, None
+
         def check() -> None:
-            with self._occupied:
-                self._wait_until_ready()
+            nonlocal loaded_at, chosen
+            is_fit = self._process.is_alive and not self._heartbeat.unfit_reason()
+            is_same = chosen == (chosen := (store.last_choice_ns(), self._settings.routing))
+            if not (is_fit and is_same and time.monotonic() - loaded_at < RELOAD_SECONDS):
+                with self._occupied:
+                    self._wait_until_ready()
+                loaded_at = time.monotonic()
 
         repeat("loading the models", check, self._stop, CHECK_SECONDS)
+
+    def analyse_early(self) -> None:
+        """From now on, use idle time on the studies that are going quiet."""
+
+        def step() -> None:
+            self._early.drop_outdated()
+            if self._occupied.acquire(blocking=False):
+                try:
+                    if self._state == WorkerState.READY and not self._heartbeat.unfit_reason():
+                        self._early.begin()
+                finally:
+                    self._occupied.release()
+
+        database, next_due = self._database, self._early.next_due
+        on_changes("analysing early", step, self._stop, database, next_due, 2 * BRIEF_SECONDS)
 
     def _wait_until_ready(self) -> None:
         """Returns when a study can be analysed, or the process is stopping."""
@@ -90,6 +119,8 @@ class AnalysisSlot:
             self._stop.wait(pause)
 
     def _model_problem(self) -> str:
+        if self._early.is_running:
+            return ""  # they were loaded when it began, and a job must not wait for its end
         try:
             models = self._process.call(LOADING_SECONDS, _load_models, self._settings)
         except Exception as error:

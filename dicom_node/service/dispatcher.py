@@ -4,15 +4,17 @@ Commands and the web process queue a run by adding its row, in the transaction t
 `serve` passes it on to the job queue, which on SQLite is another database.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import select, tuple_, update
+from sqlalchemy.orm import Session
 
 from dicom_node.config.settings import Settings
 from dicom_node.service.jobs import JobQueue
 from storage import retries, workers
 from storage.database import Database
-from storage.tables.core import Run, RunState
+from storage.runs import any_queued
+from storage.tables.core import Run, RunState, now
 
 BATCH = 100
 START_TIMEOUT = timedelta(seconds=3)  # a process that can analyse starts its job at once
@@ -43,6 +45,10 @@ class Dispatcher:
             started = set(session.scalars(select(Run.job_id).filter_by(state=RunState.RUNNING)))
             before = workers.clock(session) - START_TIMEOUT
         self._queue.take_back(self._queue.taken_before(before) - started)
+
+    @staticmethod
+    def next_take_back(session: Session) -> datetime | None:
+        return now() if any_queued(session) else None
 
     def reconcile(self) -> None:
         """Requeue the runs whose jobs are lost, as when the queue's tables are. Purge old jobs."""

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import math
 import socket
 import threading
 import time
@@ -74,7 +75,7 @@ class WorkerHeartbeat:
         self._name_lock, self._beating = NameLock(database, name), threading.Lock()
         self._setup = setup_of(settings)
         self._differing: list[str] = []
-        self._deaths = 0
+        self._deaths, self._recorded_at = 0, -math.inf
         self._marker = marker_file(settings.data_dir, self.token)
 
     def join(self) -> bool:
@@ -169,7 +170,6 @@ class WorkerHeartbeat:
             self.unfit_reason()
             with self._database.read() as session:
                 me, serve = session.get(Worker, self.name), session.get(Worker, SERVE)
-                moment = workers.clock(session)
             if me is None or me.token != self.token:
                 raise InputError(f"another process has become {workers.title(self.name)} meanwhile")
             if me.admitted is False:
@@ -179,11 +179,18 @@ class WorkerHeartbeat:
             self.admitted = bool(me.admitted)
             known = WorkerCondition(WorkerState(me.state), me.problem, self._deaths)
             has_changed = condition != known or me.setup != self._setup
-            if has_changed or moment - me.seen >= self._lease / BEATS_PER_TAKEOVER:
-                self._record(condition, known)
+            if has_changed or self._is_due():
+                self._record(condition, known, is_news=has_changed)
 
-    def _record(self, condition: WorkerCondition, known: WorkerCondition) -> None:
-        with self._database.write(in_turn=False) as session:
+    def _is_due(self) -> bool:
+        interval = self._lease / BEATS_PER_TAKEOVER
+        return time.monotonic() - self._recorded_at >= interval.total_seconds()
+
+    def _record(
+        self, condition: WorkerCondition, known: WorkerCondition, is_news: bool = True
+    ) -> None:
+        began = time.monotonic()
+        with self._database.write(in_turn=False, is_news=is_news) as session:
             moment = workers.clock(session)
             mine = update(Worker).filter_by(name=self.name, token=self.token)
             mine = mine.values(state=condition.state, problem=condition.problem, setup=self._setup)
@@ -193,7 +200,7 @@ class WorkerHeartbeat:
             if condition.problem not in ("", known.problem):
                 message = f"{workers.title(self.name)} takes no studies: {condition.problem}"
                 log_event(session, None, message, error=ErrorKind.WORKER_UNFIT)
-        self._deaths = condition.deaths
+        self._deaths, self._recorded_at = condition.deaths, began
 
     def note_reload(
         self, reload: Reload, lifetime: Lifetime, follow: Callable[[Session], None] | None = None
@@ -222,9 +229,13 @@ class WorkerHeartbeat:
         """In a thread, until the process ends."""
 
         def repeat() -> None:
+            changed, last = self._database.changes.subscribe(), None
             with lifetime.ending_on_error():
                 while not lifetime.stop.is_set():
-                    self._try_to_beat(condition())
+                    is_news = last != (last := condition()) or changed.is_set()
+                    if is_news or self._is_due() or self._is_database_down:
+                        changed.clear()
+                        self._try_to_beat(last)
                     lifetime.stop.wait(CHECK_SECONDS)
                 # Said at once, so that even a kill from now on is not held against a study.
                 while True:

@@ -57,6 +57,7 @@ class Intake:
         self._events: deque[Event] = deque(maxlen=MAX_UNSAVED_EVENTS)
         # Time that the node was down is not quiet: the sender may have been cut off mid-study.
         self._started = time.monotonic()
+        self._has_settled = False  # a quiet time has passed since then
 
     def heard_from(self, study_uid: str, changed: bool) -> None:
         with self._lock:
@@ -88,6 +89,19 @@ class Intake:
         self._events.append(
             Event(at=now(), study_uid=study_uid, is_error=bool(error), message=whole, kind=error)
         )
+
+    @property
+    def has_work(self) -> bool:
+        """Whether `catch_up` may have any, short of a change to the log by another process."""
+        waiting = self._changed, self._arrivals, self._last_heard, self._events
+        return any(waiting) or not self._has_settled
+
+    def seconds_to_quiet(self) -> float:
+        """Until the next study goes quiet."""
+        with self._lock:
+            first = min(self._last_heard.values(), default=math.inf)
+        seconds = first + self._quiet_seconds - time.monotonic()
+        return seconds if seconds > 0 else math.inf
 
     def reconcile(self) -> None:
         """Find what reached the spool but not the log before the node last stopped."""
@@ -206,6 +220,7 @@ class Intake:
             with self._lock:
                 if self._last_heard.get(study_uid) == heard_at:
                     self._last_heard.pop(study_uid, None)
+        self._has_settled = True
 
     def _on_quiet(self, study_uid: str, heard_at: float | None) -> None:
         self._scan_folder(study_uid)

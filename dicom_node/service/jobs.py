@@ -5,6 +5,8 @@ process. A job is one attempt at one run, and carries only IDs.
 """
 
 import os
+import re
+import threading
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -13,8 +15,10 @@ from dbos import DBOS, SetEnqueueOptions, SetWorkflowID
 
 from dicom_node import NAME
 from dicom_node.config.settings import Settings
+from dicom_node.runtime.periodic import BRIEF_SECONDS, on_changes
 from pipelines.errors import InputError
 from storage.database import Database, connect_arguments, sqlite_url
+from storage.runs import any_queued
 from storage.tables.workers import SERVE
 
 # DBOS runs only jobs of its own version. Add one only if the workflow's arguments or steps change.
@@ -22,6 +26,8 @@ VERSION, EARLIER_VERSIONS = "3", ["2"]
 QUEUE = "analysis"
 POLL_SECONDS = 0.25
 PURGED_AT_A_TIME = 1000
+# The names of the threads in which DBOS polls.
+_POLLERS = re.compile("queue_thread|queue-worker|dbos-background-jobs|dynamic_scheduler_loop")
 
 
 def refuse_dbos_environment() -> None:
@@ -31,6 +37,28 @@ def refuse_dbos_environment() -> None:
         )
 
 
+class _PollingGate:
+    """DBOS polls from several threads, most of them at a rate that cannot be set.
+
+    While no run is queued they have nothing to find, so each waits here, as it takes a connection.
+    One that holds another goes on: it has a lock, which DBOS lets go within a minute.
+    """
+
+    def __init__(self) -> None:
+        self.is_open = threading.Event()
+        self.is_open.set()
+        self._holders: dict[object, threading.Thread] = {}
+
+    def on_checkout(self, _connection: object, record: object, _proxy: object) -> None:
+        thread = threading.current_thread()
+        if _POLLERS.search(thread.name) and thread not in list(self._holders.values()):
+            self.is_open.wait()
+        self._holders[record] = thread
+
+    def on_checkin(self, _connection: object, record: object) -> None:
+        self._holders.pop(record, None)
+
+
 class JobQueue:
     """While the database is down, its methods may block."""
 
@@ -38,7 +66,8 @@ class JobQueue:
         self, settings: Settings, worker: str, analyse: Callable[[int, str], None] | None
     ) -> None:
         """Jobs are passed to `analyse` one at a time. Only `serve` sets up the queue."""
-        _configure(settings, worker)
+        self._gate, self._takes_jobs = _PollingGate(), analyse is not None
+        _configure(settings, worker, self._gate)
 
         # DBOS would count ordinary restarts against a job; `storage.retries` does the counting.
         @DBOS.workflow(name="analyse", max_recovery_attempts=None)
@@ -60,6 +89,21 @@ class JobQueue:
         except Exception:
             DBOS.destroy(destroy_registry=True)  # or the next try would find it half started
             raise
+
+    def follow(self, database: Database, stop: threading.Event) -> None:
+        """From now on, look for a job as soon as the log has a queued run, and only then."""
+
+        def step() -> None:
+            with database.read() as session:
+                has_work = any_queued(session)
+            if not has_work:
+                self._gate.is_open.clear()
+                return
+            self._gate.is_open.set()
+            if self._takes_jobs:
+                DBOS.wake_queue(QUEUE)
+
+        on_changes("looking for jobs", step, stop, database, pause_seconds=BRIEF_SECONDS)
 
     def enqueue(self, run_id: int, job_id: str, priority: int, delay: timedelta) -> None:
         """Does nothing if there is a job with this ID already."""
@@ -93,7 +137,7 @@ def _job_ids(**filters: Any) -> set[str]:
     return {job.workflow_id for job in jobs}
 
 
-def _configure(settings: Settings, worker: str) -> None:
+def _configure(settings: Settings, worker: str, gate: _PollingGate) -> None:
     url = settings.connection_url
     if url.startswith("sqlite"):
         # The queue has a file of its own, so that its polling never blocks the log.
@@ -103,7 +147,10 @@ def _configure(settings: Settings, worker: str) -> None:
         config={
             "name": NAME,
             "system_database_url": url,
-            "db_engine_kwargs": {"connect_args": connect_arguments(url)},
+            "db_engine_kwargs": {
+                "connect_args": connect_arguments(url),
+                "pool_events": [(gate.on_checkout, "checkout"), (gate.on_checkin, "checkin")],
+            },
             "application_version": VERSION,
             "executor_id": worker,
             "run_migrations": worker == SERVE,

@@ -19,7 +19,13 @@ from dicom_node.housekeeping.retention_task import RetentionTask
 from dicom_node.network.scp.server import Receiver
 from dicom_node.priors.fetcher import Fetcher
 from dicom_node.runtime.database import connect
-from dicom_node.runtime.periodic import OUTAGE_SECONDS, PeerThreads, repeat
+from dicom_node.runtime.periodic import (
+    BRIEF_SECONDS,
+    OUTAGE_SECONDS,
+    PeerThreads,
+    on_changes,
+    repeat,
+)
 from dicom_node.service.analysis_slot import AnalysisSlot
 from dicom_node.service.dispatcher import Dispatcher
 from dicom_node.service.heartbeat import WorkerCondition, WorkerHeartbeat
@@ -37,7 +43,7 @@ from storage.tables.workers import SERVE, WorkerState
 
 logger = logging.getLogger(__name__)
 
-TICK_SECONDS, RECONCILE_SECONDS = 0.25, 60.0
+TICK_SECONDS, ALERT_SECONDS, RECONCILE_SECONDS = 0.25, 5.0, 60.0
 
 
 def serve(reloader: ConfigReloader) -> NoReturn:
@@ -102,7 +108,7 @@ class _Node:
             slot.keep_ready()
         idle = WorkerCondition(WorkerState.NOT_ANALYSING)
         heartbeat.keep_beating(slot.condition if slot else lambda: idle, self._lifetime)
-        repeat("alerts", AlertNotifier(settings, self._database).step, self._stop)
+        repeat("alerts", AlertNotifier(settings, self._database).step, self._stop, ALERT_SECONDS)
         if self._lifetime.wait_to_start(self._start_work):
             if slot:
                 shadow = ShadowRunner(settings, self._database, slot.condition, self._stop)
@@ -116,10 +122,15 @@ class _Node:
 
     def _log_images(self) -> None:
         """In the main thread, so that an error that waiting would not cure ends the node."""
-        while not self._stop.wait(TICK_SECONDS):
+        intake, changed = self._intake, self._database.changes.subscribe()
+        while not self._stop.wait(min(TICK_SECONDS, intake.seconds_to_quiet())):
+            if not (changed.is_set() or intake.has_work):
+                continue
+            changed.clear()
             try:
-                self._intake.catch_up()
+                intake.catch_up()
             except OperationalError:  # the heartbeat reports it, and images are still received
+                changed.set()
                 self._stop.wait(OUTAGE_SECONDS)
 
     def _start_work(self) -> str:
@@ -136,13 +147,19 @@ class _Node:
         self._intake.catch_up()
         queue = JobQueue(settings, SERVE, self._slot.analyse if self._slot else None)
         dispatcher = Dispatcher(settings, database, queue)
-        repeat("queueing", dispatcher.enqueue_new, stop, TICK_SECONDS)
-        repeat("taking back jobs", dispatcher.take_back_unstarted, stop)
+        queue.follow(database, stop)
+        if self._slot:
+            self._slot.analyse_early()
+        reaper, commitments = Reaper(settings, database), self._commitments
+        fetcher = Fetcher(settings, spool, database, self._intake)
+        on_changes("queueing", dispatcher.enqueue_new, stop, database, pause_seconds=BRIEF_SECONDS)
+        take_back = dispatcher.take_back_unstarted
+        on_changes("taking back jobs", take_back, stop, database, dispatcher.next_take_back)
         repeat("checking the queue", dispatcher.reconcile, stop, RECONCILE_SECONDS)
-        repeat("watching the workers", Reaper(settings, database).step, stop)
-        repeat("sending", self._send_due, stop, TICK_SECONDS)
-        repeat("storage commitment", self._commitments.step, stop)
-        repeat("fetching", Fetcher(settings, spool, database, self._intake).step, stop)
+        on_changes("watching the workers", reaper.step, stop, database, reaper.next_due)
+        on_changes("sending", self._send_due, stop, database, outbox.next_due, BRIEF_SECONDS)
+        on_changes("storage commitment", commitments.step, stop, database, commitments.next_due)
+        on_changes("fetching", fetcher.step, stop, database, fetcher.next_due)
         repeat("retention", RetentionTask(settings, spool, database).step, stop)
         self._has_started = True
         return ""

@@ -3,15 +3,18 @@
 import logging
 import os
 import time
+from datetime import datetime, timedelta
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
 
 from dicom_node.config.settings import Settings
 from dicom_node.service.heartbeat import marker_file
 from storage import retries, workers
 from storage.database import Database
-from storage.tables.workers import SERVE, Worker
+from storage.tables.core import now
+from storage.tables.workers import Worker
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +39,15 @@ class Reaper:
             self._last_step = float("-inf")
             raise
 
+    def next_due(self, session: Session) -> datetime:
+        """When a heartbeat may have stopped. A longer sleep would also pass for an outage."""
+        seconds = [self._grace_seconds / 2]
+        if expires := session.scalar(select(func.min(Worker.expires)).where(*workers.OTHERS)):
+            seconds.append((expires - workers.clock(session)).total_seconds())
+        return now() + timedelta(seconds=min(seconds))
+
     def _admit(self) -> None:
-        present = select(Worker).where(Worker.state.not_in(workers.GONE), Worker.name != SERVE)
+        present = select(Worker).where(*workers.OTHERS)
         with self._database.read() as session:
             found = session.scalars(present).all()
         for worker in found:

@@ -55,7 +55,8 @@ def work(reloader: ConfigReloader, name: str | None) -> NoReturn:
             slot.keep_ready()
         if not heartbeat.admitted:
             return "`serve` to let this worker in"
-        JobQueue(settings, heartbeat.name, slot.analyse)
+        JobQueue(settings, heartbeat.name, slot.analyse).follow(database, lifetime.stop)
+        slot.analyse_early()
         return ""
 
     def run(winding_down: ExitStack) -> None:

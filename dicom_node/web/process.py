@@ -1,5 +1,6 @@
 """The web process. The node passes the socket's number, and the settings on standard input."""
 
+import asyncio
 import os
 import pickle
 import socket
@@ -31,6 +32,13 @@ def main() -> None:
         from dicom_node.web.app import server_for
 
         server = server_for(settings)
+
+    async def main_loop() -> None:
+        """uvicorn's own wakes ten times a second, only to renew the Date header and to stop."""
+        while not await server.on_tick(0):
+            await asyncio.sleep(1)
+
+    server.main_loop = main_loop  # type: ignore[method-assign]
     server.run([socket.socket(fileno=int(sys.argv[1]))])
 
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from dicom_node.config.node import Node
@@ -14,6 +15,7 @@ from dicom_node.network.scp.connection import ScpSocket
 MAX_PENDING_CONNECTIONS = 128
 REQUEST_SECONDS = 10.0  # for the TLS handshake and the association request together
 EVICT_IDLE_SECONDS = 4.0  # at the limit, an association that is idle so long is ended
+TICK_SECONDS = 1.0  # how late an idle connection may be noticed
 
 
 class AssociationLimiter:
@@ -107,7 +109,7 @@ class TcpListener(socketserver.ThreadingTCPServer):
         self.address_family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4 first
         self._handle, self._on_tick = handle, on_tick
         super().__init__(address, socketserver.BaseRequestHandler)  # type: ignore[arg-type]
-        threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(TICK_SECONDS,), daemon=True).start()
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         self._handle(request, client_address)
@@ -116,5 +118,7 @@ class TcpListener(socketserver.ThreadingTCPServer):
         self._on_tick()
 
     def close(self) -> None:
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)  # or the loop would sleep out its tick
         self.shutdown()
         self.server_close()
