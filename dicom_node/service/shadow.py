@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
-from datetime import UTC, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,7 +23,7 @@ from dicom_node.config.settings import Settings
 from dicom_node.models.store import Choice, ModelStore
 from dicom_node.priors.history import has_all_images, history_of
 from dicom_node.runtime.child_process import ChildProcess
-from dicom_node.runtime.periodic import repeat
+from dicom_node.runtime.periodic import on_changes
 from dicom_node.runtime.startup import heavy_imports
 from dicom_node.service.heartbeat import WorkerCondition
 from pipelines.clinical.lesion_history import History
@@ -110,7 +110,11 @@ class ShadowRunner:
         self._next_search, self._problem = 0.0, ""
 
     def start(self, winding_down: ExitStack) -> None:
-        repeat("the shadow model", self.step, self._stop, PAUSE_SECONDS)
+        def next_due(_session: object) -> datetime:
+            return now() + timedelta(seconds=SEARCH_SECONDS)
+
+        stop, database = self._stop, self._database
+        on_changes("the shadow model", self.step, stop, database, next_due, PAUSE_SECONDS)
         # Once `stop` is set, a study under way is given back at once.
         winding_down.callback(self._working.acquire, timeout=2)
 
