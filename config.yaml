@@ -40,6 +40,8 @@ peers:
 #    tls: false               # true: it is called over TLS, and must call node.tls_port
 #    objects: [seg, sr, key_image]
 #    compress: false          # true: results go deflated, which few viewers can open
+#    send_rejections: false   # true: it gets rejection notes for misfiled or replaced results
+#    may_reject: true         # false: its own rejection notes are refused
 #    wait_for_reading: false  # true: it gets nothing until a radiologist has signed the case
 #    send_routine: false      # true: routine cases, which nobody signs, do not wait
 #    commitment: false        # true: results count as delivered only once it has committed them

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from storage.changes import NOTIFY, ChangeListener
 
-REVISION = "0018"  # the newest migration; a test holds it to that
+REVISION = "0019"  # the newest migration; a test holds it to that
 MAX_KEYS_IN_A_STATEMENT = 500
 Key = TypeVar("Key")
 

@@ -23,6 +23,8 @@ class ErrorKind(StrEnum):
     DELIVERY_FAILED = "delivery_failed"
     MISIDENTIFIED_RESULTS = "misidentified_results"
     RIS_NOT_TOLD = "ris_not_told"
+    NOTE_REFUSED = "note_refused"
+    CASE_REJECTED = "case_rejected"
     FETCH_FAILED = "fetch_failed"
     COMPARISON_FAILED = "comparison_failed"
     OTHER = "other"  # also each error that release 0.1.0 logged

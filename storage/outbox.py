@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session, aliased
 from storage.error_kinds import ErrorKind
 from storage.status import UNSETTLED, cancel, outstanding, refresh_status
 from storage.tables.core import (
+    REJECTION_NOTE,
     VERIFIED,
     Delivery,
     DeliveryState,
@@ -26,10 +27,12 @@ from storage.tables.core import (
 WAITS_SECONDS = (1, 2, 4, 8, 16, 32, 45)
 HELD_BACK = (DeliveryState.AWAITING_READING, DeliveryState.WITHHELD)
 _WITH_CURRENT_RESULTS = (StudyStatus.SENDING, StudyStatus.UNDELIVERED)
+_IS_NOTE = ResultObject.kind == REJECTION_NOTE
 
 
 def _rightly_addressed() -> Select[Delivery]:
-    return select(Delivery).join(ResultObject).join(Run).join(Study).where(~Run.misidentified)
+    deliveries = select(Delivery).join(ResultObject).join(Run).join(Study)
+    return deliveries.where(~Run.misidentified | _IS_NOTE)
 
 
 def _sendable() -> Select[Delivery]:
@@ -37,7 +40,7 @@ def _sendable() -> Select[Delivery]:
     is_signed = and_(ResultObject.pipeline == VERIFIED, Study.status.not_in(UNSETTLED))
     return _rightly_addressed().where(
         Delivery.state == DeliveryState.PENDING,
-        or_(Study.status.in_(_WITH_CURRENT_RESULTS), is_signed),
+        or_(Study.status.in_(_WITH_CURRENT_RESULTS), is_signed, _IS_NOTE),
     )
 
 
@@ -110,7 +113,8 @@ def mark_sent(session: Session, delivery_id: int, needs_commitment: bool = False
     delivery = session.get_one(Delivery, delivery_id)
     # What had gone once before is withdrawn as "sent". No status or resend looks at it again.
     withdrawn = delivery.state in (DeliveryState.CANCELLED, DeliveryState.SENT)
-    asks = needs_commitment and not withdrawn
+    # An archive may act on a rejection note and not keep it.
+    asks = needs_commitment and not (withdrawn or delivery.object.is_note)
     delivery.transactions, delivery.committed = "", None
     count_success(delivery, DeliveryState.AWAITING_COMMITMENT if asks else DeliveryState.SENT)
 
@@ -237,6 +241,7 @@ def studies_needing_a_person(session: Session) -> int:
         Delivery.state == DeliveryState.PENDING,
         Study.status == StudyStatus.FAILED,
         ResultObject.pipeline != VERIFIED,
+        ~_IS_NOTE,
     )
     is_given_up = Delivery.state == DeliveryState.FAILED
     found = _rightly_addressed().where(
@@ -253,6 +258,15 @@ def queue(delivery: Delivery) -> None:
     delivery.faults, delivery.refusals, delivery.overdue = 0, 0, False
 
 
+def retry_failed(study: Study) -> list[str]:
+    """Queue the rejection notes and signed reports that were given up. Returns their peers."""
+    owed = [d for d in outstanding(study) if d.object.is_note or d.object.is_signed]
+    failed = [delivery for delivery in owed if delivery.state == DeliveryState.FAILED]
+    for delivery in failed:
+        _send_again(delivery.object, delivery.peer, delivery)
+    return sorted({delivery.peer for delivery in failed})
+
+
 def resend(study: Study, peers: list[str]) -> int:
     """Queue the current results again, and earlier signed reports that are outstanding.
 
@@ -261,6 +275,10 @@ def resend(study: Study, peers: list[str]) -> int:
     results = dict.fromkeys([*(d.object for d in outstanding(study)), *study.published[-1].objects])
     for result in results:
         last = {delivery.peer: delivery for delivery in result.deliveries}
+        if result.is_note:  # it is for its own peer alone
+            for peer, delivery in last.items():
+                _send_again(result, peer, delivery)
+            continue
         for delivery in last.values():
             if delivery.peer not in peers:
                 cancel(delivery)

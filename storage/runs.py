@@ -79,7 +79,7 @@ def publish(
         and not (run.study.is_prior and not earlier[-1].outcomes)  # a purged study's findings
         and earlier[-1].source_hash == source_hash
         and earlier[-1].header_hash in ("", header_hash)
-        and not earlier[-1].misidentified
+        and not (earlier[-1].misidentified or earlier[-1].rejection)
         and all(outcome.status != "failed" for outcome in earlier[-1].outcomes)
     )
     if unchanged:
@@ -108,7 +108,8 @@ def _says_something_new(run: Run, outcomes: list[PipelineOutcome]) -> bool:
         return bool(answers) or any(outcome.status != "failed" for outcome in outcomes)
     last = run.study.published[-1]
     said = {outcome.pipeline: outcome.details for outcome in last.outcomes}
-    is_corrected = last.misidentified or not last.source_hash or last.header_hash != run.header_hash
+    is_void = last.misidentified or last.rejection or not last.source_hash
+    is_corrected = is_void or last.header_hash != run.header_hash
     return any(is_corrected or said.get(answer.pipeline) != answer.details for answer in answers)
 
 

@@ -2,11 +2,13 @@
 
 spool/<study UID>/<instance UID>.dcm
 spool/<study UID>/<AE title, percent-encoded>.sender
+rejections/<study UID>/<digest>.json
 results/<study UID>/<run>-<attempt>/
 results/<study UID>/references/<instance UID>.dcm
 """
 
 import fcntl
+import hashlib
 import os
 import re
 import shutil
@@ -21,6 +23,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Literal
 from urllib.parse import quote, unquote
+
+from storage.rejection_notes import RejectionNote
 
 # Leading zeros break the standard, but real scanners write them and they are harmless in a name.
 _UID = re.compile(r"[0-9]+(\.[0-9]+)*")
@@ -197,7 +201,7 @@ class Spool:
         shutil.rmtree(removed)
         return True
 
-    def study_uids(self, of: Literal["spool", "results"] = "spool") -> list[str]:
+    def study_uids(self, of: Literal["spool", "results", "rejections"] = "spool") -> list[str]:
         folder = self.root / of
         return sorted(filter(is_uid, os.listdir(folder))) if folder.is_dir() else []
 
@@ -208,15 +212,53 @@ class Spool:
         except FileNotFoundError:
             return None
 
-    def images(self, study_uid: str) -> dict[str, os.stat_result]:
-        """The study's instance UIDs, with the size and time of each file."""
+    def images(self, study_uid: str, with_rejected: bool = False) -> dict[str, os.stat_result]:
+        """The study's instance UIDs, with the size and time of each file.
+
+        A rejected image stays in its folder until retention clears that, but is hidden here.
+        """
         found = {}
         with suppress(FileNotFoundError), os.scandir(self.study_folder(study_uid)) as entries:
             for entry in entries:
                 if entry.name.endswith(".dcm") and is_uid(uid := entry.name.removesuffix(".dcm")):
                     with suppress(FileNotFoundError):  # it left just now
                         found[uid] = entry.stat()
+        for uid in () if with_rejected else self.rejected(study_uid):
+            found.pop(uid, None)
         return found
+
+    def _note_folder(self, study_uid: str) -> Path:
+        """Apart from the images, since a note may come before them and must outlive them."""
+        return self.root / "rejections" / _name(study_uid)
+
+    def keep_note(self, study_uid: str, note: RejectionNote) -> None:
+        """It is named by its content, so a note that comes twice is kept once."""
+        encoded, folder = note.encode(), self._note_folder(study_uid)
+        path = folder / f"{hashlib.sha256(encoded).hexdigest()[:32]}.json"
+        if not path.exists():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            staged = self.stage([encoded])
+            sync(staged)
+            staged.replace(path)
+        self.seal(folder)
+
+    def note_names(self, study_uid: str) -> list[str]:
+        """The oldest first."""
+        paths = self._note_folder(study_uid).glob("*.json")
+        return [path.name for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns)]
+
+    def rejection_notes(self, study_uid: str) -> dict[str, RejectionNote]:
+        folder, names = self._note_folder(study_uid), self.note_names(study_uid)
+        return {name: RejectionNote.decode((folder / name).read_bytes()) for name in names}
+
+    def rejected(self, study_uid: str) -> set[str]:
+        """The UIDs of the instances that notes name in this study, whether they came or not."""
+        return {uid for note in self.rejection_notes(study_uid).values() for uid in note.instances}
+
+    def remove_notes(self, study_uid: str) -> None:
+        folder = self._note_folder(study_uid)
+        shutil.rmtree(folder)
+        sync(folder.parent)
 
     def noted_senders(self, study_uid: str) -> set[str]:
         with suppress(FileNotFoundError):

@@ -20,6 +20,7 @@ from storage.tables.core import (
 UNFINISHED = (RunState.QUEUED, RunState.RUNNING)
 UNSETTLED = (StudyStatus.RECEIVING, StudyStatus.HELD)
 IN_PROGRESS = (StudyStatus.RECEIVING, StudyStatus.QUEUED, StudyStatus.ANALYSING)
+ALL_REJECTED = "all its images were rejected"
 _OUTSTANDING = {
     DeliveryState.PENDING: "results wait for {peer}",
     DeliveryState.FAILED: "results did not reach {peer}",
@@ -29,12 +30,14 @@ _OUTSTANDING = {
 
 
 def deliveries_of(run: Run) -> list[Delivery]:
-    return [delivery for result in run.objects for delivery in result.deliveries]
+    """Of its results, and not of the rejection notes that take them back."""
+    return [d for result in run.objects if not result.is_note for d in result.deliveries]
 
 
 def outstanding(study: Study) -> list[Delivery]:
     """Of every version, since what was signed outlives its version."""
-    return [d for run in study.published for d in deliveries_of(run) if d.state in _OUTSTANDING]
+    objects = (result for run in study.published for result in run.objects)
+    return [d for result in objects for d in result.deliveries if d.state in _OUTSTANDING]
 
 
 def unacknowledged(study: Study) -> list[RisMessage]:
@@ -63,12 +66,12 @@ def withdraw(session: Session, run: Run) -> None:
     for delivery in deliveries_of(run):
         if run.misidentified or not delivery.object.is_signed:
             cancel(delivery)
-    sent = [delivery for delivery in deliveries_of(run) if delivery.sent]
-    if run.misidentified and not all(delivery.removal_requested for delivery in sent):
+    sent = [d for d in deliveries_of(run) if d.sent and not (d.removal_requested or d.rejected)]
+    if run.misidentified and sent:
         peers = ", ".join(sorted({delivery.peer for delivery in sent}))
         message = (
             f"version {run.version} went to {peers} under a patient or study that has "
-            "since been corrected; DICOM cannot delete it there, so remove it by hand"
+            "since been corrected or rejected; remove it by hand where no rejection note is sent"
         )
         log_event(session, run.study_uid, message, error=ErrorKind.MISIDENTIFIED_RESULTS)
         for delivery in sent:
@@ -77,7 +80,7 @@ def withdraw(session: Session, run: Run) -> None:
 
 def has_current_results(study: Study) -> bool:
     """Whether they are of its images as they are now. A rerun that failed changes nothing."""
-    if study.status in UNSETTLED or study.moved_to:
+    if study.status in UNSETTLED or study.moved_to or study.rejected:
         return False
     for run in reversed(study.runs):
         if run.state in (RunState.PUBLISHED, RunState.UNCHANGED):
@@ -96,6 +99,8 @@ def refresh_status(study: Study) -> None:
 def _status(study: Study) -> tuple[StudyStatus, str]:
     if study.moved_to:
         return StudyStatus.MOVED, f"its images are now in study {study.moved_to}"
+    if study.rejected:
+        return StudyStatus.REJECTED, ALL_REJECTED
     if study.is_prior and not study.runs:
         return StudyStatus.PRIOR, ""
     last = study.runs[-1]

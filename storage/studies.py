@@ -12,7 +12,8 @@ from storage import ris_messages, tombstones
 from storage.database import in_batches
 from storage.error_kinds import ErrorKind
 from storage.identity import Identity, conflicting
-from storage.status import UNFINISHED, deliveries_of
+from storage.rejection_notes import MISIDENTIFYING
+from storage.status import ALL_REJECTED, UNFINISHED, deliveries_of
 from storage.tables.core import (
     Image,
     Run,
@@ -80,7 +81,7 @@ def record_changes(
             for end in (0, -1)
         )
         study.first_received, study.images_removed = min(study.first_received, first), None
-        study.moved_to = None
+        study.moved_to, study.rejected = None, False
     counts = select(Image.series_uid, func.count()).filter_by(study_uid=study_uid)
     images = {uid: count for uid, count in session.execute(counts.group_by(Image.series_uid))}
     for uid, count in images.items():
@@ -92,7 +93,8 @@ def record_changes(
     if identities and (is_new or not conflicting(identities)):
         _name(session, study, may_rename=is_new or bool(replaced) or not study.runs)
         for run in study.published:
-            run.misidentified = _is_another_patient(run.identity, _merged(identities))
+            is_another = _is_another_patient(run.identity, _merged(identities))
+            run.misidentified = is_another or run.rejection in MISIDENTIFYING
     supersede_unfinished(study)
     study.status, study.reason = StudyStatus.RECEIVING, ""
 
@@ -176,6 +178,8 @@ def _identities_as_named(session: Session, study: Study) -> list[Identity]:
 def identity_of(session: Session, study: Study) -> Identity:
     """The study's patient, as its images spell them."""
     theirs = _identities_as_named(session, study)
+    if study.rejected:  # a finding may still be signed
+        theirs = [Identity(*run.identity) for run in study.published[-1:] if run.identity]
     issuer = max((identity.issuer for identity in theirs), default="")
     birth_date = max((identity.birth_date for identity in theirs), default="")
     return Identity(study.patient_id, issuer, study.patient_name, birth_date)
@@ -201,6 +205,9 @@ def complete(session: Session, study: Study, forced: bool = False) -> None:
     A prior waits until a later study needs it, unless it is `forced`, which makes it ordinary work.
     """
     if study.moved_to:
+        return
+    if study.rejected:
+        study.status, study.reason = StudyStatus.REJECTED, ALL_REJECTED
         return
     identities = identities_in(session, study.uid)
     forget_searches(session, study.uid)  # its patient or date may have been corrected

@@ -6,6 +6,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Table, delete, select
 from sqlalchemy.orm import Session
 
+from storage import merges
+
 # A study's dependants are found by their tables, which must all be known.
 from storage.tables import exports, outcomes, shadows  # noqa: F401
 from storage.tables.core import (
@@ -56,8 +58,9 @@ def purge(session: Session, study: Study) -> None:
     session.execute(
         delete(Fetch).where((Fetch.wanted == study.uid) | (Fetch.for_study_uid == study.uid))
     )
-    studies = Base.metadata.tables[Study.__tablename__]
+    studies, patient_id = Base.metadata.tables[Study.__tablename__], study.patient_id
     _delete_with_dependants(session, studies, studies.c.uid == study.uid)
+    merges.forget_unused(session, patient_id)
 
 
 def _delete_with_dependants(session: Session, table: Table, rows: ColumnElement[bool]) -> None:

@@ -81,7 +81,18 @@ REMEDIES = {
     ),
     ErrorKind.MISIDENTIFIED_RESULTS: Remedy(
         "Results went out under the wrong patient or study",
-        "Delete that version's series in the PACS. The study's page lists what was sent.",
+        "Delete that version's series in the PACS, unless it has `send_rejections`. The study's "
+        "page lists what was sent.",
+    ),
+    ErrorKind.NOTE_REFUSED: Remedy(
+        "A rejection note was refused",
+        "Its images are still in use. Ask the sender what was meant, and if they are to go, use "
+        "`pancreas-node withdraw`.",
+    ),
+    ErrorKind.CASE_REJECTED: Remedy(
+        "An urgent or signed case was rejected",
+        "Tell whoever acted on it. Find out whose images they are, and have the PACS send them "
+        "under the right patient, so that the finding is read again.",
     ),
     ErrorKind.RIS_NOT_TOLD: Remedy(
         "The RIS was not told of a result or a withdrawal",

@@ -15,6 +15,7 @@ from dicom_node.results.summary import Summary
 from dicom_node.summary.study import summarise
 from dicom_node.triage.conclusion import Conclusion, conclude
 from dicom_node.triage.lanes import GLAND, unmarked
+from dicom_node.triage.machine import IMAGES_REJECTED, Refused
 from dicom_node.triage.verdicts import Diagnosis, Reader, Verdict, checked
 from storage.spool import Spool
 from storage.tables.cases import Case, CaseState
@@ -34,6 +35,8 @@ class Preview:
 def preview(
     session: Session, settings: Settings, case: Case, reader: Reader, given: Mapping[str, Verdict]
 ) -> Preview:
+    if case.state == CaseState.REJECTED:
+        raise Refused(IMAGES_REJECTED)
     assignment = Assignment.model_validate(case.assignment)
     if case.state == CaseState.ROUTINE:
         assignment = unmarked(Lane.FLAGGED, assignment.not_assessed)

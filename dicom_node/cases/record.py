@@ -10,6 +10,7 @@ from dicom_node.accounts.provider_users import may_be_one_of
 from dicom_node.cases.announcements import announce
 from dicom_node.cases.findings import finding_rows
 from dicom_node.cases.preview import preview
+from dicom_node.cases.recall import recall
 from dicom_node.cases.signing import FILES_REMOVED, sign
 from dicom_node.cases.worklist import WAITING
 from dicom_node.config.settings import Settings
@@ -21,9 +22,10 @@ from dicom_node.triage.machine import Progress, ReadingEntry, ReadingRole, Refus
 from dicom_node.triage.plausibility import queries
 from dicom_node.triage.verdicts import Outcome, Reader, Verdict, checked_comment, proposal
 from pipelines.errors import InputError
+from storage.error_kinds import ErrorKind
 from storage.tables.accounts import User
 from storage.tables.cases import Case, CaseState, Draft, Reading
-from storage.tables.core import Event, Run, Study, StudyStatus, now
+from storage.tables.core import Event, Run, Study, StudyStatus, log_event, now
 from storage.tables.priors import review_later
 
 # Every reader sees a flag, so this one says nothing of the lesion.
@@ -47,10 +49,20 @@ def entry_of(reading: Reading) -> ReadingEntry:
 
 
 def visible_readings(case: Case, viewer: Reader | None) -> list[Reading]:
-    """While the case awaits a first or second reading, only the viewer's own."""
-    if case.state != CaseState.OPEN:
+    """While the case awaits a first or second reading, only the viewer's own.
+
+    A rejected case may open again, so there the readings that were never signed stay blinded.
+    """
+    if case.state not in (CaseState.OPEN, CaseState.REJECTED):
         return case.readings
-    return [reading for reading in case.readings if viewer and viewer.key == reading.reader_key]
+    signed = _last_signed_version(case) if case.state == CaseState.REJECTED else 0
+    key = viewer.key if viewer else None
+    return [r for r in case.readings if r.reader_key == key or r.version <= signed]
+
+
+def _last_signed_version(case: Case) -> int:
+    runs = (run for run in case.study.published if any(o.is_signed for o in run.objects))
+    return max((run.version or 0 for run in runs), default=0)
 
 
 def progress_of(case: Case) -> Progress:
@@ -61,7 +73,7 @@ def follow(session: Session, settings: Settings, run: Run, assignment: Assignmen
     """Bring the study's case in line with the version that `run` has just published."""
     assert run.version is not None
     case = session.get(Case, run.study_uid)
-    findings_hash, moved = _findings_hash(assignment), _moved_here(session, run.study_uid)
+    findings_hash, moved = _findings_hash(assignment), moved_here(session, run.study_uid)
     if case and case.findings_hash == findings_hash and not moved and _has_same_source(case, run):
         assignment = _refreshed(case, assignment)
     else:
@@ -82,7 +94,7 @@ def announce_case(session: Session, settings: Settings, case: Case) -> None:
         announce(session, settings, case, assignment_of(case), progress_of(case))
 
 
-def _moved_here(session: Session, study_uid: str) -> list[Case]:
+def moved_here(session: Session, study_uid: str) -> list[Case]:
     query = select(Case).join(Study).where(Study.moved_to == study_uid, Case.lane != Lane.MOVED)
     return list(session.scalars(query))
 
@@ -137,7 +149,23 @@ def _restart(
 def _mark_moved(session: Session, settings: Settings, case: Case) -> None:
     """Another study's case has taken over. The readings are kept, but no longer count."""
     reason = f"its images and its case are now those of study {case.study.moved_to}"
-    case.assignment = Assignment(lane=Lane.MOVED, reason=reason).model_dump(mode="json")
+    _end(session, settings, case, Assignment(lane=Lane.MOVED, reason=reason))
+
+
+def reject(session: Session, settings: Settings, case: Case) -> None:
+    """Take the case off the worklist, since its images were rejected. The readings are kept."""
+    if case.urgent or _last_signed_version(case):
+        what = "a signed" if _last_signed_version(case) else "an urgent"
+        message = f"{what} case was removed, since its images were rejected"
+        log_event(session, case.study_uid, message, error=ErrorKind.CASE_REJECTED)
+    else:
+        _log(session, case, "the case was removed, since its images were rejected")
+    session.execute(delete(Draft).filter_by(study_uid=case.study_uid))
+    _end(session, settings, case, Assignment(lane=Lane.REJECTED, reason="its images were rejected"))
+
+
+def _end(session: Session, settings: Settings, case: Case, assignment: Assignment) -> None:
+    case.assignment = assignment.model_dump(mode="json")
     case.since_version, case.findings_hash = case.version + 1, ""
     case.flagged_by = case.flag_comment = None
     _update_state(session, settings, case)
@@ -255,12 +283,17 @@ def _drop_draft(session: Session, case: Case, reader: Reader) -> None:
 
 def _case_for_reading(session: Session, study_uid: str, version: int) -> Case:
     case = case_of(session, study_uid)
+    if case.state == CaseState.REJECTED:
+        raise Refused(machine.IMAGES_REJECTED)
     if case.study.status == StudyStatus.HELD:
         raise Refused("the study has images of several patients; an administrator must resolve it")
     if moved_to := case.study.moved_to:
         raise Refused(f"the images have moved to study {moved_to}; read that once it is analysed")
     if case.study.published[-1].misidentified:
-        raise Refused("the patient has been corrected; read the case once it is analysed again")
+        why = "the patient has been corrected"
+        if case.study.published[-1].rejection:
+            why = "some of the images were rejected"
+        raise Refused(f"{why}; read the case once it is analysed again")
     if not 1 <= version <= case.version:
         raise InputError(f"the results have no version {version}; the newest is {case.version}")
     if version < case.since_version:
@@ -309,6 +342,7 @@ def _update_state(session: Session, settings: Settings, case: Case) -> None:
         _log(session, case, f"the case is closed on version {case.version}: {case.outcome}")
     study = session.get_one(Study, case.study_uid)
     release_policy.apply(settings, study, case.state, conclusion)
+    recall(settings, session, study)
     review_later(session, study.patient_id)
 
 

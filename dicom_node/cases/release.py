@@ -3,6 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from dicom_node.cases.recall import recall
 from dicom_node.cases.record import announce_case, progress_of
 from dicom_node.config.settings import Settings
 from dicom_node.delivery import release_policy
@@ -19,12 +20,13 @@ def review(settings: Settings, session: Session, study: Study) -> None:
         release_policy.apply(settings, study, CaseState.ROUTINE, None)
     else:
         release_policy.apply(settings, study, case.state, progress_of(case).conclusion)
+    recall(settings, session, study)
 
 
 def address_to_new_peers(settings: Settings, session: Session, study: Study) -> None:
     """Address the current results to the destinations of whoever has sent the study since."""
     run = next(reversed(study.published), None)
-    if run is None or run.misidentified or not (run.objects and run.outcomes):
+    if run is None or run.misidentified or run.rejection or not (run.objects and run.outcomes):
         return
     served = {delivery.peer for delivery in deliveries_of(run)}
     new = [peer for peer in recipients(settings, session, study.uid) if peer not in served]

@@ -47,6 +47,8 @@ for command in (
     admin.resend,
     admin.cancel,
     admin.resolve,
+    admin.withdraw,
+    admin.merge,
     fetch.fetch,
     backup.backup,
     backup.restore,

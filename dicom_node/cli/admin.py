@@ -1,9 +1,10 @@
-"""What an administrator does to one study. A running node picks the change up by itself."""
+"""What an administrator does to a study or a patient. A running node picks the change up."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -88,4 +89,83 @@ def resolve(
             say("Choose with --keep NUMBER.")
             return
         message = held_studies.resolve(Spool(settings.data_dir), session, study, keep, "command")
+    say(message)
+
+
+class WithdrawalReason(StrEnum):
+    PATIENT_SAFETY = "wrong-patient"
+    INCORRECT_WORKLIST_ENTRY = "wrong-order"
+    QUALITY = "quality"
+
+
+def withdraw(
+    study_uid: StudyUid,
+    reason: Annotated[
+        WithdrawalReason | None,
+        typer.Option(case_sensitive=False, help="Why; needed unless undoing."),
+    ] = None,
+    series: Annotated[
+        list[str] | None, typer.Option(help="Only this series, by number or UID; may be repeated.")
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back all its rejections.")] = False,
+    config: Config = None,
+) -> None:
+    """Reject a study's images by hand, as a rejection note would."""
+    from dicom_node.admin import study_actions
+    from storage.rejection_notes import RejectionReason
+    from storage.spool import Spool
+
+    if undo and (reason or series):
+        raise InputError(
+            "--undo takes back all of a study's rejections, with no --reason or --series"
+        )
+    if not (undo or reason):
+        raise InputError(f"say why, with --reason {' or '.join(WithdrawalReason)}")
+    settings = settings_from(config)
+    with _editing(settings, study_uid) as (session, study):
+        if reason:
+            why, names = RejectionReason[reason.name], [name.strip() for name in series or ()]
+            message = study_actions.withdraw(settings, session, study, why, names, "command")
+        else:
+            message = study_actions.reinstate(settings, session, study, "command")
+    say(message)
+    if not Spool(settings.data_dir).is_in_use():
+        say("The node is not running, so what follows from this waits for `pancreas-node serve`.")
+
+
+def merge(
+    old_id: Annotated[str, typer.Argument(help="The patient ID that is given up.")] = "",
+    kept_id: Annotated[str, typer.Argument(help="The patient ID that stays.")] = "",
+    study_uids: Annotated[
+        list[str] | None,
+        typer.Option("--study", help="A study of the patient meant, if several share an ID."),
+    ] = None,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="Merge though names or birth dates differ.")
+    ] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Take the merge back.")] = False,
+    config: Config = None,
+) -> None:
+    """Merge two patient IDs, so that priors follow. With no IDs, list the merges."""
+    from sqlalchemy import select
+
+    from dicom_node.admin import patient_merges
+    from storage.identity import Identity
+    from storage.queries import iso_time
+    from storage.tables.priors import PatientMerge
+
+    old_id, kept_id = old_id.strip(), kept_id.strip()
+    if (old_id or undo) and not kept_id:
+        raise InputError("give two patient IDs: the one that is given up, then the one that stays")
+    with database_session(settings_from(config), write=bool(kept_id)) as session:
+        if not kept_id:
+            merges = session.scalars(select(PatientMerge).order_by(PatientMerge.at))
+            rows = ((iso_time(m.at), Identity(*m.old), Identity(*m.kept)) for m in merges)
+            show_table(["merged", "given up", "kept"], rows)
+            return
+        if undo:
+            message = patient_merges.undo(session, old_id, kept_id, "command")
+        else:
+            uids = [uid.strip() for uid in study_uids or ()]
+            message = patient_merges.merge(session, old_id, kept_id, "command", uids, confirm)
     say(message)

@@ -38,6 +38,8 @@ AUDITED = {
     "resend": AuditRule("resend"),
     "cancel": AuditRule("cancel deliveries"),
     "resolve": AuditRule("resolve study"),
+    "withdraw": AuditRule("withdraw study"),
+    "merge": AuditRule("merge patients"),
     "fetch": AuditRule("fetch"),
     "backup": AuditRule("back up"),
     "restore": AuditRule("restore", unless="check", makes_the_log=True),

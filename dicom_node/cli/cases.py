@@ -127,6 +127,8 @@ def _show_state(view: CaseView) -> None:
         for finding in view.conclusion.findings:
             say(finding_in_words(finding))
         say(f"The case is closed. {outcome_in_words(view.conclusion)}", "bold")
+    elif listed.state == "rejected":
+        say("The images of this case were rejected, so its readings no longer count.", "bold")
     elif listed.state == "arbitration":
         say("The case awaits a senior's arbitration.", "bold")
     elif listed.state == "open":

@@ -85,6 +85,8 @@ class Peer(ConfigSection):
     # The kinds of result that it gets.
     objects: Annotated[tuple[str, ...], BeforeValidator(_kinds)] = ("seg", "sr", "key_image")
     compress: bool = False  # send its results deflated; few viewers can open those
+    send_rejections: bool = False  # it gets rejection notes for misfiled or replaced results
+    may_reject: bool = True  # with false, its rejection notes are refused
     wait_for_reading: bool = False  # it gets nothing until the case is signed
     send_routine: bool = False  # routine cases do not wait for a reading
     commitment: bool = False  # ask it for storage commitment

@@ -26,6 +26,7 @@ from pipelines.errors import InputError
 from pipelines.progress import Progress, tracked
 from storage.database import Database
 from storage.identity import is_placeholder
+from storage.merges import MergedPatient
 from storage.spool import Spool
 from storage.status import IN_PROGRESS
 from storage.tables.cases import Case, CaseState
@@ -93,11 +94,12 @@ class Exporter:
         """The studies that may give labels, the oldest first."""
         outlined = set(filter(self._spool.references, self._spool.study_uids("results")))
         studies = select(Study.uid, Study.patient_id, Case.state).outerjoin(Case)
-        studies = studies.where(Study.moved_to.is_(None)).order_by(Study.first_received, Study.uid)
+        studies = studies.where(Study.moved_to.is_(None), ~Study.rejected)
+        studies = studies.order_by(Study.first_received, Study.uid)
         patients = defaultdict(list)
-        for uid, patient_id, state in session.execute(studies):
+        for uid, patient_id, state in session.execute(studies).all():
             if state == CaseState.CLOSED or uid in outlined:
-                patients[_patient(patient_id)].append(uid)
+                patients[_patient(session, patient_id)].append(uid)
         return patients
 
     def _cases(self, study_uid: str, patient: str) -> list[DatasetCase]:
@@ -198,16 +200,16 @@ def _why_unfit(study: Study) -> str:
     return "retention has removed its images; send them again" if study.images_removed else ""
 
 
-def _patient(patient_id: str) -> str:
+def _patient(session: Session, patient_id: str) -> str:
     """Without the issuer, which is often blank: one patient must not be in two splits."""
-    return patient_id.casefold()
+    return min(MergedPatient(session, patient_id).ids).casefold()
 
 
 def _earlier(session: Session) -> list[EarlierExport]:
     rows = select(Study.patient_id, ExportedStudy).join(Study).order_by(ExportedStudy.id)
     return [
-        EarlierExport(_patient(patient_id), row.patient_id, row.pseudonym, row.split)
-        for patient_id, row in session.execute(rows)
+        EarlierExport(_patient(session, patient_id), row.patient_id, row.pseudonym, row.split)
+        for patient_id, row in session.execute(rows).all()
     ]
 
 

@@ -28,7 +28,7 @@ def apply(settings: Settings, study: Study, state: str, conclusion: Conclusion |
     """Bring the current version's unsent objects, and all that is owed, in line with the case."""
     peers = {peer.name: peer for peer in settings.peers}
     for delivery in dict.fromkeys([*outstanding(study), *deliveries_of(study.published[-1])]):
-        if delivery.state in _FINAL or delivery.object.run.misidentified:
+        if delivery.state in _FINAL or delivery.object.run.misidentified or delivery.object.is_note:
             continue
         if peer := peers.get(delivery.peer):
             cleared = _decide(settings, peer, delivery.object, state, conclusion)
@@ -51,6 +51,10 @@ def _decide(
 ) -> ReleaseDecision:
     if result.kind not in peer.objects:
         return _withheld(f"it takes only {' and '.join(peer.objects)}")
+    if any(delivery.rejected for delivery in result.deliveries if delivery.peer == peer.name):
+        return _withheld("a rejection note names the object; a rerun makes a new one")
+    if result.run.study.rejected and not result.is_signed:
+        return _withheld("the images were rejected")
     if not peer.wait_for_reading:
         return GO
     if result.is_signed:

@@ -120,4 +120,6 @@ class ResultSender:
         logger.info("study %s: sent %s to %s", study_uid, path.name, peer.name)
         with self._database.write() as session:
             outbox.mark_sent(session, delivery_id, peer.commitment)
+            if peer.send_rejections:  # what this replaces may now be rejected there
+                self._review(self._settings, session, session.get_one(Study, study_uid))
         return True

@@ -16,9 +16,10 @@ from dicom_node.housekeeping.disks import disks_of
 from dicom_node.housekeeping.retention_lock import latest_plausible_time
 from storage import outbox, workers
 from storage.database import Database
+from storage.error_kinds import ErrorKind
 from storage.status import UNFINISHED
 from storage.tables.cases import Case
-from storage.tables.core import Base, Run, RunPriority, RunState, Study, StudyStatus, now
+from storage.tables.core import Base, Event, Run, RunPriority, RunState, Study, StudyStatus, now
 from storage.tables.priors import Fetch, FetchKind, FetchState
 from storage.tables.workers import WorkerState
 
@@ -29,6 +30,7 @@ LOW_DISK_GB, LOW_DISK_FRACTION = 10, 0.05
 
 class AlertKind(StrEnum):
     URGENT_OVERDUE = "urgent_overdue"
+    CASE_REJECTED = "case_rejected"
     DATABASE_DOWN = "database_down"
     DISK_FAILED = "disk_failed"
     DISK_FULL = "disk_full"
@@ -53,6 +55,9 @@ KNOWN_WITHOUT_DATABASE = (
 )
 _MESSAGES = {
     AlertKind.URGENT_OVERDUE: "Urgent cases still unsigned after {urgent_hours:g} h: {count}",
+    AlertKind.CASE_REJECTED: (
+        "Urgent or signed cases whose images were rejected in the last {failure_hours:g} h: {count}"
+    ),
     AlertKind.DATABASE_DOWN: "The database is not answering; images are still received",
     AlertKind.DISK_FAILED: "The data_dir has gone or is read-only, so images are refused",
     AlertKind.DISK_FULL: "The disk is nearly full, so images are refused or analyses wait",
@@ -123,7 +128,7 @@ def disk_counts(settings: Settings) -> dict[AlertKind, int]:
 
 
 def database_counts(settings: Settings, session: Session) -> dict[AlertKind, int]:
-    """Each query starts from an index of states, so none reads a finished study."""
+    """Each query starts from an index of states or times, so none reads a finished study."""
 
     def count(table: type[Base], *conditions: ColumnElement[bool]) -> int:
         return session.scalar(select(func.count()).select_from(table).where(*conditions)) or 0
@@ -139,6 +144,9 @@ def database_counts(settings: Settings, session: Session) -> dict[AlertKind, int
     return {
         AlertKind.URGENT_OVERDUE: count(
             Case, Case.state.in_(WAITING), Case.urgent.is_(True), Case.opened < overdue
+        ),
+        AlertKind.CASE_REJECTED: count(
+            Event, Event.at > recently, Event.kind == ErrorKind.CASE_REJECTED
         ),
         AlertKind.NO_WORKER: 0 if is_served else queued,
         AlertKind.WORKER_DOWN: states.count(WorkerState.LOST) + states.count(WorkerState.UNFIT),

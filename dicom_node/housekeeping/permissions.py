@@ -13,7 +13,7 @@ from pipelines.errors import InputError
 
 RESTORING = "restoring"
 _OURS = (
-    *("spool", "results", "set-aside", "models", "incoming", "workers"),
+    *("spool", "results", "set-aside", "rejections", "models", "incoming", "workers"),
     *("log.sqlite*", "jobs.sqlite*", "node.lock", LOCK, "alerts.json"),
 )
 # `./data`, the default, may well be a user's own folder, with their own `results` and `models`.

@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from dicom_node.cases.worklist import WAITING
 from dicom_node.config.settings import Settings
+from storage.merges import MergedPatient
 from storage.spool import Spool
 from storage.status import IN_PROGRESS, deliveries_of, undelivered
 from storage.studies import logged_files, own_runs, senders_of
@@ -19,12 +20,14 @@ FINISHED = (
     StudyStatus.NOT_ASSESSED,
     StudyStatus.PRIOR,
     StudyStatus.MOVED,
+    StudyStatus.REJECTED,
 )
 
 
 def _patient_has(session: Session, study: Study, condition: ColumnElement[bool]) -> bool:
     """Matched by ID alone. That may include another hospital's patient, but misses no prior."""
-    theirs = select(Study.uid).outerjoin(Case).where(Study.patient_id == study.patient_id)
+    ids = MergedPatient(session, study.patient_id).ids
+    theirs = select(Study.uid).outerjoin(Case).where(Study.patient_id.in_(ids))
     return bool(study.patient_id and session.scalar(theirs.where(condition).limit(1)))
 
 
@@ -47,7 +50,7 @@ def _why_needed(session: Session, study: Study, before: datetime) -> str:
 
 
 def why_images_stay(settings: Settings, session: Session, study: Study, before: datetime) -> str:
-    if study.is_prior and not own_runs(study):
+    if study.is_prior and not (own_runs(study) or study.rejected):
         return "it is a prior that has not been analysed yet"
     if why := _why_needed(session, study, before):
         return why

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from pydicom.uid import UID
+from pydicom.uid import UID, KeyObjectSelectionDocumentStorage
 
 from dicom_node.config.peers import KINDS, Peer
 from dicom_node.config.settings import Settings
@@ -37,7 +37,8 @@ def try_peer(settings: Settings, peer: Peer) -> str:
 def _negotiate(settings: Settings, peer: Peer, kinds: tuple[str, ...]) -> None:
     """Many archives answer C-ECHO, yet take no segmentation until they are set up for it."""
     classes = [KINDS[kind] for kind in kinds] + ([COMMITMENT] if peer.commitment else [])
-    contexts, accepted = [(uid, UNCOMPRESSED) for uid in classes], set()
+    notes = [KeyObjectSelectionDocumentStorage] if kinds and peer.send_rejections else []
+    contexts, accepted = [(uid, UNCOMPRESSED) for uid in (*classes, *notes)], set()
     with (
         suppress(SopClassRejected),
         associated(settings.node.ae_title, settings.tls, peer, contexts) as association,
@@ -49,6 +50,11 @@ def _negotiate(settings: Settings, peer: Peer, kinds: tuple[str, ...]) -> None:
         raise SopClassRejected(
             f"{peer.ae_title} does not take {' or '.join(rejected)}; allow that there, or leave it "
             "out of objects"
+        )
+    if not accepted.issuperset(notes):
+        raise SopClassRejected(
+            f"{peer.ae_title} does not take rejection notes ({notes[0].name}); allow that there, "
+            "or set send_rejections: false"
         )
     if peer.commitment and COMMITMENT not in accepted:
         raise SopClassRejected(f"{peer.ae_title} does not offer storage commitment")

@@ -16,7 +16,7 @@ from storage.tables.outcomes import ClinicalOutcome
 
 def logged_studies(session: Session) -> list[StudyRef]:
     columns = select(Study.uid, Study.patient_id, Study.accession, Study.study_date)
-    rows = session.execute(columns.filter_by(moved_to=None).order_by(Study.uid))
+    rows = session.execute(columns.filter_by(moved_to=None, rejected=False).order_by(Study.uid))
     return [StudyRef(uid, "", patient, number, day_of(day)) for uid, patient, number, day in rows]
 
 
@@ -47,7 +47,7 @@ def stored_outcomes(session: Session) -> dict[str, list[Truth]]:
     query = (
         select(ClinicalOutcome, Run.finished)
         .join_from(ClinicalOutcome, Study)
-        .where(Study.patient_id == ClinicalOutcome.patient_id)
+        .where(Study.patient_id == ClinicalOutcome.patient_id, ~Study.rejected)
         .outerjoin(Case, Case.study_uid == Study.uid)
         .outerjoin(Run, is_first)
         .order_by(ClinicalOutcome.study_uid, ClinicalOutcome.lesion)

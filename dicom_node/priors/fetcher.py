@@ -135,7 +135,7 @@ class Fetcher:
         modalities = {MODALITY} if fetch.for_study_uid else set(IMAGE_CLASSES.values())
         handlers = self._store.handlers()
         series = query_retrieve.retrieve(self._settings, peer, fetch.wanted, modalities, handlers)
-        images = len(self._spool.images(fetch.wanted))
+        images = len(self._spool.images(fetch.wanted, with_rejected=True))
         if series and not images:
             raise SendError(
                 f"{peer.name} says that it has sent the study, but no image came; does it have "

@@ -41,7 +41,7 @@ def will_be_analysed(session: Session, settings: Priors, study: Study) -> bool:
 
 def on_resend(session: Session, settings: Priors, study: Study, heard_at: datetime) -> None:
     """A prior's images have come again, unchanged."""
-    if not study.is_prior or study.status in UNSETTLED:
+    if not study.is_prior or study.rejected or study.status in UNSETTLED:
         return
     if _is_meant_as_work(session, settings, study, heard_at):
         studies.promote(session, study, "it was sent as ordinary work")

@@ -31,10 +31,14 @@ MODALITY = "CT"
 
 
 def lesions_of(study: Study) -> dict[str, list[Lesion]]:
-    """The lesions in its newest results, for each kind that was sought."""
+    """The lesions in its newest results, for each kind that was sought.
+
+    Results that rest on rejected images give none, so they are neither compared with nor revised.
+    """
     return {
         kind: [lesion for lesion in concerns.lesions if lesion.kind == kind]
         for run in study.published[-1:]
+        if not run.rejection
         for outcome in run.outcomes
         if outcome.pipeline in SOUGHT and outcome.status == "assessed"
         for concerns in [Concerns.model_validate(outcome.details["concerns"])]

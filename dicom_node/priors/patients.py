@@ -10,13 +10,14 @@ from sqlalchemy.orm import Session
 from dicom_node.config.settings import Settings
 from dicom_node.priors.groups import PeerGroups
 from storage.identity import Identity, is_placeholder, mismatch
+from storage.merges import MergedPatient
 from storage.tables.core import Image, Study
 
 MAX_STUDIES = 200  # an ID with more is a phantom's, or one that stands for "unknown"
 
 
 class PatientStudies(NamedTuple):
-    """Studies with one patient ID, the newest first."""
+    """Studies with one patient ID or one merged with it, the newest first."""
 
     same: list[Study]
     declined: dict[Study, str]  # of the same group of peers, each with the reason
@@ -28,7 +29,9 @@ class PatientIndex:
 
     def __init__(self, settings: Settings, session: Session, studies: Sequence[Study]) -> None:
         self._groups, patient_id = PeerGroups(settings), studies[0].patient_id
-        query = select(Study).filter_by(patient_id=patient_id, moved_to=None).limit(MAX_STUDIES)
+        self.patient = MergedPatient(session, patient_id)
+        query = select(Study).filter_by(moved_to=None, rejected=False).limit(MAX_STUDIES)
+        query = query.where(Study.patient_id.in_(self.patient.ids))
         query = query.order_by(Study.study_date.desc(), Study.first_received.desc())
         self.studies = [] if is_placeholder(patient_id) else session.scalars(query).all()
         self._identities: dict[str, list[Identity]] = defaultdict(list)
@@ -37,7 +40,7 @@ class PatientIndex:
         images = select(Image.study_uid, Image.sender, *fields).distinct()
         uids = {study.uid for study in (*studies, *self.studies)}
         for uid, sender, *identity in session.execute(images.where(Image.study_uid.in_(uids))):
-            self._identities[uid].append(Identity(*identity))
+            self._identities[uid] += self.patient.current([Identity(*identity)])
             self._senders[uid].add(sender)
 
     def is_of_its_group(self, study: Study, ae_title: str) -> bool:

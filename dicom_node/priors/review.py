@@ -5,6 +5,7 @@ A review never waits. Each fetch and analysis that it depends on asks for a new 
 
 from collections.abc import Collection
 from datetime import timedelta
+from itertools import product
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -25,6 +26,7 @@ from pipelines.clinical.lesion_history import History
 from pipelines.lesions.growth.compare import compare
 from storage import studies
 from storage.error_kinds import ErrorKind
+from storage.merges import MergedPatient
 from storage.status import IN_PROGRESS
 from storage.tables.cases import Case
 from storage.tables.core import Event, RunState, Study, StudyStatus, log_event, now
@@ -35,7 +37,8 @@ MAX_REVISIONS_A_DAY = 10
 
 
 def review(settings: Settings, session: Session, patient_id: str) -> None:
-    query = select(Study).filter_by(patient_id=patient_id).order_by(Study.last_received.desc())
+    query = select(Study).where(Study.patient_id.in_(MergedPatient(session, patient_id).ids))
+    query = query.order_by(Study.last_received.desc())
     all_studies = session.scalars(query.limit(MAX_STUDIES)).all()
     with_lesions = [
         study
@@ -89,12 +92,12 @@ def _reports_a_prior_size(study: Study) -> bool:
 def _queue_searches(
     settings: Settings, session: Session, index: PatientIndex, study: Study
 ) -> None:
-    for peer in settings.peers:
+    for peer, patient_id in product(settings.peers, sorted(index.patient.ids)):
         if peer.retrieve and index.is_of_its_group(study, peer.ae_title):
             search = {
                 "peer": peer.name,
                 "kind": FetchKind.PATIENT,
-                "wanted": study.patient_id,
+                "wanted": patient_id,
                 "for_study_uid": study.uid,
             }
             if not session.scalar(select(Fetch.id).filter_by(**search)):

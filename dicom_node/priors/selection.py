@@ -14,6 +14,7 @@ from dicom_node.runtime.times import day_of
 from dicom_node.series.files import IMAGE_CLASSES
 from pipelines.errors import InputError
 from storage.identity import mismatch
+from storage.merges import MergedPatient
 from storage.spool import Spool
 from storage.studies import identities_in
 from storage.tables.core import Study
@@ -30,6 +31,7 @@ def priors_among(
     """The identity is checked again on the images, since a PACS may answer from its own index."""
     ours, eligible = list(identities_in(session, study.uid)), []
     issuer = max((each.issuer for each in ours), default="")
+    patient = MergedPatient(session, study.patient_id)
     for other in listed:
         if not other.may_hold([MODALITY]):
             continue
@@ -38,7 +40,7 @@ def priors_among(
         theirs = other.identity
         if not (issuer and theirs.issuer):  # an index may lack the images' issuer, or add its own
             theirs = theirs._replace(issuer=issuer)
-        if reason := mismatch(ours, [theirs]):
+        if reason := mismatch(patient.current(ours), patient.current([theirs])):
             log_once(session, study.uid, f"study {other.uid} is not fetched for it: {reason}")
         else:
             eligible.append(other)

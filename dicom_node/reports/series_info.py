@@ -73,6 +73,17 @@ def coded(code: Code) -> DicomCode:
     return DicomCode(*code)
 
 
+def copied_from(header: Dataset) -> Dataset:
+    """The attributes of the patient and the study."""
+    copied = Dataset()
+    for keyword in (*_COPIED_IF_PRESENT, *ALWAYS_COPIED):
+        # `files.text` takes an unreadable one as absent too.
+        with suppress(BadImage), as_bad_image(keyword):
+            if header.get(keyword):
+                copied.add(deepcopy(header[keyword]))
+    return copied
+
+
 @dataclass(frozen=True)
 class SeriesInfo:
     """What all objects of one version, or of one signed report, share."""
@@ -136,12 +147,7 @@ class SeriesInfo:
             if series.kind == "sr"
             else not all(model.name.isascii() for model in self.models)
         )
-        copied = Dataset()
-        for keyword in (*_COPIED_IF_PRESENT, *ALWAYS_COPIED):
-            # `files.text` takes an unreadable one as absent too.
-            with suppress(BadImage), as_bad_image(keyword):
-                if self.header.get(keyword):
-                    copied.add(deepcopy(self.header[keyword]))
+        copied = copied_from(self.header)
         if has_own_text:
             copied.decode()  # not the whole: pydicom would force a reader's name into that set
             copied.SpecificCharacterSet = "ISO_IR 192"

@@ -36,6 +36,7 @@ class Lane(StrEnum):
     NOT_ASSESSED = "not assessed"
     NO_LESION = "no lesion"
     MOVED = "moved"
+    REJECTED = "rejected"
 
 
 class Term(BaseModel):

@@ -55,6 +55,7 @@ def inputs_of(
             SavedObject.model_validate(saved, from_attributes=True)
             for run in study.published
             for saved in run.objects
+            if not saved.is_note
         ]
         history = None if study.is_prior else history_of(settings, session, study)
         return AnalysisInputs(study_uid, files, version, earlier, history, study.is_prior)
@@ -68,7 +69,7 @@ def _files(spool: Spool, database: Database, study_uid: str, forced: bool) -> li
     with database.read() as session:
         study = session.get_one(Study, study_uid)
         needed = set(studies.logged_files(session, study.uid))
-        lacking = tombstones.lacking(session, study.uid)
+        lacking = max(tombstones.lacking(session, study.uid) - len(spool.rejected(study.uid)), 0)
         if forced:
             needed = studies.images_reported_on(session, study)
             # Which images a purged study was signed on is no longer known.

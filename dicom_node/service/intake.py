@@ -18,7 +18,7 @@ from dicom_node.config.priors import Priors
 from dicom_node.priors import filing
 from dicom_node.series.files import BadImage
 from dicom_node.series.validation import Description, validate_file
-from storage import moves, studies
+from storage import moves, rejections, studies
 from storage.database import Database, in_batches
 from storage.error_kinds import ErrorKind
 from storage.spool import Spool
@@ -44,8 +44,13 @@ class Intake:
         quiet_seconds: float,
         priors: Priors | None = None,
         on_senders: Callable[[Session, Study], None] | None = None,
+        follow_notes: Callable[[Session, Study], bool] | None = None,
     ) -> None:
-        """`on_senders` is called in the transaction that logs who has sent a study."""
+        """`on_senders` is called in the transaction that logs who has sent a study.
+
+        `follow_notes` takes rejected images out of the log, and says whether there were any.
+        """
+        self._follow_notes = follow_notes
         self._spool, self._database, self._quiet_seconds = spool, database, quiet_seconds
         self._priors, self._on_senders = priors or Priors(), on_senders
         self._lock = threading.Lock()
@@ -64,6 +69,11 @@ class Intake:
             self._last_heard[study_uid] = time.monotonic()
             if changed:
                 self._changed.add(study_uid)
+
+    def note_arrived(self, study_uid: str) -> None:
+        """Unlike an image, a rejection note is no sign that a prior is sent as ordinary work."""
+        with self._lock:
+            self._changed.add(study_uid)
 
     def arrived(self, instance_uid: str, description: Description, file: os.stat_result) -> None:
         study_uid = description.labels["StudyInstanceUID"]
@@ -112,6 +122,10 @@ class Intake:
             changed = [uid for uid in batch if listed.get(uid) != self._spool.modified_ns(uid)]
             with self._lock:
                 self._changed.update(changed)
+        with self._database.read() as session:
+            noted = rejections.unlogged(session, self._spool)
+        with self._lock:
+            self._changed.update(noted)
 
     def catch_up(self) -> None:
         """If the database is down this raises, and the next call does the same work."""
@@ -161,9 +175,11 @@ class Intake:
     def _scan_folder(self, study_uid: str) -> None:
         """Log what is in the spool, whatever the receiver has noted."""
         self._log_arrivals_of(study_uid)
-        modified_ns, files = self._spool.modified_ns(study_uid), self._spool.images(study_uid)
         with self._database.read() as session:
             logged = studies.logged_files(session, study_uid)
+            is_new = session.get(Study, study_uid) is None
+        modified_ns = self._spool.modified_ns(study_uid)
+        files = self._spool.images(study_uid, with_rejected=is_new)
         arrivals = []
         for uid, file in files.items():
             if logged.get(uid) != _stamp(file):
@@ -179,20 +195,36 @@ class Intake:
             if study := session.get(Study, study_uid):
                 study.folder_modified_ns = modified_ns
                 studies.note_senders(session, study_uid, senders)
+                self._take_out_rejected(session, study)
                 if self._on_senders:
                     self._on_senders(session, study)
+
+    def _take_out_rejected(self, session: Session, study: Study) -> None:
+        has_lost_some = self._follow_notes and self._follow_notes(session, study)
+        if has_lost_some and study.status == StudyStatus.RECEIVING:
+            self.heard_from(study.uid, changed=False)  # further notes or replacements may follow
 
     def _record(self, study_uid: str, arrivals: list[studies.Arrival]) -> None:
         if not arrivals:
             return
+        rejected = self._spool.rejected(study_uid)
+        if late := sum(arrival.uid in rejected for arrival in arrivals):
+            self.report(
+                f"study {study_uid}: {late} rejected image(s) came, and are not used", study_uid
+            )
         with self._database.write() as session:
             logged = studies.logged_files(session, study_uid)
             # A scan of the folder may have logged an image before the receiver noted it.
             arrivals = [a for a in arrivals if logged.get(a.uid) != _stamp(a.file)]
+            usable = [arrival for arrival in arrivals if arrival.uid not in rejected]
+            # A new study is logged even by rejected images, or retention would never clear them.
+            arrivals = usable if session.get(Study, study_uid) else arrivals
             if not arrivals:
                 return
             studies.record_changes(session, study_uid, arrivals, gone=[])
-            for left in moves.follow(session, self._spool, study_uid, arrivals) - {study_uid}:
+            if rejected:
+                self._take_out_rejected(session, session.get_one(Study, study_uid))
+            for left in moves.follow(session, self._spool, study_uid, usable) - {study_uid}:
                 self.heard_from(left, changed=False)  # more of it may follow
         self._logged_at[study_uid] = time.monotonic()
         if replaced := sum(arrival.uid in logged for arrival in arrivals):

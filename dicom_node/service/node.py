@@ -8,7 +8,7 @@ from typing import IO, NoReturn
 from sqlalchemy.exc import OperationalError
 
 from dicom_node.accounts import users
-from dicom_node.cases import record, release
+from dicom_node.cases import record, rejection, release
 from dicom_node.cases.release import review
 from dicom_node.config.hl7 import RIS
 from dicom_node.delivery.commitment import Commitments
@@ -68,7 +68,10 @@ class _Node:
         self._heartbeat = WorkerHeartbeat(settings, database, SERVE)
         on_senders = partial(release.address_to_new_peers, settings)
         quiet_seconds = settings.node.quiet_seconds
-        self._intake = Intake(spool, database, quiet_seconds, settings.priors, on_senders)
+        follow_notes = partial(rejection.follow_notes, settings)
+        self._intake = Intake(
+            spool, database, quiet_seconds, settings.priors, on_senders, follow_notes
+        )
         self._commitments = Commitments(settings, database)
         self._sender = ResultSender(settings, spool, database, review)
         self._sending = PeerThreads("sending to", self._sender.send_due)

@@ -3,18 +3,21 @@
 routine                       nobody needs to read it
 open --agreement--> closed    the AI and one reader, or two readers
 open --otherwise--> arbitration --a senior--> closed
+rejected                      its images were rejected, so nobody can read it
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from dicom_node.results.assignment import Assignment
+from dicom_node.results.assignment import Assignment, Lane
 from dicom_node.triage import agreement
 from dicom_node.triage.conclusion import Conclusion, conclude
 from dicom_node.triage.verdicts import Reader, Verdict
 from pipelines.errors import InputError
 from storage.tables.cases import CaseState
+
+IMAGES_REJECTED = "the images of this case were rejected, so it cannot be read"
 
 
 class ReadingRole(StrEnum):
@@ -52,7 +55,8 @@ class Progress:
 
 def progress(assignment: Assignment, entries: Sequence[ReadingEntry] = ()) -> Progress:
     """Raises `Refused` at an entry that is not allowed."""
-    current = Progress(CaseState.OPEN if assignment.readers else CaseState.ROUTINE)
+    unread = CaseState.REJECTED if assignment.lane == Lane.REJECTED else CaseState.ROUTINE
+    current = Progress(CaseState.OPEN if assignment.readers else unread)
     for entry in entries:
         current = _step(assignment, current, entry)
     return current
@@ -70,6 +74,8 @@ def readings_saved(assignment: Assignment) -> int:
 
 def refusal_reason(current: Progress, reader: Reader, role: ReadingRole) -> str | None:
     has_read = any(entry.reader.key == reader.key for entry in current.standing)
+    if current.state == CaseState.REJECTED:
+        return IMAGES_REJECTED
     if current.state == CaseState.ROUTINE:
         return "the node found nothing to read in this study; flag it first"
     if role == ReadingRole.CORRECTION:

@@ -17,6 +17,7 @@ class CaseState(StrEnum):
     OPEN = "open"  # whatever the first of two readers said
     ARBITRATION = "arbitration"
     CLOSED = "closed"
+    REJECTED = "rejected"  # the images that it was of were rejected
 
 
 class Case(Base):

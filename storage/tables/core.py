@@ -15,6 +15,7 @@ from storage.error_kinds import ErrorKind
 from storage.folding import folded_name
 
 VERIFIED = "verified"  # in place of a pipeline's name, for what the readers signed
+REJECTION_NOTE = "rejection_note"  # the pipeline and the kind of a note that the node sends
 
 
 def now() -> datetime:
@@ -39,6 +40,7 @@ class StudyStatus(StrEnum):
     UNDELIVERED = "undelivered"
     FAILED = "failed"
     MOVED = "moved"  # all its images are now another study's
+    REJECTED = "rejected"  # rejection notes name all its images
 
 
 class RunState(StrEnum):
@@ -109,6 +111,7 @@ class Study(Base):
     is_prior: Mapped[bool] = mapped_column(default=False, server_default=false())
     images_removed: Mapped[datetime | None]  # by retention
     moved_to: Mapped[str | None] = mapped_column(index=True)
+    rejected: Mapped[bool] = mapped_column(default=False, server_default=false())  # all its images
 
     series: Mapped[list[Series]] = relationship(cascade="all, delete-orphan", order_by="Series.uid")
     runs: Mapped[list[Run]] = relationship(back_populates="study", order_by="Run.id")
@@ -144,6 +147,15 @@ class StudySender(Base):
 
     study_uid: Mapped[str] = mapped_column(ForeignKey(Study.uid), primary_key=True)
     ae_title: Mapped[str] = mapped_column(primary_key=True)
+
+
+class LoggedNote(Base):
+    """A rejection note in the spool that the log has followed."""
+
+    __tablename__ = "rejection_notes"
+
+    study_uid: Mapped[str] = mapped_column(ForeignKey(Study.uid), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)  # of its file
 
 
 class Image(Base):
@@ -194,6 +206,7 @@ class Run(Base):
     identity: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
     # Its objects name a patient or a study that the images no longer do.
     misidentified: Mapped[bool] = mapped_column(default=False, server_default=false())
+    rejection: Mapped[str | None]  # the reason, if images that it rests on were rejected
     error: Mapped[str] = mapped_column(default="")
     timings: Mapped[dict[str, Any]] = mapped_column(default=dict)
     queued: Mapped[datetime] = mapped_column(default=now)
@@ -247,6 +260,8 @@ class ResultObject(Base):
     class_uid: Mapped[str]
     series_uid: Mapped[str]
     instance_uid: Mapped[str]
+    # Of a rejection note: its `reason`, and the UIDs of the `instances` that it names.
+    rejects: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
 
     run: Mapped[Run] = relationship(back_populates="objects")
     deliveries: Mapped[list[Delivery]] = relationship(
@@ -256,6 +271,10 @@ class ResultObject(Base):
     @property
     def is_signed(self) -> bool:
         return self.pipeline == VERIFIED
+
+    @property
+    def is_note(self) -> bool:
+        return self.kind == REJECTION_NOTE
 
 
 class Outgoing(Base):
@@ -291,6 +310,8 @@ class Delivery(Outgoing):
     committed: Mapped[datetime | None]
     # It names the wrong patient or study, and an event has asked for its removal from the peer.
     removal_requested: Mapped[bool] = mapped_column(default=False, server_default=false())
+    # A rejection note from this peer, or to it, names the object, so the peer never gets it again.
+    rejected: Mapped[bool] = mapped_column(default=False, server_default=false())
 
     object: Mapped[ResultObject] = relationship(back_populates="deliveries")
 

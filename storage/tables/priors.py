@@ -1,9 +1,9 @@
-"""Requests to a PACS, and the patients whose studies are to be compared again."""
+"""Requests to a PACS, merged patient IDs, and the patients whose studies are compared again."""
 
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import delete, select
+from sqlalchemy import JSON, delete, select
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from storage.identity import is_placeholder
@@ -50,6 +50,18 @@ class Review(Base):
     __tablename__ = "reviews"
 
     patient_id: Mapped[str] = mapped_column(primary_key=True)
+
+
+class PatientMerge(Base):
+    """The two identities are one patient's. Each is kept as the fields of an `Identity`."""
+
+    __tablename__ = "patient_merges"
+
+    old_id: Mapped[str] = mapped_column(primary_key=True)
+    kept_id: Mapped[str] = mapped_column(index=True)
+    old: Mapped[list[str]] = mapped_column(JSON)
+    kept: Mapped[list[str]] = mapped_column(JSON)
+    at: Mapped[datetime] = mapped_column(default=now)
 
 
 def review_later(session: Session, patient_id: str) -> None:

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from dicom_node.cases import record, views
+from dicom_node.cases.rejection import follow_notes
 from dicom_node.cases.release import address_to_new_peers
 from dicom_node.config.settings import load_settings
 from dicom_node.network.scp.incoming import InstanceMetadata
@@ -144,11 +145,13 @@ class Site:
         self.database.upgrade()
         self.receive(images)
 
+    def start_intake(self):
+        hooks = (partial(hook, self.settings) for hook in (address_to_new_peers, follow_notes))
+        return Intake(self.spool, self.database, 0, None, *hooks)
+
     def receive(self, images, sender="ORTHANC"):
         """Through the store, which tells a correction from a repeat."""
-        intake = Intake(
-            self.spool, self.database, 0, on_senders=partial(address_to_new_peers, self.settings)
-        )
+        intake = self.start_intake()
         store = StorageScp(self.settings, self.spool, intake)
         store._comparer = IN_THIS_PROCESS
         for image in images:

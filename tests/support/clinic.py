@@ -7,6 +7,7 @@ import numpy as np
 from sqlalchemy import select
 
 from dicom_node.cases import record
+from dicom_node.cases.rejection import follow_notes
 from dicom_node.config.settings import Settings
 from dicom_node.priors.fetcher import Fetcher
 from dicom_node.service.analysis_job import AnalysisJob
@@ -69,7 +70,8 @@ class Clinic:
         self.spool, self.database = Spool(folder), Database(self.settings.connection_url)
         self.spool.prepare()
         self.database.upgrade()
-        self.intake = Intake(self.spool, self.database, 0, self.settings.priors)
+        notes = partial(follow_notes, self.settings)
+        self.intake = Intake(self.spool, self.database, 0, self.settings.priors, None, notes)
         self.fetcher = Fetcher(self.settings, self.spool, self.database, self.intake)
         self._analyst = AnalysisJob(
             self.settings, self.spool, self.database, made_up.IN_THIS_PROCESS

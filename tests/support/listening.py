@@ -33,6 +33,9 @@ class Listening:
     def heard_from(self, study_uid, changed):
         pass
 
+    def note_arrived(self, study_uid):
+        pass
+
     def arrived(self, instance_uid, description, file):
         self.arrivals.append(instance_uid)
 

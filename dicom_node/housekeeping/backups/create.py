@@ -147,6 +147,7 @@ class _BackupWriter:
             yield from self._copy_folder(self._spool.reference_folder(uid))
         for uid in tracked(self._spool.study_uids(), "copying images", self._progress):
             yield from self._images(self._spool.study_folder(uid), left_out.get(uid))
+        yield from self._copy_folder(self._spool.root / "rejections")
         # Last, so that an image that `resolve` moves meanwhile is in one place or the other.
         yield from self._copy_folder(self._spool.root / "set-aside")
 

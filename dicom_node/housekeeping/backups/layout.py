@@ -22,7 +22,7 @@ from storage.spool import sync
 
 FORMAT = 1
 MANIFEST, CONTENTS, LOG, FILES = "backup.json", "contents.jsonl", "log", "files"
-FOLDERS = ("spool", "results", "set-aside", "models")
+FOLDERS = ("spool", "results", "set-aside", "rejections", "models")
 CHUNK_BYTES = 2**20
 
 

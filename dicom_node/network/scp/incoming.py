@@ -7,6 +7,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from pydicom.uid import KeyObjectSelectionDocumentStorage
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION
 
 from dicom_node.series import limits
@@ -14,7 +15,7 @@ from dicom_node.series.files import IMAGE_CLASSES, SEG_CLASSES, BadImage
 from storage.spool import Spool
 
 BUFFER_BYTES = 2**20  # an ordinary slice is checked in memory, and written in one go
-_BUFFERED_CLASSES = frozenset((*IMAGE_CLASSES, *SEG_CLASSES))
+_BUFFERED_CLASSES = frozenset((*IMAGE_CLASSES, *SEG_CLASSES, KeyObjectSelectionDocumentStorage))
 
 
 class InstanceMetadata(NamedTuple):
@@ -35,7 +36,7 @@ class DiskLow(Exception):
 
 
 class IncomingInstance:
-    """Other classes than CT, MR and SEG, and all bytes after an error, are counted and dropped."""
+    """Classes that the node never reads, and all bytes after an error, are counted and dropped."""
 
     def __init__(
         self, metadata: InstanceMetadata, spool: Spool, check_disk: Callable[[], None]

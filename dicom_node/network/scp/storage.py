@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from pydicom.uid import UID
+from pydicom.uid import UID, KeyObjectSelectionDocumentStorage
 from pynetdicom import evt
 
 from dicom_node.config.settings import Settings
@@ -30,6 +30,7 @@ from dicom_node.series.files import (
     SEG_CLASSES,
     BadImage,
 )
+from dicom_node.series.key_objects import read_rejection_notes
 from dicom_node.series.resend import is_correction
 from dicom_node.series.returned_segs import is_echo, is_new_reference
 from dicom_node.series.validation import (
@@ -40,6 +41,7 @@ from dicom_node.series.validation import (
     validate_stream,
 )
 from storage.error_kinds import ErrorKind
+from storage.rejection_notes import RejectionReason
 from storage.spool import HeldFolder, Spool, is_uid
 
 MAX_COUNTED_STUDIES = 1000
@@ -50,6 +52,7 @@ class StorageObserver(Protocol):
     """Is told of each image and each error. No call may block."""
 
     def heard_from(self, study_uid: str, changed: bool) -> None: ...
+    def note_arrived(self, study_uid: str) -> None: ...
     def arrived(
         self, instance_uid: str, description: Description, file: os.stat_result
     ) -> None: ...
@@ -65,7 +68,7 @@ class StorageObserver(Protocol):
 class StorageScp:
     def __init__(self, settings: Settings, spool: Spool, observer: StorageObserver) -> None:
         self._min_free_gb, self._spool, self._observer = settings.node.min_free_gb, spool, observer
-        self._comparer = ChildProcess("decoding")
+        self._settings, self._comparer = settings, ChildProcess("decoding")
         self._aborts = LogThrottle(partial(observer.report, error=ErrorKind.CONNECTION_REFUSED))
         self._no_room = LogThrottle(partial(observer.report, error=ErrorKind.NO_ROOM))
         self._counts: dict[str, int] = {}
@@ -99,6 +102,8 @@ class StorageScp:
                 self._validate_and_store(instance)
             elif metadata.class_uid in SEG_CLASSES:
                 self._keep_if_reference(instance)
+            elif metadata.class_uid == KeyObjectSelectionDocumentStorage:
+                return self._keep_if_rejection_note(instance)
             return StoreResponse(Status.SUCCESS)
         except (BadImage, Crashed) as error:
             name = metadata.instance_uid if is_uid(metadata.instance_uid) else "(no valid UID)"
@@ -117,6 +122,31 @@ class StorageScp:
             return StoreResponse(Status.OUT_OF_RESOURCES, cause)
         finally:
             instance.discard()
+
+    def _keep_if_rejection_note(self, instance: IncomingInstance) -> StoreResponse:
+        sender = instance.metadata.sender.strip()
+        refused = f"refused a key object document from {sender}"
+        try:
+            with instance.read() as file:
+                notes = read_rejection_notes(file, sender)
+        except BadImage as error:
+            self._observer.report(refused, None, ErrorKind.NOTE_REFUSED, cause=str(error))
+            return StoreResponse(Status.CANNOT_UNDERSTAND, str(error))
+        is_barred = any(p.ae_title == sender and not p.may_reject for p in self._settings.peers)
+        if notes and is_barred:
+            why = "this peer has may_reject: false"
+            for study_uid in notes:
+                self._observer.report(f"{refused}: {why}", study_uid, ErrorKind.NOTE_REFUSED)
+            return StoreResponse(Status.NOT_AUTHORISED, why)
+        for study_uid, note in notes.items():
+            if note.reason == RejectionReason.RETENTION_EXPIRED:  # no judgement on the images
+                expired = f"{sender} no longer keeps {len(note.instances)} instance(s)"
+                self._observer.report(f"study {study_uid}: {expired}; nothing changes", study_uid)
+            else:
+                self._spool.keep_note(study_uid, note)
+                self._observer.note_arrived(study_uid)
+        instance.is_stored = bool(notes)
+        return StoreResponse(Status.SUCCESS)
 
     def _validate_and_store(self, instance: IncomingInstance) -> None:
         metadata = instance.metadata

@@ -19,6 +19,7 @@ from storage.tables.accounts import User
 FRESH_SECONDS = 5.0
 
 _FOR_ADMINISTRATORS = {
+    AlertKind.CASE_REJECTED: "/errors",
     AlertKind.NO_WORKER: "/console",
     AlertKind.WORKER_DOWN: "/console",
     AlertKind.ANALYSIS_LATE: "/console",
@@ -28,7 +29,10 @@ _FOR_ADMINISTRATORS = {
     AlertKind.STUDY_HELD: "/studies?status=held",
     AlertKind.FETCH_FAILED: "/errors",
 }
-_FOR_READERS = {AlertKind.URGENT_OVERDUE: "/worklist?show=waiting"}
+_FOR_READERS = {
+    AlertKind.URGENT_OVERDUE: "/worklist?show=waiting",
+    AlertKind.CASE_REJECTED: "/worklist?show=all&lane=rejected",
+}
 
 
 class BannerLine(NamedTuple):

@@ -87,7 +87,8 @@ def _summary(
 
 def _age_and_sex(spool: Spool, study_uid: str) -> tuple[float | None, str | None]:
     with suppress(StopIteration, OSError, BadImage):
-        header = read_dataset(next(spool.study_folder(study_uid).glob("*.dcm")), header_only=True)
+        image = spool.image_path(study_uid, next(iter(spool.images(study_uid))))
+        header = read_dataset(image, header_only=True)
         return patient.age_years(header), patient.sex(header)
     return None, None
 

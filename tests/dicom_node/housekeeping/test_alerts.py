@@ -18,8 +18,9 @@ from dicom_node.housekeeping.retention_lock import note_round
 from dicom_node.web.core import banner
 from pipelines.errors import InputError
 from storage.database import Database
+from storage.error_kinds import ErrorKind
 from storage.tables.cases import Case
-from storage.tables.core import Delivery, Run, RunPriority, Study, now
+from storage.tables.core import Delivery, Event, Run, RunPriority, Study, log_event, now
 from storage.tables.priors import Fetch
 from storage.tables.workers import Worker
 from tests.support.archive import ACCESSION, NAME, PATIENT_ID, Archive, case_of
@@ -96,6 +97,7 @@ def test_each_alert_is_raised_only_when_due_and_can_clear(tmp_path, database_url
     with archive.database.write() as session:
         session.execute(update(Case).where(Case.study_uid > "2").values(urgent=True))
         session.add(worker("gpu", "ready", expires=-1))
+        log_event(session, "2.3", "it was removed", ErrorKind.CASE_REJECTED)
         for kind in ("patient", "accession"):  # the second is a command's, which says so itself
             session.add(Fetch(peer="pacs", kind=kind, wanted="1", state="failed", finished=now()))
     disk["free_gb"] = archive.settings.node.min_free_gb + 49
@@ -115,6 +117,7 @@ def test_each_alert_is_raised_only_when_due_and_can_clear(tmp_path, database_url
         session.execute(update(Delivery).values(state="sent"))
         session.execute(update(Study).where(Study.uid != "2.7").values(status="sent"))
         session.execute(update(Fetch).values(finished=now() - timedelta(days=4)))
+        session.execute(update(Event).values(at=now() - timedelta(days=4)))
         session.merge(worker("gpu", "ready", expires=10))
     assert raised() == {}
 

@@ -23,10 +23,12 @@ from dicom_node.reports import series_info
 from dicom_node.series.files import IMAGE_CLASSES
 from pipelines.clinical.codes import PRIVATE_SCHEME
 from storage.commitments import MAX_OBJECTS
+from storage.tables.core import now
 from tests.support.cases import ANN, BOB, Site, cyst, undrawn
-from tests.support.destinations import Archive, peer, stow_answer, web_service
+from tests.support.destinations import Archive, let_time_pass, peer, stow_answer, web_service
 from tests.support.images import image, save
 from tests.support.paths import ROOT
+from tests.support.rejection import rejection_note
 
 DOCS = ROOT / "docs" / "administrator"
 STATEMENT = (DOCS / "conformance.md").read_text()
@@ -53,11 +55,13 @@ def agreed(kind, *syntaxes):
 
 @pytest.fixture(scope="module")
 def created(tmp_path_factory):
-    """Every object of a study whose finding was rejected, with its kind."""
-    site = Site(tmp_path_factory.mktemp("node"), [peer(objects=list(KINDS))])
+    """Every object of a study whose finding, and then its images, were rejected, with its kind."""
+    site = Site(tmp_path_factory.mktemp("node"), [peer(objects=list(KINDS), send_rejections=True)])
     with undrawn(blanks=1):
         site.analyse(pcn=[cyst("malignant")])
         site.read(ANN, "no lesion"), site.read(BOB, "no lesion")
+    let_time_pass(site, state="sent", sent=now())
+    site.receive([rejection_note(site.images)])
     kinds = site.study(lambda study: {o.file: o.kind for o in study.published[-1].objects})
     return [(kinds[file], dataset) for file, dataset in site.objects().items()]
 
@@ -189,7 +193,8 @@ def test_the_created_objects_are_as_described(created):
     assert {tuple(row[:3]) for row in table("Created objects")} == {
         (kind, dataset.SOPClassUID.name, dataset.Modality) for kind, dataset in created
     }
-    assert {(kind, dataset.SOPClassUID) for kind, dataset in created} == set(KINDS.items())
+    classes = KINDS | {"rejection_note": sop_class.KeyObjectSelectionDocumentStorage}
+    assert {(kind, dataset.SOPClassUID) for kind, dataset in created} == set(classes.items())
     copied = [tuple(row[0].split(", ")) for row in table("Attributes copied from the source")]
     assert copied == [series_info.ALWAYS_COPIED, series_info._COPIED_IF_PRESENT]
     elements = [element for _, dataset in created for element in dataset.iterall()]

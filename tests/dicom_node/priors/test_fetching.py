@@ -12,7 +12,7 @@ from pydicom import dcmread
 from pydicom.uid import JPEG2000
 from sqlalchemy import select, update
 
-from dicom_node.admin import study_actions
+from dicom_node.admin import patient_merges, study_actions
 from dicom_node.network.errors import AssociationAborted
 from dicom_node.network.scp.server import Receiver
 from dicom_node.network.scu import query_retrieve
@@ -267,3 +267,13 @@ def test_c_get_brings_a_prior_that_is_held_in_jpeg_2000(clinic_with, pacs, tmp_p
     files = clinic.spool.study_folder("2.1").iterdir()
     assert [dcmread(file).file_meta.TransferSyntaxUID for file in files] == [JPEG2000] * 12
     assert clinic.study("2.2").rate == 5.0
+
+
+@pytest.mark.slow
+def test_after_a_merge_the_pacs_is_searched_under_the_old_id_too(clinic_with):
+    clinic = clinic_with("move").send(new(PatientID="P2"))
+    assert clinic.study(NEW).rate is None
+    with clinic.database.write() as session:
+        patient_merges.merge(session, WHO["PatientID"], "P2", "Al", confirmed=True)
+    study = clinic.settle().study(NEW)
+    assert study.rate == 5.0 and "study 1.4 is not fetched for it" in study.events

@@ -123,7 +123,9 @@ def test_a_start_looks_only_into_folders_that_have_changed(receiving, monkeypatc
     receiving.send(image(0, StudyInstanceUID="1.3"))
     os.utime(receiving.spool.study_folder("1.3"), (0, 0))  # whatever the clock's grain
     looked, real = [], Spool.images
-    monkeypatch.setattr(Spool, "images", lambda spool, uid: looked.append(uid) or real(spool, uid))
+    monkeypatch.setattr(
+        Spool, "images", lambda spool, uid, **how: looked.append(uid) or real(spool, uid, **how)
+    )
     receiving.restart()
     assert receiving.logged()["1.3"][0] == 2
     assert set(looked) == {"1.3"}

@@ -1,0 +1,47 @@
+"""What rejected images do to a case. Call `follow_notes` within `Database.write`."""
+
+from sqlalchemy.orm import Session
+
+from dicom_node.cases import record
+from dicom_node.cases.recall import recall
+from dicom_node.config.settings import Settings
+from storage import rejections, ris_messages
+from storage.rejection_notes import MISIDENTIFYING, RejectionReason
+from storage.spool import Spool
+from storage.tables.cases import Case, CaseState
+from storage.tables.core import Study
+
+
+def follow_notes(settings: Settings, session: Session, study: Study) -> bool:
+    """Whether the study has lost images to a note just now."""
+    peer_names = {peer.ae_title: peer.name for peer in settings.peers if peer.ae_title}
+    if not rejections.follow(session, Spool(settings.data_dir), study, peer_names):
+        return False
+    case = session.get(Case, study.uid)
+    void = [case] if case and _is_void(case) else []
+    if study.rejected:  # these waited for this study's analysis, which will not come
+        void += record.moved_here(session, study.uid)
+    for each in void:
+        if each.state != CaseState.REJECTED:
+            record.reject(session, settings, each)
+    run = next(reversed(study.published), None)
+    if run and run.rejection and (case in void or run.rejection in MISIDENTIFYING):
+        why = f"its images were rejected ({RejectionReason(run.rejection).meaning})"
+        ris_messages.withdraw(session, study, why)
+    recall(settings, session, study)
+    return True
+
+
+def _is_void(case: Case) -> bool:
+    """A finding in images of poor quality is still this patient's, so only readers dismiss it.
+
+    In doubt the case stays, and its next version carries the findings over.
+    """
+    study, run = case.study, case.study.published[-1]
+    if study.rejected:
+        return run.misidentified or case.state == CaseState.ROUTINE
+    sources = {subject.series_uid for subject in record.assignment_of(case).subjects}
+    verdicts = (v for entry in record.progress_of(case).standing for v in entry.verdicts.values())
+    if not sources or None in sources or any(verdict.place for verdict in verdicts):
+        return False
+    return run.rejection in MISIDENTIFYING and sources.isdisjoint(s.uid for s in study.series)

@@ -1,0 +1,104 @@
+"""Priors follow a merge of two patient IDs, its undoing, and the rejection of a prior."""
+
+import pytest
+import yaml
+from sqlalchemy import select
+from typer.testing import CliRunner
+
+from dicom_node.admin import study_actions
+from dicom_node.cli import app
+from dicom_node.priors.patients import find_other_studies
+from pipelines.errors import InputError
+from storage import tombstones
+from storage.rejection_notes import RejectionReason
+from storage.tables.core import Study
+from storage.tables.priors import PatientMerge
+from tests.support.clinic import Clinic, scan_of
+
+OLD, NEW = "1.1", "1.2"
+MAIDEN = {"PatientID": "P0", "PatientName": "Maiden^One"}
+
+
+@pytest.fixture
+def clinic(tmp_path):
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump({"data_dir": "data"}))
+    return Clinic(tmp_path / "data")
+
+
+def merge(*arguments):
+    return CliRunner().invoke(app, ["merge", *arguments], catch_exceptions=False).stdout
+
+
+def log_only(clinic, **patients):
+    """One image of a study for each, by the last part of its UID."""
+    for name, (patient_id, patient_name) in patients.items():
+        who = {"PatientID": patient_id, "PatientName": patient_name}
+        clinic.spool_images(scan_of(f"1.{name[1:]}", "20200101", 0, count=1, **who))
+    clinic.intake.catch_up()
+
+
+def others(clinic, uid):
+    with clinic.database.read() as session:
+        found = find_other_studies(clinic.settings, session, session.get_one(Study, uid))
+        return sorted(study.uid for study in found.same)
+
+
+@pytest.mark.slow
+def test_growth_follows_a_merge_and_goes_when_it_is_undone(clinic):
+    clinic.send(scan_of(OLD, "20200101", 15, **MAIDEN), scan_of(NEW, "20201231", 20))
+    assert clinic.study(NEW).rate is None
+    with pytest.raises(InputError, match=r"Maiden\^One and P1 / Test\^One; .* --confirm"):
+        merge("P0", "P1")
+    merge("P0", " P1 ", "--confirm")
+    assert clinic.settle().study(NEW).rate == pytest.approx(5, abs=0.1)
+    assert "Maiden^One" in merge() and "P0 was merged into P1" in clinic.study(OLD).events
+
+    merge("P1", "P0", "--undo")
+    study = clinic.settle().study(NEW)
+    assert (study.rate, study.versions) == (None, [1, 2, 3]) and "Maiden" not in merge()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reason", [RejectionReason.QUALITY, RejectionReason.PATIENT_SAFETY])
+def test_a_later_study_is_reported_again_without_a_prior_that_was_rejected(clinic, reason):
+    clinic.send(scan_of(OLD, "20200101", 15)).send(scan_of(NEW, "20201231", 20))
+    assert clinic.study(NEW).rate == pytest.approx(5, abs=0.1)
+    with clinic.database.write() as session:
+        old = session.get_one(Study, OLD)
+        study_actions.withdraw(clinic.settings, session, old, reason, (), "Al")
+    study = clinic.settle().study(NEW)
+    assert (study.rate, study.versions) == (None, [1, 2]) and others(clinic, NEW) == []
+    assert clinic.study(OLD).versions == [1]
+
+
+def test_a_merge_joins_two_patients_and_nobody_else_with_their_ids(clinic):
+    log_only(
+        clinic,
+        s1=("A", "Unknown"),
+        s2=("B", "Maiden^One"),
+        s3=("B", "Someone^Else"),
+        s4=("C", "Test^One"),
+    )
+    for arguments, cause in (
+        (("A",), "give two patient IDs"),
+        (("A", "A"), "one patient already"),
+        (("anonymous", "A"), "identifies nobody"),
+        (("X", "Y"), "no study of X or of Y"),
+        (("A", "Y"), "no study of Y; .* --confirm"),
+        (("A", "B"), r"several patients have the ID B.*Someone\^Else in study 1.3"),
+        (("A", "B", "--undo"), "not merged"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            merge(*arguments)
+    merge("A", "B", "--study", "1.2", "--confirm")
+    merge("B", "C", "--study", "1.2", "--confirm")
+    assert [others(clinic, f"1.{n}") for n in (1, 3, 4)] == [["1.2", "1.4"], [], ["1.1", "1.2"]]
+    for arguments, cause in ((("C", "A"), "one patient already"), (("A", "D"), "merged into B")):
+        with pytest.raises(InputError, match=cause):
+            merge(*arguments, "--confirm")
+
+    for number in (2, 1, 3, 4):  # a merge has names, so it goes with the patient's last study
+        assert len(clinic.all(select(PatientMerge))) == 2
+        with clinic.database.write() as session:
+            tombstones.purge(session, session.get_one(Study, f"1.{number}"))
+    assert clinic.all(select(PatientMerge)) == []
