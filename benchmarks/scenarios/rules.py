@@ -10,10 +10,11 @@ from datetime import datetime, timedelta
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from benchmarks.scenarios.site import Image
+from benchmarks.scenarios.site import PEERS, Image
 from benchmarks.scenarios.stand_ins import Report
 from dicom_node.config.settings import Settings
 from dicom_node.housekeeping import alerts
+from dicom_node.priors.patients import find_other_studies
 from dicom_node.triage.lanes import GLAND
 from storage.tables import core
 from storage.tables.cases import Case
@@ -22,7 +23,9 @@ from storage.tables.core import Delivery, Study, now
 FINDINGS = "Only a person takes a finding, or its urgency, off the worklist"
 SIGNATURES = "A signature stays with what was read, and a correction counts"
 DELIVERIES = "What is owed is delivered, or alerts until a person decides"
-RULES = (FINDINGS, SIGNATURES, DELIVERIES)
+REJECTIONS = "What is rejected stays out, and what was misfiled is taken back"
+PRIORS = "Studies are compared if they are of one patient, merged or not"
+RULES = (FINDINGS, SIGNATURES, DELIVERIES, REJECTIONS, PRIORS)
 _TELLING = ("delivery_stuck", "delivery_failed", "study_held", "analysis_late")
 _WAITING = ("open", "arbitration")
 
@@ -32,6 +35,7 @@ class Expected:
     """Of one study."""
 
     images: dict[str, Image] = field(default_factory=dict)  # as the PACS has them
+    rejected: dict[str, Image] = field(default_factory=dict)
     study_date: str = ""
     senders: set[str] = field(default_factory=set)
     moved_to: str | None = None
@@ -58,6 +62,9 @@ class Rules:
         self.studies: dict[str, Expected] = defaultdict(Expected)
         self.debts: dict[tuple[str, str], Debt] = {}  # by peer and report
         self.waiting: set[str] = set()  # peers, which are owed only the newest signed report
+        self.merges: set[tuple[str, str]] = set()  # of patient IDs
+        self.void: set[tuple[str, str]] = set()  # studies' series that were another patient's
+        self.archived: dict[str, Report] = {}  # at the peer that takes rejection notes, by name
         self.checks: Counter[str] = Counter()
         self.violations: list[tuple[str, str]] = []
         self._sent: set[tuple[int, datetime]] = set()
@@ -95,14 +102,31 @@ class Rules:
         self.owe(name, report, study.senders)
 
     def on_delivered(self, peer: str, name: str, report: Report) -> None:
-        is_theirs = self.studies[report.study_uid].patients == {report.patient_id}
+        study = self.studies[report.study_uid]
+        # A report may be signed, and leave, after all images were rejected for their quality.
+        is_theirs = study.patients == {report.patient_id} or (study.rejected and not study.images)
         self.require(SIGNATURES, is_theirs, "a report left under a corrected patient or study")
+        self.require(REJECTIONS, not self._is_void(report), "a report on rejected images left")
         self.debts.pop((peer, name), None)
+        if peer == PEERS[-1]:
+            self.archived[name] = report
+
+    def _is_void(self, report: Report) -> bool:
+        return (report.study_uid, report.series_uid) in self.void
+
+    def on_note(self, names: list[str], is_for_quality: bool) -> None:
+        """One of the node's own. An earlier try may have arrived too."""
+        for report in filter(None, (self.archived.pop(name, None) for name in names)):
+            is_replaced = not report.signers
+            holds = is_replaced or not is_for_quality
+            self.require(REJECTIONS, holds, "a signed report was rejected only for being replaced")
 
     def check(self, session: Session, settings: Settings) -> None:
         logged = set(map(tuple, session.execute(select(core.Image.study_uid, core.Image.uid))))
         held = {(uid, image) for uid, study in self.studies.items() for image in study.images}
         self.require(SIGNATURES, logged == held, "an image is in a study that it was moved from")
+        rejected = {(uid, image) for uid, study in self.studies.items() for image in study.rejected}
+        self.require(REJECTIONS, not logged & rejected, "a rejected image is in use")
         for uid, study_date in session.execute(select(Study.uid, Study.study_date)):
             if len((study := self.studies[uid]).patients) == 1:
                 holds = study_date == study.study_date
@@ -110,11 +134,27 @@ class Rules:
         for case in session.scalars(select(Case)):
             self._check_case(case, self.studies[case.study_uid])
         self._check_deliveries(session, settings)
+        self._check_priors(session, settings)
+
+    def _check_priors(self, session: Session, settings: Settings) -> None:
+        for uid, study in self.studies.items():
+            if len(study.patients) != 1:
+                continue
+            ids = set(study.patients)
+            for _ in self.merges:
+                ids = ids.union(*(pair for pair in self.merges if ids.intersection(pair)))
+            others = {u: s.patients for u, s in self.studies.items() if u != uid}
+            if all(len(patients) <= 1 for patients in others.values()):
+                found = find_other_studies(settings, session, session.get_one(Study, uid))
+                expected = {u for u, patients in others.items() if patients & ids}
+                same = {other.uid for other in found.same}  # `elsewhere` came by the other peer
+                holds = same <= expected and len(same) + found.elsewhere == len(expected)
+                self.require(PRIORS, holds, "a study has other priors than its patient's")
 
     def _check_case(self, case: Case, study: Expected) -> None:
         if study.findings:
             subjects = {subject["label"] for subject in case.assignment["subjects"]}
-            is_listed = case.state != "routine" and (
+            is_listed = case.state not in ("routine", "rejected") and (
                 study.findings <= subjects or GLAND in subjects
             )
             self.require(FINDINGS, is_listed, "a finding left the worklist")
@@ -122,7 +162,7 @@ class Rules:
             self.require(FINDINGS, case.urgent, "a case that should be urgent is not")
         self.require(FINDINGS, study.is_closed or case.state != "closed", "a case closed itself")
         study.is_closed = case.state == "closed"
-        if not (study.images or study.moved_to):
+        if not (study.images or study.moved_to or study.rejected):
             holds = case.state not in _WAITING
             self.require(SIGNATURES, holds, "a case stays open after another took over")
 
@@ -137,7 +177,10 @@ class Rules:
             self.require(DELIVERIES, is_told, "something is long owed, with no alert")
 
     def _stands(self, debt: Debt) -> bool:
-        return debt.report.patient_id in self.studies[debt.report.study_uid].patients
+        study = self.studies[debt.report.study_uid]
+        return debt.report.patient_id in study.patients or (
+            bool(study.rejected) and not study.images
+        )
 
     def check_all_is_delivered(self) -> None:
         """Once every peer is up, and the node has had time."""
@@ -145,3 +188,8 @@ class Rules:
             left = [d for d in self.debts.values() if bool(d.report.signers) == signed]
             what = "a signed report" if signed else "a current result"
             self.require(DELIVERIES, not any(map(self._stands, left)), f"{what} never arrived")
+        for report in self.archived.values():
+            study = self.studies[report.study_uid]
+            is_anothers = study.version and study.version.patient_id != report.patient_id
+            holds = not (is_anothers or self._is_void(report))
+            self.require(REJECTIONS, holds, "a misfiled report was never taken back")

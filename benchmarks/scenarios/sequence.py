@@ -1,6 +1,8 @@
 """One seeded sequence: each step is an ordinary event, after which the rules are checked."""
 
+import json
 import random
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -11,20 +13,22 @@ from typing import Any
 from sqlalchemy import select
 
 from benchmarks.scenarios import stand_ins
-from benchmarks.scenarios.rules import FINDINGS, SIGNATURES, Expected, Rules
+from benchmarks.scenarios.rules import FINDINGS, REJECTIONS, SIGNATURES, Expected, Rules
 from benchmarks.scenarios.site import PEERS, Image, Site, in_this_process
 from benchmarks.scenarios.stand_ins import SOLID, Clock, Report, name_of
-from dicom_node.admin import study_actions
+from dicom_node.admin import patient_merges, study_actions
 from dicom_node.cases import record
+from dicom_node.housekeeping import alerts
 from dicom_node.housekeeping.retention import RetentionRound
 from dicom_node.results.assignment import Assignment
 from dicom_node.results.study_result import StudyResult
-from dicom_node.service.analysis_job import AnalysisJob
+from dicom_node.service.analysis_job import AnalysisInputs, AnalysisJob
 from dicom_node.triage import machine
 from dicom_node.triage.lanes import GLAND
 from dicom_node.triage.verdicts import Diagnosis, Reader, Verdict
 from pipelines.errors import InputError
 from storage import runs
+from storage.rejection_notes import MISIDENTIFYING, RejectionReason
 from storage.status import UNFINISHED
 from storage.tables.cases import Case
 from storage.tables.core import Run, Study, now
@@ -60,6 +64,10 @@ class Sequence:
             self.resend: 1,
             self.cancel: 1,
             self.restart: 1,
+            self.rejection: 2,
+            self.early_rejection: 1,
+            self.repeat_rejected: 1,
+            self.merge: 2,
         }
 
     def run(self, steps: int) -> None:
@@ -78,6 +86,8 @@ class Sequence:
     def _step(self) -> None:
         uids = self._with_images()
         event = self._weighted(self._events) if uids else self.new_series
+        if event in (self.reading, self.repeat_rejected):  # these need no image
+            uids += [uid for uid, s in self.rules.studies.items() if s.rejected and not s.images]
         uid = self._random.choice(uids if event != self.new_series else [*uids, *STUDIES])
         self.history.append(f"{event.__name__} {uid}")
         with suppress(InputError):  # the node may refuse what a person asks
@@ -109,16 +119,21 @@ class Sequence:
         return {name: self._weighted(ANSWERS) for name in ("pdac", "pcn")}
 
     def _send(self, images: Iterable[Image], peer: str = "pacs") -> None:
-        """Now and then the node is killed before it has logged them."""
         for image in list(images):
             self._site.store(peer, image)
             self._clock.touch(self._site.spool.study_folder(image.study_uid))
+            if image.uid in self.rules.studies[image.study_uid].rejected:
+                continue
             for uid, study in self.rules.studies.items():
                 if study.images.pop(image.uid, None) or uid == image.study_uid:
                     self.rules.on_change(uid)
             study = self.rules.studies[image.study_uid]
             study.images[image.uid], study.moved_to = image, None
             study.senders.add(peer)
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Now and then the node is killed before it has logged what came."""
         if self._random.random() < 0.15:
             self._site.restart()
         self._site.catch_up()
@@ -184,6 +199,98 @@ class Sequence:
             study.moved_to = target
             self.rules.excuse(uid)
 
+    def rejection(self, uid: str) -> None:
+        """Of the whole study, its newest series or one image, by a note or by hand."""
+        study, reason = self.rules.studies[uid], self._random.choice(list(RejectionReason))
+        every = list(study.images.values())
+        newest = [i for i in every if i.series_uid == max(i.series_uid for i in every)]
+        images = self._random.choice([every, newest, newest, newest[:1]])
+        self.history[-1] += f" ({reason}, {len(images)} of {len(every)})"
+        before = self._case(uid)
+        is_expiry = reason == RejectionReason.RETENTION_EXPIRED
+        if len(images) > 1 and not is_expiry and self._random.random() < 0.3:
+            with self._site.database.write() as session:
+                logged, series = session.get_one(Study, uid), {i.series_uid for i in images}
+                study_actions.withdraw(self._site.settings, session, logged, reason, series, "Al")
+        else:
+            self._site.store_note(self._random.choice(PEERS), images, reason)
+        self._catch_up()
+        if not is_expiry:
+            self._on_rejected(uid, images, reason in MISIDENTIFYING, before)
+
+    def _case(self, uid: str) -> Case | None:
+        with self._site.database.read() as session:
+            return session.get(Case, uid)
+
+    def _on_rejected(
+        self, uid: str, images: list[Image], is_anothers: bool, before: Case | None
+    ) -> None:
+        rules, study = self.rules, self.rules.studies[uid]
+        # Results that a correction or an earlier note has voided cannot be read either.
+        version = study.version
+        is_unreadable = version is None or not self._current_files(uid, even_if_poor=True)
+        study.rejected |= {image.uid: study.images.pop(image.uid) for image in images}
+        series = {image.series_uid for image in images}
+        gone = series - {image.series_uid for image in study.images.values()}
+        rules.void |= {(uid, each) for each in gone if is_anothers}
+        if dates := Counter(image.study_date for image in study.images.values()):
+            with self._site.database.read() as session:  # of two as common, either will do
+                study_date = session.get_one(Study, uid).study_date
+            if dates[study_date] == max(dates.values()):
+                study.study_date = study_date
+        rules.on_change(uid)
+        for key, debt in list(rules.debts.items()):
+            is_hit = debt.report.series_uid in series or not study.images
+            is_dropped = is_anothers or is_unreadable or not (study.images or debt.report.signers)
+            if debt.report.study_uid == uid and is_hit and is_dropped:
+                del rules.debts[key]
+        for source in rules.studies.values():
+            if source.moved_to == uid and not study.images:
+                self._forget_findings(source)
+        case = self._case(uid)
+        if case is None or before is None or version is None or before.state == "rejected":
+            return
+        if case.state != "rejected":
+            holds = bool(study.images) or not is_anothers
+            rules.require(REJECTIONS, holds, "a case stays though it was another patient's")
+            return
+        is_due = is_unreadable or before.state == "routine"
+        holds = (is_anothers and version.series_uid in gone) or (is_due and not study.images)
+        rules.require(FINDINGS, holds, "a case was removed though its findings stand")
+        if before.urgent or before.state == "closed":
+            with self._site.database.read() as session:
+                counts = alerts.database_counts(self._site.settings, session)
+            is_told = counts[alerts.AlertKind.CASE_REJECTED]
+            rules.require(REJECTIONS, is_told, "an urgent or signed case left with no alert")
+        self._forget_findings(study)
+
+    def _forget_findings(self, study: Expected) -> None:
+        study.findings, study.alarmed, study.is_urgent = set(), set(), False
+
+    def early_rejection(self, uid: str) -> None:
+        """The note overtakes its image."""
+        image = self._like_the_others(uid, self._new_uid(), self._new_uid())
+        self._site.store_note(PEERS[0], [image], RejectionReason.PATIENT_SAFETY)
+        self._catch_up()
+        self.rules.studies[uid].rejected[image.uid] = image
+        self._send([image])
+
+    def repeat_rejected(self, uid: str) -> None:
+        self._send(self.rules.studies[uid].rejected.values())
+
+    def merge(self, _uid: str) -> None:
+        """Of the two studies' patients; or an earlier merge is undone."""
+        patients = [study.patients for study in self.rules.studies.values()]
+        with self._site.database.write() as session:
+            if self.rules.merges and self._random.random() < 0.4:
+                pair = self._random.choice(sorted(self.rules.merges))
+                patient_merges.undo(session, *pair, "a person")
+                self.rules.merges.remove(pair)
+            elif list(map(len, patients)) == [1, 1]:
+                old, kept = self._random.sample([min(each) for each in patients], 2)
+                patient_merges.merge(session, old, kept, "a person", confirmed=True)
+                self.rules.merges.add((old, kept))
+
     def analysis(self, uid: str) -> None:
         if self._random.random() < 0.4:
             self._answers = self._drawn_answers()
@@ -192,10 +299,8 @@ class Sequence:
     def _analyse(self, uid: str, answers: dict[str, str]) -> None:
         site, reports = self._site, []
 
-        def analyse(
-            _: object, claim: runs.Claim, files: list[Path], out: Path, *__: object
-        ) -> StudyResult:
-            result, report = stand_ins.analyse(uid, files, out, claim.version, answers)
+        def analyse(_: object, inputs: AnalysisInputs, out: Path, *__: object) -> StudyResult:
+            result, report = stand_ins.analyse(uid, inputs.files, out, inputs.version, answers)
             reports.append(report)
             return result
 
@@ -257,11 +362,12 @@ class Sequence:
             rules.require(FINDINGS, holds, "new findings did not start the case again")
         study.version = report
 
-    def _current_files(self, uid: str) -> list[Path]:
+    def _current_files(self, uid: str, even_if_poor: bool = False) -> list[Path]:
         with self._site.database.read() as session:
             run = session.get_one(Study, uid).published[-1]
             folder = self._site.spool.result_folder(uid, run.id, run.attempt)
-            return [] if run.misidentified else [folder / o.file for o in run.objects]
+            is_void = run.misidentified or (run.rejection and not even_if_poor)
+            return [] if is_void else [folder / o.file for o in run.objects]
 
     def reading(self, uid: str) -> None:
         study, reader = self.rules.studies[uid], self._random.choice(READERS)
@@ -280,7 +386,7 @@ class Sequence:
             except InputError:
                 study.read = before
                 raise
-        holds = study.version.patient_id in study.patients
+        holds = study.version.patient_id in study.patients or not study.images
         self.rules.require(SIGNATURES, holds, "findings were read under a corrected patient")
         study.alarmed.discard(reader.name)
         if case.state == "closed":
@@ -296,7 +402,10 @@ class Sequence:
         self.rules.studies[uid].findings.add(GLAND)
 
     def _deliver(self, peer: str, path: Path) -> None:
-        self.rules.on_delivered(peer, name_of(path), Report.at(path))
+        if "reason" in (note := json.loads(path.read_bytes())):
+            self.rules.on_note(note["instances"], note["reason"] == RejectionReason.QUALITY)
+        else:
+            self.rules.on_delivered(peer, name_of(path), Report.at(path))
 
     def sending(self, _uid: str) -> None:
         for peer in PEERS:
@@ -332,6 +441,9 @@ class Sequence:
         with self._site.database.write() as session:
             study_actions.cancel_deliveries(session, session.get_one(Study, uid), peer, "a person")
         self.rules.excuse(uid, peer=peer)
+        if peer == PEERS[-1]:  # a rejection note may have been among them
+            archived = self.rules.archived.items()
+            self.rules.archived = {name: r for name, r in archived if r.study_uid != uid}
 
     def restart(self, uid: str) -> None:
         """In the middle of an analysis, if one is due."""

@@ -13,7 +13,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pynetdicom.dsutils import encode
 from sqlalchemy import event
 
-from dicom_node.cases import release
+from dicom_node.cases import rejection, release
 from dicom_node.cases.release import review
 from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
@@ -26,7 +26,7 @@ from dicom_node.service.intake import Intake
 from storage.database import Database
 from storage.spool import Spool
 
-PEERS = ("pacs", "vna")
+PEERS = ("pacs", "vna")  # the last takes the node's rejection notes
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,30 @@ def _encoded(image: Image) -> bytes:
     return encode(dataset, False, True) or b""
 
 
+def _encoded_note(images: list[Image], code: str) -> bytes:
+    """Only what the node reads of one."""
+
+    def item(**attributes: object) -> Dataset:
+        dataset = Dataset()
+        for keyword, value in attributes.items():
+            setattr(dataset, keyword, value)
+        return dataset
+
+    series = [
+        item(
+            SeriesInstanceUID=i.series_uid,
+            ReferencedSOPSequence=[item(ReferencedSOPInstanceUID=i.uid)],
+        )
+        for i in images
+    ]
+    study = item(StudyInstanceUID=images[0].study_uid, ReferencedSeriesSequence=series)
+    note = item(
+        ConceptNameCodeSequence=[item(CodeValue=code, CodingSchemeDesignator="DCM")],
+        CurrentRequestedProcedureEvidenceSequence=[study],
+    )
+    return encode(note, False, True) or b""
+
+
 class _ResultSender(ResultSender):
     deliver: Callable[[str, Path], None]
     down: set[str]
@@ -71,6 +95,7 @@ class Site:
             Peer(name=name, ae_title=name.upper(), host="127.0.0.1", port=1, wait_for_reading=waits)
             for name, waits in zip(PEERS, (False, vna_waits), strict=True)
         ]
+        peers[-1] = peers[-1].model_copy(update={"send_rejections": True})
         self.settings, self.spool = Settings(data_dir=folder, peers=peers), Spool(folder)
         self.spool.prepare()
         self.database = Database(self.settings.connection_url)
@@ -82,7 +107,10 @@ class Site:
     def restart(self) -> None:
         """Whatever the node had only in memory is lost."""
         address_to_new_peers = partial(release.address_to_new_peers, self.settings)
-        self._intake = Intake(self.spool, self.database, 0, on_senders=address_to_new_peers)
+        follow_notes = partial(rejection.follow_notes, self.settings)
+        self._intake = Intake(
+            self.spool, self.database, 0, None, address_to_new_peers, follow_notes
+        )
         self._store = StorageScp(self.settings, self.spool, self._intake)
         self._store._comparer = in_this_process(lambda work, *given: work(*given))
         with self.database.write() as session:
@@ -90,11 +118,17 @@ class Site:
         self._intake.reconcile()
 
     def store(self, peer: str, image: Image) -> None:
-        kind, syntax = uid.CTImageStorage, uid.ExplicitVRLittleEndian
+        self._receive(peer, uid.CTImageStorage, image.uid, _encoded(image))
+
+    def store_note(self, peer: str, images: list[Image], code: str) -> None:
+        self._receive(peer, uid.KeyObjectSelectionDocumentStorage, "3", _encoded_note(images, code))
+
+    def _receive(self, peer: str, kind: str, instance_uid: str, encoded: bytes) -> None:
+        syntax = uid.ExplicitVRLittleEndian
         instance = self._store.open(
-            InstanceMetadata(peer.upper(), "PANCREAS", kind, image.uid, syntax)
+            InstanceMetadata(peer.upper(), "PANCREAS", kind, instance_uid, syntax)
         )
-        instance.write(_encoded(image))
+        instance.write(encoded)
         status = self._store.store(instance)
         assert status.code == Status.SUCCESS, status
 

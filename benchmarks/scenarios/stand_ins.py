@@ -25,6 +25,7 @@ from dicom_node.series.study import read_study
 from dicom_node.triage.lanes import assign
 from pipelines.clinical.concerns import Concerns, Lesion
 from storage.spool import HeldFolder
+from storage.tables.core import ResultObject
 
 SOLID, CYST = "Solid lesion 1", "Cystic lesion 1"
 _LESIONS = {"pdac": Lesion(label=SOLID, kind="solid"), "pcn": Lesion(label=CYST, kind="cystic")}
@@ -127,10 +128,15 @@ def standing_in(clock: Clock, on_signed: Callable[[str, Report], None]) -> Itera
         on_signed(name_of(path), report)
         return [report.save(path, VERIFIED)]
 
+    def write_note(note: ResultObject, folder: Path) -> None:
+        (folder / note.file).write_text(json.dumps(note.rejects))
+
     stand_ins: list[tuple[str, Any]] = [
         ("storage.tables.core.datetime", clock),
         ("storage.spool.HeldFolder.put", put_by_the_clock),
         ("dicom_node.reports.signed.write", sign),
+        ("dicom_node.reports.rejection_note.write_note", write_note),
+        ("dicom_node.results.compression.compress", lambda *_: None),
         ("os.fsync", lambda _descriptor: None),  # power cuts are the fault campaign's matter
     ]
     with ExitStack() as stack:
