@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from storage.error_kinds import ErrorKind
 from storage.folding import folded_name, words_of
 from storage.tables.accounts import AuditEntry
-from storage.tables.cases import Case, CaseFinding
+from storage.tables.cases import Case, CaseFinding, CaseState
 from storage.tables.core import Event, PipelineOutcome, Run, Study
 
 Row = dict[str, Any]
@@ -41,7 +41,7 @@ AUDIT_COLUMNS = ("at", "user_name", "address", "action", "outcome", "study_uid",
 FEW_RESULTS = 5000
 # The readers' once they have signed, and until then the node's.
 _DIAGNOSIS = func.coalesce(CaseFinding.final_diagnosis, CaseFinding.ai_diagnosis)
-_NOT_REJECTED = Case.state != "rejected"
+_NOT_REJECTED = Case.state != CaseState.REJECTED
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from sqlalchemy import text, update
 from typer.testing import CliRunner
 
+from dicom_node.cases import record
 from dicom_node.cli import app
 from dicom_node.triage.machine import ReadingRole
 from dicom_node.triage.verdicts import Reader
@@ -98,7 +99,7 @@ def site(tmp_path_factory):
         second = add("2", "20260301", pdac=[cases.solid()])
         third = add("3", "20260331", pdac=[cases.solid()])
         add("4", "20260315")
-        add("5", "", pdac=[cases.solid()])
+        fifth = add("5", "", pdac=[cases.solid()])
         site.add_study("6", study_date="2026.03.02")
         first.read(ANN, "IPMN, precancerous")
         first.read(SUE, "IPMN, precancerous", ReadingRole.ARBITRATION)
@@ -106,7 +107,7 @@ def site(tmp_path_factory):
             third.read(reader, "no lesion")
         second.read(ANN, "SPN")
         with site.database.write() as session:
-            session.execute(update(Case).filter_by(study_uid="5").values(state="rejected"))
+            record.reject(session, fifth.settings, session.get_one(Case, "5"))
         site.config = first.config
         yield site
 
@@ -129,6 +130,7 @@ def test_studies_and_findings_are_found_by_date_lane_and_finding(site, monkeypat
     assert found(finding="dismissed") == ["3", "3"]
     assert found(finding="SPN") == found(finding="SCN") == ["", ""]  # unsigned, and overruled
     assert found(lane="no_lesion") == ["4", ""]
+    assert found(lane="rejected") == ["5", ""]
     assert found(examined_since="2026-03-01", examined_until="20260331") == ["2346", "23"]
     assert found(examined_until="2026-03-01") == ["12", "12"]
     assert found(examined_since="2026-03-01", finding="any", lane="solid") == ["2", "2"]
