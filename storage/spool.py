@@ -288,8 +288,10 @@ class Spool:
         return self.root / "results" / _name(study_uid) / "references"
 
     def references(self, study_uid: str) -> list[Path]:
-        """The SEGs that came with a person's outlines."""
-        return sorted(self.reference_folder(study_uid).glob("*.dcm"))
+        """The SEGs that came with a person's outlines, unless a note has rejected them."""
+        paths = sorted(self.reference_folder(study_uid).glob("*.dcm"))
+        rejected = self.rejected(study_uid) if paths else set()
+        return [path for path in paths if path.stem not in rejected]
 
     def keep_reference(self, staged: Path, study_uid: str, instance_uid: str) -> None:
         folder = self.reference_folder(study_uid)

@@ -26,12 +26,12 @@ from pipelines.errors import InputError
 from pipelines.progress import Progress, tracked
 from storage.database import Database
 from storage.identity import is_placeholder
-from storage.merges import MergedPatient
 from storage.spool import Spool
 from storage.status import IN_PROGRESS
 from storage.tables.cases import Case, CaseState
 from storage.tables.core import Image, Study, StudyStatus
 from storage.tables.exports import ExportedStudy
+from storage.tables.priors import PatientMerge
 
 # What readers have judged once they sign a series that this pipeline assessed.
 _SOUGHT = {"pdac": "tumour", "pcn": "cyst"}
@@ -42,6 +42,25 @@ class SeriesLabels:
     outlines: list[Outline]
     sought: Collection[str] = ()  # structures that it lacks if they have no outline
     analysed: Collection[str] = ()  # its stacks that were read, as the log words them
+
+
+class PatientKeys:
+    """One key for a patient: their ID in lower case, or the ID that it was merged into.
+
+    The issuer is left out, as it is often blank, and one patient must not be in two splits.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._merged_into: dict[str, str] = {}
+        for merge in session.scalars(select(PatientMerge).order_by(PatientMerge.at)):
+            if (old := self.of(merge.old_id)) != (kept := self.of(merge.kept_id)):
+                self._merged_into[old] = kept
+
+    def of(self, patient_id: str) -> str:
+        key = patient_id.casefold()
+        while key in self._merged_into:
+            key = self._merged_into[key]
+        return key
 
 
 @dataclass(frozen=True)
@@ -60,7 +79,9 @@ class Exporter:
     ) -> Counter[tuple[str, str]]:
         """Returns the number of cases, by split and by what they show."""
         with self.database.read() as session:
-            patients, splitter = self._patients(session), Splitter(_earlier(session), shares)
+            keys = PatientKeys(session)
+            patients = self._patients(session, keys)
+            splitter = Splitter(_earlier(session, keys), shares)
         order = sorted(patients)
         random.Random(0).shuffle(order)  # so that neither a split nor a file's time follows the ID
         order.sort(key=splitter.knows, reverse=True)  # new patients then fill what splits lack
@@ -90,7 +111,7 @@ class Exporter:
                     _note(session, study_uid, patient, placed)
         return counts
 
-    def _patients(self, session: Session) -> dict[str, list[str]]:
+    def _patients(self, session: Session, keys: PatientKeys) -> dict[str, list[str]]:
         """The studies that may give labels, the oldest first."""
         outlined = set(filter(self._spool.references, self._spool.study_uids("results")))
         studies = select(Study.uid, Study.patient_id, Case.state).outerjoin(Case)
@@ -99,7 +120,7 @@ class Exporter:
         patients = defaultdict(list)
         for uid, patient_id, state in session.execute(studies).all():
             if state == CaseState.CLOSED or uid in outlined:
-                patients[_patient(session, patient_id)].append(uid)
+                patients[keys.of(patient_id)].append(uid)
         return patients
 
     def _cases(self, study_uid: str, patient: str) -> list[DatasetCase]:
@@ -144,6 +165,8 @@ class Exporter:
             return {}
         conclusion, run = progress_of(case).conclusion, case.study.published[-1]
         assert conclusion is not None
+        if run.rejection or run.misidentified:
+            raise InputError("the images that were read have been rejected or corrected")
         if run.files_removed:
             raise InputError("retention has removed its result files")
         sought = defaultdict(list)
@@ -200,15 +223,10 @@ def _why_unfit(study: Study) -> str:
     return "retention has removed its images; send them again" if study.images_removed else ""
 
 
-def _patient(session: Session, patient_id: str) -> str:
-    """Without the issuer, which is often blank: one patient must not be in two splits."""
-    return min(MergedPatient(session, patient_id).ids).casefold()
-
-
-def _earlier(session: Session) -> list[EarlierExport]:
+def _earlier(session: Session, keys: PatientKeys) -> list[EarlierExport]:
     rows = select(Study.patient_id, ExportedStudy).join(Study).order_by(ExportedStudy.id)
     return [
-        EarlierExport(_patient(session, patient_id), row.patient_id, row.pseudonym, row.split)
+        EarlierExport(keys.of(patient_id), row.patient_id, row.pseudonym, row.split)
         for patient_id, row in session.execute(rows).all()
     ]
 

@@ -24,6 +24,7 @@ from tests.support import cases
 from tests.support.cases import ANN, BOB, CYST, SOLID, SUE, Site, no_key_images  # noqa: F401
 from tests.support.images import series
 from tests.support.outlines import AI_CYST, AI_SOLID, box, drawn
+from tests.support.rejection import rejection_note
 
 pytestmark = pytest.mark.usefixtures("no_key_images")
 WIDER, ELSEWHERE = box((0, 3), (3, 8), (6, 10)), box((7, 9), (8, 12), (1, 4))
@@ -149,6 +150,32 @@ def test_a_patient_keeps_their_split_and_pseudonym_until_the_log_forgets_them():
     assert places("third") == second
     site.act(lambda session, study, _: tombstones.purge(session, study))
     assert len(site.ask(lambda session: session.scalars(select(ExportedStudy)).all())) == 2
+
+
+@pytest.mark.slow
+def test_what_was_rejected_stays_out_and_merged_patients_become_one():
+    def outlined(number, patient):
+        site = signed(study(number, patient, pdac=[cases.solid()]), "agree")
+        site.receive([seg := drawn(site.images, {SOLID: WIDER}, "finder")])
+        return site, seg
+
+    outlined(1, "OLD")
+    outlined(2, "old")
+    trained = exported("first", "--test-share", 0)[0][1]
+    site, seg = outlined(3, "KEPT")
+    wrong, poor = outlined(4, "D")[0], outlined(5, "E")[0]
+    tested = exported("second", "--test-share", 1, "--validation-share", 0)[0][3]
+    assert (trained.split, tested.split) == ("train", "test")
+
+    site.receive([rejection_note([seg])])
+    wrong.receive([rejection_note(wrong.images)])
+    invoke("withdraw", poor.uid, "--reason", "quality")
+    invoke("merge", "OLD", "KEPT")
+    found = exported("third")[0]
+    assert set(found) == {1, 2, 3} and lesions(found[3]) == only(tumour=AI_SOLID)
+    assert {(case.patient, case.split, case.also_known_as) for case in found.values()} == {
+        (tested.patient, "train", (trained.patient,))
+    }
 
 
 @given(
