@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipelines.models.folder import BUNDLED, Lineage, peek_card
+from pipelines.models.folder import BUNDLED, Lineage, is_bundled, peek_card
 from pipelines.training.cases import TrainingCase
 from pipelines.training.work_folder import file_digest
 
@@ -35,7 +35,8 @@ class CaseIdentity:
 
 def lineage_of(folder: Path) -> Lineage:
     card = peek_card(folder)
-    if folder.resolve().parent == BUNDLED.resolve():
+    # By the version, since a site may have its own copy of a bundled model.
+    if is_bundled(card.role) and card.version == peek_card(BUNDLED / card.role).version:
         listed = BUNDLED_PATIENTS.read_text(encoding="utf-8").split()
         own = card.lineage or Lineage()
         return own.model_copy(update={"patients": sorted({*own.patients, *listed})})
