@@ -80,6 +80,7 @@ benchmark: setup reference
 	$(BIN)/python benchmarks/inference.py
 	$(BIN)/python benchmarks/parity.py
 	$(BIN)/python benchmarks/web.py
+	$(BIN)/python benchmarks/site_evaluation.py
 	$(BIN)/python benchmarks/housekeeping.py
 	$(BIN)/python benchmarks/mr.py
 	$(BIN)/python benchmarks/receive.py

@@ -106,7 +106,10 @@ OTHERS = {  # with no target
 }
 
 
-def _rows(number: int, count: int, chance: random.Random) -> Iterator[tuple[type[Base], Any]]:
+Rows = Iterator[tuple[type[Base], Any]]
+
+
+def study_rows(number: int, count: int, chance: random.Random) -> Rows:
     uid, at = f"1.2.{number}", now() - timedelta(days=365 * (1 - number / count), hours=1)
     done = at + timedelta(seconds=10 + chance.expovariate(1 / 20))
     name = f"{chance.choice(FAMILIES)}^{chance.choice(GIVEN)}"
@@ -150,13 +153,15 @@ def _rows(number: int, count: int, chance: random.Random) -> Iterator[tuple[type
         yield Event, {"study_uid": uid, "at": at} | error
 
 
-def fill(database: Database, count: int) -> None:
+def fill(
+    database: Database, count: int, rows_of: Callable[[int, int, random.Random], Rows] = study_rows
+) -> None:
     chance = random.Random(0)
     with database.write() as session:
         for first in range(1, count + 1, 5000):
             tables = defaultdict(list)
             for number in range(first, min(first + 5000, count + 1)):
-                for table, row in _rows(number, count, chance):
+                for table, row in rows_of(number, count, chance):
                     tables[table].append(row)
             for table, rows in tables.items():
                 session.connection().execute(insert(table), rows)

@@ -167,8 +167,6 @@ class Table:
             self._indexes.setdefault(name, []).append(index)
         # Tables that were pasted one under another repeat their header.
         self.rows = [TableRow(self, number, values) for number, values in body if values != header]
-        if not self.rows:
-            raise InputError(f"{path} has no rows under its header")
         for row in self.rows:
             if separator and any(row.values[len(header) :]):
                 raise InputError(
@@ -206,6 +204,7 @@ def read_table(
     required: Collection[str],
     other_names: Mapping[str, Collection[str]] | None = None,
     one_of: Collection[str] = (),
+    may_be_empty: bool = False,
 ) -> Table:
     """The header is the first row that has the required columns and any `one_of` those.
 
@@ -241,6 +240,7 @@ def read_table(
                     break
             if found and not is_workbook:
                 break
+    found = {name: table for name, table in found.items() if table.rows} or found
     if len(found) > 1:
         raise InputError(f"{path} has such a table on the sheets {', '.join(found)}; keep one")
     if not found:
@@ -248,7 +248,9 @@ def read_table(
         raise InputError(
             f"{path} has no column {', '.join(lacking)}; its header must name {needed}"
         )
-    return found.popitem()[1]
+    if not ((table := found.popitem()[1]).rows or may_be_empty):
+        raise InputError(f"{path} has no rows under its header")
+    return table
 
 
 def _names(header: Iterable[Value], names: Mapping[str, str]) -> list[str]:

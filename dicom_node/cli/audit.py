@@ -51,6 +51,7 @@ AUDITED = {
     ),
     "cases flag": AuditRule("flag case", only=("reader",)),
     "outcomes import": AuditRule("import outcomes", unless="cohort"),
+    "evaluate site": AuditRule("evaluate site"),
     "users add": AuditRule("add user"),
     "users reset": AuditRule("reset password"),
     "users roles": AuditRule("set roles"),

@@ -197,8 +197,7 @@ def evaluation_command(
         for each, version in versions.items():
             if own := [table for table in tables or [] if each in table.roles]:
                 folder = store.writable(models.folder(each), named[each])
-                _record(own, folder, version)
-                _say_how_to_use(folder, each, store)
+                record_on_card(own, folder, version, each, store)
 
     return partial(_register, group, role, drive, {"data", "model", "config", *options}, retyped)
 
@@ -219,7 +218,9 @@ def _show(tables: Tables) -> None:
             say(note)
 
 
-def _record(tables: Tables, folder: Path, version: str) -> None:
+def record_on_card(
+    tables: Tables, folder: Path, version: str, role: str, store: "ModelStore"
+) -> None:
     from pipelines.models.folder import read_card
 
     if read_card(folder).version != version:
@@ -228,9 +229,6 @@ def _record(tables: Tables, folder: Path, version: str) -> None:
         table.record(folder)
     say(f"Recorded in {folder}")
     say_if_validated(folder)
-
-
-def _say_how_to_use(folder: Path, role: str, store: "ModelStore") -> None:
     if folder.resolve() != store.in_use()[role].resolve():
         is_installed = folder.resolve().parent == store.root.resolve()
         step = f"use {folder.name}" if is_installed else f"add {folder}"

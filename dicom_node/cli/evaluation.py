@@ -16,6 +16,7 @@ from dicom_node.cli.drivers import (
     else_bundled,
     evaluation_command,
 )
+from dicom_node.cli.site_evaluation import evaluate_site
 
 if TYPE_CHECKING:
     from pipelines.training.runs import EvaluationRun
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 evaluate = typer.Typer(
     help="Score a model on cases that it did not train on.", no_args_is_help=True
 )
+evaluate.command("site")(evaluate_site)
 _IMAGES = ("root", "record")
 
 Table = Annotated[

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,18 +45,6 @@ def database_session(settings: Settings, write: bool = False) -> Iterator[Sessio
             raise InputError(f"there is no log in {settings.database_location}")
         with database.write() if write else database.read() as session:
             yield session
-
-
-def audit(session: Session, action: str, study_uid: str | None = None, detail: str = "") -> None:
-    """A command has no signed-in user, so its entry names the account that ran it."""
-    from storage.tables.accounts import AuditEntry
-
-    by = f"uid {os.environ.get('SUDO_UID', os.getuid())}"
-    session.add(
-        AuditEntry(
-            user_name="(command)", address=by, action=action, study_uid=study_uid, detail=detail
-        )
-    )
 
 
 def model_store(config: Path | None) -> ModelStore:

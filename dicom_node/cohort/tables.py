@@ -12,7 +12,6 @@ from dicom_node.cohort.analysis import CohortAnalysis
 from dicom_node.cohort.inputs import NiftiInput, StudyInput
 from dicom_node.reports.spreadsheet import write_csv, write_xlsx
 from dicom_node.results import cohort_columns as columns
-from dicom_node.results.assignment import Lane
 from dicom_node.results.study_result import Acquisition, PipelineResult, StudyResult
 from dicom_node.runtime.times import day_of
 from dicom_node.series.files import BadImage, read_dataset, text
@@ -115,8 +114,9 @@ def reason_of(result: StudyResult) -> str:
     for reason in filter(None, worth_saying):
         names = [name for name, entry in entries.items() if entry.reason == reason]
         reasons.append(reason if names == list(entries) else f"{', '.join(names)}: {reason}")
-    if result.triage.lane == Lane.NOT_ASSESSED and not reasons:
-        reasons = [doubt for entry in entries.values() for doubt in entry.concerns.doubts]
+    if not reasons:  # a search that found nothing may not have covered the gland
+        concerns = (entry.concerns for entry in entries.values())
+        reasons = [doubt for each in concerns if not each.lesions for doubt in each.doubts]
     return "; ".join(dict.fromkeys(reasons))
 
 

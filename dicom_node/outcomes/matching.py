@@ -19,6 +19,7 @@ OTHER_NAMES = {
     "study_date": ["date", "scan date", "exam date", "examination date", "CT date"],
     "outcome_date": ["pathology date", "surgery date", "biopsy date", "follow-up date"],
 }
+_NIFTI = re.compile(r"\.nii(\.gz)?$", re.IGNORECASE)
 
 
 class StudyRef(NamedTuple):
@@ -29,6 +30,11 @@ class StudyRef(NamedTuple):
     patient_id: str = ""
     accession: str = ""
     day: date | None = None
+
+    @property
+    def is_named_by_file(self) -> bool:
+        """A NIfTI file names no patient, so its name stands in for the ID."""
+        return bool(_NIFTI.search(self.source))
 
     def __str__(self) -> str:
         return self.accession or self.source or self.study_uid
@@ -55,15 +61,13 @@ class StudyIndex:
         given = {column: row[column].identifier() for column in ID_COLUMNS}
         named = {column: self._named(column, text) for column, text in given.items()}
         day, outcome_day = (row[c].day(self._day_first) for c in ("study_date", "outcome_date"))
-        patient = _keys("patient_id", given["patient_id"])
         if given["study_uid"] and not named["study_uid"]:
             raise Unmatched("no study has this UID")
         if direct := [named[c] for c in ("study_uid", "source", "accession") if named[c]]:
             found = [
                 study
                 for study in set.intersection(*sorted(direct, key=len))
-                if (not patient or _keys("patient_id", study.patient_id) in ([], patient))
-                and (not day or study.day in (None, day))
+                if _may_be_of(study, given["patient_id"]) and (not day or study.day in (None, day))
             ]
             why = "the study that it names has another patient, accession or date"
         elif not (found := list(named["patient_id"])):
@@ -92,12 +96,17 @@ class StudyIndex:
         return self._exact.get((column, text)) or self._alike.get((column, key), set())
 
 
+def _may_be_of(study: StudyRef, patient_id: str) -> bool:
+    one, other = (_keys("patient_id", each) for each in (study.patient_id, patient_id))
+    return one == other or not (one and other) or study.is_named_by_file
+
+
 def _keys(column: str, text: str) -> list[str]:
     """All that it may be called, the fullest first. A file goes by any end of its path."""
     if column == "patient_id" and is_placeholder(text):
         return []
     parts = [text]
     if column == "source":
-        parts = re.split(r"[/\\]", re.sub(r"\.nii(\.gz)?$", "", text, flags=re.IGNORECASE))
+        parts = re.split(r"[/\\]", _NIFTI.sub("", text))
     parts = list(filter(None, map(folded_id, parts)))
     return ["/".join(parts[start:]) for start in range(len(parts))]

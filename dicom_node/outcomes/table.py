@@ -39,7 +39,7 @@ def read_outcomes(
             truth = _truth(row, basis)
             matched[studies.match(row)].append((row, truth))
         except Unmatched as reason:
-            skipped.append(_skipped(row, str(reason)))
+            skipped.append(skipped_row(row, str(reason)))
         except InputError as fault:
             faults.append(str(fault))
     if faults := list(dict.fromkeys(faults)):
@@ -51,14 +51,14 @@ def read_outcomes(
         if _contradict([truth for _, truth in rows]):
             numbers = ", ".join(str(row.number) for row, _ in rows[:10])
             why = f"rows {numbers} differ on one study; if it has several lesions, fill in `lesion`"
-            skipped += [_skipped(row, why) for row, _ in rows]
+            skipped += [skipped_row(row, why) for row, _ in rows]
         else:  # of a repeated row, the one that gives a size is kept
             by_size = sorted((truth for _, truth in rows), key=lambda truth: truth.size_mm or 0)
             truths[study] = list({(folded(t.lesion), t.basis): t for t in by_size}.values())
     return truths, sorted(skipped)
 
 
-def _skipped(row: TableRow, why: str) -> SkippedRow:
+def skipped_row(row: TableRow, why: str) -> SkippedRow:
     names = filter(None, (row[column].text()[:64] for column in ID_COLUMNS))
     return SkippedRow(row.number, ", ".join(names), why)
 

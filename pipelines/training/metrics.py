@@ -1,5 +1,7 @@
 """Agreement between segmentations, and figures with their confidence intervals."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -7,6 +9,8 @@ import numpy as np
 from scipy import stats
 
 from pipelines.geometry.volume import Array, Grid, Mask
+
+_Z = float(stats.norm.ppf(0.975))
 
 
 @dataclass(frozen=True)
@@ -28,13 +32,25 @@ class Estimate:
         return Estimate(float(np.mean(values)), len(values), (float(low), float(high)))
 
     @staticmethod
-    def proportion(outcomes: Iterable[bool]) -> "Estimate | None":
-        """Of those that are true, with Wilson's interval. None without outcomes."""
+    def proportion(
+        outcomes: Iterable[bool], patients: Iterable[object] | None = None
+    ) -> "Estimate | None":
+        """Of those that are true, with Wilson's interval. None without outcomes.
+
+        With each outcome's patient, the interval has Kish's effective sample size. That takes one
+        patient's outcomes as fully correlated, so it never exceeds the number of patients.
+        """
         if not (values := list(outcomes)):
             return None
-        test = stats.binomtest(int(sum(values)), len(values))
-        low, high = test.proportion_ci(method="wilson")
-        return Estimate(float(test.statistic), len(values), (float(low), float(high)))
+        value, size = int(sum(values)) / len(values), float(len(values))
+        if patients is not None:
+            size = size**2 / sum(count**2 for count in Counter(patients).values())
+        # SciPy's takes whole counts only.
+        shrink = _Z**2 / size
+        centre = (value + shrink / 2) / (1 + shrink)
+        reach = math.sqrt(shrink * value * (1 - value) + shrink**2 / 4) / (1 + shrink)
+        low, high = centre - reach if value else 0.0, centre + reach if value < 1 else 1.0
+        return Estimate(value, len(values), (low, high))
 
     def range_text(self, digits: int, scale: float = 1) -> str:
         """Such as `0.61 to 0.92`; empty without an interval."""

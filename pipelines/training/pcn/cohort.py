@@ -48,7 +48,11 @@ class Cohort:
     notes: list[str]  # on what was left out
 
     def of(self, task: Task) -> list[LesionRecord]:
-        return [case for case in self.cases if case.answers & {task.positive, task.negative}]
+        return of_task(self.cases, task)
+
+
+def of_task(cases: Sequence[LesionRecord], task: Task) -> list[LesionRecord]:
+    return [case for case in cases if case.answers & {task.positive, task.negative}]
 
 
 def patients(cases: Sequence[LesionRecord], answer: str | None = None) -> int:
@@ -72,7 +76,7 @@ def read_cohort(path: Path, needed: Collection[str] = ()) -> Cohort:
         if (first := cases.setdefault(identity, case)) is not case:
             raise row["patient"].fault(f"this lesion is in row {first.row} too")
         # One scan under two IDs would be in two folds, and count twice towards a validation.
-        marks = {"study": study, "measurements": repr(values) if _sizes(case) else ""}
+        marks = {"study": study, "measurements": repr(values) if identifying_sizes(case) else ""}
         for what, mark in marks.items():
             if mark and (first := owners.setdefault(mark, case)).patient != case.patient:
                 raise row["patient"].fault(f"row {first.row} has the same {what} under another ID")
@@ -133,10 +137,13 @@ def fingerprints(cohort: Cohort) -> Seen:
     return Seen(salt=salt, digests=sorted(digests))
 
 
-def refuse_overlap(cohort: Cohort, seen: Seen) -> None:
+def seen_in_training(cases: Sequence[LesionRecord], seen: Seen) -> list[LesionRecord]:
     known = set(seen.digests)
-    again = [case for case in cohort.cases if known.intersection(_digests(case, seen.salt))]
-    if again:
+    return [case for case in cases if known.intersection(_digests(case, seen.salt))]
+
+
+def refuse_overlap(cohort: Cohort, seen: Seen) -> None:
+    if again := seen_in_training(cohort.cases, seen):
         rows = ", ".join(map(str, sorted(case.row for case in again)[:10]))
         raise InputError(
             f"{cohort.path}: {patients(again)} of its patients were in this model's training, by "
@@ -145,7 +152,7 @@ def refuse_overlap(cohort: Cohort, seen: Seen) -> None:
         )
 
 
-def _sizes(case: LesionRecord) -> list[float | None]:
+def identifying_sizes(case: LesionRecord) -> list[float | None]:
     """Those by which a scan is known under another name. Empty unless it has them all."""
     sizes = [case.values.get(key) for key in _IDENTIFYING]
     return [] if None in sizes else sizes
@@ -153,7 +160,7 @@ def _sizes(case: LesionRecord) -> list[float | None]:
 
 def _digests(case: LesionRecord, salt: str) -> Iterator[str]:
     marks = [f"patient {case.patient}", *([f"study {case.study}"] if case.study else [])]
-    if sizes := _sizes(case):
+    if sizes := identifying_sizes(case):
         marks.append(f"sizes {sizes}")
     for mark in marks:
         yield hashlib.blake2b(mark.encode(), key=salt.encode()[:64], digest_size=8).hexdigest()

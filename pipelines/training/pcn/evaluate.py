@@ -1,15 +1,22 @@
 """`evaluate pcn`: frozen classifiers against pathology, and the criteria for validation."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
 from pipelines.errors import InputError
 from pipelines.models.folder import Card, Figures, Validation
-from pipelines.pcn.classifiers.cascade import Classifiers, matrix
+from pipelines.pcn.classifiers.cascade import ROLE, Classifiers, matrix
 from pipelines.pcn.classifiers.tasks import IPMN, MALIGNANT, MUCINOUS, SPN, TASKS
-from pipelines.training.pcn.cohort import patients, read_cohort, refuse_overlap
+from pipelines.training.pcn.cohort import (
+    LesionRecord,
+    of_task,
+    patients,
+    read_cohort,
+    refuse_overlap,
+)
 from pipelines.training.pcn.plots import save_plots
 from pipelines.training.pcn.scores import TaskScores
 from pipelines.training.runs import EvaluationRun, ScoreTable
@@ -69,9 +76,22 @@ def evaluate(run: EvaluationRun, kind_of_patients: str | None, out: Path) -> Val
     model = Classifiers.load(run.models.folder(run.role))
     cohort = read_cohort(run.data, {key for each in model.contents.tasks for key in each.keys})
     refuse_overlap(cohort, model.contents.seen)
+    table, scores = validate(model, cohort.cases, kind_of_patients == "real")
+    plots = [save_plots(scores, str(model.id), out)] if scores else []
+    return replace(table, notes=[*plots, *cohort.notes, *table.notes])
+
+
+def validate(
+    model: Classifiers, lesions: Sequence[LesionRecord], are_real: bool
+) -> tuple[ValidationTable, list[TaskScores]]:
+    """The lesions are of patients whom the model did not train on."""
     scores, shortfalls = [], []
     for task in TASKS:
-        cases, classifier, criterion = cohort.of(task), model.contents.of(task), CRITERIA[task]
+        cases, classifier, criterion = (
+            of_task(lesions, task),
+            model.contents.of(task),
+            CRITERIA[task],
+        )
         counts = {answer: patients(cases, answer) for answer in (task.positive, task.negative)}
         shortfalls += [
             f"Task {task.number} has {count} patients with {answer}, "
@@ -87,7 +107,7 @@ def evaluate(run: EvaluationRun, kind_of_patients: str | None, out: Path) -> Val
             shortfalls.append(
                 f"Task {task.number}'s AUC may be as low as {low:.3f}, and must be {criterion.auc}."
             )
-    malignant = [case for case in cohort.cases if "malignant" in case.answers]
+    malignant = [case for case in lesions if "malignant" in case.answers]
     found = sum(model.classify(case.values).cyst_class == "malignant" for case in malignant)
     if found < MIN_MALIGNANT_FOUND * len(malignant):
         shortfalls.append(
@@ -95,19 +115,18 @@ def evaluate(run: EvaluationRun, kind_of_patients: str | None, out: Path) -> Val
             f"and {MIN_MALIGNANT_FOUND:.0%} must be."
         )
     notes = [
-        *([save_plots(scores, str(model.id), out)] if scores else []),
-        *cohort.notes,
         f"Malignant lesions classed as malignant: {found} of {len(malignant)}.",
         *shortfalls,
         f"This {'does not meet' if shortfalls else 'meets'} the bar for validation.",
     ]
-    return ValidationTable(
+    table = ValidationTable(
         {str(each.task): each.figures() for each in scores},
         str(model.id),
         notes,
-        [run.role],
-        real_patients=patients(cohort.cases) if kind_of_patients == "real" else None,
+        [ROLE],
+        real_patients=patients(lesions) if are_real else None,
         malignant=len(malignant),
         malignant_found=found,
         shortfalls=shortfalls,
     )
+    return table, scores

@@ -32,12 +32,16 @@ class TaskScores:
     def probabilities(self) -> Array:
         return np.asarray(expit(self.log_odds))
 
+    @property
+    def called(self) -> Array:
+        return np.asarray(self.probabilities >= self.thresholds)
+
     @cached_property
     def auc(self) -> Estimate:
         return delong(self.log_odds, self.truth, np.array([case.patient for case in self.cases]))
 
     def figures(self) -> dict[str, float | int | str]:
-        called, truth = self.probabilities >= self.thresholds, self.truth
+        called, truth = self.called, self.truth
         proportions = {
             "sensitivity": called[truth],
             "specificity": ~called[~truth],

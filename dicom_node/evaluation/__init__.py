@@ -1,0 +1,1 @@
+"""How the node does on a site's own patients: `evaluate site`."""

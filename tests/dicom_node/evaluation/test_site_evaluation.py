@@ -1,0 +1,286 @@
+"""`evaluate site` on a log and on a cohort's tables. The patients are drawn at random."""
+
+import csv
+import re
+from pathlib import Path
+
+import pytest
+from sklearn.metrics import cohen_kappa_score
+from sqlalchemy import select
+
+from dicom_node.config.settings import Settings
+from dicom_node.evaluation import readers
+from dicom_node.evaluation.from_log import read_log
+from dicom_node.evaluation.questions import DETECTIONS, SOLID
+from dicom_node.models.store import ModelStore
+from dicom_node.reports.spreadsheet import write_csv
+from dicom_node.results.assignment import Assignment, Subject
+from dicom_node.results.cohort_columns import LESION_COLUMNS, STUDY_COLUMNS
+from dicom_node.runtime.database import migrated_database
+from dicom_node.triage.machine import ReadingRole
+from pipelines.errors import InputError
+from pipelines.findings import NotAssessed
+from pipelines.models.folder import BUNDLED, Lineage, peek_card, write_card
+from pipelines.pcn.classifiers import Classifiers
+from pipelines.progress import silent
+from pipelines.training.pcn.cohort import fingerprints, read_cohort
+from storage.tables.accounts import AuditEntry
+from storage.tables.cases import Case, CaseState
+from storage.tables.core import Study
+from storage.tables.exports import ExportedStudy
+from storage.tables.priors import PatientMerge
+from storage.tables.shadows import ShadowResult
+from tests.pipelines.training.test_pcn_classifiers import RECORD, drawn, run, saved
+from tests.support import cases
+from tests.support.cases import ANN, BOB, SUE, Site, cyst, no_key_images, solid  # noqa: F401
+from tests.support.images import series
+from tests.support.outlines import box
+from tests.support.outlines import drawn as outlined
+
+pytestmark = pytest.mark.usefixtures("no_key_images")
+IN_USE = "; ".join(str(peek_card(BUNDLED / role).id) for role in ("pdac", "lesions", "gland"))
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    monkeypatch.setattr("dicom_node.evaluation.plots.roc_and_calibration", lambda _: None)
+
+
+def page():
+    text = Path("site-evaluation/report.html").read_text()
+    return " ".join(re.sub(r"<[^>]*>", " ", text).split())
+
+
+def rows_of(name):
+    with open(f"site-evaluation/{name}.csv", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def logged(number, database_url=None, **found):
+    uids = {"StudyInstanceUID": f"1.{number}", "SeriesInstanceUID": f"1.{number}.1"}
+    tags = {"PatientID": f"P{number}", "AccessionNumber": f"<b>A{number}", **uids}
+    images = series(range(0, 24, 2), **tags)
+    for index, image in enumerate(images):
+        image.SOPInstanceUID = image.file_meta.MediaStorageSOPInstanceUID = f"1.{number}.1.{index}"
+    settings = {"database_url": database_url} if database_url else {}
+    return Site(Path.cwd(), images=images, **settings).analyse(**found)
+
+
+def records_of(site):
+    return site.ask(read_log, site.spool, False, silent)
+
+
+@pytest.mark.slow
+def test_the_log_gives_accuracy_readers_dice_and_the_candidate(database_url):
+    hit = logged(1, database_url, pdac=[solid()], score=0.9)
+    hit.read(ANN, "solid tumour"), hit.read(BOB, "no lesion")
+    hit.read(SUE, "solid tumour", ReadingRole.ARBITRATION)
+    hit.receive([outlined(hit.images, {"Tumour": box((0, 3), (3, 8), (6, 10))})])
+    once = logged(2, database_url, pcn=[cyst("non-mucinous")], score=0.1)
+    once.read(ANN, "agree")
+    missed = logged(3, database_url, score=0.2)
+    logged(4, database_url, pdac=NotAssessed("it is cut"), pcn=NotAssessed("it is cut"))
+    logged(5, database_url, score=0.0)
+    found = Assignment(lane="solid", subjects=[Subject(label="1", kind="solid")], score=0.7)
+    with missed.database.write() as session:
+        of = {"study_uid": "1.3", "run_id": missed.study(lambda study: study.published[-1].id)}
+        model = {"model": "ours", "version": "2", "role": "pdac", "status": "assessed"}
+        session.add(ShadowResult(**of, **model, triage=found.model_dump(mode="json")))
+    Path("truth.csv").write_text("patient,diagnosis,size_mm\nP1,PDAC,\nP3,PDAC,8\nP4,PDAC,\n")
+    Path("study.csv").write_text("patient,reader,ai,diagnosis\nP1,ann,no,normal\nP3,Ann,no,PDAC\n")
+    run("outcomes", "import", "truth.csv", "--basis", "pathology")
+    run("evaluate", "site", "--readings", "study.csv")
+
+    solids = [row for row in rows_of("answers") if row["question"] == SOLID]
+    assert [(r["study_uid"], r["truth"], r["answer"], r["basis"]) for r in solids] == [
+        ("1.1", "1", "1", "pathology"),
+        ("1.2", "0", "0", "signed readings"),
+        ("1.3", "1", "0", "pathology"),
+        ("1.4", "1", "", "pathology"),
+    ]
+    for expected in (
+        "Nobody verified 1 of 5 studies",
+        "Solid tumour 3 1 of 2 0 of 1 50.0 (9.5 to 90.5) 100.0 (20.7 to 100.0)",
+        "up to 10 mm 1 0 of 1",
+        "Misses: 1 Study Patient",
+        "&lt;b&gt;A3 P3",
+        "Dice, lesion All 1 0.80",
+        "Solid tumour: the candidate puts 1 right, and 0 wrong",
+        "Readings saved: 1 of 5 (20.0 %)",
+        "Ann and Bob 1 0.0",
+        "Ann without AI, paired 1 0 of 1",
+    ):
+        assert expected in page()
+    readings = [row for row in rows_of("readings") if row["question"] == SOLID]
+    assert [(r["reader"], r["treatment"], r["case"], r["rating"]) for r in readings] == [
+        ("Ann", "without AI", "1.1", "0"),
+        ("Ann", "without AI", "1.3", "1"),
+        ("Ann", "with AI", "1.1", "1"),
+        ("Bob", "with AI", "1.1", "0"),
+    ]
+    everyone = readers.agreements(records_of(hit).observations, with_ai=True)[0]
+    assert everyone.same.value == pytest.approx(2 / 3)
+    assert everyone.kappa == pytest.approx(cohen_kappa_score(list("scn"), list("scs")))
+    assert "evaluate site" in hit.ask(lambda s: list(s.scalars(select(AuditEntry.action))))
+    run("evaluate", "site", "--outcomes-only")
+    assert {row["basis"] for row in rows_of("answers")} == {"pathology"}
+
+
+@pytest.mark.slow
+def test_a_case_that_is_not_closed_leaks_no_verdict():
+    site = logged(1, pcn=[cyst("malignant")])
+    Path("truth.csv").write_text("patient,diagnosis\nP1,SCN\n")
+    run("outcomes", "import", "truth.csv")
+
+    def written():
+        run("evaluate", "site")
+        return page(), rows_of("answers"), rows_of("readings")
+
+    unread = written()
+    assert site.read(ANN, "solid tumour") == "open" and written() == unread
+    assert site.read(BOB, "no lesion") == "arbitration" and written() == unread
+    assert site.read(SUE, "SCN", ReadingRole.ARBITRATION) == "closed" and written() != unread
+
+
+@pytest.mark.slow
+def test_a_search_that_fell_short_clears_nothing_and_a_flag_does_not_hide_a_miss():
+    def doubted(scan, _):
+        return cases.findings(scan.volume.grid, doubts=["the tail is cut"], score=0.1)
+
+    logged(1, pdac=doubted, pcn=[cyst("non-mucinous")])
+    flagged = logged(2, score=0.1)
+    with flagged.database.write() as session:
+        cases.record.flag(session, flagged.settings, flagged.uid, 1, ANN, "the head")
+    flagged.read(ANN, "solid tumour"), flagged.read(BOB, "solid tumour")
+    Path("truth.csv").write_text("patient,diagnosis\nP1,PDAC\n")
+    run("outcomes", "import", "truth.csv")
+    first, second = records_of(flagged).observations
+    assert [first.prediction.says(question) for question in DETECTIONS] == [True, None, True]
+    assert (second.prediction.says(SOLID), second.diagnoses) == (False, "solid tumour")
+
+
+@pytest.mark.slow
+def test_neither_signed_readings_nor_a_label_of_earlier_results_can_validate():
+    site = logged(1, pcn=[cyst("non-mucinous").model_copy(update={"features": {"age_years": 60}})])
+    site.read(ANN, "agree")
+    with pytest.raises(InputError, match="no cyst has pathology or follow-up"):
+        run("evaluate", "site", *RECORD)
+    Path("truth.csv").write_text("patient,diagnosis,lesion,basis\nP1,SCN,1,pathology\n")
+    run("outcomes", "import", "truth.csv")
+    with pytest.raises(InputError, match="other models than those in use"):
+        run("evaluate", "site", *RECORD)
+    site.analyse(pcn=[cyst("malignant")])
+    run("evaluate", "site")
+    assert "names none of the node&#39;s cysts: 1" in page()
+
+
+def cohort_of(rows, models=IN_USE, basis="pathology"):
+    """As `run` writes it, with each row's diagnosis imported."""
+    studies = [
+        row
+        | {"source": "in", "status": "assessed", "lane": "precancerous", "score": 0.1}
+        | {"patient_id": row["patient"], "models": models, "kind": "cystic"}
+        | {"age_years": row["age"], "sex_female": int(row["sex"] == "F")}
+        for row in rows
+    ]
+    Path("out").mkdir(exist_ok=True)
+    for name, columns in (("studies", STUDY_COLUMNS), ("lesions", LESION_COLUMNS)):
+        with open(f"out/{name}.csv", "w") as file:
+            write_csv(file, columns, ([row.get(c) for c in columns] for row in studies))
+    stated = ["--basis", basis] if basis else []
+    run("outcomes", "import", saved(rows), "--cohort", "out", "--replace", *stated)
+    return "out"
+
+
+def card_in_use():
+    return peek_card(ModelStore(Path("data")).in_use()["pcn"])
+
+
+def test_a_cohort_earns_single_reading_for_the_sites_copy_as_its_table_would(no_plots):
+    rows, copy = drawn(150, 10), f"pcn-published-{card_in_use().version}"
+    with pytest.raises(InputError, match="--record needs --patients"):
+        run("evaluate", "site", cohort_of(rows), "--record")
+    assert f"models use {copy}" in run("evaluate", "site", "out", *RECORD[:2], "simulated")
+    run("models", "use", copy)
+    assert not card_in_use().is_validated
+    assert "is validated on patients" in run("evaluate", "site", "out", *RECORD)
+    assert card_in_use().is_validated and not peek_card(BUNDLED / "pcn").validations
+    run("evaluate", "pcn", saved(rows), *RECORD)
+    figures = card_in_use().held_out
+    by_site, by_table = ([v for k, v in figures.items() if f"tion {n}:" in k] for n in (1, 2))
+    assert len(by_site) == 5 and by_site == by_table
+
+
+@pytest.mark.parametrize(
+    ("repeat", "why"),
+    [
+        ({"study_uid": "9.9", "lesion_ml": 5}, "the patient has a later study"),
+        ({"study_uid": "9.9", "patient": "another"}, "it is a copy of another"),
+        ({"study_uid": "9.9", "patient": "ANONYMOUS", "lesion_ml": 5}, "the patient has no ID"),
+    ],
+)
+def test_a_patient_counts_once_towards_a_validation(repeat, why, no_plots):
+    rows = drawn(5, 10)
+    output = run("evaluate", "site", cohort_of([*rows, rows[1] | repeat]), *RECORD)
+    assert "has 1 patients with malignant" in output and "not validated" in output
+    assert "of 5 cysts" in page() and f"Left out, as {why}: 1" in page()
+
+
+def test_training_patients_and_outcomes_of_no_basis_do_not_validate(no_plots):
+    rows, bundled = drawn(5, 10), Classifiers.load(BUNDLED / "pcn")
+    card = bundled.card.model_copy(update={"name": "ours", "data": "real"})
+    seen = fingerprints(read_cohort(saved(rows[:2])))
+    bundled.contents.model_copy(update={"seen": seen}).save(Path("ours"), card)
+    run("evaluate", "site", cohort_of(rows), "--model", "ours", *RECORD)
+    assert peek_card(Path("ours")).validations[-1].patients == 3
+    assert "the classifiers trained on the patient: 2" in page()
+    bundled.contents.save(Path("silent"), card)
+    with pytest.raises(InputError, match="does not say which patients"):
+        run("evaluate", "site", "out", "--model", "silent", *RECORD)
+    with pytest.raises(InputError, match="nothing is recorded"):
+        run("evaluate", "site", cohort_of(rows, basis=None), *RECORD)
+    assert "the outcome states no basis: 5" in page()
+
+
+def test_a_patient_is_known_under_a_merged_id_and_a_datasets_pseudonym(no_plots):
+    rows, store = drawn(4, 10), ModelStore(Path("data"))
+    folder = store.writable(BUNDLED / "lesion-kind", None)
+    lineage = Lineage(patients=["p0a1b2"])
+    write_card(folder, peek_card(folder).model_copy(update={"lineage": lineage}))
+    ids = [row["patient"] for row in rows]
+    with migrated_database(Settings(data_dir=Path("data"))) as log, log.write() as session:
+        session.add(Study(uid="1", patient_id="old"))
+        session.flush()
+        of = {"study_uid": "1", "patient_id": "old"}
+        session.add(ExportedStudy(**of, pseudonym="p0a1b2", split="train"))
+        for old, kept in (("old", ids[0]), (ids[1], ids[2])):
+            session.add(PatientMerge(old_id=old, kept_id=kept, old=[], kept=[]))
+    run("evaluate", "site", cohort_of(rows, f"{IN_USE}; {peek_card(folder).id}"))
+    assert "trained on the patient: 1" in page() and "Any lesion 2 3 of 3" in page()
+
+
+@pytest.mark.slow
+def test_a_study_whose_images_were_rejected_does_not_count():
+    site = logged(1, pcn=[cyst("non-mucinous")])
+    site.read(ANN, "agree")
+    with site.database.write() as session:
+        session.get_one(Case, site.uid).state = CaseState.REJECTED
+    Path("truth.csv").write_text("patient,diagnosis\nP1,SCN\n")
+    run("outcomes", "import", "truth.csv")
+    records = records_of(site)
+    assert not records.observations and records.left_out["studies whose images were rejected"] == 1
+
+
+def test_a_cohort_without_lesions_or_outcomes_says_so():
+    Path("out").mkdir()
+    Path("out/lesions.csv").write_text(",".join(LESION_COLUMNS))
+    Path("out/studies.csv").write_text(
+        "study_uid,source,status,lane,score\n1,a.nii,assessed,no lesion,0.1\n"
+        "2,b.nii,failed,not assessed,\n3,c.nii,assessed,no lesion,0.2\n"
+    )
+    with pytest.raises(InputError, match="outcomes import TABLE --cohort out"):
+        run("evaluate", "site", "out")
+    Path("truth.csv").write_text("file,diagnosis\na,normal\nb,normal\n")
+    run("outcomes", "import", "truth.csv", "--cohort", "out")
+    run("evaluate", "site", "out")
+    assert "Solid tumour 1 0 of 0 0 of 1 – 100.0 (20.7 to 100.0) – – 1 (0)" in page()
