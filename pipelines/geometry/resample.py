@@ -3,14 +3,22 @@
 import numpy as np
 import torch
 from scipy import ndimage
+from torch import Tensor
 from torch.nn import functional
 
 from pipelines.geometry.volume import Array, Grid, Volume
+
+MAX_DRIFT = 1e-3  # of a voxel, across a whole grid, for two grids to count as aligned
 
 
 def interpolate(channels: Array, source: Grid, target: Grid) -> Array:
     """Sample (channels, *source.shape) linearly on `target`, repeating the border."""
     values = torch.from_numpy(np.ascontiguousarray(channels, dtype=np.float32))[None]
+    if along := _indices_along_axes(source, target):
+        # The axis that shrinks most goes first, which leaves the least for the others.
+        for axis in np.argsort(np.divide(target.shape, source.shape)).tolist():
+            values = _interpolate_axis(values, axis + 2, along[axis])
+        return values[0].numpy()
     result = np.empty((len(channels), *target.shape), np.float32)
     scale = 2 / (np.array(source.shape) - 1)
     for index in range(target.shape[0]):
@@ -19,6 +27,33 @@ def interpolate(channels: Array, source: Grid, target: Grid) -> Array:
         sampled = functional.grid_sample(values, grid, padding_mode="border", align_corners=True)
         result[:, index] = sampled[0, :, 0].numpy()
     return result
+
+
+def _indices_along_axes(source: Grid, target: Grid) -> list[Array] | None:
+    """Where the target's slices, rows and columns lie in the source, if the two are aligned."""
+    first = target.origins[0]
+    lines = [
+        source.indices(points)
+        for points in (
+            target.origins,
+            first + np.arange(target.rows)[:, None] * target.row_step,
+            first + np.arange(target.columns)[:, None] * target.column_step,
+        )
+    ]
+    drift = max(np.ptp(np.delete(line, axis, 1), axis=0).max() for axis, line in enumerate(lines))
+    return [line[:, axis] for axis, line in enumerate(lines)] if drift < MAX_DRIFT else None
+
+
+def _interpolate_axis(values: Tensor, axis: int, indices: Array) -> Tensor:
+    last = values.shape[axis] - 1
+    indices = indices.clip(0, last)
+    below = np.floor(indices).astype(np.int64)
+    weights = torch.from_numpy(indices - below).float().view(-1, *[1] * (values.ndim - axis - 1))
+    lower, upper = (
+        values[(*[slice(None)] * axis, torch.from_numpy(each))]
+        for each in (below, np.minimum(below + 1, last))
+    )
+    return lower.lerp_(upper, weights)
 
 
 def nearest(array: Array, source: Grid, target: Grid, pad: int = 0) -> Array:
