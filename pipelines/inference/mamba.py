@@ -71,8 +71,9 @@ class SelectiveScan(nn.Module):
         self.local = nn.Conv1d(inner, inner, 4, padding=3, groups=inner)
         self.select = nn.Linear(inner, 2 * states, bias=False)
         self.step = nn.Linear(inner, inner)
-        self.step.bias.data = torch.logspace(-3, -1, inner).expm1().log()
-        self.log_rates = nn.Parameter(torch.arange(1.0, states + 1).log())
+        with torch.device("cpu"):  # on "meta", as when loading, they would import torch's compiler
+            self.step.bias = nn.Parameter(torch.logspace(-3, -1, inner).expm1().log())
+            self.log_rates = nn.Parameter(torch.arange(1.0, states + 1).log())
         self.skip = nn.Parameter(torch.ones(inner))
         self.leave = nn.Linear(inner, width, bias=False)
 
