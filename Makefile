@@ -75,6 +75,7 @@ provider: .venv/oidc-provider/.installed
 	touch $@
 
 benchmark: setup reference
+	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/pipeline.py
 	$(BIN)/python benchmarks/cohort_memory.py
 	$(BIN)/python benchmarks/inference.py

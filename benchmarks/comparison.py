@@ -1,4 +1,4 @@
-"""Running the node and nnU-Net itself, each in a process of its own, on the same PyTorch."""
+"""Running the node, its last release and nnU-Net itself, each in a process of its own."""
 
 import os
 import subprocess
@@ -8,8 +8,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+RELEASE = "5662762"
 DATA = CHECKOUT.parent / "shared" / "data"
 NNUNET = CHECKOUT / ".venv" / "nnunet"  # `make reference` fills it
+
+
+def release_source(folder: Path) -> Path:
+    folder.mkdir()
+    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder
 
 
 def python(*arguments: object, environment: Mapping[str, str] | None = None) -> float:

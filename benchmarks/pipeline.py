@@ -1,11 +1,10 @@
-"""A 240-slice CT and a three-phase study from files to results, and the small commands' speed.
+"""Where the time goes in a 240-slice CT from files to results, and its memory.
 
     python benchmarks/pipeline.py [DICOM_FOLDER]
 
 The scan is the largest stack in the folder, interpolated to 240 slices of 512 x 512 and
 compressed as JPEG-LS. Without a folder it is the three-phase study beside the checkout, or the
-synthetic abdomen if that is absent. That study is also run as it is, and so are copies with a dark
-ball painted into the gland, so that a solid lesion and a cyst are measured.
+synthetic abdomen if that is absent.
 """
 
 import json
@@ -19,14 +18,13 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 SLICES, CORES, REPEATS = 240, 2, 3
-TARGET_SECONDS, TARGET_GB, TARGET_ANSWER_SECONDS = 20.0, 2.0, 1.0
-TARGET_STUDY_SECONDS, TARGET_STUDY_GB = 60.0, 3.0
+TARGET_SECONDS, TARGET_GB = 20.0, 2.0
 PAINTED_HU = {"solid": 48.0, "cystic": 8.0}
 REAL = Path(__file__).resolve().parents[2] / "shared" / "data" / "dicom" / "three-phase-ct"
 
 
 def prepare(source: Path | None, folder: Path) -> None:
-    """Write the scan, and a log for `log` to read."""
+    """Write the scan to `folder/scan`."""
     import numpy as np
     import pydicom
 
@@ -38,8 +36,6 @@ def prepare(source: Path | None, folder: Path) -> None:
     from pipelines.geometry.resample import interpolate
     from pipelines.geometry.volume import Grid, Volume
     from pipelines.progress import silent
-    from storage.database import Database
-    from storage.tables.core import Study
 
     if source:
         study = read_study(next(iter(find_studies(source, silent)[0].values())))
@@ -57,11 +53,6 @@ def prepare(source: Path | None, folder: Path) -> None:
         dataset = pydicom.dcmread(path)
         dataset.compress(pydicom.uid.JPEGLSLossless)
         dataset.save_as(path)
-    (folder / "data").mkdir()
-    database = Database(f"sqlite:///{folder}/data/log.sqlite")
-    database.upgrade()
-    with database.write() as session:
-        session.add_all(Study(uid=f"1.2.{number}") for number in range(10_000))
 
 
 def paint_lesion(source: Path, folder: Path, hu: float) -> None:
@@ -112,30 +103,11 @@ def main() -> int:
         # Elsewhere, because a child's peak memory starts from its parent's.
         with ProcessPoolExecutor(1) as elsewhere:
             elsewhere.submit(prepare, source, folder).result()
-            studies = {"three-phase study": REAL}
-            for kind, hu in PAINTED_HU.items() if REAL.is_dir() else ():
-                studies[f"the same with a {kind} lesion"] = folder / kind
-                elsewhere.submit(paint_lesion, REAL, folder / kind, hu).result()
-        missed = False
-        for number, (title, study) in enumerate(studies.items() if REAL.is_dir() else ()):
-            seconds, peak_gb = timed(folder, "run", str(study), "--out", f"study-{number}")
-            saved = next(folder.glob(f"study-{number}/*/result.json")).read_bytes()
-            summaries = [json.loads(saved)["pipelines"][n]["summary"] for n in ("pdac", "pcn")]
-            summary = " ".join(summaries)
-            print(f"{title}: {seconds:.1f} s and {peak_gb:.2f} GB. {summary}")
-            missed |= (
-                seconds > TARGET_STUDY_SECONDS or peak_gb > TARGET_STUDY_GB or not all(summaries)
-            )
-            missed |= any(kind in title and f"1 {kind}" not in summary for kind in PAINTED_HU)
         runs = []
         for _ in range(REPEATS):
             shutil.rmtree(folder / "out", ignore_errors=True)  # or its result would be reused
             seconds, peak_gb = timed(folder, "run", "scan", "--out", "out")
             runs.append((seconds, peak_gb, next(folder.glob("out/*/result.json")).read_bytes()))
-        answers = {
-            command: sorted(timed(folder, command)[0] for _ in range(REPEATS))[REPEATS // 2]
-            for command in ("--help", "log")
-        }
     seconds, _, saved = sorted(runs)[REPEATS // 2]
     peak_gb, result = max(run[1] for run in runs), json.loads(saved)
     if result["pipelines"]["subregion"]["status"] != "assessed":
@@ -144,14 +116,13 @@ def main() -> int:
     print(
         f"{'real' if source else 'synthetic'} scan, median of {REPEATS} runs\n{'stage':24}seconds"
     )
-    for name, value in (stages | {f"pancreas-node {c}": s for c, s in answers.items()}).items():
+    for name, value in stages.items():
         print(f"{name:24}{value:7.2f}")
     print(
         f"{SLICES} slices from files to results: {seconds:.1f} s and {peak_gb:.2f} GB "
         f"on {CORES} cores (targets: {TARGET_SECONDS:.0f} s, {TARGET_GB:.0f} GB)"
     )
-    slow_answer = max(answers.values()) > TARGET_ANSWER_SECONDS
-    return int(seconds > TARGET_SECONDS or peak_gb > TARGET_GB or slow_answer or missed)
+    return int(seconds > TARGET_SECONDS or peak_gb > TARGET_GB)
 
 
 if __name__ == "__main__":

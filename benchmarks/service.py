@@ -13,7 +13,6 @@ import argparse
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -25,7 +24,7 @@ from unittest.mock import patch
 import httpx
 import pydicom
 
-from benchmarks.comparison import CHECKOUT
+from benchmarks.comparison import CHECKOUT, RELEASE, release_source
 from benchmarks.pipeline import REAL, SLICES, prepare
 from benchmarks.postgres import Postgres
 from benchmarks.processes import cpu_seconds
@@ -36,7 +35,6 @@ from tests.support.running import Node
 
 # mypy: allow-untyped-calls
 
-RELEASE = "5662762"
 QUIET_SECONDS = NodeSettings().quiet_seconds
 SETTLING_SECONDS = 60  # on PostgreSQL, the job engine polls for up to a minute after a study
 
@@ -95,13 +93,6 @@ def measure(source: Path, url: str | None, folder: Path, options: argparse.Names
         time.sleep(options.idle_seconds)
         idle = (cpu_seconds(node.process.pid) - before) / options.idle_seconds
     return Figures(max(sizes), statistics.median(delays), 100 * idle)
-
-
-def release_source(folder: Path) -> Path:
-    folder.mkdir()
-    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return folder
 
 
 def main() -> int:

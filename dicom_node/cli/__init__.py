@@ -26,6 +26,7 @@ from dicom_node.cli import (
 )
 from dicom_node.cli.audit import audit_commands
 from dicom_node.runtime.logs import report_fatal, set_up_logging
+from dicom_node.runtime.startup import tune_libraries
 from pipelines.errors import InputError
 
 app = typer.Typer(
@@ -84,6 +85,7 @@ def _options(
 
 
 def main() -> None:
+    tune_libraries()
     try:
         app()
     except (InputError, OSError) as error:

@@ -9,11 +9,12 @@ from dicom_node.config.settings import Settings
 from dicom_node.models.store import ModelStore, cards_of
 from pipelines import catalogue
 from pipelines.context import Models
-from pipelines.inference.device import Compute, choose_device
+from pipelines.inference.device import Compute, choose_device, keep_to_cpu_quota
 from pipelines.inference.plan import OperatingPoint
 
 
 def compute_for(settings: Settings) -> Compute:
+    keep_to_cpu_quota()
     return Compute(choose_device(settings.analysis.device), settings.analysis.half_precision)
 
 

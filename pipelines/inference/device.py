@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import joblib
 import torch
 from torch import nn
 
@@ -41,6 +42,11 @@ def _has_kernels(index: int) -> bool:
         if gpu == built or (gpu > built and suffix != "a" and (is_portable or gpu[0] == built[0])):
             return True
     return not targets
+
+
+def keep_to_cpu_quota() -> None:
+    """PyTorch counts the host's cores. More threads than a container's quota stall each other."""
+    torch.set_num_threads(min(torch.get_num_threads(), joblib.cpu_count()))
 
 
 def place(network: Network, device: torch.device) -> Network:

@@ -48,6 +48,26 @@ def test_resampling_keeps_values_at_their_place_in_the_patient(seed, spacing):
     )
 
 
+@given(seeds, st.sampled_from([0.0, 0.02]))
+def test_aligned_and_nearly_aligned_grids_are_interpolated_as_by_scipy(seed, tilt):
+    """Reversed, unevenly stepped, and reaching beyond the source."""
+    rng = np.random.default_rng(seed)
+    turn = Rotation.random(rng=rng).as_matrix()
+
+    def grid(tilt):
+        shape, steps = rng.integers(2, 9, 3), turn * rng.choice([-1.5, -0.6, 0.8, 2], (3, 1))
+        origins = np.cumsum(rng.uniform(0.5, 2, shape[0]))[:, None] * (steps[0] + tilt * turn[1])
+        return Grid(origins + rng.uniform(-2, 2, 3), steps[1], steps[2], *shape[1:].tolist())
+
+    source, target = grid(tilt), grid(0)
+    values = rng.random((1, *source.shape), np.float32)
+    where = source.indices(np.stack([target.slice_points(k) for k in range(target.shape[0])]))
+    expected = ndimage.map_coordinates(
+        values[0], np.moveaxis(where, -1, 0), order=1, mode="nearest"
+    )
+    assert interpolate(values, source, target)[0] == pytest.approx(expected, abs=1e-4)
+
+
 def test_very_thin_slices_are_resampled_to_the_same_place():
     grid = Grid.regular((601, 12, 14), np.zeros(3), np.diag([2.0, 2.5, 0.07])[::-1])
     slope = np.array([1.0, -2.0, 3.0])

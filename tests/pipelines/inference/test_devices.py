@@ -8,6 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from typer.testing import CliRunner
 
 from dicom_node.cli import app
+from dicom_node.config.settings import Settings
+from dicom_node.models.cache import compute_for
 from pipelines.errors import InputError
 from pipelines.inference.device import choose_device
 from pipelines.models.folder import BUNDLED, SEGMENTER, Plans, read_plan
@@ -97,3 +99,15 @@ def test_the_loss_for_partial_labels_needs_no_triton(by_patch):
     logits = torch.empty(2, len(plan.classes), 4, 5, 6, device=META, requires_grad=True)
     with WithoutOuterProducts():
         loss(logits, torch.empty(2, 4, 5, 6, device=META, dtype=torch.int32)).backward()
+
+
+@pytest.mark.parametrize("quota, threads", [(3, 3), (64, 8)])
+def test_the_threads_keep_to_a_containers_quota(monkeypatch, quota, threads):
+    before = torch.get_num_threads()
+    monkeypatch.setattr("joblib.cpu_count", lambda: quota)
+    torch.set_num_threads(8)
+    try:
+        compute_for(Settings())
+        assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
