@@ -88,7 +88,7 @@ def analyse(
         StackDecision(pipeline=name, series_uid=series_uid, stack="", chosen=True, reason="")
         for name in speaking
     ]
-    result.source_hash = repr((speaking, [decoder.fingerprint(frame) for frame in frames]))
+    result.source_hash = repr((speaking, [decoder.digests(frame).fingerprint for frame in frames]))
     result.header_hash = digests.header_hash(frames, [header])
     result.images_hash = digests.images_hash(frames, decoder)
     return result, report

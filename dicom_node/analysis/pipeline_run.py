@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import torch
+
 from dicom_node.analysis.decisions import decide
 from dicom_node.analysis.routing import is_marked_adpkd, route, tagged_doubt
 from dicom_node.config.routing import Routing, Rule
@@ -12,7 +14,7 @@ from dicom_node.results.study_result import Acquisition, StackDecision
 from dicom_node.series import patient
 from dicom_node.series.files import IMAGE_CLASSES, text
 from dicom_node.series.phase_tags import tagged_phase
-from dicom_node.series.pixels import Decoder, UndecodableFrame
+from dicom_node.series.pixels import Decoder
 from dicom_node.series.stacks import Stack, build_stacks
 from dicom_node.series.study import DicomStudy
 from pipelines import catalogue
@@ -64,14 +66,11 @@ class StudyContext:
         if stack in self.opened:
             return self.opened[stack]
         with self.timings.stage("decode"):
-            good, prints = [], []
-            for frame in stack.frames:
-                try:
-                    prints.append(self.decoder.fingerprint(frame))
-                    good.append(frame)
-                except UndecodableFrame as error:
-                    self.study.unusable[frame.path] = str(error)
-        fingerprint = hashlib.sha256("".join(prints).encode()).hexdigest()
+            faults = self.decoder.decode_all(stack.frames, torch.get_num_threads())
+        self.study.unusable |= {frame.path: fault for frame, fault in faults.items()}
+        good = [frame for frame in stack.frames if frame not in faults]
+        prints = "".join(self.decoder.digests(frame).fingerprint for frame in good)
+        fingerprint = hashlib.sha256(prints.encode()).hexdigest()
         return self.opened.setdefault(stack, (replace(stack, frames=good), fingerprint))
 
     def scan(self, rule: Rule, candidate: Stack) -> Scan | None:

@@ -1,7 +1,6 @@
 """Hashes of images' attributes and pixels, which stay the same when an archive resends them."""
 
 import hashlib
-import zlib
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
@@ -44,11 +43,11 @@ def attributes_of(header: Dataset, parsed: _Parsed | None = None) -> dict[int, s
     """The public ones that have a value. `parsed` spares a series from parsing one twice."""
     parsed = {} if parsed is None else parsed
     character_set, found = text(header, "SpecificCharacterSet"), {}
-    for tag in sorted(header.keys()):
-        is_left_out = tag.is_private or not tag.element or tag.group >= _FIRST_OVERLAY_GROUP
-        if is_left_out or tag in _REWRITTEN:
+    # As plain integers, because pydicom's tags are slow to compare.
+    for tag, raw in sorted((int(tag), raw) for tag, raw in header.items()):
+        group, element = divmod(tag, 2**16)
+        if group % 2 or not element or group >= _FIRST_OVERLAY_GROUP or tag in _REWRITTEN:
             continue
-        raw = header.get_item(tag, keep_deferred=True)
         if isinstance(raw, RawDataElement):
             key = (tag, raw.VR, raw.value, raw.is_little_endian, character_set)
             if key not in parsed:
@@ -57,7 +56,7 @@ def attributes_of(header: Dataset, parsed: _Parsed | None = None) -> dict[int, s
         else:
             value = _value_in(header, tag, parsed)
         if value:
-            found[int(tag)] = value
+            found[tag] = value
     return found
 
 
@@ -102,7 +101,7 @@ def images_hash(analysed: Collection[Frame], decoder: Decoder) -> str:
     """Of what a reader sees: which images, where, and their values. No label changes it."""
 
     def shown(frame: Frame) -> str:
-        values = zlib.crc32(decoder.values(frame).tobytes())
+        values = decoder.digests(frame).checksum
         return repr(
             (text(frame.header, "SOPInstanceUID"), frame.index, frame.rounded_geometry, values)
         )

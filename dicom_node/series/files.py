@@ -2,11 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import pydicom
 from pydicom import Dataset, uid
+from pydicom.datadict import dictionary_has_tag, dictionary_VR
+from pydicom.dataelem import RawDataElement
 from pydicom.multival import MultiValue
+from pydicom.tag import BaseTag, Tag
+from pydicom.valuerep import STR_VR
 
 from dicom_node.series.layout import Malformed, scan_elements
 from pipelines.errors import InputError
@@ -41,6 +46,12 @@ LOSSY_SYNTAXES = (
     uid.JPEGExtended12Bit,
     uid.JPEGBaseline8Bit,
 )
+
+# The images of a series share most values, and pydicom takes long to parse each.
+_parsed: dict[tuple[object, ...], tuple[str, ...]] = {}
+_MAX_PARSED, _MAX_PARSED_BYTES = 4096, 256
+_PLAIN_VRS = frozenset((*(vr.value for vr in STR_VR), "US"))
+_tag_of = cache(Tag)
 
 
 class BadImage(InputError):
@@ -79,11 +90,37 @@ def texts(value: object) -> list[str]:
     return [item for item in printable if item]
 
 
+def texts_in(dataset: Dataset, tag: BaseTag) -> tuple[str, ...]:
+    """An optional tag's values. One that cannot be parsed counts as absent."""
+    if (raw := dataset.get_item(tag, keep_deferred=True)) is None:
+        return ()
+    key = _parsing_key(dataset, raw) if isinstance(raw, RawDataElement) else None
+    if key and (known := _parsed.get(key)) is not None:
+        return known
+    values: tuple[str, ...] = ()
+    with suppress(BadImage), as_bad_image("it cannot be parsed"):
+        values = tuple(texts(dataset[tag].value))
+    if key:
+        if len(_parsed) >= _MAX_PARSED:
+            _parsed.clear()
+        _parsed[key] = values
+    return values
+
+
+def _parsing_key(dataset: Dataset, raw: RawDataElement) -> tuple[object, ...] | None:
+    """All that decides how it is parsed, or None if other tags may have a say."""
+    character_set = dataset.original_character_set
+    vr = raw.VR or (dictionary_VR(raw.tag) if dictionary_has_tag(raw.tag) else None)
+    if vr not in _PLAIN_VRS:
+        return None
+    if not character_set or raw.value is None or len(raw.value) > _MAX_PARSED_BYTES:
+        return None
+    return int(raw.tag), raw.VR, raw.value, raw.is_little_endian, str(character_set)
+
+
 def text(dataset: Dataset, keyword: str) -> str:
     """An optional tag. One that cannot be parsed counts as absent."""
-    with suppress(BadImage), as_bad_image(keyword):
-        return "\\".join(texts(dataset.get(keyword)))
-    return ""
+    return "\\".join(texts_in(dataset, _tag_of(keyword)))
 
 
 def identity_of(dataset: Dataset) -> Identity:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,8 @@ from pydicom.datadict import dictionary_has_tag, dictionary_VR
 from pydicom.pixels.utils import get_nr_frames
 from pydicom.tag import BaseTag, Tag
 
-from dicom_node.series.files import BadImage, NotASlice, as_bad_image, text, texts
+from dicom_node.series.files import BadImage, NotASlice, as_bad_image, text, texts, texts_in
+from dicom_node.series.validation import PixelPlace
 from pipelines.geometry.volume import Array
 
 # What an enhanced image calls the classic attribute.
@@ -25,6 +26,14 @@ _ENHANCED_NAMES = {
 }
 
 
+@cache
+def _looked_up(name: str | int) -> tuple[BaseTag, BaseTag, bool]:
+    """The tag, what an enhanced image has in its place, and whether it holds decimals."""
+    tag = Tag(name)
+    is_decimal = dictionary_has_tag(tag) and dictionary_VR(tag) == "DS"
+    return tag, _ENHANCED_NAMES.get(tag, tag), is_decimal
+
+
 @dataclass(frozen=True, eq=False)
 class Tags:
     """One frame's attributes: its own functional groups, the shared ones, then the header."""
@@ -34,18 +43,17 @@ class Tags:
 
     def get(self, name: str | int) -> list[str]:
         """Decimals get points, even if they were written with commas or stored as one text."""
-        values = self._as_stored(tag := Tag(name))
-        if dictionary_has_tag(tag) and dictionary_VR(tag) == "DS":
+        tag, enhanced_tag, is_decimal = _looked_up(name)
+        values = self._as_stored(tag, enhanced_tag)
+        if is_decimal:
             return [part.strip().replace(",", ".") for v in values for part in v.split("\\")]
         return values
 
-    def _as_stored(self, tag: BaseTag) -> list[str]:
-        for candidate in (_ENHANCED_NAMES.get(tag, tag), tag):
+    def _as_stored(self, tag: BaseTag, enhanced_tag: BaseTag) -> list[str]:
+        for candidate in (enhanced_tag, tag) if self.groups else ():
             if candidate in self.groups:
                 return texts(self.groups[candidate].value)
-        with suppress(BadImage), as_bad_image(str(tag)):
-            return texts(self.header[tag].value) if tag in self.header else []
-        return []
+        return list(texts_in(self.header, tag))
 
     def numbers(self, keyword: str, count: int) -> Array | None:
         values = self.get(keyword)
@@ -78,6 +86,7 @@ class Frame:
     spacing: Array  # between rows, then between columns
     slope: float
     intercept: float
+    place: PixelPlace | None = None  # known once its file has been validated
 
     @property
     def header(self) -> Dataset:
@@ -87,7 +96,7 @@ class Frame:
     def is_enhanced(self) -> bool:
         return "PerFrameFunctionalGroupsSequence" in self.header
 
-    @property
+    @cached_property
     def rounded_geometry(self) -> list[float]:
         """As it goes into stored hashes. Adding zero turns -0.0 into 0.0."""
         numbers = np.concatenate([self.position, self.orientation, self.spacing]).round(4) + 0.0
@@ -108,7 +117,7 @@ def _flatten(groups: Dataset) -> dict[int, DataElement]:
     }
 
 
-def frames_of(path: Path, header: Dataset) -> list[Frame]:
+def frames_of(path: Path, header: Dataset, place: PixelPlace | None = None) -> list[Frame]:
     """Raise `BadImage` if the image cannot be placed in the patient."""
     with as_bad_image("its functional groups are corrupt"):
         shared = _flatten((header.get("SharedFunctionalGroupsSequence") or [Dataset()])[0])
@@ -121,12 +130,12 @@ def frames_of(path: Path, header: Dataset) -> list[Frame]:
     if text(header, "SamplesPerPixel") not in ("", "1"):
         raise NotASlice("it is a colour picture")
     return [
-        _frame(path, index, Tags(header, ChainMap(groups, shared)))
+        _frame(path, index, Tags(header, ChainMap(groups, shared)), place)
         for index, groups in enumerate(own)
     ]
 
 
-def _frame(path: Path, index: int, tags: Tags) -> Frame:
+def _frame(path: Path, index: int, tags: Tags, place: PixelPlace | None) -> Frame:
     geometry = []
     for keyword, count in (
         ("ImagePositionPatient", 3),
@@ -139,7 +148,7 @@ def _frame(path: Path, index: int, tags: Tags) -> Frame:
         geometry.append(numbers)
     position, orientation, spacing = geometry
     axes = orientation.reshape(2, 3)
-    if not np.allclose(axes @ axes.T, np.eye(2), atol=0.02):
+    if np.abs(axes @ axes.T - np.eye(2)).max() > 0.02:
         raise BadImage("ImageOrientationPatient is not two perpendicular unit vectors")
     if spacing.min() < 0.01:
         raise BadImage(f"PixelSpacing is {spacing.min():g} mm")
@@ -153,4 +162,5 @@ def _frame(path: Path, index: int, tags: Tags) -> Frame:
         spacing,
         1.0 if slope is None else float(slope[0]),
         0.0 if intercept is None else float(intercept[0]),
+        place,
     )

@@ -2,23 +2,21 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from pydicom import Dataset
 
 from dicom_node.series import limits
 from dicom_node.series.files import (
     IMAGE_CLASSES,
     BadImage,
     NotASlice,
-    identity_of,
     read_dataset,
     read_validated,
     text,
 )
 from dicom_node.series.frames import Frame, frames_of
-from dicom_node.series.validation import validate_file
+from dicom_node.series.validation import PixelPlace, validate_file, validate_stream
 from pipelines.errors import InputError
 from pipelines.progress import Progress, tracked
 from storage.identity import Identity
@@ -41,16 +39,18 @@ def read_study(paths: Iterable[Path]) -> DicomStudy:
     frame_count = header_bytes = 0
     for path in paths:
         try:
-            validated = validate_file(path)
+            with path.open("rb") as file:
+                validated = validate_stream(file)
+                place = PixelPlace.of(file, validated)
             frame_count += validated.description.frames
-            header_bytes += validated.layout.pixels.offset if validated.layout.pixels else 0
+            header_bytes += place.offset
             if limit := _limit_passed(len(paths), frame_count, header_bytes):
                 # A part of a study must not be taken for the whole.
                 why = f"its study is past the limit of {limit}"
                 return DicomStudy(unusable={path: why}, has_damage=True)
             header = read_validated(path, header_only=True)
-            study.identities.add(identity_of(header))
-            frames = frames_of(path, header)
+            study.identities.add(validated.description.identity)
+            frames = frames_of(path, header, place)
         except BadImage as error:
             study.unusable[path] = str(error)
             study.has_damage |= not isinstance(error, NotASlice)
@@ -79,8 +79,8 @@ def find_studies(source: Path, progress: Progress) -> tuple[dict[str, list[Path]
     damaged = {}
     for path in tracked(list(files_under(source)), "reading headers", progress):
         try:
-            if header := _image_header(path):
-                studies.setdefault(text(header, "StudyInstanceUID"), []).append(path)
+            if (study_uid := _study_of(path)) is not None:
+                studies.setdefault(study_uid, []).append(path)
         except (BadImage, OSError) as error:
             damaged[path] = str(error)
     for files in studies.values():
@@ -107,7 +107,7 @@ def files_under(source: Path) -> Iterator[Path]:
         yield from (path for path in paths if path.is_file())
 
 
-def _image_header(path: Path) -> Dataset | None:
+def _study_of(path: Path) -> str | None:
     """None for a file that is not a CT or MR image."""
     with path.open("rb") as file:
         start = file.read(132)
@@ -115,10 +115,12 @@ def _image_header(path: Path) -> Dataset | None:
         if path.suffix.lower() == ".dcm":
             raise BadImage("it is not a DICOM file")
         return None
+    with suppress(BadImage):  # only a file that is no sound image needs its whole header parsed
+        return validate_file(path).description.labels["StudyInstanceUID"]
     header = read_dataset(path, header_only=True)
     kind = text(header, "SOPClassUID") or text(header.file_meta, "MediaStorageSOPClassUID")
     if is_uid(kind) and kind not in IMAGE_CLASSES:
         return None
-    if not is_uid(text(header, "StudyInstanceUID")):
+    if not is_uid(study_uid := text(header, "StudyInstanceUID")):
         validate_file(path)  # raises, with the cause
-    return header
+    return study_uid

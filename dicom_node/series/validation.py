@@ -1,8 +1,10 @@
 """Validating an image and reading its identifiers, without parsing its whole header or pixels."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -50,6 +52,36 @@ class ValidatedInstance:
     instance_uid: str
     description: Description
     layout: Layout
+
+
+@dataclass(frozen=True)
+class PixelPlace:
+    """Where the pixels lie in one version of a file, and how pydicom is to read them."""
+
+    version: tuple[object, ...]
+    syntax: uid.UID
+    offset: int
+    options: Mapping[str, Any]
+    frame_extents: tuple[list[int], list[int]] | None  # if each frame is one fragment
+
+    @staticmethod
+    def of(file: BinaryIO, validated: ValidatedInstance) -> "PixelPlace":
+        layout, description, extents = validated.layout, validated.description, None
+        assert layout.pixels
+        if layout.syntax.is_encapsulated:
+            fragments = list(islice(layout.fragments(), description.frames + 1))
+            if len(fragments) == description.frames:  # else pydicom seeks each frame
+                offsets = [fragment.offset - fragments[0].offset for fragment in fragments]
+                extents = offsets, [length for _, length in fragments]
+        vr = (layout.pixels_vr or b"OW").decode("latin-1")
+        options = {**description.pixel_options, "pixel_keyword": "PixelData", "pixel_vr": vr}
+        return PixelPlace(version_of(file), layout.syntax, layout.pixels.offset, options, extents)
+
+
+def version_of(file: BinaryIO) -> tuple[object, ...]:
+    """Changes when a correction replaces the file."""
+    status = os.fstat(file.fileno())
+    return file.name, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class DamagedImage(BadImage):

@@ -104,7 +104,7 @@ def go_through(contents, original):
                 with suppress(UndecodableFrame):
                     values = decoder.values(frame)
                     assert values.shape == (header.Rows, header.Columns)
-                    assert np.isfinite(values).all() and decoder.fingerprint(frame)
+                    assert np.isfinite(values).all() and decoder.digests(frame)
         with suppress(BadImage):
             validate_file(paths[0])
             is_correction(paths[0], sound), is_correction(sound, paths[0])

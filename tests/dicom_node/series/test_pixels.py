@@ -69,6 +69,40 @@ def test_each_compressed_frame_is_found_however_it_is_cut_up(tmp_path, options):
     assert [(decoder.values(frame) - SIGNED).mean() for frame in frames[::-1]] == [2, 1, 0]
 
 
+@pytest.mark.parametrize("tool", [("dcmcjpls",), ("dcmconv", "+td"), ("dcmconv",)], ids=str)
+def test_threads_give_what_one_gives(tmp_path, monkeypatch, tool):
+    monkeypatch.setattr("dicom_node.series.pixels.CACHE_BYTES", 3 * SIGNED.nbytes)
+    (path,) = save([enhanced([image(z, pixels=SIGNED + z) for z in range(40)])], tmp_path)
+    call(*tool, path, path)
+    frames, alone, threaded = read_study([path]).frames, Decoder(), Decoder()
+    assert threaded.decode_all(frames, threads=8) == {}
+    assert [(threaded.values(frame) - SIGNED).mean() for frame in frames] == [*range(40)]
+    assert [*map(threaded.digests, frames)] == [*map(alone.digests, frames)]
+
+
+def test_damage_within_a_jpeg_ls_frame_spoils_that_frame_alone(tmp_path):
+    paths = [encoded(image(z, pixels=SIGNED), "JPEG-LS", tmp_path / str(z)) for z in range(3)]
+    content = paths[1].read_bytes()
+    paths[1].write_bytes(content[:-900] + bytes(100) + content[-800:])
+    frames = read_study(paths).frames
+    faults = Decoder().decode_all(frames, threads=2)
+    assert list(faults) == [frames[1]] and "cannot be decoded" in faults[frames[1]]
+
+
+def test_a_file_that_is_replaced_after_its_header_was_read_is_validated_again(tmp_path):
+    path = encoded(image(0, pixels=SIGNED), "RLE", tmp_path / "a")
+    (frame,) = read_study([path]).frames
+    encoded(image(0, pixels=SIGNED + 1), "JPEG-LS", tmp_path / "b").replace(path)
+    assert (Decoder().values(frame) == SIGNED + 1).all()
+
+
+def test_the_same_bytes_are_read_in_each_image_s_own_character_set(tmp_path):
+    names = {"ISO_IR 100": "é", "ISO_IR 144": "щ"}  # both are the byte E9
+    images = [image(0, SpecificCharacterSet=c, SeriesDescription=n) for c, n in names.items()]
+    frames = read_study(save(images, tmp_path)).frames
+    assert [frame.tags.get("SeriesDescription") for frame in frames] == [["é"], ["щ"]]
+
+
 def test_large_unsigned_values_are_rescaled_without_overflow(tmp_path):
     pixels = np.array([[0, 1024], [40000, 65535]], np.uint16)
     (path,) = save([image(0, pixels=pixels, RescaleIntercept=-1024, RescaleSlope=2)], tmp_path)
