@@ -87,6 +87,7 @@ benchmark: setup reference
 	$(BIN)/python benchmarks/receive.py
 	$(BIN)/python benchmarks/service.py --postgresql
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/many_series.py
 	$(BIN)/python benchmarks/sizing.py
 
 faults: setup

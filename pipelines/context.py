@@ -129,6 +129,12 @@ class Scan:
             self._maps[self.models.gland.ids[0].version] = gland.maps
         return gland
 
+    @property
+    def shows_no_gland(self) -> bool:
+        """The model searched it in vain, and nothing is known against its values."""
+        searched = isinstance(self.gland, NotAssessed) and bool(self.gland.models)
+        return searched and not self._quality and not self.tagged_doubt
+
     @cached_property
     def doubt(self) -> str | None:
         """Why the gland cannot be measured, nor called free of lesions."""

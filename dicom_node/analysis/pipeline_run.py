@@ -1,6 +1,7 @@
 """Offering a study's stacks to one pipeline, until it has an answer."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ import torch
 
 from dicom_node.analysis.decisions import decide
 from dicom_node.analysis.routing import is_marked_adpkd, route, tagged_doubt
+from dicom_node.analysis.survey import MUCH, NEARLY_ALL, Survey
 from dicom_node.config.routing import Routing, Rule
 from dicom_node.results.study_result import Acquisition, StackDecision
 from dicom_node.series import patient
@@ -27,6 +29,7 @@ from pipelines.timing import Timings
 from storage.identity import conflicting
 
 _UNDECODABLE = NotAssessed("too many of its images cannot be decoded")
+_OUT_OF_PLACE = "by its position it cannot show the whole gland, so it was not examined"
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class StudyContext:
     timings: Timings
     history: History = field(default_factory=History)
     decoder: Decoder = field(default_factory=Decoder)
+    survey: Survey = field(default_factory=Survey)
     opened: dict[Stack, tuple[Stack, str]] = field(default_factory=dict)
     scans: dict[str, Scan] = field(default_factory=dict)
 
@@ -101,22 +105,60 @@ class StudyContext:
     ) -> Iterator[Scan]:
         """Each scan but `first`, once. `given` learns the stack of each."""
         for candidate in candidates:
+            if not self._may_hold(candidate, MUCH):
+                continue
             scan = self.scan(rule, candidate)
             if scan and scan is not first and scan.volume.grid not in given:
                 given[scan.volume.grid] = candidate
                 yield scan
 
+    def _may_hold(self, stack: Stack, share: float) -> bool:
+        """One that has been examined speaks for itself."""
+        return stack in self.opened or self.survey.may_hold(stack, share)
+
     def in_order(
-        self, pipeline: str, rule: Rule, candidates: list[Stack], drawbacks: dict[Stack, Drawback]
+        self, pipeline: str, rule: Rule, candidates: list[Stack], passed_over: dict[Stack, str]
     ) -> Iterator[Stack]:
-        """By the rule, but those in which the pipeline sees a drawback come last."""
-        for candidate in candidates:
-            scan = self.scan(rule, candidate)
-            if drawback := scan and catalogue.drawback(pipeline, scan):
+        """By the rule, but those in which the pipeline sees a drawback come last.
+
+        A stack that cannot hold the whole gland waits until all that do have been declined. Then
+        it is examined only if it shows something new. `passed_over` learns why each has waited.
+        """
+        drawbacks: dict[Stack, Drawback] = {}
+
+        def suits(candidate: Stack) -> bool:
+            if not (scan := self.scan(rule, candidate)):
+                return True
+            self.survey.note(candidate, scan)
+            if drawback := catalogue.drawback(pipeline, scan):
                 drawbacks[candidate] = drawback
-            else:
+                passed_over[candidate] = f"another stack suits better: {drawback.reason}"
+            return not drawback
+
+        def best_first() -> list[Stack]:
+            return sorted(filter(drawbacks.get, candidates), key=lambda s: drawbacks[s].rank)
+
+        waiting = []
+        for candidate in candidates:
+            if not self._may_hold(candidate, NEARLY_ALL):
+                waiting.append(candidate)
+                passed_over[candidate] = _OUT_OF_PLACE
+            elif suits(candidate):
                 yield candidate
-        yield from sorted(drawbacks, key=lambda stack: drawbacks[stack].rank)
+        for candidate in best_first():
+            if (scan := self.scan(rule, candidate)) and scan.doubt:
+                break
+            del drawbacks[candidate]
+            yield candidate
+        while waiting and self._promise(candidate := max(waiting, key=self._promise)):
+            waiting.remove(candidate)
+            if suits(candidate):
+                yield candidate
+        yield from best_first()
+
+    def _promise(self, stack: Stack) -> float:
+        """A later sighting may show that it can hold the gland after all."""
+        return math.inf if self._may_hold(stack, NEARLY_ALL) else self.survey.unsearched_mm(stack)
 
 
 def run_pipeline(context: StudyContext, name: str, rule: Rule, has_reported: bool) -> PipelineRun:
@@ -134,10 +176,10 @@ def run_pipeline(context: StudyContext, name: str, rule: Rule, has_reported: boo
 
     # Tags do not say where the pancreas is, so each candidate is looked at until one shows it.
     declined: dict[Stack, NotAssessed] = {}
-    drawbacks: dict[Stack, Drawback] = {}
+    passed_over: dict[Stack, str] = {}
     chosen = None
     given: dict[Grid, Stack] = {}
-    for candidate in context.in_order(name, rule, routed.candidates, drawbacks):
+    for candidate in context.in_order(name, rule, routed.candidates, passed_over):
         (stack, fingerprint), scan = context.open(candidate), context.scan(rule, candidate)
         given.clear()
         outcome: Findings | NotAssessed = _UNDECODABLE
@@ -155,7 +197,6 @@ def run_pipeline(context: StudyContext, name: str, rule: Rule, has_reported: boo
         outcome = _summed_up(declined, routed.skipped)
         stack = next(iter([*declined, *routed.skipped]))
         fingerprint = repr((outcome.reason, sorted({who.plain() for who in study.identities})))
-    passed_over = {s: f"another stack suits better: {d.reason}" for s, d in drawbacks.items()}
     passed_over |= {s: f"not assessed: {o.reason}" for s, o in declined.items()}
     looked_at = outcome.other_scans if isinstance(outcome, Findings) else ()
     passed_over |= {given[other.grid]: other.reason for other in looked_at if not other.used}

@@ -38,11 +38,9 @@ def decompressed(encoded: bytes, syntax: uid.UID, options: dict[str, Any]) -> Ar
         claimed = math.prod(jpeg.get(side, 1) for side in ("height", "width", "components"))
     if claimed > options["rows"] * options["columns"] * options["samples_per_pixel"]:
         raise BadImage("its compressed frame claims more pixels than its header describes")
+    plugin, options = _PLUGIN if syntax in _CODECS else "", options | {"number_of_frames": 1}
     return get_decoder(syntax).as_array(
-        encapsulate([encoded]),
-        index=0,
-        decoding_plugin=_PLUGIN if syntax in _CODECS else "",
-        **options | {"number_of_frames": 1},
+        encapsulate([encoded]), index=0, decoding_plugin=plugin, **options
     )[0]
 
 
