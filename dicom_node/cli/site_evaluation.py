@@ -56,7 +56,8 @@ def evaluate_site(
         from pipelines.pcn.classifiers.cascade import ROLE, Classifiers
 
     classifiers = Classifiers.load(folder := store.find(model, ROLE))
-    records = _records(settings, cohort, outcomes_only)
+    with heavy_imports():  # the records too are many objects that stay to the end
+        records = _records(settings, cohort, outcomes_only)
     given: StudyReadings = {}
     if readings:
         studies = StudyIndex(records.studies, dates == "day-first" if dates else None)

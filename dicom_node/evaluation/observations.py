@@ -87,7 +87,7 @@ class Observation:
         named = given + own if self.study.is_named_by_file else own + given
         return next((folded_id(each) for each in named if not is_placeholder(each)), "")
 
-    @property
+    @cached_property
     def patient(self) -> str:
         """The same for all studies of one patient."""
         own = min(self.aliases, default=self.patient_id)
@@ -105,7 +105,7 @@ class Observation:
     def basis(self) -> str:
         return self.truths[0].basis if self.truths else NOBODY
 
-    @property
+    @cached_property
     def diagnoses(self) -> str:
         return "; ".join(dict.fromkeys(map(str, self.truths)))
 
