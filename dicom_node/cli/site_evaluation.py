@@ -118,3 +118,5 @@ def _show(group: GroupEvaluation) -> None:
     if rows:
         header = ["", "patients", "not assessed", "sensitivity", "specificity", "PPV", "AUC"]
         show_table(header, rows, ", ".join(group.models))
+    if trained := len(group.observations) - len(group.unseen):
+        say(f"{trained} studies are left out, as the models trained on their patients.", "yellow")
