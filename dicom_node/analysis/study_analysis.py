@@ -81,17 +81,16 @@ def analyse(
     # Numbers that went out earlier must be withdrawn, whatever the setting.
     reports = bool(assessed or predecessors or settings.results.send_not_assessed)
     stack = next((run.stack for run in runs.values() if run.stack), None)
-    if not as_prior:
-        _summarise(context, settings, result, predecessors)
-    if stack and reports and with_objects and not as_prior:
+    public = None if as_prior else _summarise(context, settings, result, predecessors)
+    if stack and reports and with_objects and public:
         report = partial(_report, context, settings, result, out, predecessors, stack, plain_pdf)
         with _recording_failure(list(assessed or runs), result):
-            report(assessed)
+            report(assessed, public)
         if assessed and not result.objects:  # a lesion that was found must still be read
             runs, assessed = {name: run for name, run in runs.items() if name not in assessed}, {}
-            _summarise(context, settings, result, predecessors)
+            public = _summarise(context, settings, result, predecessors)
             with _recording_failure([], result):
-                report(assessed)
+                report(assessed, public)
         if not result.objects:
             remove_report(out)  # the part that was written
     if on_findings:
@@ -141,21 +140,18 @@ def _recording_failure(names: list[str], result: StudyResult) -> Iterator[None]:
             entry.status, entry.reason, entry.summary = "failed", reason, ""
 
 
-def _triage(
-    context: StudyContext, settings: Settings, result: StudyResult, for_pacs: bool = False
-) -> Assignment:
-    """`for_pacs`: without the classes that may not go there."""
-    trusting = settings.triage.trust_unvalidated
-    return assign(result.pipelines, context.modalities, trusting, for_pacs)
-
-
 def _summarise(
     context: StudyContext, settings: Settings, result: StudyResult, predecessors: list[SavedObject]
-) -> None:
-    result.triage = _triage(context, settings, result)
-    result.summary = summarise(result.pipelines, _triage(context, settings, result, for_pacs=True))
+) -> Assignment:
+    """Returns the triage without the classes that may not go to the PACS."""
+    triage = partial(
+        assign, result.pipelines, context.modalities, settings.triage.trust_unvalidated
+    )
+    result.triage, public = triage(), triage(for_pacs=True)
+    result.summary = summarise(result.pipelines, public)
     if predecessors:
         result.summary.replaces = f"Version {result.version}: replaces the earlier results."
+    return public
 
 
 def _report(
@@ -167,9 +163,9 @@ def _report(
     fallback: Stack,
     plain_pdf: bool,
     assessed: dict[str, Assessed],
+    public: Assignment,
 ) -> None:
     remove_report(out)
-    public = _triage(context, settings, result, for_pacs=True)
     content = ReportContent(assessed, fallback, public.subjects)
     info = SeriesInfo(
         study_header(content.stacks[0]),
