@@ -1,10 +1,15 @@
 """Saving and queuing the report of a closed case.
 
 This happens inside the transaction that closes the case. The files are on disk before it commits,
-and a try that was cut off leaves only files that the next one writes over.
+and a try that was cut off leaves only files that the next one writes over. Only the pictures,
+which are slow to draw, can be made beforehand.
 """
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -34,6 +39,36 @@ FILES_REMOVED = (
     "retention has removed this study's result files, so no report could be signed; "
     "send the study again if need be, and rerun it"
 )
+_STOPS_TO_DRAW, _DRAWN = "stops to draw", "drawn"  # in `Session.info`
+Changed = TypeVar("Changed")
+
+
+class _Undrawn(Exception):
+    """Rolls back a transaction that has come to the pictures of a signed report."""
+
+    def __init__(self, shown: object, draw: Callable[[], object]) -> None:
+        self.shown, self.draw = shown, draw
+
+
+def drawing_unlocked(
+    transaction: Callable[[], AbstractContextManager[Session]], change: Callable[[Session], Changed]
+) -> Changed:
+    """Make a change that may close a case, and keep no other writer waiting for its pictures.
+
+    One that closes the case is rolled back, and made again once they are drawn. If the report has
+    changed meanwhile, they are drawn anew within the transaction.
+    """
+    try:
+        with transaction() as session:
+            session.info[_STOPS_TO_DRAW] = True
+            return change(session)
+    except _Undrawn as undrawn:
+        drawn = {}
+        with suppress(FileNotFoundError):  # the second try will say what has been removed
+            drawn[_DRAWN] = undrawn.shown, undrawn.draw()
+    with transaction() as session:
+        session.info.update(drawn)
+        return change(session)
 
 
 def _signed_as(session: Session, reading: Reading) -> tuple[str, list[str]]:
@@ -119,23 +154,24 @@ def sign(
         if (place := finding.verdict.place)
         and (frame := marked_frame(session, spool, case.study_uid, place))
     }
-    saved = signed.write(
-        signed.SignOff(
-            conclusion=conclusion,
-            marked=marked,
-            summary=signed_summary(session, case, assignment, progress),
-            signatures=_signatures(session, case, progress),
-            segs=[folder / seg.file for seg in segs],
-            version=case.version,
-            number=len(earlier) + 1,
-            predecessors=[
-                SavedObject.model_validate(o, from_attributes=True) for o in (*own, *earlier)
-            ],
-        ),
-        [folder / source.file for source in sources],
-        folder,
-        settings,
+    sign_off = signed.SignOff(
+        conclusion=conclusion,
+        marked=marked,
+        summary=signed_summary(session, case, assignment, progress),
+        signatures=_signatures(session, case, progress),
+        segs=[folder / seg.file for seg in segs],
+        version=case.version,
+        number=len(earlier) + 1,
+        predecessors=[
+            SavedObject.model_validate(o, from_attributes=True) for o in (*own, *earlier)
+        ],
     )
+    paths = [folder / source.file for source in sources]
+    shown = sign_off.summary, conclusion, paths, list(marked)
+    if session.info.get(_STOPS_TO_DRAW):
+        raise _Undrawn(shown, partial(signed.draw, sign_off, paths, settings))
+    drawn_for, drawn = session.info.get(_DRAWN, (None, None))
+    saved = signed.write(sign_off, paths, folder, settings, drawn if drawn_for == shown else None)
     compress(folder, saved)
     spool.seal(folder)
     run.objects += addressed(settings, session, case.study_uid, saved)

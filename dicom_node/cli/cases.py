@@ -15,6 +15,8 @@ from dicom_node.cli.options import Config, StudyUid, database_session, settings_
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
     from dicom_node.cases.views import CaseView
     from dicom_node.results.assignment import Subject
 
@@ -193,6 +195,7 @@ def read(
     from dicom_node.cases.places import places_numbered
     from dicom_node.cases.preview import preview
     from dicom_node.cases.record import case_of, record
+    from dicom_node.cases.signing import drawing_unlocked
     from dicom_node.cases.views import case_view
     from dicom_node.cli.typed_verdicts import added_from, verdicts_from
     from dicom_node.triage.machine import ReadingRole
@@ -225,10 +228,14 @@ def read(
                 for line in "\n".join(paragraphs).splitlines():
                     say(line)
             return
+
+    def recorded(session: Session) -> CaseView:
         record(
             session, settings, study_uid, version, who, verdicts, comment, role, confirmed=confirm
         )
-        view = case_view(session, study_uid)
+        return case_view(session, study_uid)
+
+    view = drawing_unlocked(partial(database_session, settings, write=True), recorded)
     say(f"The {role} by {who.name} is recorded.")
     _show_state(view)
 

@@ -43,9 +43,8 @@ class _Pages(Document):
 
 def draw(summary: Summary, figures: Sequence[Figure] = ()) -> list[tuple[Array, str]]:
     """With the plane of each. What the first picture has no room for comes after the figures."""
-    pages = _Pages(
-        (SIDE, SIDE), MARGIN, summary.model_dump_json() + "".join(f.title for f in figures)
-    )
+    words = (word for each in figures for word in (each.title, each.caption, *each.legend))
+    pages = _Pages((SIDE, SIDE), MARGIN, summary.model_dump_json() + "".join(words))
     pages.notice = summary.notice
     pages.set_auto_page_break(True, FOOTER)
     bottoms = [_caption(pages, figure) for figure in figures]

@@ -9,25 +9,24 @@ from dicom_node.reports.key_images import AMBER, Figure
 from dicom_node.results.assignment import LONG_AXIS
 from dicom_node.results.summary import Summary
 from dicom_node.series.frames import Frame
-from dicom_node.series.pixels import Decoder
 from dicom_node.series.stacks import Stack
 from dicom_node.triage.conclusion import Conclusion
 from pipelines.clinical.codes import ABNORMAL_STRUCTURE, MASS
 from pipelines.findings import Segment
-from pipelines.geometry.volume import Grid, Mask, Volume
+from pipelines.geometry.volume import Array, Grid, Mask, Volume
 
 RING_CLEARANCE_MM = 4
 
 
 def marked_figures(
-    conclusion: Conclusion, summary: Summary, frames: Mapping[str, Frame]
+    conclusion: Conclusion, summary: Summary, frames: Mapping[str, tuple[Frame, Array]]
 ) -> Iterator[Figure]:
-    """`frames` are the images that were marked, by the lesions' labels."""
+    """`frames` are the images that were marked and their values, by the lesions' labels."""
     for finding in conclusion.findings:
         label, place = finding.proposed.label, finding.verdict.place
         if not place or label not in frames:
             continue
-        frame, (column, row) = frames[label], place.pixel
+        (frame, values), (column, row) = frames[label], place.pixel
         stack = Stack([frame])
         flat = stack.grid
         origins = np.stack([frame.position, frame.position + frame.normal])  # a grid needs two
@@ -37,7 +36,7 @@ def marked_figures(
         disc = np.linalg.norm(grid.slice_points(0) - centre, axis=-1) <= radius_mm
         mask = Mask.of(np.stack([disc, disc]), grid)
         pixels, _ = sections.source_slice(
-            Volume.of(np.stack([Decoder().values(frame)] * 2), grid),
+            Volume.of(np.stack([values] * 2), grid),
             np.array([0, row, column]),
             [Segment(label, MASS, ABNORMAL_STRUCTURE, (), mask, AMBER)],
             [],

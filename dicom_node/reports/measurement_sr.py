@@ -18,8 +18,9 @@ from dicom_node import NAME
 from dicom_node.reports.content import Located, ReportContent
 from dicom_node.reports.series_info import MEASUREMENT_SR, SeriesInfo, coded
 from dicom_node.reports.source import stand_in
-from dicom_node.reports.summary_sr import new_sr
+from dicom_node.reports.summary_sr import References, new_sr
 from dicom_node.series.convert import derived_uid
+from dicom_node.series.files import text
 from dicom_node.series.stacks import Stack
 from pipelines.clinical.codes import PANCREAS, PRIVATE_SCHEME, private
 from pipelines.findings import Measurement
@@ -35,14 +36,16 @@ NOT_ASSESSED = Code("NOT_ASSESSED", PRIVATE_SCHEME, "Not assessed")
 
 
 def build_measurement_sr(
-    content: ReportContent, segs: Sequence[tuple[Stack, Dataset]], info: SeriesInfo
+    content: ReportContent,
+    segs: Sequence[tuple[Stack, Dataset]],
+    evidence: References,
+    info: SeriesInfo,
 ) -> Dataset:
-    images = {}
-    for stack in content.stacks:
-        for frame in stack.frames:
-            if frame.path not in images:
-                images[frame.path] = stand_in(stack, frame)
-                images[frame.path].SOPClassUID = frame.header.SOPClassUID
+    stack = content.stacks[0]
+    middle_file = stack.middle.path
+    frame = next(frame for frame in stack.frames if frame.path == middle_file)
+    library_image = stand_in(stack, frame)
+    library_image.SOPClassUID = frame.header.SOPClassUID
     # OHIF opens at the first group.
     structures = sorted(content.structures, key=lambda located: not located.structure.is_lesion)
     groups = [
@@ -59,10 +62,22 @@ def build_measurement_sr(
         # With nothing to draw, a title under which OHIF shows the text.
         title=codes.DCM.ImagingMeasurementReport if groups else codes.DCM.OncologyMeasurementReport,
         # Older OHIF needs an image library. One entry will do; all images are in the evidence.
-        referenced_images=[images[content.stacks[0].middle.path]],
+        referenced_images=[library_image],
     )
     _separate(report)
-    return new_sr(report, [*images.values(), *(seg for _, seg in segs)], MEASUREMENT_SR, info)
+    return new_sr(report, list(report.ContentSequence), evidence, MEASUREMENT_SR, info)
+
+
+def evidence_for(
+    content: ReportContent, segs: Sequence[tuple[Stack, Dataset]]
+) -> dict[str, list[tuple[str, str]]]:
+    """All images of the stacks that were used, and the SEGs."""
+    headers = {frame.path: frame.header for stack in content.stacks for frame in stack.frames}
+    evidence: dict[str, list[tuple[str, str]]] = {}
+    for each in (*headers.values(), *(seg for _, seg in segs)):
+        cited = evidence.setdefault(text(each, "SeriesInstanceUID"), [])
+        cited.append((each.SOPClassUID, text(each, "SOPInstanceUID")))
+    return evidence
 
 
 def _separate(item: Dataset) -> None:

@@ -1,9 +1,10 @@
 """The summary and its pictures on A4, as a PDF and encapsulated in DICOM."""
 
+import zlib
 from collections.abc import Sequence
 
 import highdicom as hd
-from fpdf import Align
+from fpdf import Align, image_parsing
 from highdicom.base import SOPClass
 from PIL import Image
 from pydicom import Dataset
@@ -24,6 +25,8 @@ _IDENTITY = {
     "Accession": "AccessionNumber",
     "Study date": "StudyDate",
 }
+# The default level takes twice as long over the pictures, to save a quarter of the size.
+image_parsing.SETTINGS.compression_level = zlib.Z_BEST_SPEED
 
 
 class _Report(Document):

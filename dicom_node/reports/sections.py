@@ -109,11 +109,13 @@ def _silhouette(mask: Mask, plane: Grid) -> Array:
     """Where the mask lies, seen along the plane's normal."""
     axes = np.stack([plane.row_step, plane.column_step])
     half_voxel = np.abs(mask.grid.normal) * mask.grid.spacing_mm[0] / 2
-    points = mask.grid.points(mask.indices) - plane.origins[0]
+    to_cells = axes / (axes**2).sum(axis=1, keepdims=True)
+    middles = to_cells @ (mask.points - plane.origins[0]).T
     seen = np.zeros((plane.rows, plane.columns), np.float32)
     for share in np.linspace(-1, 1, 7):
-        cells = np.round((points + share * half_voxel) @ axes.T / (axes**2).sum(axis=1)).astype(int)
-        seen[tuple(cells[((cells >= 0) & (cells < seen.shape)).all(axis=1)].T)] = 1
+        rows, columns = np.round(middles + share * (to_cells @ half_voxel)[:, None]).astype(int)
+        inside = (rows >= 0) & (rows < plane.rows) & (columns >= 0) & (columns < plane.columns)
+        seen[rows[inside], columns[inside]] = 1
     return seen
 
 

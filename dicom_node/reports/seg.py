@@ -1,6 +1,6 @@
 """Segments as one SEG on the source's grid."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import highdicom as hd
@@ -10,12 +10,18 @@ from pydicom.sr.codedict import codes
 
 from dicom_node import NAME
 from dicom_node.reports.series_info import coded
-from dicom_node.reports.source import even_step_mm, reference_to, stand_in
+from dicom_node.reports.source import even_step_mm, reference_to, stack_stand_in
 from dicom_node.results.summary import DISCLAIMER
 from dicom_node.series.convert import decimals
 from dicom_node.series.segs import segment_of
 from dicom_node.series.stacks import Stack
 from pipelines.findings import ModelId, Segment
+from pipelines.geometry.volume import Array
+
+
+class _Segmentation(hd.seg.Segmentation):
+    def _build_luts(self) -> None:
+        """highdicom would index the frames in a database, for reading them back."""
 
 
 def build_seg(
@@ -33,12 +39,17 @@ def build_seg(
     labels = np.zeros(stack.grid.shape, np.uint8)
     for number, segment in enumerate(segments, 1):
         labels[segment.mask.box][segment.mask.voxels] = number
-    sources = [stand_in(stack, frame) for frame in stack.frames]
-    for index, source in enumerate(sources):
-        source.SOPInstanceUID = f"1.{index}"  # a slice number, until the references are restored
-    seg = hd.seg.Segmentation(
-        source_images=sources,
-        pixel_array=labels,
+    # highdicom would copy and check every pixel of every frame, though most frames are empty.
+    # It lays the frames out from a miniature, which has one pixel for each segment in a slice.
+    miniature = np.zeros((len(labels), 1, len(segments)), np.uint8)
+    for number, segment in enumerate(segments, 1):
+        is_in_slice = (labels[segment.mask.box] == number).any(axis=(1, 2))
+        miniature[segment.mask.box[0], 0, number - 1] = number * is_in_slice
+    source = stack_stand_in(stack)
+    source.Rows, source.Columns = miniature.shape[1:]
+    seg = _Segmentation(
+        source_images=[source],
+        pixel_array=miniature,
         segmentation_type="BINARY" if is_packable else "FRACTIONAL",
         fractional_type="OCCUPANCY",
         segment_descriptions=[
@@ -56,7 +67,14 @@ def build_seg(
         measures = seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
         measures.SpacingBetweenSlices = decimals([step])[0]
     seg.ContentCreatorName = None  # DCMTK expects it, if only empty
-    _restore_references(seg, stack)
+    items = [
+        groups.DerivationImageSequence[0].SourceImageSequence[0]
+        for groups in seg.PerFrameFunctionalGroupsSequence
+    ]
+    slices = [int(item.ReferencedFrameNumber) - 1 for item in items]
+    _fill_frames(seg, slices, labels, miniature)
+    # The segments' frames share one item for each slice.
+    _restore_references(seg, stack, dict(zip(slices, items, strict=True)))
     return seg
 
 
@@ -81,22 +99,36 @@ def _describe(
     )
 
 
-def _restore_references(seg: hd.seg.Segmentation, stack: Stack) -> None:
-    items = [
-        g.DerivationImageSequence[0].SourceImageSequence[0]
-        for g in seg.PerFrameFunctionalGroupsSequence
-    ]
-    # The segments' frames share their items, so look all slices up before changing any.
-    frames = [stack.frames[int(item.ReferencedSOPInstanceUID.split(".")[1])] for item in items]
-    for item, frame in zip(items, frames, strict=True):
-        item.update(reference_to(frame))
+def _fill_frames(seg: Dataset, slices: Sequence[int], labels: Array, miniature: Array) -> None:
+    """`slices` has the index of each frame's slice."""
+    seg.Rows, seg.Columns = labels.shape[1:]
+    empty, frames = bytes(seg.Rows * seg.Columns * seg.BitsAllocated // 8), []
+    for index, groups in zip(slices, seg.PerFrameFunctionalGroupsSequence, strict=True):
+        number = segment_of(seg, groups)
+        if not miniature[index, 0, number - 1]:
+            frames.append(empty)
+        elif seg.BitsAllocated == 1:
+            frames.append(np.packbits(labels[index] == number, bitorder="little").tobytes())
+        else:
+            frames.append(
+                ((labels[index] == number) * np.uint8(seg.MaximumFractionalValue)).tobytes()
+            )
+    seg.PixelData = b"".join(frames)
+
+
+def _restore_references(seg: Dataset, stack: Stack, items: Mapping[int, Dataset]) -> None:
+    """`items` cite the stand-in's frames, and are by the index of the slice."""
+    one_per_file = {frame.path: frame for frame in stack.frames}
+    references = {path: reference_to(frame) for path, frame in one_per_file.items()}
+    for index, item in items.items():
+        frame = stack.frames[index]
+        item.update(references[frame.path])
         if frame.is_enhanced:
             item.ReferencedFrameNumber = frame.index + 1
-    one_per_file = {frame.path: frame for frame in stack.frames}.values()
-    seg.SourceImageSequence = [reference_to(frame) for frame in one_per_file]
-    seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = [
-        reference_to(f) for f in one_per_file
-    ]
+        else:
+            del item.ReferencedFrameNumber
+    seg.SourceImageSequence = list(references.values())
+    seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = list(references.values())
 
 
 def leave_out(seg: Dataset, tracking_uids: Collection[str]) -> None:

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import highdicom as hd
-from pydicom import Dataset
+from pydicom import DataElement, Dataset
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code as DicomCode
 from pydicom.uid import ExplicitVRLittleEndian
 
 from dicom_node import NAME, __version__
+from dicom_node.reports import standard_tables
+from dicom_node.reports.encoding import encode
 from dicom_node.results.study_result import (
     ANATOMY,
     FINDINGS,
@@ -84,6 +85,17 @@ def copied_from(header: Dataset) -> Dataset:
     return copied
 
 
+def _is_ascii(dataset: Dataset) -> bool:
+    """`iterall` would sort each item, and an SR cites hundreds of images."""
+    for stored in dataset.values():
+        element = stored if isinstance(stored, DataElement) else dataset[stored.tag]
+        if element.VR == "SQ" and not all(map(_is_ascii, element.value)):
+            return False
+        if element.VR in ("LO", "PN", "UT") and not str(element.value).isascii():
+            return False
+    return True
+
+
 @dataclass(frozen=True)
 class SeriesInfo:
     """What all objects of one version, or of one signed report, share."""
@@ -114,6 +126,7 @@ class SeriesInfo:
 
     def attributes(self, series: ResultSeries, place: tuple[int, int] = (1, 1)) -> dict[str, Any]:
         """highdicom's arguments for a new series. `place` is one of so many of that kind."""
+        standard_tables.load_on_demand()
         number = series.signed_number if self.signed_number else series.number
         equipment = [
             hd.ContributingEquipment(
@@ -140,10 +153,7 @@ class SeriesInfo:
     def save(self, dataset: Dataset, series: ResultSeries, number: int = 0) -> SavedObject:
         """With the patient and study exactly as in the source, so that the PACS files it there."""
         has_own_text = (
-            any(
-                element.VR in ("LO", "PN", "UT") and not str(element.value).isascii()
-                for element in dataset.iterall()
-            )
+            not _is_ascii(dataset)
             if series.kind == "sr"
             else not all(model.name.isascii() for model in self.models)
         )
@@ -155,7 +165,5 @@ class SeriesInfo:
         is_signed = bool(self.signed_number)
         stem = f"{VERIFIED}-{self.signed_number}-{series.signed_file}" if is_signed else series.file
         file = f"{stem}-{number}.dcm" if number else f"{stem}.dcm"
-        encoded = BytesIO()  # pydicom would hide the errno of a full disk
-        dataset.save_as(encoded, enforce_file_format=True)
-        (self.out / file).write_bytes(encoded.getbuffer())
+        (self.out / file).write_bytes(encode(dataset))  # pydicom would hide a full disk's errno
         return SavedObject.of(dataset, VERIFIED if is_signed else series.part, series.kind, file)

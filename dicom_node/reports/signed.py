@@ -11,10 +11,11 @@ from pydicom import Dataset
 
 from dicom_node.config.settings import Settings
 from dicom_node.reports.marked_places import marked_figures
-from dicom_node.reports.pictures import write_pictures
+from dicom_node.reports.pictures import Pictures, draw_pictures, write_pictures
 from dicom_node.reports.seg import leave_out
 from dicom_node.reports.series_info import FINDINGS_SEG, SUMMARY_SR, SeriesInfo
-from dicom_node.reports.summary_sr import build_summary_sr, evidence_of, item, person_name
+from dicom_node.reports.source import item
+from dicom_node.reports.summary_sr import build_summary_sr, evidence_of, person_name
 from dicom_node.reports.verdict_groups import tracking_uids, verdict_groups
 from dicom_node.results.assignment import Subject
 from dicom_node.results.study_result import SavedObject
@@ -24,6 +25,7 @@ from dicom_node.triage.conclusion import Conclusion
 from dicom_node.triage.lanes import BILE_DUCT, DUCT
 from dicom_node.triage.verdicts import Outcome
 from pipelines.clinical import staging
+from pipelines.geometry.volume import Array
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,22 @@ class SignOff:
     number: int  # among the study's signed reports
     predecessors: list[SavedObject]
     segs: Sequence[Path] = ()  # the AI's SEGs of findings, if one was rejected
-    marked: Mapping[str, Frame] = field(default_factory=dict)  # the images of added lesions
+    # The images of added lesions, with their values.
+    marked: Mapping[str, tuple[Frame, Array]] = field(default_factory=dict)
+
+
+def draw(sign_off: SignOff, sources: Sequence[Path], settings: Settings) -> Pictures:
+    """The slow part of `write`. It saves nothing, and does not show when the readers signed."""
+    figures = list(marked_figures(sign_off.conclusion, sign_off.summary, sign_off.marked))
+    return draw_pictures(sign_off.summary, figures, pydicom.dcmread(sources[0]), settings)
 
 
 def write(
-    sign_off: SignOff, sources: Sequence[Path], out: Path, settings: Settings
+    sign_off: SignOff,
+    sources: Sequence[Path],
+    out: Path,
+    settings: Settings,
+    drawn: Pictures | None = None,
 ) -> list[SavedObject]:
     """`sources` are the TID 1500 reports that were read. They name the patient and the images."""
     read: list[Dataset] = [pydicom.dcmread(path) for path in sources]
@@ -76,8 +89,8 @@ def write(
         for s in sign_off.signatures
     ]
     saved.append(info.save(report, SUMMARY_SR))
-    figures = list(marked_figures(conclusion, summary, sign_off.marked))
-    return [*saved, *write_pictures(summary, figures, info, settings)]
+    pictures = drawn or draw(sign_off, sources, settings)
+    return [*saved, *write_pictures(pictures, summary, info, settings)]
 
 
 def _confirmed_segs(

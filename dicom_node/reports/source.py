@@ -1,13 +1,14 @@
 """Clean stand-ins for the source's headers.
 
 highdicom refuses much that real headers hold: absent attributes, loose dates, orientations that
-differ by rounding, several stacks in one enhanced image. It is given one tidy classic header for
-each slice instead, and the real identity and references are put back afterwards.
+differ by rounding, several stacks in one enhanced image. It is given tidy headers instead,
+and the real identity and references are put back afterwards.
 """
 
 from collections import Counter
 from typing import Any
 
+import highdicom as hd
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
 
@@ -51,6 +52,26 @@ def stand_in(stack: Stack, frame: Frame) -> Dataset:
     return image
 
 
+def stack_stand_in(stack: Stack) -> Dataset:
+    """The stack as one enhanced image, whose frames are its slices."""
+    image, shared = stand_in(stack, stack.frames[0]), Dataset()
+    is_ct = stack.modality == "CT"
+    image.SOPClassUID = uid.EnhancedCTImageStorage if is_ct else uid.EnhancedMRImageStorage
+    shared.PixelMeasuresSequence = hd.PixelMeasuresSequence(
+        image.PixelSpacing, image.SliceThickness
+    )
+    shared.PlaneOrientationSequence = hd.PlaneOrientationSequence(
+        "PATIENT", image.ImageOrientationPatient
+    )
+    image.SharedFunctionalGroupsSequence = [shared]
+    image.PerFrameFunctionalGroupsSequence = [
+        item(PlanePositionSequence=[item(ImagePositionPatient=decimals(frame.position))])
+        for frame in stack.frames
+    ]
+    image.NumberOfFrames = len(stack.frames)
+    return image
+
+
 def even_step_mm(stack: Stack) -> float | None:
     """The step of the even lattice that all slices lie on, gaps allowed, if there is one."""
     offsets = stack.grid.offsets_mm - stack.grid.offsets_mm[0]
@@ -66,7 +87,14 @@ def study_header(stack: Stack) -> Dataset:
 
 
 def reference_to(frame: Frame) -> Dataset:
-    item = Dataset()
-    item.ReferencedSOPClassUID = frame.header.SOPClassUID
-    item.ReferencedSOPInstanceUID = frame.header.SOPInstanceUID
-    return item
+    return item(
+        ReferencedSOPClassUID=frame.header.SOPClassUID,
+        ReferencedSOPInstanceUID=frame.header.SOPInstanceUID,
+    )
+
+
+def item(**attributes: object) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
+    return dataset

@@ -16,6 +16,7 @@ from dicom_node.reports.series_info import (
     SeriesInfo,
     coded,
 )
+from dicom_node.reports.source import item
 from dicom_node.results.summary import Summary
 from pipelines.clinical.codes import PRIVATE_SCHEME, private
 
@@ -34,8 +35,6 @@ def build_summary_sr(
 ) -> Dataset:
     root = sr.ContainerContentItem(REPORT, is_content_continuous=False)
     notice = sr.TextContentItem(codes.DCM.Comment, summary.notice, "CONTAINS")
-    root.ContentSequence = sr.ContentSequence([notice])
-    report = new_sr(root, [_stand_in(info, evidence)], SUMMARY_SR, info)
     sections = []
     for heading, paragraphs in summary.sections():
         title, concept = _CODES.get(heading, (coded(private(heading)), codes.DCM.Comment))
@@ -43,18 +42,23 @@ def build_summary_sr(
         texts = ("".join(f"{line}\r\n" for line in each.splitlines()) for each in paragraphs)
         items = [sr.TextContentItem(concept, text, "CONTAINS") for text in texts]
         sections.append(container(title, items, "CONTINUOUS"))
-    report.add_new("ContentSequence", "SQ", [notice, *sections, *more])
-    report.pop("PertinentOtherEvidenceSequence", None)
-    report.CurrentRequestedProcedureEvidenceSequence = _references(info, evidence)
-    return report
+    return new_sr(root, [notice, *sections, *more], evidence, SUMMARY_SR, info)
 
 
 def new_sr(
-    root: Dataset, evidence: Sequence[Dataset], series: ResultSeries, info: SeriesInfo
+    root: Dataset,
+    items: Sequence[Dataset],
+    evidence: References,
+    series: ResultSeries,
+    info: SeriesInfo,
 ) -> Dataset:
+    """`items` go beneath the root. The first of them must cite nothing."""
+    # The rest is added afterwards: highdicom would copy it and search it twice, and it takes no
+    # items that were read from a file.
+    root.ContentSequence = items[:1]
     # Not the 3D class: there are no 3D coordinates here, and more archives take this one.
     report = sr.ComprehensiveSR(
-        evidence=evidence,
+        evidence=[_stand_in(info, evidence)],
         content=root,
         sop_instance_uid=hd.UID(),
         instance_number=1,
@@ -64,6 +68,8 @@ def new_sr(
         ],
         **info.attributes(series),
     )
+    report.add_new("ContentSequence", "SQ", list(items))
+    report.CurrentRequestedProcedureEvidenceSequence = _references(info, evidence)
     if info.predecessors:
         earlier = {o.series_uid: [(o.class_uid, o.instance_uid)] for o in info.predecessors}
         report.PredecessorDocumentsSequence = _references(info, earlier)
@@ -126,10 +132,3 @@ def container(name: Code, items: Sequence[Dataset], continuity: str = "SEPARATE"
 def person_name(name: str) -> str:
     """Validators take a name without components for a mistake."""
     return name if "^" in name else f"{name}^"[:64]
-
-
-def item(**attributes: object) -> Dataset:
-    dataset = Dataset()
-    for keyword, value in attributes.items():
-        setattr(dataset, keyword, value)
-    return dataset

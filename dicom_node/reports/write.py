@@ -9,11 +9,11 @@ from dicom_node.config.settings import Settings
 from dicom_node.reports import series_info
 from dicom_node.reports.content import ReportContent
 from dicom_node.reports.figures import figures_of
-from dicom_node.reports.measurement_sr import build_measurement_sr
-from dicom_node.reports.pictures import PDF_FILE, write_pictures
+from dicom_node.reports.measurement_sr import build_measurement_sr, evidence_for
+from dicom_node.reports.pictures import PDF_FILE, draw_pictures, write_pictures
 from dicom_node.reports.seg import build_seg
 from dicom_node.reports.series_info import SeriesInfo
-from dicom_node.reports.summary_sr import build_summary_sr, evidence_of
+from dicom_node.reports.summary_sr import build_summary_sr
 from dicom_node.results.study_result import SavedObject
 from dicom_node.results.summary import Summary
 from dicom_node.series.stacks import Stack
@@ -64,12 +64,13 @@ def write_report(
                 del seg.PixelData  # only its header is cited
                 segs.append((stack, seg))
     with timings.stage("sr"):
-        measurements = build_measurement_sr(content, segs, info)
+        evidence = evidence_for(content, segs)
+        measurements = build_measurement_sr(content, segs, evidence, info)
         saved.append(info.save(measurements, series_info.MEASUREMENT_SR))
-        report = build_summary_sr(summary, evidence_of(measurements), info)
+        report = build_summary_sr(summary, evidence, info)
         saved.append(info.save(report, series_info.SUMMARY_SR))
     with timings.stage("key images"):
-        saved += write_pictures(
-            summary, figures_of(content, summary, volume_of), info, settings, plain_pdf
-        )
+        figures = figures_of(content, summary, volume_of)
+        pictures = draw_pictures(summary, figures, info.header, settings, plain_pdf)
+        saved += write_pictures(pictures, summary, info, settings, plain_pdf)
     return saved

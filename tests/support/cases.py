@@ -13,6 +13,7 @@ import yaml
 from dicom_node.cases import record, views
 from dicom_node.cases.rejection import follow_notes
 from dicom_node.cases.release import address_to_new_peers
+from dicom_node.cases.signing import drawing_unlocked
 from dicom_node.config.settings import load_settings
 from dicom_node.network.scp.incoming import InstanceMetadata
 from dicom_node.network.scp.storage import StorageScp
@@ -205,11 +206,14 @@ class Site:
         if not isinstance(verdicts, dict):
             verdicts = {subject.label: verdicts for subject in view.assignment.subjects}
         verdicts = {k: verdict(v) if isinstance(v, str) else v for k, v in verdicts.items()}
-        with self.database.write() as session:
-            version = version or view.listed.version
+        version = version or view.listed.version
+
+        def add(session):
             return record.record(
                 session, self.settings, self.uid, version, reader, verdicts, comment, role, **more
             ).state
+
+        return drawing_unlocked(self.database.write, add)
 
     def files(self, pipeline=None):
         """Of the current version, by name, as the log lists them."""

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from dicom_node.cases import record
 from dicom_node.cases.notices import case_notices
 from dicom_node.cases.preview import preview
+from dicom_node.cases.signing import drawing_unlocked
 from dicom_node.results.assignment import Subject
 from dicom_node.results.summary import Section
 from dicom_node.triage import verdicts
@@ -215,10 +216,12 @@ def preview_report(auth: Previewing, study_uid: str, body: PreviewRequest) -> Re
 def record_reading(auth: Signing, study_uid: str, body: ReadingRequest) -> Recorded:
     """A reading, arbitration or correction. One that closes the case queues the signed report."""
     import_module("dicom_node.reports.signed")  # slow, so not while holding the write lock
-    with auth.database.write() as session:
+
+    def add(session: Session) -> Case:
         uid = study_or_404(session, study_uid).uid
-        case = record.record(session, auth.settings, uid, reader=auth.reader, **dict(body))
-    return _recorded(auth, case)
+        return record.record(session, auth.settings, uid, reader=auth.reader, **dict(body))
+
+    return _recorded(auth, drawing_unlocked(auth.database.write, add))
 
 
 @router.post("/api/v1/cases/{study_uid}/flag", status_code=201)

@@ -4,11 +4,13 @@ import itertools
 import json
 import unicodedata
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pydicom
 import pytest
 
+from dicom_node.cases.record import case_of
 from dicom_node.config.peers import KINDS
 from dicom_node.results.assignment import Term
 from dicom_node.results.study_result import PipelineResult
@@ -22,6 +24,7 @@ from pipelines.clinical import codes, staging
 from pipelines.clinical.concerns import Concerns, Lesion
 from pipelines.findings import Assessment, Measurement, Segment, Structure
 from pipelines.geometry.volume import Mask
+from storage.tables.accounts import User
 from tests.support import balls
 from tests.support.cases import (
     ANN,
@@ -384,3 +387,25 @@ def test_no_comment_keeps_a_case_from_being_signed(tmp_path):
     assert "**{nb}** <b>" in pdf_text(signed["verified-1-pdf.dcm"])
     pictures = [each.pixel_array for each in signed.values() if each.Modality == "OT"]
     assert len(pictures) > 1 and all(p.shape == (800, 800, 3) and p.any() for p in pictures)
+
+
+@undrawn
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_others_can_write_while_the_report_is_drawn(tmp_path, is_renamed):
+    site, drawn = Site(tmp_path).analyse(pdac=[solid()]), []
+    site.read(ANN, "agree")
+
+    def draw(summary, _figures):
+        if not drawn:
+            with site.database.write() as session:  # it would wait in vain for a held lock
+                full_name = "Robert Brown" if is_renamed else ""
+                session.add(User(name=BOB.name, full_name=full_name, roles=[]))
+        drawn.append(summary.signatures[0])
+        return [(np.full((8, 8, 3), len(drawn), np.uint8), "axial")]
+
+    with patch("dicom_node.reports.key_images.draw", draw):
+        assert site.read(BOB, "agree") == "closed"
+    objects = site.objects("verified")
+    assert len(drawn) == 1 + is_renamed and drawn[-1] in sr_text(objects[SIGNED])
+    assert (objects["verified-1-key-1.dcm"].pixel_array == len(drawn)).all()
+    assert site.ask(lambda session: len(case_of(session, site.uid).readings)) == 2
