@@ -1,13 +1,16 @@
 """Decompressing one frame.
 
-This module is also a pydicom decoder plugin for JPEG-LS and JPEG 2000. The plugins that pydicom has
-for them hold Python's global lock as they decode, so threads would gain nothing.
+This module is also a pydicom decoder plugin. Those that pydicom has hold Python's global lock as
+they decode, so threads would gain nothing.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import imagecodecs
+import numpy as np
+from libjpeg.utils import decode as decode_leniently
 from openjpeg.utils import get_parameters
 from pydicom import uid
 from pydicom.encaps import encapsulate
@@ -18,12 +21,30 @@ from dicom_node.series.files import BadImage
 from pipelines.geometry.volume import Array
 
 _PLUGIN = "imagecodecs"
-# Not lossless JPEG: its decoder in imagecodecs passes over damage in silence.
-_CODECS = {
-    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls_decode"),
+_START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
+
+
+def _lossless_jpeg(encoded: bytes) -> Array:
+    """libjpeg-turbo is faster and notices more damage, but is strict about a frame's header."""
+    try:
+        return imagecodecs.jpeg8_decode(encoded)
+    except imagecodecs.Jpeg8Error:
+        scan = encoded.index(_START_OF_SCAN) + 2
+        header = encoded[: scan + int.from_bytes(encoded[scan : scan + 2])]
+        try:
+            imagecodecs.jpeg8_decode(header + _END_OF_IMAGE)
+        except imagecodecs.Jpeg8Error:
+            return np.asarray(decode_leniently(encoded))
+        raise  # the header is sound, so the pixels are damaged
+
+
+# Not lossy JPEG: each decoder rounds it in its own way, which would change the stored hashes.
+_CODECS: dict[uid.UID, Callable[[bytes], Array]] = {
+    **dict.fromkeys((uid.JPEGLossless, uid.JPEGLosslessSV1), _lossless_jpeg),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, imagecodecs.jpegls_decode),
     **dict.fromkeys(
         (uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K),
-        "jpeg2k_decode",
+        imagecodecs.jpeg2k_decode,
     ),
 }
 
@@ -50,7 +71,7 @@ def is_available(syntax: str) -> bool:
 
 
 def _decode_frame(encoded: bytes, runner: DecodeRunner) -> memoryview:
-    pixels: Array = getattr(imagecodecs, _CODECS[runner.transfer_syntax])(encoded)
+    pixels = _CODECS[runner.transfer_syntax](encoded)
     runner.set_option("bits_allocated", 8 * pixels.itemsize)
     return pixels.data
 

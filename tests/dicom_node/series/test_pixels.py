@@ -89,6 +89,23 @@ def test_damage_within_a_jpeg_ls_frame_spoils_that_frame_alone(tmp_path):
     assert list(faults) == [frames[1]] and "cannot be decoded" in faults[frames[1]]
 
 
+def test_lossless_jpeg_with_a_point_transform_loses_only_its_lowest_bits(tmp_path):
+    (path,) = save([image(0, pixels=SIGNED)], tmp_path)
+    call("dcmcjpeg", "+el", "+pt", 2, path, path)
+    assert (values(path) == SIGNED & ~3).all()
+
+
+def test_lossless_jpeg_may_have_an_odd_header_but_no_marker_among_its_pixels(tmp_path):
+    path = encoded(image(0, pixels=SIGNED), "JPEG lossless SV1", tmp_path)
+    content = path.read_bytes()
+    assert content.count(jfif := b"\xff\xd8\xff\xe0") == 1
+    path.write_bytes(content.replace(jfif, b"\xff\xd8\xff\x22"))  # a segment of an unknown kind
+    assert (values(path) == SIGNED).all()
+    path.write_bytes(content[:-900] + b"\0\xff\x55" + content[-897:])
+    with pytest.raises(BadImage, match="cannot be decoded"):
+        values(path)
+
+
 def test_a_file_that_is_replaced_after_its_header_was_read_is_validated_again(tmp_path):
     path = encoded(image(0, pixels=SIGNED), "RLE", tmp_path / "a")
     (frame,) = read_study([path]).frames
