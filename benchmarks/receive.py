@@ -32,7 +32,7 @@ from storage.tables.core import Study
 from tests.support.peers import Orthanc, storescu, wait_for
 from tests.support.running import Node
 
-IMAGES, REPEATS, TARGET = 480, 5, 1.0
+IMAGES, REPEATS, TARGET = 480, 5, 2.0
 SYNTAXES = {"uncompressed": "-xe", "JPEG-LS": "-xt"}  # with storescu's option
 _ROOT = "2.25.1000000"  # each round puts a number of the same length in its place
 _rounds = count(1000001)

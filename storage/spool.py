@@ -7,6 +7,7 @@ results/<study UID>/<run>-<attempt>/
 results/<study UID>/references/<instance UID>.dcm
 """
 
+import ctypes
 import fcntl
 import hashlib
 import os
@@ -33,6 +34,7 @@ _UNSYNCED = stat.S_ISVTX
 # Only names that begin so are cleared: the folder may have been somebody's before the node came.
 _UNWANTED = ".unacknowledged-"
 _SENDER = ".sender"
+_LIBC, _BEGIN_WRITING = ctypes.CDLL(None), 2  # Linux's SYNC_FILE_RANGE_WRITE
 
 
 def is_uid(text: str) -> bool:
@@ -46,6 +48,21 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def append(staged: Path, chunk: bytes) -> None:
+    _write_and_close(os.open(staged, os.O_WRONLY | os.O_APPEND), [chunk])
+
+
+def _write_and_close(descriptor: int, chunks: Iterable[bytes | memoryview]) -> None:
+    try:
+        for chunk in chunks:
+            while chunk:
+                chunk = memoryview(chunk)[os.write(descriptor, chunk) :]
+            # Only a hint, so that the disk works meanwhile. `sync` waits, and reports any error.
+            _LIBC.sync_file_range(descriptor, ctypes.c_int64(0), ctypes.c_int64(0), _BEGIN_WRITING)
+    finally:
+        os.close(descriptor)  # a share may say only now that it is full
 
 
 class HeldFolder:
@@ -160,12 +177,7 @@ class Spool:
         """Begin a file that is not yet part of any study."""
         descriptor, name = tempfile.mkstemp(prefix=_UNWANTED, dir=f"{self.root}/incoming")
         try:
-            try:
-                for chunk in chunks:
-                    while chunk:
-                        chunk = memoryview(chunk)[os.write(descriptor, chunk) :]
-            finally:
-                os.close(descriptor)  # a share may say only now that it is full
+            _write_and_close(descriptor, chunks)
         except OSError:
             os.unlink(name)
             raise

@@ -12,9 +12,9 @@ from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_
 
 from dicom_node.series import limits
 from dicom_node.series.files import IMAGE_CLASSES, SEG_CLASSES, BadImage
-from storage.spool import Spool
+from storage.spool import Spool, append
 
-BUFFER_BYTES = 2**20  # an ordinary slice is checked in memory, and written in one go
+BUFFER_BYTES = 2**20  # an ordinary slice is written in one go, and checked in memory
 _BUFFERED_CLASSES = frozenset((*IMAGE_CLASSES, *SEG_CLASSES, KeyObjectSelectionDocumentStorage))
 
 
@@ -47,6 +47,10 @@ class IncomingInstance:
         self._buffer.write(_file_header(metadata))
         self._path: Path | None = None
         self._error: Exception | None = None
+        self._has_spilled = False
+        if metadata.class_uid in IMAGE_CLASSES:
+            with suppress(OSError):  # `staged` tries again
+                self._path = spool.stage([])  # while the sender is still reading its own file
 
     def write(self, chunk: bytes | memoryview) -> None:
         self.size += len(chunk)
@@ -66,18 +70,23 @@ class IncomingInstance:
         """The complete file. Raises any error that came up while it was received."""
         if self._error:
             raise self._error
-        return self.staged().open("rb") if self._path else BytesIO(self._buffer.getvalue())
+        if self._has_spilled:
+            return self.staged().open("rb")
+        whole = BytesIO(self._buffer.getvalue())
+        if self._path:
+            self.staged()  # the disk writes it while it is checked
+        return whole
 
     def staged(self) -> Path:
         """Flush the buffer to a staged file."""
         buffered, self._buffer = self._buffer.getvalue(), BytesIO()
         if buffered:
             self._check_disk()
+        self._has_spilled = True
         if self._path is None:
             self._path = self._spool.stage([buffered])
         elif buffered:
-            with self._path.open("ab") as file:
-                file.write(buffered)
+            append(self._path, buffered)
         return self._path
 
     def mark_stored(self) -> None:
