@@ -14,6 +14,7 @@ from storage.changes import NOTIFY, ChangeListener
 
 REVISION = "0019"  # the newest migration; a test holds it to that
 MAX_KEYS_IN_A_STATEMENT = 500
+POOL_SIZE = 12  # a change wakes all of `serve`'s tasks at once, and connecting anew is slow
 Key = TypeVar("Key")
 
 # libpq's parameters. Without them, a host that has vanished holds a call for many minutes.
@@ -54,7 +55,11 @@ class Database:
     def __init__(self, url: str) -> None:
         # Parameters are patient data, which must not reach the process's log in an error.
         self.engine = create_engine(
-            url, pool_pre_ping=True, hide_parameters=True, connect_args=connect_arguments(url)
+            url,
+            pool_size=POOL_SIZE,
+            pool_pre_ping=True,
+            hide_parameters=True,
+            connect_args=connect_arguments(url),
         )
         self.changes = ChangeListener(self.engine)
         if self.engine.dialect.name == "sqlite":

@@ -14,7 +14,7 @@ from sqlalchemy.exc import OperationalError
 from dicom_node.config.settings import Settings
 from dicom_node.models.store import ModelStore
 from dicom_node.runtime.child_process import ChildProcess
-from dicom_node.runtime.periodic import BRIEF_SECONDS, OUTAGE_SECONDS, on_changes, repeat
+from dicom_node.runtime.periodic import OUTAGE_SECONDS, on_changes, repeat
 from dicom_node.runtime.startup import heavy_imports
 from dicom_node.service.analysis_job import AnalysisJob
 from dicom_node.service.early_analysis import EarlyAnalysis
@@ -26,7 +26,7 @@ from storage.tables.workers import WorkerState
 
 logger = logging.getLogger(__name__)
 
-LOADING_SECONDS = 600
+LOADING_SECONDS, EARLY_PAUSE_SECONDS = 600, 0.25
 CHECK_SECONDS, RELOAD_SECONDS, MAX_BACKOFF_SECONDS = 2.0, 60.0, 60.0
 
 
@@ -100,7 +100,7 @@ class AnalysisSlot:
                     self._occupied.release()
 
         database, next_due = self._database, self._early.next_due
-        on_changes("analysing early", step, self._stop, database, next_due, 2 * BRIEF_SECONDS)
+        on_changes("analysing early", step, self._stop, database, next_due, EARLY_PAUSE_SECONDS)
 
     def _wait_until_ready(self) -> None:
         """Returns when a study can be analysed, or the process is stopping."""

@@ -73,6 +73,9 @@ class EarlyAnalysis:
         return min((due for due, _ in self._candidates(session)), default=None)
 
     def _candidates(self, session: Session) -> list[tuple[datetime, Study]]:
+        """With the time to begin each. There are none while a run waits."""
+        if runs.any_queued(session):
+            return []
         receiving = select(Study).filter_by(status=StudyStatus.RECEIVING, is_prior=False)
         quiet, found = timedelta(seconds=self._settings.node.quiet_seconds), []
         for study in session.scalars(receiving.order_by(Study.last_received)):
@@ -90,7 +93,7 @@ class EarlyAnalysis:
         """Returns at once. Only while the slot is idle and its models are loaded."""
         with self._database.read() as session:
             due = [study for at, study in self._candidates(session) if at <= now()]
-            if self.is_running or not due or runs.any_queued(session):
+            if self.is_running or not due:
                 return
             study, settings = due[0], self._settings.model_copy()  # a reload may come meanwhile
             folder, version = self._folder(study), len(study.published) + 1
@@ -131,7 +134,8 @@ class EarlyAnalysis:
         if not (running or folders):
             return
         with self._database.read() as session:
-            wanted = set(session.scalars(select(Study.uid).where(Study.status.in_(IN_PROGRESS))))
+            found = (session.get(Study, study_uid) for study_uid in folders)
+            wanted = {study.uid for study in found if study and study.status in IN_PROGRESS}
             if running and not (running.study_uid in wanted and self._is_current(session, running)):
                 running.unwanted.set()
         for study_uid in folders.keys() - wanted:

@@ -1,5 +1,6 @@
 """Starting the node's parts, and stopping them in order."""
 
+import gc
 import logging
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -165,6 +166,7 @@ class _Node:
         on_changes("fetching", fetcher.step, stop, database, fetcher.next_due)
         repeat("retention", RetentionTask(settings, spool, database).step, stop)
         self._has_started = True
+        gc.freeze()  # or a full collection would walk every library's objects while images wait
         return ""
 
     def _send_due(self) -> None:
