@@ -31,10 +31,10 @@ def follow(session: Session, spool: Spool, study: Study, peer_names: Mapping[str
     if undone := logged - notes.keys():
         its_notes = delete(LoggedNote).filter_by(study_uid=study.uid)
         session.execute(its_notes.where(LoggedNote.name.in_(undone)))
-    has_changed, poor = False, set[str]()
+    its_images = session.scalars(select(Image).filter_by(study_uid=study.uid)) if notes else ()
+    in_use, has_changed, poor = {image.uid: image for image in its_images}, False, set[str]()
     for name, note in notes.items():
-        its_images = session.scalars(select(Image).filter_by(study_uid=study.uid))
-        images = [image for image in its_images if image.uid in note.instances]
+        images = [in_use.pop(uid) for uid in note.instances if uid in in_use]
         is_new, escalated = name not in logged, set[str]()
         if is_new:
             session.add(LoggedNote(study_uid=study.uid, name=name))

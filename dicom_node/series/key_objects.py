@@ -1,11 +1,13 @@
 """Reading the rejection notes among Key Object Selection documents."""
 
+import io
 from collections import defaultdict
 from typing import BinaryIO
 
 import pydicom
 from pydicom import Dataset
 
+from dicom_node.series import limits
 from dicom_node.series.files import BadImage, as_bad_image, text
 from dicom_node.series.layout import scan_elements
 from storage.rejection_notes import RejectionNote, RejectionReason
@@ -18,7 +20,10 @@ def read_rejection_notes(file: BinaryIO, sender: str) -> dict[str, RejectionNote
     Raises `BadImage` for a note that is not whole, so that no part of a decision passes for all.
     """
     with as_bad_image("it cannot be parsed as DICOM"):
-        scan_elements(file)
+        # The second size is what a deflated one inflates to.
+        limit = limits.MAX_KEY_OBJECT_BYTES
+        if file.seek(0, io.SEEK_END) > limit or scan_elements(file).size > limit:
+            raise BadImage(f"it is past the limit of {limit >> 20} MiB")
         file.seek(0)
         document = pydicom.dcmread(file)
         if (reason := _reason_of(document)) is None:

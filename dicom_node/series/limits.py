@@ -4,6 +4,7 @@ MAX_IMAGE_BYTES = 4 * 2**30
 MAX_INFLATED_BYTES = 256 * 2**20
 MAX_HEADER_BYTES = 256 * 2**20
 MAX_LABEL_BYTES = 4096  # in one of the tags that identify an image or describe its pixels
+MAX_KEY_OBJECT_BYTES = 32 * 2**20  # a rejection note for the largest study needs half
 MAX_ELEMENTS = 2_000_000
 MAX_NESTING = 32
 MAX_PIXELS_ACROSS = 4096

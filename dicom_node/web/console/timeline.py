@@ -69,7 +69,8 @@ def _case_steps(session: Session, study_uid: str) -> Iterator[Step]:
     case = case_view(session, study_uid)
     listed = case.listed
     yield Step(iso_time(listed.opened), f"Triaged: {listed.lane}", "case", case)
-    for reading in case.readings if listed.state == CaseState.CLOSED else ():
+    is_over = listed.state in (CaseState.CLOSED, CaseState.REJECTED)
+    for reading in case.readings if is_over else ():
         title = f"{reading.role} by {reading.reader}"
         if reading.reset_by:
             title += f", after a password reset by {reading.reset_by}"

@@ -229,6 +229,11 @@ def test_a_malformed_note_or_one_from_a_barred_peer_is_refused_whole(listening):
     assert all(cause in message for cause, message in zip(causes, scp.messages, strict=False))
 
 
+def test_a_document_past_the_limit_is_refused_unread():
+    with pytest.raises(BadImage, match="limit of 32 MiB"):
+        read_rejection_notes(BytesIO(bytes(2**25 + 1)), "PACS")
+
+
 @pytest.fixture(scope="module")
 def encoded_note():
     note, file = rejection_note(series(range(3))), BytesIO()
@@ -324,6 +329,7 @@ def test_the_pages_show_a_rejected_case_without_its_findings(tmp_path):
     (tmp_path / "site").mkdir()
     with web.Site(tmp_path / "site" / "data") as pages:
         poor, wrong = (pages.add_case(uid, pdac=[solid()]) for uid in ("1.1", "1.2"))
+        sign(wrong)
         reject(poor, title=QUALITY), reject(wrong)
         reader, administrator = pages.browser("radiologist"), pages.browser("administrator")
         assert "until radiologists dismiss" in reader.get("/cases/1.1").text
@@ -332,7 +338,8 @@ def test_the_pages_show_a_rejected_case_without_its_findings(tmp_path):
         assert "whose images were rejected in the last 72 h: 1" in page
         assert "/cases/1.2" in reader.get("/worklist?show=all&lane=rejected").text
         assert reader.get("/api/v1/cases/1.2").json()["state"] == "rejected"
-        assert "Patient Safety" in administrator.get("/studies/1.2").text
+        story = administrator.get("/studies/1.2").text
+        assert "Patient Safety" in story and "reading by bob" in story.lower()
         assert "An urgent or signed case was rejected" in administrator.get("/errors").text
 
 
