@@ -24,15 +24,15 @@ def unlogged(session: Session, spool: Spool) -> set[str]:
     return {uid for uid in uids if logged[uid] != set(spool.note_names(uid))}
 
 
-def follow(session: Session, spool: Spool, study: Study, peer_names: Mapping[str, str]) -> bool:
-    """Whether images were rejected just now. `peer_names` is keyed by AE title."""
+def follow(session: Session, spool: Spool, study: Study, peer_names: Mapping[str, str]) -> set[str]:
+    """Returns the series with images that were rejected just now. `peer_names` is by AE title."""
     notes = spool.rejection_notes(study.uid)
     logged = set(session.scalars(select(LoggedNote.name).filter_by(study_uid=study.uid)))
     if undone := logged - notes.keys():
         its_notes = delete(LoggedNote).filter_by(study_uid=study.uid)
         session.execute(its_notes.where(LoggedNote.name.in_(undone)))
     its_images = session.scalars(select(Image).filter_by(study_uid=study.uid)) if notes else ()
-    in_use, has_changed, poor = {image.uid: image for image in its_images}, False, set[str]()
+    in_use, touched, poor = {image.uid: image for image in its_images}, set[str](), set[str]()
     for name, note in notes.items():
         images = [in_use.pop(uid) for uid in note.instances if uid in in_use]
         is_new, escalated = name not in logged, set[str]()
@@ -45,9 +45,9 @@ def follow(session: Session, spool: Spool, study: Study, peer_names: Mapping[str
         elif is_new:
             escalated = {series for uid, series in note.instances.items() if uid in poor}
         if images or escalated:
+            touched |= escalated | {image.series_uid for image in images}
             _reject_images(session, study, note.reason, images, escalated)
-            has_changed = True
-    return has_changed
+    return touched
 
 
 def _described(note: RejectionNote, images: int, results: int) -> str:

@@ -15,10 +15,10 @@ from storage.tables.core import Study
 def follow_notes(settings: Settings, session: Session, study: Study) -> bool:
     """Whether the study has lost images to a note just now."""
     peer_names = {peer.ae_title: peer.name for peer in settings.peers if peer.ae_title}
-    if not rejections.follow(session, Spool(settings.data_dir), study, peer_names):
+    if not (touched := rejections.follow(session, Spool(settings.data_dir), study, peer_names)):
         return False
     case = session.get(Case, study.uid)
-    void = [case] if case and _is_void(case) else []
+    void = [case] if case and _is_void(case, touched) else []
     if study.rejected:  # these waited for this study's analysis, which will not come
         void += record.moved_here(session, study.uid)
     for each in void:
@@ -32,7 +32,7 @@ def follow_notes(settings: Settings, session: Session, study: Study) -> bool:
     return True
 
 
-def _is_void(case: Case) -> bool:
+def _is_void(case: Case, touched: set[str]) -> bool:
     """A finding in images of poor quality is still this patient's, so only readers dismiss it.
 
     In doubt the case stays, and its next version carries the findings over.
@@ -42,6 +42,7 @@ def _is_void(case: Case) -> bool:
         return run.misidentified or case.state == CaseState.ROUTINE
     sources = {subject.series_uid for subject in record.assignment_of(case).subjects}
     verdicts = (v for entry in record.progress_of(case).standing for v in entry.verdicts.values())
-    if not sources or None in sources or any(verdict.place for verdict in verdicts):
+    # Its series may also have left by a move, which dismisses nothing.
+    if not sources & touched or None in sources or any(verdict.place for verdict in verdicts):
         return False
     return run.rejection in MISIDENTIFYING and sources.isdisjoint(s.uid for s in study.series)

@@ -12,3 +12,7 @@ def test_no_order_of_ordinary_events_loses_a_finding_a_signature_or_a_delivery(t
 
 def test_a_late_first_try_does_not_end_the_alert_that_a_delivery_is_stuck(tmp_path):
     assert run(tmp_path, steps=50, seed=8082).examples == {}
+
+
+def test_a_note_on_another_series_does_not_remove_a_finding_whose_images_moved(tmp_path):
+    assert run(tmp_path, steps=70, seed=106).examples == {}
