@@ -50,7 +50,7 @@ def _interpolate_axis(values: Tensor, axis: int, indices: Array) -> Tensor:
     below = np.floor(indices).astype(np.int64)
     weights = torch.from_numpy(indices - below).float().view(-1, *[1] * (values.ndim - axis - 1))
     lower, upper = (
-        values[(*[slice(None)] * axis, torch.from_numpy(each))]
+        values.index_select(axis, torch.from_numpy(each))
         for each in (below, np.minimum(below + 1, last))
     )
     return lower.lerp_(upper, weights)

@@ -71,7 +71,18 @@ def find_candidates(maps: Maps, level: float) -> list[Candidate]:
         for component in maps.components(marked, MIN_LESION_ML)
         for part in _tumour_and_cyst(maps, component)
     ]
-    return [c for c in candidates if not c.leans_cystic or c.in_gland >= OWN_CYST_FRACTION]
+    solid = [c for c in candidates if not c.leans_cystic]
+    locules = [c for c in candidates if c.leans_cystic and c.in_gland >= OWN_CYST_FRACTION]
+    return solid + _multilocular(maps, locules, marked)
+
+
+def _multilocular(maps: Maps, locules: list[Candidate], marked: Array) -> list[Candidate]:
+    """Those that only a septum parts, of up to two voxels, are one cyst and have one long axis."""
+    if len(locules) < 2:
+        return locules
+    voxels = np.any([each.voxels for each in locules], axis=0)
+    numbered, count = ndimage.label(ndimage.binary_dilation(voxels), ALL_AROUND)
+    return [_candidate(maps, voxels & (numbered == n + 1), marked) for n in range(count)]
 
 
 def likeliest_place(maps: Maps) -> Candidate:

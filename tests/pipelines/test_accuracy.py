@@ -97,7 +97,7 @@ def figures(cases, models):
         ("real cysts, shrunk to 10 to 20 mm, found", 0.28, 1),
         ("simulated cysts, found", 0.66, 1),
         ("slabs, kind right", 0.88, 1),
-        ("long axis of cysts, bias in mm", -3.2, 1),
+        ("long axis of cysts, bias in mm", -1, 1),
         ("long axis of cysts, within 3 mm", 0.62, 1),
         ("reported lesions that are indeterminate", 0, 0.1),
         *(
@@ -105,7 +105,6 @@ def figures(cases, models):
             for aim in [
                 ("real cysts, shrunk to 10 to 20 mm, found", 0.85, 1),
                 ("simulated cysts, found", 0.85, 1),
-                ("long axis of cysts, bias in mm", -1, 1),
                 ("long axis of cysts, within 3 mm", 0.9, 1),
                 ("long axis of cancers, within 3 mm", 0.9, 1),
             ]

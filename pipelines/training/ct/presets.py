@@ -87,7 +87,11 @@ GLAND_PRESETS = {
             _GLAND,
         ),
         LOCATOR: Stage(
-            _gland((3.0, 3.0, 3.0), (64, 96, 96), UNetShape.plain((16, 32, 64, 96), (1, 2, 2, 2))),
+            _gland(
+                (4.0, 4.0, 4.0),
+                (96, 128, 128),  # most scans of the abdomen fit into one
+                UNetShape.plain((16, 32, 64, 96), (1, 2, 2, 2)),
+            ),
             Schedule(1500, 2e-3),
             ((4, (32, 32, 48)), (3, (40, 40, 48))),
             _LOCATOR,

@@ -70,6 +70,13 @@ def test_a_candidate_never_vanishes_because_its_kind_is_in_doubt(cystic, sure):
     assert (found.confidence, found.cystic) == pytest.approx((sure, cystic), abs=1e-3)
 
 
+@pytest.mark.parametrize("apart_mm, count", [(2.5, 1), (7, 2)])
+def test_locules_that_only_a_septum_parts_are_one_cyst(apart_mm, count):
+    cyst = ball(60, 11) & (abs(POINTS[..., 0] - 60.75) > apart_mm / 2)
+    found = find_candidates(maps(cyst=cyst), 0.5)
+    assert len(found) == count and np.array_equal(sum(c.voxels for c in found), cyst)
+
+
 def test_what_lies_away_from_the_gland_is_no_candidate():
     away = np.linalg.norm(POINTS - (60, 49, 20), axis=-1) < 5
     assert find_candidates(maps(cyst=away), 0.5) == []

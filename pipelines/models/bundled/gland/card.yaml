@@ -1,13 +1,13 @@
 format: 1
 name: gland-ct
 role: gland
-version: b9e63819
+version: 3f57224a
 licence: CC BY-NC-SA 4.0
 data: real and simulated
 training: '107 scans of 102 patients: 77 with an outlined tumour, 0 with an outlined cyst, and 17
   with a model-labelled gland; slabs through 141 solid lesions and 29 cysts; one more unenhanced scan
-  and one without a pancreas; size cpu; outliner 4500 steps; seed 0. The locator is that of the starting
-  model.'
+  and one without a pancreas; size cpu; outliner 4500 steps; seed 0. The locator went on from the
+  starting model''s, at 4 mm, for 3256 steps on a GPU with batches three times the preset''s.'
 phases: []
 sources:
 - 'PANORAMA (Alves et al. 2024, doi 10.5281/zenodo.10599559), CC BY-NC 4.0: portal-phase crops of
@@ -31,6 +31,8 @@ sources:
   were simulated.
 - Glands, ducts and vessels without a label were labelled by gland-ct b4d53cec (CC BY-NC-SA 4.0) and
   pdac-ct f890c42a (CC BY-NC-SA 4.0).
+- For the locator, they were labelled by gland-ct b9e63819 and pdac-ct 028b92e8 (both CC BY-NC-SA
+  4.0).
 - It started from gland-ct b4d53cec, CC BY-NC-SA 4.0.
 limits:
 - Not for children, or after pancreatic surgery.
