@@ -29,6 +29,8 @@ def signed_lesions(
     """
     drawn = [o for o in references if o.group == LESION and not o.is_model_labelled]
     drawn = [outline for outline in drawn if len(outline.segment.points)]
+    rejected = {f.proposed.label for f in findings if f.verdict.diagnosis == Diagnosis.NO_LESION}
+    standing = [outline for outline in drawn if outline.segment.label not in rejected]
     confirmed, unoutlined = [], []
     for finding in findings:
         label, diagnosis = finding.proposed.label, finding.verdict.diagnosis
@@ -41,7 +43,8 @@ def signed_lesions(
         drawn = [outline for outline in drawn if outline not in corrected]
         if diagnosis == Diagnosis.NO_LESION:
             continue
-        if not corrected and any(_overlap(own, outline) for outline in drawn):
+        # Another outline replaces it, as where one correction joins two findings.
+        if not corrected and any(_overlap(own, outline) for outline in standing):
             continue
         if diagnosis not in _STRUCTURE_OF:
             raise InputError(f"{label} was signed as {diagnosis}, so as neither solid nor cystic")

@@ -113,6 +113,15 @@ def test_verdicts_and_outlines_become_labels_and_nothing_names_a_patient():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("kept", [SOLID, CYST])
+def test_one_correction_replaces_both_findings_that_it_joins(kept):
+    site = signed(study(1, "A", pdac=[cases.solid()], pcn=[cases.cyst(None)]), "solid tumour")
+    site.receive([drawn(site.images, {kept: (joined := WIDER | box((0, 1), (3, 8), (4, 6)))})])
+    (case,) = exported("set")[0].values()
+    assert lesions(case) == only(tumour=joined) and not case.model_labelled
+
+
+@pytest.mark.slow
 def test_a_lesion_with_no_outline_or_no_kind_keeps_its_study_out():
     signed(study(1, "A", pdac=[cases.indeterminate()]), "indeterminate")
     signed(study(2, "B", {"BurnedInAnnotation": "YES"}, pdac=[cases.solid()]), "agree")
