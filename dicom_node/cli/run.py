@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import signal
 from collections import Counter
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
@@ -64,9 +66,13 @@ def run(
         return
     cohort = CohortAnalysis(studies, out, settings, with_objects=not tables_only)
     try:
-        with closing(cohort), progress_bars() as progress:
+        with _stopped_as_by_ctrl_c(), closing(cohort), progress_bars() as progress:
             cohort.run(progress)
     except (KeyboardInterrupt, OSError):
+        if cohort.has_begun:
+            with suppress(OSError):  # a full disk may be what stopped it
+                write_tables(cohort, out)
+                say(f"The tables in {out} have the results so far.", "yellow", error=True)
         say("The run stopped before its end. The same command resumes it.", "yellow", error=True)
         raise
     if len(cohort.without_result) == len(studies):
@@ -75,6 +81,19 @@ def run(
     write_tables(cohort, out)
     if not _show_outcome(cohort, out, in_full=len(studies) <= FEW_STUDIES):
         raise typer.Exit(1)
+
+
+@contextmanager
+def _stopped_as_by_ctrl_c() -> Iterator[None]:
+    """So that a job's time limit, or a closed terminal, leaves the tables too."""
+    from dicom_node.runtime.child_process import stop_signals
+
+    before = {each: signal.signal(each, signal.default_int_handler) for each in stop_signals()}
+    try:
+        yield
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)
 
 
 def find_or_refuse(source: Path) -> dict[str, list[Path]]:

@@ -26,6 +26,9 @@ class NoResult(NamedTuple):
     reason: str
 
 
+STOPPED = NoResult("not_assessed", "the run stopped before this study; the same command resumes it")
+
+
 def _load_models(settings: Settings) -> None:
     with heavy_imports():
         from dicom_node.models.cache import load_all
@@ -42,7 +45,7 @@ class CohortAnalysis:
         self._settings = settings
         self._folders = [StudyFolder(s, out / s.study_uid, settings, with_objects) for s in studies]
         self._process = ChildProcess("inference") if len(studies) > FEW_STUDIES else None
-        self._finished: set[str] = set()
+        self._unfinished: set[str] | None = None  # not known until earlier results are checked
         self.without_result: dict[str, NoResult] = {}  # by study UID
         self.reused = 0
 
@@ -59,16 +62,20 @@ class CohortAnalysis:
     def run(self, progress: Progress) -> None:
         """A disk that takes no results ends it, since every further study would fail too."""
         # Apart from the analyses, so that the time left is reckoned from those alone.
-        for folder in tracked(self._folders, "checking earlier results", progress):
-            if folder.is_current():
-                self._finished.add(folder.study.study_uid)
-                self.reused += 1
-        pending = [f for f in self._folders if f.study.study_uid not in self._finished]
+        checked = tracked(self._folders, "checking earlier results", progress)
+        pending = [folder for folder in checked if not folder.is_current()]
+        self.reused = len(self._folders) - len(pending)
+        self._unfinished = {folder.study.study_uid for folder in pending}
         progress("analysing", 0, len(pending))
         for folder in tracked(pending, "analysing", progress):
             if no_result := self._analyse(folder):
                 self.without_result[folder.study.study_uid] = no_result
-            self._finished.add(folder.study.study_uid)
+            self._unfinished.discard(folder.study.study_uid)
+
+    @property
+    def has_begun(self) -> bool:
+        """Before that, the tables of an earlier run say more than new ones could."""
+        return self._unfinished is not None
 
     def close(self) -> None:
         if self._process:
@@ -89,12 +96,13 @@ class CohortAnalysis:
         return None
 
     def results(self) -> Iterator[tuple[StudyInput, StudyResult]]:
-        """Of each study that is finished. Without a result, every pipeline gives the reason."""
+        """Of every study. Without a result, every pipeline gives the reason."""
         for folder in self._folders:
             study_uid = folder.study.study_uid
-            if no_result := self.without_result.get(study_uid):
+            is_finished = self._unfinished is not None and study_uid not in self._unfinished
+            if no_result := self.without_result.get(study_uid) if is_finished else STOPPED:
                 entry = PipelineResult(status=no_result.status, reason=no_result.reason)
                 pipelines = dict.fromkeys(self._settings.routing.enabled(), entry)
                 yield folder.study, StudyResult(study_uid=study_uid, pipelines=pipelines)
-            elif study_uid in self._finished:
+            else:
                 yield folder.study, folder.result()

@@ -4,6 +4,7 @@ import csv
 import errno
 import os
 import shutil
+import signal
 from datetime import datetime
 from pathlib import Path
 
@@ -170,9 +171,32 @@ def test_a_full_disk_ends_the_run_and_the_next_resumes_and_retries_failures(anal
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(StudyFolder, "fill", until_full)
         analysed()
-    assert not Path("out/studies.csv").exists()
+    assert ["run stopped" in row["reason"] for row in table()] == [False, False, True]
     assert analysed(status=1) == ["1.2", "1.3"]
     assert [row["status"] for row in table()] == ["not_assessed", "failed", "not_assessed"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_run_leaves_a_row_for_every_study(analysed, monkeypatch, number):
+    for uid in ("1.1", "1.2", "1.3"):
+        short_study(uid)
+    handler = signal.getsignal(number)
+
+    def stop_at_the_second(method):
+        real = getattr(StudyFolder, method)
+
+        def stopping(folder):
+            return signal.raise_signal(number) if folder.study.study_uid == "1.2" else real(folder)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(StudyFolder, method, stopping)
+            analysed(status=130)
+        return ["run stopped" in row["reason"] for row in table()]
+
+    assert stop_at_the_second("fill") == [False, True, True]
+    assert analysed() == ["1.2", "1.3"]
+    assert stop_at_the_second("is_current") == [False] * 3  # the whole tables are kept
+    assert signal.getsignal(number) == handler
 
 
 def test_results_inside_the_input_are_no_input():
