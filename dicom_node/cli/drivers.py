@@ -133,7 +133,8 @@ def training_command(
         _show(tables or [])
         if (out / CARD).exists():
             paths = f"{data} --root {root}" if root else data
-            command = (scored_by or role + " {data}").format(data=paths)
+            scorer = "lesions" if role == "lesion-kind" else role
+            command = (scored_by or scorer + " {data}").format(data=paths)
             say(f"Saved. Score it with: {NAME} evaluate {command} --model {out} --record")
             if parent:
                 say(f"Compare it with: {NAME} models compare {parent} {out} {paths}")

@@ -84,7 +84,7 @@ def train_lesions(run: "TrainingRun") -> None:
     train(run)
 
 
-@training_command(train, "lesion-kind", *_NETWORK, scored_by="lesions {data}")
+@training_command(train, "lesion-kind", *_NETWORK, "parent")
 def train_lesion_kind(run: "TrainingRun") -> None:
     """The DenseNet121 that tells a cystic lesion from a solid one."""
     from pipelines.training.lesions.kinds import train

@@ -1,5 +1,6 @@
 """Training the DenseNet on real lesions, as they were scanned and as grafts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,7 +59,14 @@ KIND_PRESETS = {
 
 def train(run: TrainingRun) -> None:
     data, preset = CtData.of(run, *run.load_cases()), KIND_PRESETS[run.preset]
-    samples, plan, context = data.samples("train", 0), preset.plan, data.context
+    fit_and_save(data, preset, preset.plan.network)
+
+
+def fit_and_save(
+    data: CtData, preset: KindPreset, build: Callable[[], nn.Module], origin: str = ""
+) -> None:
+    """`origin` tells the card's reader where the first weights came from."""
+    run, samples, plan, context = data.run, data.samples("train", 0), preset.plan, data.context
     scanned = {kind: _as_scanned(samples, kind, plan) for kind in LESIONS}
     if not scanned[Tissue.LESION]:
         raise InputError("no training case has a labelled tumour, to learn what is solid from")
@@ -79,8 +87,9 @@ def train(run: TrainingRun) -> None:
         # Label smoothing keeps the probabilities from saturating.
         return functional.binary_cross_entropy_with_logits(logits, 0.02 + 0.96 * cystic.to(logits))
 
-    network = fit("kinds", plan.network, draw, batch_loss, preset.schedule, context)
-    run.save(network.state_dict(), plan, data.recipe, *data.method(samples), f"{steps} steps")
+    network = fit("kinds", build, draw, batch_loss, preset.schedule, context)
+    scans, size = data.method(samples)
+    run.save(network.state_dict(), plan, data.recipe, scans, origin or size, f"{steps} steps")
 
 
 def _as_scanned(samples: list[Sample], kind: Tissue, plan: KindPlan) -> list[Tensor]:

@@ -16,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 from pipelines import nifti
 from pipelines.errors import InputError
+from pipelines.lesions.kinds import KindPlan
 from pipelines.models.folder import BUNDLED, SEGMENTER, WEIGHTS, Plans, read_card, read_plan
 from pipelines.training import fine_tuning, head_to_head
 from pipelines.training.cases import TrainingCase, load_cases
@@ -125,6 +126,33 @@ def test_the_other_networks_are_fine_tuned_with_their_own_plans(site_data, role)
     invoke("train", "--from", BUNDLED / role, site_data, "--steps", 1)
     assert read_card(Path("tuned-model"), role).version != read_card(BUNDLED / role).version
     assert read_plan(Path("tuned-model"), Plans) == read_plan(BUNDLED / role, Plans)
+
+
+@pytest.mark.slow
+def test_the_classifier_of_lesions_starts_from_its_parent_and_refits_its_band(
+    site_data, monkeypatch
+):
+    parent, tuned = BUNDLED / "lesion-kind", Path("tuned-model")
+    said = invoke("train", "--from", parent, site_data, "--steps", 1).output
+    assert "keeps the thresholds" in said and "evaluate lesions" in said
+    assert read_plan(tuned, KindPlan) == read_plan(parent, KindPlan)
+    assert read_card(tuned, "lesion-kind").lineage.started_from[0] == str(read_card(parent).id)
+    before, after = (load_file(folder / WEIGHTS) for folder in (parent, tuned))
+    moved = [np.abs(after[key] - value).max() for key, value in before.items() if value.ndim > 1]
+    assert 0 < max(moved) < 0.01
+
+    for file in list(site_data.glob("*Ts/*")):
+        file.rename(str(file).replace("Ts", "Tr"))
+    labels, grid = nifti.read_array(site_data / "labelsTr/dirk.nii.gz")
+    nifti.write_array(np.where(labels == 1, 9, labels), grid, site_data / "labelsTr/dirk.nii.gz")
+    named = json.loads((site_data / "dataset.json").read_text())["labels"]
+    describe(site_data, validation=["cleo", "dirk"], labels=named | {"cyst": 9})
+    for module in (fine_tuning, calibration):
+        monkeypatch.setattr(module, "MIN_EXAMPLES", 1)
+    invoke("train", "lesion-kind", site_data, "--from", "bundled", "--steps", 1)
+    tuned = Path("lesion-kind-model")
+    assert read_plan(tuned, KindPlan) != read_plan(parent, KindPlan)
+    assert set(NAMES) <= set(read_card(tuned).lineage.patients)
 
 
 @pytest.mark.slow
