@@ -97,6 +97,14 @@ class Classifiers:
             model=str(self.id),
         )
 
+    def are_malignant(self, lesions: Sequence[Values]) -> Array:
+        """Which of them `classify` calls malignant, all at once."""
+        answers = [
+            expit(each.weigh(matrix(each.keys, lesions))[0]) >= each.threshold
+            for each in map(self.contents.of, (MUCINOUS, MALIGNANT))
+        ]
+        return np.asarray(np.logical_and(*answers))
+
     def _answer(self, task: Task, values: Values) -> Answer:
         classifier = self.contents.of(task)
         row = matrix(classifier.keys, [values])

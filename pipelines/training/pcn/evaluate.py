@@ -108,7 +108,7 @@ def validate(
                 f"Task {task.number}'s AUC may be as low as {low:.3f}, and must be {criterion.auc}."
             )
     malignant = [case for case in lesions if "malignant" in case.answers]
-    found = sum(model.classify(case.values).cyst_class == "malignant" for case in malignant)
+    found = int(model.are_malignant([case.values for case in malignant]).sum()) if malignant else 0
     if found < MIN_MALIGNANT_FOUND * len(malignant):
         shortfalls.append(
             f"{found} of {len(malignant)} malignant lesions are classed as malignant, "

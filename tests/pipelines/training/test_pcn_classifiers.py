@@ -141,6 +141,7 @@ def test_the_bundled_classifiers_are_what_their_cited_figures_give(bundled):
 def test_textbook_cases_get_their_textbook_class_unvalidated(bundled, values, expected):
     found = bundled.classify(lesion(*values))
     assert (found.cyst_class, found.diagnosis, found.validated) == (*expected, False)
+    assert bundled.are_malignant([lesion(*values)]).tolist() == ["malignant" in expected]
 
 
 def test_the_bundled_odds_of_malignancy_are_the_published_likelihood_ratios(bundled):
@@ -162,6 +163,7 @@ def test_any_values_get_a_whole_answer_that_names_what_is_missing(bundled, train
     def check(model, values):
         found = model.classify(values)
         assert (found.cyst_class == "non-mucinous") == (found.diagnosis in ("SCN", "SPN"))
+        assert model.are_malignant([values]).tolist() == [found.cyst_class == "malignant"]
         for answer in found.answers:
             keys = model.contents.tasks[answer.task - 1].keys
             absent = [k for k in keys if values.get(k) is None or np.isnan(values[k])]
