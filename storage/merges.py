@@ -37,6 +37,15 @@ class MergedPatient:
         return identity
 
 
+def merged_ids(session: Session) -> dict[str, set[str]]:
+    """For each ID that a merge names, all of that patient's IDs."""
+    patients: dict[str, set[str]] = {}
+    for pair in session.execute(select(PatientMerge.old_id, PatientMerge.kept_id)):
+        ids = {each for patient_id in pair for each in patients.get(patient_id, [patient_id])}
+        patients |= dict.fromkeys(ids, ids)
+    return patients
+
+
 def is_same(one: Identity, other: Identity) -> bool:
     """An unknown patient's record has too little to match any other, but it matches itself."""
     return one.plain() == other.plain() or mismatch([one], [other]) is None

@@ -100,7 +100,7 @@ def _report_figures(figures: dict[str, PairedEstimate], file: Path) -> None:
         change = each.difference
         values = each.first, each.second, change.value
         p = "" if each.p is None else f"{each.p:.2g}"
-        shown.append([title, change.count, *(f"{v:.3f}" for v in values), change.range_text(3), p])
+        shown.append([title, change.count, *(f"{v:z.3f}" for v in values), change.range_text(3), p])
         saved.append([title, change.count, *values, *(change.interval or (None, None)), each.p])
     show_table(["", "patients", "A", "B", "B - A", "95 % interval", "p"], shown)
     _save(file, ("figure", "patients", "a", "b", "difference", "low", "high", "p"), saved)

@@ -35,14 +35,15 @@ def import_outcomes(
     from dicom_node.outcomes.diagnoses import Basis
     from dicom_node.outcomes.matching import StudyIndex
     from dicom_node.outcomes.table import read_outcomes
+    from storage.merges import merged_ids
 
     settings = settings_from(config)
     if cohort:
-        known = list(in_cohort.cohort_studies(cohort))
+        known, merged = list(in_cohort.cohort_studies(cohort)), {}
     else:
         with database_session(settings) as session:
-            known = in_log.logged_studies(session)
-    studies = StudyIndex(known, dates == "day-first" if dates else None)
+            known, merged = in_log.logged_studies(session), merged_ids(session)
+    studies = StudyIndex(known, dates == "day-first" if dates else None, merged)
     truths, skipped = read_outcomes(table, studies, Basis(basis or Basis.NOT_STATED))
     if skipped:
         show_table(["row", "IDs", "why"], skipped, "Not imported")

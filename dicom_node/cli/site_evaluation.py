@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -16,6 +17,7 @@ from pipelines.errors import InputError
 
 if TYPE_CHECKING:
     from dicom_node.config.settings import Settings
+    from dicom_node.evaluation.accuracy import Accuracy
     from dicom_node.evaluation.observations import SiteRecords
     from dicom_node.evaluation.report import GroupEvaluation
     from pipelines.training.metrics import Estimate
@@ -60,7 +62,8 @@ def evaluate_site(
         records = _records(settings, cohort, outcomes_only)
     given: StudyReadings = {}
     if readings:
-        studies = StudyIndex(records.studies, dates == "day-first" if dates else None)
+        day_first = dates == "day-first" if dates else None
+        studies = StudyIndex(records.studies, day_first, records.merged_ids)
         given, skipped = read_readings(readings, studies)
         if skipped:
             show_table(["row", "IDs", "why"], skipped, f"Not used from {readings}")
@@ -106,6 +109,19 @@ def _records(settings: Settings, cohort: Path | None, outcomes_only: bool) -> Si
 
 
 def _show(group: GroupEvaluation) -> None:
+    _show_figures(", ".join(group.models), group.accuracies)
+    if trained := len(group.observations) - len(group.unseen):
+        say(f"{trained} studies are left out, as the models trained on their patients.", "yellow")
+    for name, compared in group.candidates.items():
+        rows = {
+            f"{question}: {who.lower()}": each
+            for question, pair in compared.items()
+            for who, each in pair.items()
+        }
+        _show_figures(f"Beside the candidate {name}, on the same studies", rows)
+
+
+def _show_figures(title: str, accuracies: Mapping[str, Accuracy]) -> None:
     def text(estimate: Estimate | None) -> str:
         interval = f" ({estimate.range_text(2)})" if estimate and estimate.interval else ""
         return f"{estimate.value:.2f}{interval}" if estimate else ""
@@ -113,10 +129,8 @@ def _show(group: GroupEvaluation) -> None:
     rows = [
         [question, each.patients, len(each.not_assessed)]
         + [text(figure) for figure in (each.sensitivity, each.specificity, each.ppv, each.auc)]
-        for question, each in group.accuracies.items()
+        for question, each in accuracies.items()
     ]
     if rows:
         header = ["", "patients", "not assessed", "sensitivity", "specificity", "PPV", "AUC"]
-        show_table(header, rows, ", ".join(group.models))
-    if trained := len(group.observations) - len(group.unseen):
-        say(f"{trained} studies are left out, as the models trained on their patients.", "yellow")
+        show_table(header, rows, title)

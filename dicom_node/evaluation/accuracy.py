@@ -42,26 +42,26 @@ class Accuracy:
     def assessed(self) -> list[Decided]:
         return [each for each in self.every if each.said is not None]
 
-    @property
+    @cached_property
     def not_assessed(self) -> list[Decided]:
         return [each for each in self.every if each.said is None]
 
-    @property
+    @cached_property
     def patients(self) -> int:
         return len({each.observation.patient for each in self.assessed})
 
     def where(self, truth: bool, said: bool | None) -> list[Decided]:
         return [each for each in self.every if each.truth == truth and each.said == said]
 
-    @property
+    @cached_property
     def sensitivity(self) -> Estimate | None:
         return _right(each for each in self.assessed if each.truth)
 
-    @property
+    @cached_property
     def specificity(self) -> Estimate | None:
         return _right(each for each in self.assessed if not each.truth)
 
-    @property
+    @cached_property
     def ppv(self) -> Estimate | None:
         return _right(each for each in self.assessed if each.said)
 

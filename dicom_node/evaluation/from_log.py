@@ -24,6 +24,7 @@ from pipelines.catalogue import TITLES, modality_of
 from pipelines.errors import InputError
 from pipelines.progress import Progress, tracked
 from storage.database import in_batches
+from storage.merges import merged_ids
 from storage.spool import Spool
 from storage.tables.cases import Case, CaseState
 from storage.tables.core import PipelineOutcome, Run, RunState, Study, StudyStatus
@@ -36,7 +37,9 @@ _SEEKS = {"pdac": SOLID, "pcn": CYST, "adpkd": CYST}
 def read_log(
     session: Session, spool: Spool, outcomes_only: bool, progress: Progress
 ) -> SiteRecords:
-    records = SiteRecords("the log", studies=logged_studies(session))
+    records = SiteRecords(
+        "the log", studies=logged_studies(session), merged_ids=merged_ids(session)
+    )
     studies = {study.study_uid: study for study in records.studies}
     outcomes = stored_outcomes(session)
     outlined = {uid for uid in spool.study_uids("results") if spool.references(uid)}

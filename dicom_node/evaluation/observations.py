@@ -110,10 +110,12 @@ class Observation:
         return "; ".join(dict.fromkeys(map(str, self.truths)))
 
     def size_mm(self, question: str) -> float | None:
-        """Of the largest lesion that the question is about: by the truth, and else by the node."""
-        true = (t.size_mm for t in self.truths if t.size_mm and answer(question, [t]))
+        """Of the largest lesion that the question is about: by the truth, readers or the node."""
+        for truths in (self.truths, self.case.verdicts if self.case else ()):
+            if sizes := [t.size_mm for t in truths if t.size_mm and answer(question, [t])]:
+                return max(sizes)
         found = (each.long_axis_mm for each in self.lesions if each.kind in KINDS[question])
-        return max(true, default=None) or max(filter(None, found), default=None)
+        return max(filter(None, found), default=None)
 
 
 @dataclass
@@ -121,5 +123,6 @@ class SiteRecords:
     source: str
     observations: list[Observation] = field(default_factory=list)  # in the order of analysis
     studies: list[StudyRef] = field(default_factory=list)  # all that a table's row may mean
+    merged_ids: Mapping[str, Collection[str]] = field(default_factory=dict)  # as in `StudyIndex`
     unverified: Counter[str] = field(default_factory=Counter)  # the other studies, by lane
     left_out: Counter[str] = field(default_factory=Counter)  # by the reason

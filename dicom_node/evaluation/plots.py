@@ -27,7 +27,8 @@ def roc_and_calibration(accuracies: Mapping[str, Accuracy]) -> str | None:
     for number, (name, each) in enumerate(scored.items()):
         (scores, truth, _), colour = each.scored, f"C{number}"
         label = f"{name}: AUC {each.auc.value:.3f}" if each.auc else name
-        roc.plot(*roc_curve(truth, scores)[:2], color=colour, label=label)
+        # Dashed, since a candidate's curve often lies on the other.
+        roc.plot(*roc_curve(truth, scores)[:2], "--" if number else "-", color=colour, label=label)
         if (found := each.sensitivity) and (cleared := each.specificity):
             across, up = _bar(cleared)[::-1], _bar(found)
             roc.errorbar(1 - cleared.value, found.value, up, across, fmt="o", color=colour)

@@ -74,6 +74,7 @@ class GroupEvaluation:
             if outlined and (len(by) > 1 or not stratum)
         }
 
+    @cached_property
     def candidates(self) -> dict[str, dict[str, dict[str, Accuracy]]]:
         """By candidate and question: the models in use and the candidate, on the same studies."""
         names = sorted({name for each in self.observations for name in each.shadows})

@@ -63,17 +63,29 @@ def _diagnoses(verdicts: Verdicts, subjects: Mapping[str, Subject]) -> list[Trut
 
 def _pairs(blind: list[ReadingEntry], subjects: Mapping[str, Subject]) -> Iterator[ClassPair]:
     for entry in blind:
-        for label, verdict in entry.verdicts.items():
-            subject = subjects.get(label)
+        for label in _findings(subjects, entry.verdicts):
+            subject, verdict = subjects.get(label), entry.verdicts[label]
             proposed = _class(proposal(subject) if subject else None)
             # Any type of cyst confirms a cyst of no named type.
             said = proposed if subject and confirms(verdict, subject) else _class(verdict)
             yield ClassPair((entry.reader.key, None), (said, proposed))
     for one, other in combinations(sorted(blind, key=lambda entry: entry.reader.key), 2):
         ones, others = aligned(one.verdicts, other.verdicts)
-        for label in {**ones, **others}:
+        for label in _findings(subjects, ones, others):
             both = _class(ones.get(label)), _class(others.get(label))
             yield ClassPair((one.reader.key, other.reader.key), both)
+
+
+def _findings(subjects: Mapping[str, Subject], *readings: Verdicts) -> list[str]:
+    """Beside an added lesion, "no lesion" on the unmarked gland is nothing that they agree on."""
+    labels = list(dict.fromkeys(label for reading in readings for label in reading))
+    clear = [
+        label
+        for label, subject in subjects.items()
+        if subject.kind == "unmarked"
+        and all(_class(reading.get(label)) == Diagnosis.NO_LESION for reading in readings)
+    ]
+    return [label for label in labels if label not in clear] or labels
 
 
 def _class(verdict: Verdict | None) -> str:

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from datetime import date
+from functools import cache
 from typing import TypeVar
 
 from dicom_node.evaluation.observations import Observation
@@ -12,10 +14,12 @@ UNKNOWN: Level = (float("inf"), "not known")
 SIZE = "Lesion size"
 
 
+@cache  # these are asked for each study and question
 def _named(name: str) -> Level:
     return (0, name) if name else UNKNOWN
 
 
+@cache
 def _banded(mm: float | None, *limits: float) -> Level:
     if mm is None:
         return UNKNOWN
@@ -26,6 +30,11 @@ def _banded(mm: float | None, *limits: float) -> Level:
     return upper, f"{''.join(lower)}up to {upper:g} mm"
 
 
+@cache
+def _month(day: date | None) -> Level:
+    return _named(day.isoformat()[:7] if day else "")
+
+
 # Each takes a study and its lesion's size.
 STRATA: dict[str, Callable[[Observation, float | None], Level]] = {
     "Truth": lambda each, _: _named(each.basis),
@@ -33,13 +42,13 @@ STRATA: dict[str, Callable[[Observation, float | None], Level]] = {
     "Phase": lambda each, _: _named(each.acquisition.phase),
     "Slice thickness": lambda each, _: _banded(each.acquisition.slice_thickness_mm, 1.5, 3),
     SIZE: lambda _, size_mm: _banded(size_mm, 10, 20, 40),
-    "Month": lambda each, _: _named(each.study.day.isoformat()[:7] if each.study.day else ""),
+    "Month": lambda each, _: _month(each.study.day),
 }
 
 
 def split(stratum: str, items: Iterable[tuple[T, Observation, float | None]]) -> dict[str, list[T]]:
     """Each item comes with its study and its lesion's size."""
-    levels = defaultdict(list)
+    levels, level_of = defaultdict(list), STRATA[stratum]
     for item, observation, size_mm in items:
-        levels[STRATA[stratum](observation, size_mm)].append(item)
+        levels[level_of(observation, size_mm)].append(item)
     return {level[1]: levels[level] for level in sorted(levels)}

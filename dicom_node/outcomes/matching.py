@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import date
 from typing import NamedTuple
 
@@ -45,13 +45,21 @@ class Unmatched(Exception):
 
 
 class StudyIndex:
-    def __init__(self, studies: Iterable[StudyRef], day_first: bool | None = None) -> None:
+    def __init__(
+        self,
+        studies: Iterable[StudyRef],
+        day_first: bool | None = None,
+        merged_ids: Mapping[str, Collection[str]] | None = None,
+    ) -> None:
+        """A study of a merged patient goes by any of their IDs."""
         self._day_first = day_first
         self._exact: dict[tuple[str, str], set[StudyRef]] = defaultdict(set)
         self._alike: dict[tuple[str, str], set[StudyRef]] = defaultdict(set)
         for study in studies:
-            for column in ID_COLUMNS:
-                if keys := _keys(column, text := getattr(study, column)):
+            names = [(column, getattr(study, column)) for column in ID_COLUMNS]
+            names += [("patient_id", each) for each in (merged_ids or {}).get(study.patient_id, ())]
+            for column, text in names:
+                if keys := _keys(column, text):
                     self._exact[column, text].add(study)
                 for key in keys:
                     self._alike[column, key].add(study)
@@ -67,7 +75,8 @@ class StudyIndex:
             found = [
                 study
                 for study in set.intersection(*sorted(direct, key=len))
-                if _may_be_of(study, given["patient_id"]) and (not day or study.day in (None, day))
+                if self._may_be_of(study, given["patient_id"])
+                and (not day or study.day in (None, day))
             ]
             why = "the study that it names has another patient, accession or date"
         elif not (found := list(named["patient_id"])):
@@ -95,10 +104,11 @@ class StudyIndex:
         key = next(iter(_keys(column, text)), "")
         return self._exact.get((column, text)) or self._alike.get((column, key), set())
 
-
-def _may_be_of(study: StudyRef, patient_id: str) -> bool:
-    one, other = (_keys("patient_id", each) for each in (study.patient_id, patient_id))
-    return one == other or not (one and other) or study.is_named_by_file
+    def _may_be_of(self, study: StudyRef, patient_id: str) -> bool:
+        own, given = (_keys("patient_id", each) for each in (study.patient_id, patient_id))
+        if not (own and given) or study.is_named_by_file:
+            return True
+        return study in self._alike.get(("patient_id", given[0]), ())
 
 
 def _keys(column: str, text: str) -> list[str]:

@@ -54,7 +54,7 @@ class Estimate:
 
     def range_text(self, digits: int, scale: float = 1) -> str:
         """Such as `0.61 to 0.92`; empty without an interval."""
-        return " to ".join(f"{scale * end:.{digits}f}" for end in self.interval or ())
+        return " to ".join(f"{scale * end:z.{digits}f}" for end in self.interval or ())
 
 
 def dice(a: Array, b: Array) -> float:

@@ -18,6 +18,7 @@ from dicom_node.results.assignment import Assignment, Subject
 from dicom_node.results.cohort_columns import LESION_COLUMNS, STUDY_COLUMNS
 from dicom_node.runtime.database import migrated_database
 from dicom_node.triage.machine import ReadingRole
+from dicom_node.triage.verdicts import Place
 from pipelines.errors import InputError
 from pipelines.findings import NotAssessed
 from pipelines.models.folder import BUNDLED, Lineage, peek_card, write_card
@@ -32,7 +33,7 @@ from storage.tables.priors import PatientMerge
 from storage.tables.shadows import ShadowResult
 from tests.pipelines.training.test_pcn_classifiers import RECORD, drawn, run, saved
 from tests.support import cases
-from tests.support.cases import ANN, BOB, SUE, Site, cyst, no_key_images, solid  # noqa: F401
+from tests.support.cases import ANN, BOB, SUE, Site, cyst, no_key_images, solid, verdict  # noqa: F401
 from tests.support.images import series
 from tests.support.outlines import box
 from tests.support.outlines import drawn as outlined
@@ -89,7 +90,8 @@ def test_the_log_gives_accuracy_readers_dice_and_the_candidate(database_url):
     Path("truth.csv").write_text("patient,diagnosis,size_mm\nP1,PDAC,\nP3,PDAC,8\nP4,PDAC,\n")
     Path("study.csv").write_text("patient,reader,ai,diagnosis\nP1,ann,no,normal\nP3,Ann,no,PDAC\n")
     run("outcomes", "import", "truth.csv", "--basis", "pathology")
-    run("evaluate", "site", "--readings", "study.csv")
+    said = run("evaluate", "site", "--readings", "study.csv")
+    assert "Beside the candidate ours 2 as pdac" in said
 
     solids = [row for row in rows_of("answers") if row["question"] == SOLID]
     assert [(r["study_uid"], r["truth"], r["answer"], r["basis"]) for r in solids] == [
@@ -257,6 +259,20 @@ def test_a_patient_is_known_under_a_merged_id_and_a_datasets_pseudonym(no_plots)
             session.add(PatientMerge(old_id=old, kept_id=kept, old=[], kept=[]))
     run("evaluate", "site", cohort_of(rows, f"{IN_USE}; {peek_card(folder).id}"))
     assert "trained on the patient: 1" in page() and "Any lesion 2 3 of 3" in page()
+
+
+@pytest.mark.slow
+def test_a_miss_that_readers_added_has_their_size_and_is_one_disagreement(no_plots):
+    site = logged(1, score=0.1)
+    place = Place(instance_uid=site.images[7].SOPInstanceUID, point=(-4.4, 11.2, 14))
+    added = verdict("solid tumour", place=place, measurements={"long_axis_mm": 8})
+    for reader in (ANN, BOB):
+        site.read(reader, {"Pancreas": "no lesion", "Added lesion 1": added})
+    Path("truth.csv").write_text("patient,diagnosis\nP1,PDAC\n")
+    run("outcomes", "import", "truth.csv", "--basis", "pathology")
+    run("evaluate", "site")
+    assert {(row["basis"], row["size_mm"]) for row in rows_of("answers")} == {("pathology", "8.0")}
+    assert "All 2 0.0" in page() and "Ann and Bob 1 100.0" in page()
 
 
 @pytest.mark.slow

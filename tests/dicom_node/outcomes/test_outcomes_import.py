@@ -20,6 +20,7 @@ from pipelines.errors import InputError
 from storage import tombstones
 from storage.tables.accounts import AuditEntry
 from storage.tables.core import Study
+from storage.tables.priors import PatientMerge
 
 STUDIES = [
     StudyRef("1.1", "", "007", "000123", date(2024, 2, 1)),
@@ -158,6 +159,25 @@ def test_the_log_keeps_the_surest_outcome_while_the_study_is_that_patients(
         assert stored() == {"1.3": "SCN"}
         run("outcomes", "import", saved("accession,diagnosis\nA5,SCN\n"), "--replace")
         assert stored() == {"1.5": "SCN"}
+
+
+def test_a_merged_patients_studies_go_by_any_of_their_ids():
+    with migrated_database(Settings(data_dir=Path("data"))) as database:
+        with database.write() as session:
+            for number, patient in enumerate(("OLD", "MID", "KEPT", "OTHER"), 1):
+                known_by = {"accession": f"A{number}", "study_date": f"2024010{number}"}
+                session.add(Study(uid=f"1.{number}", patient_id=patient, **known_by))
+            for old, kept in (("MID", "KEPT"), ("OLD", "MID")):
+                session.add(PatientMerge(old_id=old, kept_id=kept, old=[], kept=[]))
+        rows = "A1,kept,,SCN\n,OLD,2024-01-03,SPN\nA4,KEPT,,MCN\n,MID,2024-01-04,MCN\n"
+        output = run("outcomes", "import", saved(f"accession,patient,date,diagnosis\n{rows}"))
+        assert "of 2 studies; 2 row(s)" in output
+        assert "matches 3 studies" in run(
+            "outcomes", "import", saved("patient,diagnosis\nKEPT,MCN\nOTHER,MCN\n")
+        )
+        with database.read() as session:
+            stored = {uid: str(*own) for uid, own in in_log.stored_outcomes(session).items()}
+    assert stored == {"1.1": "SCN", "1.3": "SPN", "1.4": "MCN"}
 
 
 def test_a_cohorts_files_go_by_their_names_even_if_two_are_identical():
