@@ -82,6 +82,7 @@ benchmark: setup reference
 	$(BIN)/python benchmarks/parity.py
 	$(BIN)/python benchmarks/web.py
 	$(BIN)/python benchmarks/site_evaluation.py
+	$(BIN)/python benchmarks/site_loop.py
 	$(BIN)/python benchmarks/housekeeping.py
 	$(BIN)/python benchmarks/mr.py
 	$(BIN)/python benchmarks/receive.py
