@@ -56,9 +56,18 @@ def _sendable_messages() -> Select[RisMessage]:
         earlier.id < RisMessage.id,
         earlier.state == DeliveryState.PENDING,
     )
+    # Images may move to another study of the same order, whose result a late withdrawal would hit.
+    later = aliased(RisMessage)
+    behind_a_withdrawal = select(later.id).where(
+        earlier.state == DeliveryState.PENDING,
+        earlier.event == RisEvent.WITHDRAWAL,
+        later.state == DeliveryState.PENDING,
+        later.accession == earlier.accession,
+        later.id > earlier.id,
+    )
     is_settled = or_(Study.status.not_in(UNSETTLED), RisMessage.event == RisEvent.WITHDRAWAL)
     pending = select(RisMessage).join(Study).where(RisMessage.state == DeliveryState.PENDING)
-    return pending.where(~is_behind, is_settled)
+    return pending.where(~is_behind, RisMessage.id.not_in(behind_a_withdrawal), is_settled)
 
 
 def _due_messages() -> Select[RisMessage]:

@@ -2,10 +2,12 @@
 
 from itertools import takewhile
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from storage.error_kinds import ErrorKind
 from storage.status import refresh_status, unacknowledged
-from storage.tables.core import DeliveryState, RisEvent, RisMessage, Study, now
+from storage.tables.core import DeliveryState, RisEvent, RisMessage, Study, log_event, now
 
 _OF_THE_RESULT = ("peer", "version", "identity", "accession", "study_date", "urgent")
 
@@ -30,10 +32,16 @@ def withdraw(session: Session, study: Study, reason: str) -> bool:
             message.state, message.note, message.error = DeliveryState.CANCELLED, reason, ""
     if known := [message for message in results if message.transmitted]:
         result = _values(known[-1], *_OF_THE_RESULT)
-        study.messages.append(RisMessage(event=RisEvent.WITHDRAWAL, reason=reason, **result))
-    session.flush()
+        _queue(session, study, RisMessage(event=RisEvent.WITHDRAWAL, reason=reason, **result))
     refresh_status(study)
     return True
+
+
+def withdraw_misfiled(session: Session, study: Study) -> bool:
+    """Withdraw what stands under a patient ID or accession number that the study no longer has."""
+    if all(m.filed_under == (study.patient_id, study.accession) for m in standing(study)):
+        return False
+    return withdraw(session, study, "its patient ID or accession number was corrected")
 
 
 def resend(session: Session, study: Study, results_are_current: bool) -> bool:
@@ -45,12 +53,39 @@ def resend(session: Session, study: Study, results_are_current: bool) -> bool:
     results = standing(study)
     if not (results or withdrawals) or (results and not results_are_current):
         return False
-    # It gets a new control ID, since a RIS may drop a message whose ID it has seen.
-    last = _values((results or withdrawals)[-1], *_OF_THE_RESULT, "event", "reason", "summary")
-    study.messages.append(RisMessage(**last))
-    session.flush()
-    refresh_status(study)
+    _repeat(session, (results or withdrawals)[-1])
     return True
+
+
+def follow_restore(session: Session) -> None:
+    """What waited at the time of the backup may have gone since, and more after it."""
+    waiting = session.scalars(select(RisMessage).filter_by(state=DeliveryState.PENDING)).all()
+    for message in waiting:
+        message.transmitted = True  # so that a withdrawal follows it, and does not just cancel it
+    for study_uid, message in {message.study_uid: message for message in waiting}.items():
+        advice = (
+            f"the RIS gets the backup's messages for {message.subject}; if that study was signed, "
+            "corrected or rejected after the backup, the RIS now has an outdated result"
+        )
+        log_event(session, study_uid, advice, ErrorKind.RIS_NOT_TOLD)
+
+
+def _repeat(session: Session, message: RisMessage) -> None:
+    """With a new control ID, since a RIS may drop a message whose ID it has seen."""
+    values = _values(message, *_OF_THE_RESULT, "event", "reason", "summary")
+    _queue(session, message.study, RisMessage(**values))
+    refresh_status(message.study)
+
+
+def _queue(session: Session, study: Study, message: RisMessage) -> None:
+    study.messages.append(message)
+    session.flush()
+    if message.event == RisEvent.WITHDRAWAL:
+        # A RIS files by accession, so this also takes away another study's result for that order.
+        others = select(Study).where(Study.accession == message.accession, Study.uid != study.uid)
+        for results in map(standing, session.scalars(others).all()):
+            if results and results[-1].filed_under == message.filed_under:
+                _repeat(session, results[-1])
 
 
 def _values(message: RisMessage, *names: str) -> dict[str, object]:

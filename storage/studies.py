@@ -236,7 +236,10 @@ def complete(session: Session, study: Study, forced: bool = False) -> None:
 def _withdraw_if_misidentified(session: Session, study: Study) -> None:
     """The RIS hears now, since the analysis may be long in coming, or fail."""
     last, why = next(reversed(study.published), None), "the patient's identity was corrected"
-    if last and last.misidentified and ris_messages.withdraw(session, study, why):
+    if last is None:
+        return
+    is_withdrawn = last.misidentified and ris_messages.withdraw(session, study, why)
+    if is_withdrawn or ris_messages.withdraw_misfiled(session, study):
         last.source_hash = ""  # if the correction is undone, the result must be announced again
 
 

@@ -11,7 +11,6 @@ from dicom_node.results.summary import Summary
 from dicom_node.triage.machine import Progress
 from storage import ris_messages
 from storage.error_kinds import ErrorKind
-from storage.identity import Identity
 from storage.spool import Spool
 from storage.status import refresh_status
 from storage.studies import further_senders_of, identity_of, senders_of
@@ -29,15 +28,12 @@ def announce(
     study = case.study
     if settings.hl7 is None or not _is_announced(session, settings, study):
         return
-    patient = identity_of(session, study)
-    filed_under = (patient.patient_id, study.accession)
-    if any(_filed_under(message) != filed_under for message in ris_messages.standing(study)):
-        ris_messages.withdraw(session, study, "its patient ID or accession number was corrected")
-    told = ris_messages.standing(study)
+    ris_messages.withdraw_misfiled(session, study)
+    patient, told = identity_of(session, study), ris_messages.standing(study)
     is_final = any(message.event != RisEvent.PRELIMINARY for message in told)
     kind = RisEvent.SIGNED if progress.conclusion else RisEvent.PRELIMINARY
     event = RisEvent.CORRECTION if is_final else kind  # in HL7, nothing else follows a final result
-    if not {kind, event} <= set(settings.hl7.events):
+    if kind not in settings.hl7.events:
         return
     summary: Summary | None
     if progress.conclusion:
@@ -55,7 +51,11 @@ def announce(
     }
     if told and all(getattr(told[-1], name) == value for name, value in content.items()):
         return
-    if not all(filed_under):
+    if event not in settings.hl7.events:
+        advice = f"the RIS gets no corrections, so correct its report for {told[-1].subject}"
+        log_event(session, study.uid, f"{advice} by hand", ErrorKind.RIS_NOT_TOLD)
+        return
+    if not (patient.patient_id and study.accession):
         lacking = "accession number" if patient.patient_id else "patient ID"
         why = f"the study has no {lacking} to file it under"
         log_event(
@@ -69,12 +69,9 @@ def announce(
 
 def _is_announced(session: Session, settings: Settings, study: Study) -> bool:
     """A RIS that has a result must hear of its correction, whoever sent that."""
-    senders = senders_of(session, study.uid) | further_senders_of(session, study.uid)
+    senders = senders_of(session, study.uid) or {study.sender}  # its images may all be rejected
+    senders |= further_senders_of(session, study.uid)
     return bool(ris_messages.standing(study) or senders & settings.announced_senders)
-
-
-def _filed_under(message: RisMessage) -> tuple[str, str]:
-    return Identity(*message.identity).patient_id, message.accession
 
 
 def _unverified(
@@ -97,7 +94,7 @@ def _unverified(
         return None
     # A RIS shows only the newest text, so that must not pass for an all-clear.
     notes = [REOPENED] if is_final else []
-    notes += [UNDISMISSED] if told and assignment.withdrawn else []
+    notes += [UNDISMISSED] if assignment.withdrawn else []
     stays_urgent = bool(told) and told[-1].urgent and assignment.urgent
     changes = {"replaces": " ".join(notes), "urgent": summary.urgent or stays_urgent}
     return summary.model_copy(update=changes)

@@ -351,6 +351,11 @@ class RisMessage(Outgoing):
         return f"the {self.event} message"
 
     @property
+    def filed_under(self) -> tuple[str, str]:
+        """The patient ID and the accession number."""
+        return self.identity[0], self.accession
+
+    @property
     def subject(self) -> str:
         return f"patient {self.identity[0]}, accession {self.accession}"
 

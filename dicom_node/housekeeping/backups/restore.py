@@ -18,7 +18,7 @@ from dicom_node.housekeeping.retention_lock import note_round
 from dicom_node.runtime.database import connect
 from pipelines.errors import InputError
 from pipelines.progress import Progress
-from storage import dump, retries
+from storage import dump, retries, ris_messages
 from storage.database import Database, migrate
 from storage.queries import iso_time
 from storage.spool import Spool, sync
@@ -152,3 +152,4 @@ def _adjust_log(
     # The job queue is no part of a backup. Under its old ID, a job might pass for finished.
     for run in session.scalars(select(Run).where(Run.state.in_(UNFINISHED))).all():
         retries.requeue(run)
+    ris_messages.follow_restore(session)

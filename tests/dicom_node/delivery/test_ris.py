@@ -2,6 +2,7 @@
 
 import random
 import re
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -14,10 +15,13 @@ from dicom_node.config.settings import load_settings
 from dicom_node.delivery.ris_sender import RisSender
 from dicom_node.demo.pacs import free_port
 from dicom_node.housekeeping import alerts
+from dicom_node.housekeeping.backups.create import back_up
+from dicom_node.housekeeping.backups.restore import restore_backup
 from dicom_node.service.health import run_checks
 from dicom_node.triage.machine import ReadingRole
 from pipelines.errors import InputError
 from pipelines.findings import NotAssessed
+from pipelines.progress import silent
 from storage import queries, ris_messages, tombstones
 from storage.status import undelivered
 from storage.tables.core import RisMessage, Study, now
@@ -33,7 +37,9 @@ from tests.support.cases import (
 )
 from tests.support.clinic import Clinic, scan_of
 from tests.support.destinations import status
+from tests.support.images import series
 from tests.support.reading import sr_text
+from tests.support.rejection import QUALITY, rejection_note
 from tests.support.ris import HANG_UP, SILENT, framed
 from tests.support.running import Node
 
@@ -194,6 +200,85 @@ def test_a_corrected_accession_or_study_is_withdrawn_from_the_old_one(site, ris)
     assert [status + accession for status, _, accession in filed(ris)] == [
         *("PA1", "XA1", "PA2", "XA2", "PA3")
     ]
+
+
+@slow
+def test_an_unsent_result_never_goes_under_the_wrong_accession(site, ris):
+    send(site.correct(AccessionNumber="A2"))  # before the analysis
+    assert ris.heard == []
+    send(site.correct(AccessionNumber="A1").analyse(pdac=[solid()]))
+    assert filed(ris) == [("P", "P1", "A1")]
+
+
+@slow
+def test_a_late_withdrawal_does_not_hit_the_study_that_the_images_moved_to(
+    new_site, ris, database_url
+):
+    site = new_site(database_url=database_url).analyse(pdac=[solid()])
+    send(site)
+    site.correct(StudyInstanceUID="1.9").uid = "1.9"
+    ris.answer = HANG_UP
+    send(site)
+    ris.answer = "AA"
+    send(site.analyse(pdac=[solid()]))
+    assert ris.wait_for("PXP")["OBX2.5"] == "1.9"
+    site.database.engine.dispose()
+
+
+@slow
+def test_another_studys_result_for_the_same_order_is_repeated_after_a_withdrawal(site, ris):
+    tags = {"StudyInstanceUID": "1.9", "SeriesInstanceUID": "1.9.1", "AccessionNumber": "A1"}
+    images = series(range(0, 24, 2), **tags)
+    other = Site(site.config.parent, [PACS], images=images, hl7=ris.as_setting())
+    send(other.analyse(pdac=[solid()]))
+    site.receive([rejection_note(site.images)])
+    send(site)
+    assert ris.wait_for("PPXP")["OBX2.5"] == "1.9"
+
+
+@slow
+def test_a_finding_signed_after_a_rejection_for_quality_is_announced(new_site, ris):
+    site = new_site(hl7={"events": "signed"}).analyse(pdac=[solid()])
+    site.receive([rejection_note(site.images, QUALITY)])
+    sign(site), send(site)
+    assert filed(ris) == [("F", "P1", "A1")]
+
+
+@slow
+def test_the_result_after_a_withdrawal_is_no_all_clear_while_a_finding_stands(site, ris):
+    send(site)
+    site.receive([rejection_note(site.images[-1:])])
+    send(site.analyse())
+    assert "stands until a radiologist" in ris.wait_for("PXP").text
+
+
+@slow
+def test_a_correction_that_the_ris_does_not_take_is_an_error(new_site, ris):
+    site = new_site(hl7={"events": "signed"}).analyse(pdac=[solid()])
+    sign(site), send(site.analyse(pdac=[solid()]))
+    assert errors(site) == ""
+    overrule(site), send(site)
+    assert ris.statuses == "F" and "correct its report for patient P1, accession A1" in errors(site)
+
+
+@slow
+@pytest.mark.parametrize(("is_rejected", "then"), [(False, "PFPF"), (True, "PFX")])
+def test_messages_that_waited_in_a_backup_may_have_gone_since(
+    site, ris, tmp_path, is_rejected, then
+):
+    sign(site)
+    back_up(site.settings, site.database, tmp_path / "backup", silent)
+    send(site)
+    site.database.engine.dispose()
+    shutil.rmtree(site.spool.root)
+    restore_backup(site.settings, tmp_path / "backup", silent)
+    site.spool.prepare()
+    assert errors(site).count("the backup's messages for patient P1, accession A1") == 1
+    if is_rejected:
+        site.receive([rejection_note(site.images)])
+    send(site)
+    ris.wait_for(then)
+    assert len({message["MSH.10"] for message in ris.accepted}) == 2 + is_rejected
 
 
 @slow
