@@ -24,7 +24,7 @@ router = APIRouter(tags=["console"])
 Viewing = Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "view study")]
 Rerunning = Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "rerun")]
 Resending = Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "resend")]
-Resolving = Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "resolve")]
+Resolving = Annotated[AuthenticatedRequest, allow(ADMINISTRATORS, "resolve study")]
 
 
 class StudyHistory(StudyRow):

@@ -98,7 +98,7 @@ def test_a_held_study_shows_its_identities_and_is_resolved_on_its_page(site):
     assert "Released by administrator; 3 image(s) moved" in shown and 'name="keep"' not in shown
     assert sorted(spool.images("7.1")) == [f"7.1.1.{n}" for n in range(5)]
     assert len(list(spool.root.glob("set-aside/7.1-*/*.dcm"))) == 3
-    assert [entry["action"] for entry in site.audit(limit=2)] == ["view study", "resolve"]
+    assert [entry["action"] for entry in site.audit(limit=2)] == ["view study", "resolve study"]
 
 
 @pytest.mark.slow
