@@ -159,7 +159,7 @@ class Sequence:
         """With a date of its own, as long as that leaves it in the minority."""
         study = self.rules.studies[uid]
         images = study.images.values()
-        if len(images) < MAX_IMAGES and {i.study_date for i in images} == {study.study_date}:
+        if 1 < len(images) < MAX_IMAGES and {i.study_date for i in images} == {study.study_date}:
             image = self._like_the_others(uid, self._new_uid(), max(i.series_uid for i in images))
             self._send([replace(image, study_date="20250303")])
 
