@@ -278,7 +278,8 @@ def test_no_name_stands_over_what_its_owner_did_not_see_and_blind_readings_stay_
         entries.append(ReadingEntry(reader, role, verdicts))
         seen[reader.name] = conclude(assignment.subjects, verdicts)
         state = progress(assignment, entries)
-        case = Case(state=state.state, readings=[Reading(reader_key=e.reader.key) for e in entries])
+        readings = [Reading(reader_key=each.reader.key, version=1) for each in entries]
+        case = Case(state=state.state, readings=readings)
         if len(seen) < assignment.readers:
             assert (state.state, state.conclusion) == ("open", None)
             for viewer in readers:
