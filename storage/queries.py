@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from storage.error_kinds import ErrorKind
 from storage.folding import folded_name, words_of
+from storage.merges import merged_ids
 from storage.tables.accounts import AuditEntry
 from storage.tables.cases import Case, CaseFinding, CaseState
 from storage.tables.core import Event, PipelineOutcome, Run, Study
@@ -70,9 +71,11 @@ def name_has(word: str) -> ColumnElement[bool]:
     return Study.search_name.contains(folded_name(word) or word, autoescape=True)
 
 
-def is_patient(text: str) -> ColumnElement[bool]:
-    """Of a study: `text` is its patient's ID, or words of the name in any order and case."""
-    is_id = func.lower(Study.patient_id) == func.lower(text.strip())
+def _is_patient(session: Session, text: str) -> ColumnElement[bool]:
+    """`text` is the study's patient ID, one merged with it, or words of the name in any order."""
+    typed = text.strip()
+    merged = (ids for each, ids in merged_ids(session).items() if each.lower() == typed.lower())
+    is_id = func.lower(Study.patient_id).in_(map(func.lower, sorted({typed}.union(*merged))))
     return is_id | and_(*map(name_has, words_of(text) or [text]))
 
 
@@ -88,7 +91,7 @@ def _conditions(session: Session, filters: Filters) -> list[ColumnElement[bool]]
         if value is not None
     ]
     if filters.patient is not None:
-        conditions.append(is_patient(filters.patient))
+        conditions.append(_is_patient(session, filters.patient))
     if filters.examined_since or filters.examined_until:
         first, last = filters.examined_since or date.min, filters.examined_until or date.max
         conditions.append(_is_examined(first, last))

@@ -9,7 +9,7 @@ from dicom_node.admin import study_actions
 from dicom_node.cli import app
 from dicom_node.priors.patients import find_other_studies
 from pipelines.errors import InputError
-from storage import tombstones
+from storage import queries, tombstones
 from storage.rejection_notes import RejectionReason
 from storage.tables.core import Study
 from storage.tables.priors import PatientMerge
@@ -102,3 +102,17 @@ def test_a_merge_joins_two_patients_and_nobody_else_with_their_ids(clinic):
         with clinic.database.write() as session:
             tombstones.purge(session, session.get_one(Study, f"1.{number}"))
     assert clinic.all(select(PatientMerge)) == []
+
+
+def test_a_search_by_patient_id_follows_merges_until_they_are_undone(clinic):
+    def found(patient):
+        with clinic.database.read() as session:
+            rows = queries.studies(session, queries.Filters(patient=patient))
+        return sorted(row["patient_id"] for row in rows)
+
+    log_only(clinic, **{f"s{n}": (f"P{n}", "Test^One") for n in (1, 2, 3, 4)})
+    merge("P1", "P2")
+    merge("P2", "P3")
+    assert found(" p1 ") == found("P3") == ["P1", "P2", "P3"] and found("P4") == ["P4"]
+    merge("P1", "P2", "--undo")
+    assert (found("P1"), found("P3")) == (["P1"], ["P2", "P3"])
