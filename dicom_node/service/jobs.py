@@ -19,6 +19,7 @@ from dicom_node.runtime.periodic import BRIEF_SECONDS, on_changes
 from pipelines.errors import InputError
 from storage.database import Database, connect_arguments, sqlite_url
 from storage.runs import any_queued
+from storage.tables.core import now
 from storage.tables.workers import SERVE
 
 # DBOS runs only jobs of its own version. Add one only if the workflow's arguments or steps change.
@@ -26,6 +27,7 @@ VERSION, EARLIER_VERSIONS = "3", ["2"]
 QUEUE = "analysis"
 POLL_SECONDS = 0.25
 PURGED_AT_A_TIME = 1000
+_UNFINISHED = {"status": ["DELAYED", "ENQUEUED", "PENDING"], "app_version": VERSION}
 # The names of the threads in which DBOS polls.
 _POLLERS = re.compile("queue_thread|queue-worker|dbos-background-jobs|dynamic_scheduler_loop")
 
@@ -40,7 +42,7 @@ def refuse_dbos_environment() -> None:
 class _PollingGate:
     """DBOS polls from several threads, most of them at a rate that cannot be set.
 
-    While no run is queued they have nothing to find, so each waits here, as it takes a connection.
+    While there is no job they have nothing to find, so each waits here, as it takes a connection.
     One that holds another goes on: it has a lock, which DBOS lets go within a minute.
     """
 
@@ -91,19 +93,24 @@ class JobQueue:
             raise
 
     def follow(self, database: Database, stop: threading.Event) -> None:
-        """From now on, look for a job as soon as the log has a queued run, and only then."""
+        """From now on, look for a job as soon as the log has a queued run, until none is left."""
+        is_open = self._gate.is_open
 
         def step() -> None:
             with database.read() as session:
                 has_work = any_queued(session)
-            if not has_work:
-                self._gate.is_open.clear()
-                return
-            self._gate.is_open.set()
-            if self._takes_jobs:
-                DBOS.wake_queue(QUEUE)
+            if has_work:
+                is_open.set()
+                if self._takes_jobs:
+                    DBOS.wake_queue(QUEUE)
+            # A job may outlive its run, as when it was taken back, and must still be ended.
+            elif is_open.is_set() and not _job_ids(**_UNFINISHED, limit=1):
+                is_open.clear()
 
-        on_changes("looking for jobs", step, stop, database, pause_seconds=BRIEF_SECONDS)
+        def next_due(_session: object) -> datetime | None:
+            return now() + timedelta(seconds=1) if is_open.is_set() else None
+
+        on_changes("looking for jobs", step, stop, database, next_due, BRIEF_SECONDS)
 
     def enqueue(self, run_id: int, job_id: str, priority: int, delay: timedelta) -> None:
         """Does nothing if there is a job with this ID already."""
@@ -112,7 +119,7 @@ class JobQueue:
             DBOS.enqueue_workflow(QUEUE, self._workflow, run_id, job_id)
 
     def unfinished(self) -> set[str]:
-        return _job_ids(status=["DELAYED", "ENQUEUED", "PENDING"], app_version=VERSION)
+        return _job_ids(**_UNFINISHED)
 
     def taken_before(self, moment: datetime) -> set[str]:
         """The jobs that a process took before this time, in UTC, and still has."""
