@@ -50,25 +50,25 @@ held_out:
     left out as cut off: ''
   pdac-crops, test:
     cases: 20
-    mean Dice: 0.888
-    median: 0.899
-    lowest: 0.75
+    mean Dice: 0.889
+    median: 0.9
+    lowest: 0.756
     left out as cut off: pan_100220
   abdomen-ct, test:
     cases: 1
-    mean Dice: 0.816
-    median: 0.816
-    lowest: 0.816
+    mean Dice: 0.815
+    median: 0.815
+    lowest: 0.815
     left out as cut off: ''
   whole-ct, test:
     cases: 6
-    mean Dice: 0.795
+    mean Dice: 0.794
     median: 0.792
-    lowest: 0.736
+    lowest: 0.733
     left out as cut off: ''
   whole-ct, validation:
     cases: 3
     mean Dice: 0.759
-    median: 0.775
-    lowest: 0.618
+    median: 0.776
+    lowest: 0.62
     left out as cut off: ''

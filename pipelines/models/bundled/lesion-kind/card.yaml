@@ -36,8 +36,9 @@ limits:
 - Real cysts were seen only as a few slices, and were scored as grafts in other people's glands.
 - Pancreatitis and pseudocysts were never labelled as such.
 - Nobody has certified the scans without a tumour, and their ducts' labels are a model's.
-- The thresholds were also fitted on two more phases of one validation patient (HCC_005), which the
-  recipe does not list. The test cases were scored twice, before and after that fit.
+- 'The thresholds were also fitted on two more phases of one validation patient (HCC_005), which the
+  recipe does not list. The test cases were scored three times: before and after that fit, and with
+  a new locator.'
 held_out:
   'test: scans, kind right':
     of: 21

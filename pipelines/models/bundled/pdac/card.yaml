@@ -40,8 +40,9 @@ limits:
 - Nobody has certified the scans without a tumour, and their ducts' labels are a model's.
 - The patches and the loss were adjusted during and after training, on the validation cases, so a
   rerun will differ.
-- The thresholds were also fitted on two more phases of one validation patient (HCC_005), which the
-  recipe does not list. The test cases were scored twice, before and after that fit.
+- 'The thresholds were also fitted on two more phases of one validation patient (HCC_005), which the
+  recipe does not list. The test cases were scored three times: before and after that fit, and with
+  a new locator.'
 held_out:
   operating point sensitive:
     threshold: 0.1421
@@ -84,49 +85,49 @@ held_out:
     95 % interval: 0.60 to 0.92
   'test: cancers, Dice':
     of: 21
-    value: 0.552
+    value: 0.553
     95 % interval: 0.42 to 0.67
   'test: real cysts, grafted, found':
     of: 24
-    value: 0.792
-    95 % interval: 0.60 to 0.91
+    value: 0.833
+    95 % interval: 0.64 to 0.93
   'test: real cysts, grafted, Dice':
     of: 24
-    value: 0.664
-    95 % interval: 0.51 to 0.80
+    value: 0.694
+    95 % interval: 0.55 to 0.82
   'test: real cysts, shrunk to 10 to 20 mm, found':
     of: 24
-    value: 0.75
-    95 % interval: 0.55 to 0.88
+    value: 0.708
+    95 % interval: 0.51 to 0.85
   'test: real cysts, shrunk to 10 to 20 mm, Dice':
     of: 24
-    value: 0.633
-    95 % interval: 0.48 to 0.77
+    value: 0.599
+    95 % interval: 0.44 to 0.75
   'test: simulated cysts, found':
     of: 21
     value: 0.81
     95 % interval: 0.60 to 0.92
   'test: simulated cysts, Dice':
     of: 21
-    value: 0.685
-    95 % interval: 0.53 to 0.82
+    value: 0.681
+    95 % interval: 0.52 to 0.82
   'test: long axis of cancers, bias in mm':
     of: 17
-    value: -1.129
-    95 % interval: -4.77 to 2.85
+    value: -1.005
+    95 % interval: -4.52 to 2.88
   'test: long axis of cancers, within 3 mm':
     of: 17
     value: 0.412
     95 % interval: 0.22 to 0.64
   'test: long axis of cysts, bias in mm':
     of: 54
-    value: -0.307
-    95 % interval: -0.98 to 0.33
+    value: -0.45
+    95 % interval: -1.19 to 0.23
   'test: long axis of cysts, within 3 mm':
     of: 54
-    value: 0.852
-    95 % interval: 0.73 to 0.92
+    value: 0.815
+    95 % interval: 0.69 to 0.90
   'test: reported lesions that are indeterminate':
-    of: 87
-    value: 0.057
-    95 % interval: 0.02 to 0.13
+    of: 88
+    value: 0.068
+    95 % interval: 0.03 to 0.14
