@@ -29,8 +29,9 @@ import yaml
 from sqlalchemy import insert, select
 
 from dicom_node.accounts import users
+from dicom_node.config.loading import load_settings
 from dicom_node.config.peers import Peer
-from dicom_node.config.settings import Settings, load_settings
+from dicom_node.config.settings import Settings
 from dicom_node.demo import pacs, phantom
 from dicom_node.demo.study import synthetic_study
 from dicom_node.results.assignment import Assignment

@@ -11,7 +11,7 @@ import typer
 from markdown_it import MarkdownIt
 
 from dicom_node.cli import app
-from dicom_node.config.settings import load_settings
+from dicom_node.config.loading import load_settings
 
 ROOT = Path(__file__).parents[1]
 MAX_WORDS = 22_000  # so that it can be read in about an hour

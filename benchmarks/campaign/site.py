@@ -15,7 +15,7 @@ from benchmarks.campaign.disk import Disk
 from benchmarks.campaign.pacs import Pacs, PacsMode
 from benchmarks.campaign.processes import Process
 from benchmarks.postgres import Postgres
-from dicom_node.config.settings import load_settings
+from dicom_node.config.loading import load_settings
 from dicom_node.demo import phantom
 from dicom_node.demo.pacs import HOST, free_port
 from dicom_node.series.convert import write_ct_series

@@ -24,8 +24,8 @@ from joserfc.jws import JWSRegistry
 
 from dicom_node.accounts.provider_users import ProviderIdentity
 from dicom_node.config.oidc import DISCOVERY, Oidc, is_secure_url
-from dicom_node.config.settings import Web
 from dicom_node.config.tls import Tls
+from dicom_node.config.web import Web
 from dicom_node.network.http_request import request, tls_cause
 from dicom_node.network.tls import client_failure_reason, configure_context
 from pipelines.errors import InputError

@@ -12,7 +12,7 @@ from argon2.exceptions import VerificationError
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_node.config.settings import Web
+from dicom_node.config.web import Web
 from dicom_node.triage.verdicts import Reader
 from pipelines.errors import InputError
 from storage import credentials

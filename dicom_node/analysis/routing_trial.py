@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from dicom_node.config.loading import parse_routing
 from dicom_node.config.routing import Routing
-from dicom_node.config.settings import parse_routing
 from dicom_node.results.study_result import StackDecision
 from pipelines.catalogue import TITLES
 from pipelines.errors import InputError

@@ -27,7 +27,7 @@ StudyUid = Annotated[str, typer.Argument(help="The study's UID, as `log` shows i
 
 
 def settings_from(config: Path | None) -> Settings:
-    from dicom_node.config.settings import load_settings
+    from dicom_node.config.loading import load_settings
     from dicom_node.housekeeping.permissions import keep_private
 
     settings = load_settings(config)

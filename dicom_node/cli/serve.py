@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def _service_config(config: Config, device: str | None = None) -> ConfigReloader:
-    from dicom_node.config.settings import config_file, load_settings
+    from dicom_node.config.loading import config_file, load_settings
     from dicom_node.housekeeping.permissions import keep_private
     from dicom_node.service.reload import ConfigReloader
 

@@ -15,8 +15,9 @@ from PIL import Image
 from sqlalchemy.orm import Session
 
 from dicom_node.accounts.users import make_logins
+from dicom_node.config.loading import load_settings
 from dicom_node.config.peers import Peer
-from dicom_node.config.settings import ENVIRONMENT_PREFIX, load_settings
+from dicom_node.config.settings import ENVIRONMENT_PREFIX
 from dicom_node.demo import pacs
 from dicom_node.network.errors import SendError
 from dicom_node.network.scu.storage import echo

@@ -16,8 +16,9 @@ import time
 from contextlib import suppress
 from typing import IO
 
-from dicom_node.config.settings import Settings, Web
+from dicom_node.config.settings import Settings
 from dicom_node.config.tls import Tls
+from dicom_node.config.web import Web
 from dicom_node.network.tls import configure_context
 from pipelines.errors import InputError
 

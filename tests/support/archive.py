@@ -5,7 +5,7 @@ from datetime import UTC, timedelta
 
 import yaml
 
-from dicom_node.config.settings import load_settings
+from dicom_node.config.loading import load_settings
 from dicom_node.housekeeping.retention import RetentionRound
 from storage.database import Database
 from storage.spool import Spool

@@ -14,7 +14,7 @@ from dicom_node.cases import record, views
 from dicom_node.cases.rejection import follow_notes
 from dicom_node.cases.release import address_to_new_peers
 from dicom_node.cases.signing import drawing_unlocked
-from dicom_node.config.settings import load_settings
+from dicom_node.config.loading import load_settings
 from dicom_node.network.scp.incoming import InstanceMetadata
 from dicom_node.network.scp.storage import StorageScp
 from dicom_node.service.analysis_job import AnalysisJob

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 from sqlalchemy.exc import DBAPIError
 
-from dicom_node.config.settings import load_settings
+from dicom_node.config.loading import load_settings
 from dicom_node.demo.pacs import free_port
 from storage import queries
 from storage.database import Database

@@ -24,7 +24,7 @@ from typer.testing import CliRunner
 from dicom_node.cases.findings import finding_rows
 from dicom_node.cases.record import assignment_of, progress_of
 from dicom_node.cli import app
-from dicom_node.config.settings import load_settings
+from dicom_node.config.loading import load_settings
 from dicom_node.priors.history import history_of
 from dicom_node.results.compression import open_uncompressed
 from dicom_node.results.study_result import StudyResult

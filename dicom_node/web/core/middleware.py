@@ -11,7 +11,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dicom_node.config.addresses import is_loopback
-from dicom_node.config.settings import Web
+from dicom_node.config.web import Web
 from dicom_node.web.core.auth import SAFE_METHODS, address_of
 from dicom_node.web.core.pages import problem
 

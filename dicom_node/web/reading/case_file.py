@@ -10,7 +10,7 @@ from dicom_node.cases.notices import case_notices
 from dicom_node.cases.signing import with_full_names
 from dicom_node.cases.views import ReadingRow, case_view
 from dicom_node.cases.worklist import CaseRow
-from dicom_node.config.settings import VIEWER_FIELDS
+from dicom_node.config.web import VIEWER_FIELDS
 from dicom_node.results.assignment import Assignment
 from dicom_node.results.study_result import PipelineResult, results_of
 from dicom_node.results.summary import Summary

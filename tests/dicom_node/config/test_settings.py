@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from dicom_node.config.loading import load_settings
 from dicom_node.config.routing import Routing
-from dicom_node.config.settings import Settings, load_settings
+from dicom_node.config.settings import Settings
 from pipelines.catalogue import TITLES
 from pipelines.errors import InputError
 from tests.support.paths import ROOT

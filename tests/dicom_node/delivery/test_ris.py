@@ -11,7 +11,7 @@ from sqlalchemy import select, update
 
 from dicom_node.admin import study_actions
 from dicom_node.config.hl7 import RIS
-from dicom_node.config.settings import load_settings
+from dicom_node.config.loading import load_settings
 from dicom_node.delivery.ris_sender import RisSender
 from dicom_node.demo.pacs import free_port
 from dicom_node.housekeeping import alerts

@@ -14,7 +14,7 @@ import pytest
 import torch
 from PIL import Image
 
-from dicom_node.config.settings import load_settings
+from dicom_node.config.loading import load_settings
 from dicom_node.models.cache import models_for
 from dicom_node.models.store import ModelStore
 from pipelines import nifti

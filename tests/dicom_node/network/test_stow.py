@@ -6,8 +6,8 @@ import httpx
 import pytest
 import yaml
 
+from dicom_node.config.loading import load_settings
 from dicom_node.config.peers import DicomWeb
-from dicom_node.config.settings import load_settings
 from dicom_node.config.tls import Tls
 from dicom_node.network import stow
 from dicom_node.network.connectivity import try_peer

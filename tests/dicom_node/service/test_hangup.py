@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from dicom_node.accounts import users
-from dicom_node.config.settings import load_settings
+from dicom_node.config.loading import load_settings
 from dicom_node.demo.pacs import free_port
 from dicom_node.runtime.child_process import ChildProcess, stop_signals
 from dicom_node.service.reload import ConfigReloader

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 from dicom_node.accounts import users
 from dicom_node.cli import app
-from dicom_node.config.settings import load_settings
+from dicom_node.config.loading import load_settings
 from dicom_node.runtime.database import migrated_database
 from dicom_node.web.core.auth import READERS, AuthenticatedRequest, allow
 from dicom_node.web.core.throttle import Throttle

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from dicom_node.config.settings import parse_routing
+from dicom_node.config.loading import parse_routing
 from pipelines.errors import InputError
 from storage.spool import Spool
 from tests.support import cases

@@ -15,8 +15,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from dicom_node.accounts import oidc, provider_users, users
 from dicom_node.accounts.provider_users import ProviderIdentity
+from dicom_node.config.loading import load_settings
 from dicom_node.config.oidc import Oidc
-from dicom_node.config.settings import load_settings
 from dicom_node.demo.pacs import free_port
 from dicom_node.service.health import run_checks
 from dicom_node.triage.verdicts import Reader

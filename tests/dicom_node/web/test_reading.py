@@ -13,7 +13,7 @@ import pytest
 from pydantic import ValidationError
 from sqlalchemy import select
 
-from dicom_node.config.settings import Web
+from dicom_node.config.web import Web
 from dicom_node.results.summary import Summary
 from dicom_node.web.reading.cards import cards_of
 from dicom_node.web.reading.case_file import viewer_link

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from dicom_node.config.settings import Web
+from dicom_node.config.web import Web
 from dicom_node.demo.pacs import free_port
 from dicom_node.web import listening
 from pipelines.errors import InputError
