@@ -18,6 +18,7 @@ from benchmarks.scenarios.site import PEERS, Image, Site, in_this_process
 from benchmarks.scenarios.stand_ins import SOLID, Clock, Report, name_of
 from dicom_node.admin import patient_merges, study_actions
 from dicom_node.cases import record
+from dicom_node.cases.state import case_of, progress_of
 from dicom_node.housekeeping import alerts
 from dicom_node.housekeeping.retention import RetentionRound
 from dicom_node.results.assignment import Assignment
@@ -373,8 +374,8 @@ class Sequence:
         study, reader = self.rules.studies[uid], self._random.choice(READERS)
         diagnosis = self._random.choice(VERDICTS[: self._random.choice([1, 3])])
         with self._site.database.write() as session:
-            case = record.case_of(session, uid)
-            role = machine.role_for(record.progress_of(case), reader)
+            case = case_of(session, uid)
+            role = machine.role_for(progress_of(case), reader)
             if role is None or study.version is None:
                 return
             labels = [s.label for s in Assignment.model_validate(case.assignment).subjects]
@@ -397,7 +398,7 @@ class Sequence:
 
     def flag(self, uid: str) -> None:
         with self._site.database.write() as session:
-            version = record.case_of(session, uid).version
+            version = case_of(session, uid).version
             record.flag(session, self._site.settings, uid, version, READERS[0], "In the tail.")
         self.rules.studies[uid].findings.add(GLAND)
 

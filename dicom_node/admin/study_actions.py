@@ -5,9 +5,9 @@ from collections.abc import Collection
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_node.cases.record import announce_case
 from dicom_node.cases.rejection import follow_notes
 from dicom_node.cases.release import review
+from dicom_node.cases.state import announce_case
 from dicom_node.config.hl7 import RIS
 from dicom_node.config.settings import Settings
 from dicom_node.delivery.recipients import recipients

@@ -4,7 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_node.cases.recall import recall
-from dicom_node.cases.record import announce_case, progress_of
+from dicom_node.cases.state import announce_case, progress_of
 from dicom_node.config.settings import Settings
 from dicom_node.delivery import release_policy
 from dicom_node.delivery.recipients import recipients

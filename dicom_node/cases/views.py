@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_node.cases.record import assignment_of, case_of, progress_of, visible_readings
+from dicom_node.cases.state import assignment_of, case_of, progress_of, visible_readings
 from dicom_node.cases.worklist import CaseRow, case_row
 from dicom_node.results.assignment import Assignment
 from dicom_node.runtime.times import Moment

@@ -194,8 +194,9 @@ def read(
     from dicom_node.accounts.users import find_reader
     from dicom_node.cases.places import places_numbered
     from dicom_node.cases.preview import preview
-    from dicom_node.cases.record import case_of, record
+    from dicom_node.cases.record import record
     from dicom_node.cases.signing import drawing_unlocked
+    from dicom_node.cases.state import case_of
     from dicom_node.cases.views import case_view
     from dicom_node.cli.typed_verdicts import added_from, verdicts_from
     from dicom_node.triage.machine import ReadingRole

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_node.analysis.routing import route
-from dicom_node.cases.record import progress_of
+from dicom_node.cases.state import progress_of
 from dicom_node.config.settings import Settings
 from dicom_node.datasets import signed_labels
 from dicom_node.datasets.gather import DatasetCase

@@ -7,7 +7,7 @@ from itertools import combinations
 from sqlalchemy import Text, cast, select
 from sqlalchemy.orm import Session
 
-from dicom_node.cases.record import entry_of
+from dicom_node.cases.state import entry_of
 from dicom_node.evaluation.observations import BlindReading, ClassPair, SignedCase
 from dicom_node.outcomes.diagnoses import Basis, Truth
 from dicom_node.results.assignment import LONG_AXIS, Assignment, Subject

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from sqlalchemy.orm import Session
 
-from dicom_node.cases.record import entry_of, progress_of
+from dicom_node.cases.state import entry_of, progress_of
 from dicom_node.config.settings import Settings
 from dicom_node.priors.dates import is_too_old
 from dicom_node.priors.patients import PatientIndex

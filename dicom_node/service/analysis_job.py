@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sqlalchemy.exc import OperationalError
 
-from dicom_node.cases import record
+from dicom_node.cases import versions
 from dicom_node.config.settings import Settings
 from dicom_node.delivery.recipients import addressed
 from dicom_node.priors.history import history_of
@@ -162,7 +162,7 @@ class AnalysisJob:
             )
             run = session.get_one(Run, claim.run_id)
             if published and not run.study.is_prior:
-                record.follow(session, self._settings, run, result.triage)
+                versions.follow(session, self._settings, run, result.triage)
             for path, why in result.unusable_images.items():
                 unused = f"image {Path(path).stem} was not used"
                 logger.warning("study %s: %s", claim.study_uid, unused)

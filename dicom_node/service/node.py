@@ -9,8 +9,9 @@ from typing import IO, NoReturn
 from sqlalchemy.exc import OperationalError
 
 from dicom_node.accounts import users
-from dicom_node.cases import record, rejection, release
+from dicom_node.cases import rejection, release
 from dicom_node.cases.release import review
+from dicom_node.cases.state import raise_urgency
 from dicom_node.config.hl7 import RIS
 from dicom_node.delivery.commitment import Commitments
 from dicom_node.delivery.ris_sender import RisSender
@@ -145,7 +146,7 @@ class _Node:
             logger.info("there is no administrator yet; this link makes one, once: %s", link)
         with database.write() as session:
             release.follow_settings(settings, session)
-            record.raise_urgency(session)
+            raise_urgency(session)
         # Corrections in the spool must be logged before any interrupted job resumes.
         self._intake.reconcile()
         self._intake.catch_up()

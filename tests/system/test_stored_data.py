@@ -22,7 +22,7 @@ from sqlalchemy import select, text
 from typer.testing import CliRunner
 
 from dicom_node.cases.findings import finding_rows
-from dicom_node.cases.record import assignment_of, progress_of
+from dicom_node.cases.state import assignment_of, progress_of
 from dicom_node.cli import app
 from dicom_node.config.loading import load_settings
 from dicom_node.priors.history import history_of

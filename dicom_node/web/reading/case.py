@@ -12,6 +12,7 @@ from dicom_node.cases import record
 from dicom_node.cases.notices import case_notices
 from dicom_node.cases.preview import preview
 from dicom_node.cases.signing import drawing_unlocked
+from dicom_node.cases.state import progress_of, visible_readings
 from dicom_node.results.assignment import Subject
 from dicom_node.results.summary import Section
 from dicom_node.triage import verdicts
@@ -164,8 +165,8 @@ def case_page(auth: Viewing, study_uid: str) -> Response:
 
 def _basis(case: Case, reader: Reader) -> str:
     # A flag leaves a draft of a routine study valid.
-    role = role_for(record.progress_of(case), reader) or ReadingRole.READING
-    return f"{case.since_version} {role} {len(record.visible_readings(case, reader))}"
+    role = role_for(progress_of(case), reader) or ReadingRole.READING
+    return f"{case.since_version} {role} {len(visible_readings(case, reader))}"
 
 
 @router.get("/cases/{study_uid}/status", include_in_schema=False)

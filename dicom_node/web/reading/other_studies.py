@@ -5,7 +5,7 @@ from collections import defaultdict
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from dicom_node.cases.record import assignment_of
+from dicom_node.cases.state import assignment_of
 from dicom_node.config.settings import Settings
 from dicom_node.priors.dates import days_between
 from dicom_node.priors.history import history_of, lesions_of, signed_verdict

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from dicom_node.cases.notices import LAST_SENIOR, NO_SENIOR, case_notices, reader_notices
 from dicom_node.cases.preview import preview
-from dicom_node.cases.record import visible_readings
+from dicom_node.cases.state import visible_readings
 from dicom_node.cli import app
 from dicom_node.results.summary import KeyImage
 from dicom_node.summary.study import summarise

@@ -10,7 +10,7 @@ import numpy as np
 import pydicom
 import pytest
 
-from dicom_node.cases.record import case_of
+from dicom_node.cases.state import case_of
 from dicom_node.config.peers import KINDS
 from dicom_node.results.assignment import Term
 from dicom_node.results.study_result import PipelineResult

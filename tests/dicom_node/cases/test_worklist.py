@@ -6,6 +6,7 @@ import pytest
 
 from dicom_node.admin import study_actions
 from dicom_node.cases import record
+from dicom_node.cases.state import case_of, raise_urgency
 from dicom_node.cases.worklist import worklist
 from dicom_node.housekeeping.retention import RetentionRound
 from dicom_node.triage.machine import ReadingRole
@@ -120,7 +121,7 @@ def test_a_malignant_or_high_risk_verdict_is_urgent_until_the_senior_decides(sit
     assert listed(site) == [("precancerous", True)]
     with site.database.write() as session:  # as an older log has it
         session.get_one(Case, site.uid).urgent = False
-        record.raise_urgency(session)
+        raise_urgency(session)
     assert listed(site) == [("precancerous", True)]
     site.read(SUE, "agree", ReadingRole.ARBITRATION)
     assert not site.view().listed.urgent
@@ -131,7 +132,7 @@ def test_a_rerun_on_what_retention_has_left_does_not_withdraw_a_signed_cancer(si
     site.read(ANN, "agree"), site.read(BOB, "agree")
     let_time_pass(site, state="sent")
     with site.database.write() as session:
-        record.case_of(session, site.uid).study.status = "sent"
+        case_of(session, site.uid).study.status = "sent"
     list(RetentionRound(site.settings, site.database, now() + timedelta(days=31)))
     site.receive(site.images[:1])
     site.act(study_actions.rerun)

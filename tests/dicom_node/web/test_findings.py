@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from sqlalchemy import text, update
 from typer.testing import CliRunner
 
-from dicom_node.cases import record
+from dicom_node.cases.rejection import reject
 from dicom_node.cli import app
 from dicom_node.triage.machine import ReadingRole
 from dicom_node.triage.verdicts import Reader
@@ -107,7 +107,7 @@ def site(tmp_path_factory):
             third.read(reader, "no lesion")
         second.read(ANN, "SPN")
         with site.database.write() as session:
-            record.reject(session, fifth.settings, session.get_one(Case, "5"))
+            reject(session, fifth.settings, session.get_one(Case, "5"))
         site.config = first.config
         yield site
 
