@@ -16,7 +16,7 @@ from benchmarks.scenarios import stand_ins
 from benchmarks.scenarios.rules import FINDINGS, REJECTIONS, SIGNATURES, Expected, Rules
 from benchmarks.scenarios.site import PEERS, Image, Site, in_this_process
 from benchmarks.scenarios.stand_ins import SOLID, Clock, Report, name_of
-from dicom_node.admin import patient_merges, study_actions
+from dicom_node.admin import patient_merges, study_actions, withdrawals
 from dicom_node.cases import record
 from dicom_node.cases.state import case_of, progress_of
 from dicom_node.housekeeping import alerts
@@ -212,7 +212,7 @@ class Sequence:
         if len(images) > 1 and not is_expiry and self._random.random() < 0.3:
             with self._site.database.write() as session:
                 logged, series = session.get_one(Study, uid), {i.series_uid for i in images}
-                study_actions.withdraw(self._site.settings, session, logged, reason, series, "Al")
+                withdrawals.withdraw(self._site.settings, session, logged, reason, series, "Al")
         else:
             self._site.store_note(self._random.choice(PEERS), images, reason)
         self._catch_up()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_node.admin.study_actions import record
+from dicom_node.admin.study_actions import logged
 from pipelines.errors import InputError
 from storage.identity import Identity, conflicting
 from storage.spool import Spool
@@ -52,4 +52,4 @@ def resolve(spool: Spool, session: Session, study: Study, keep: Collection[int],
     others = [uid for number, each in numbered.items() if number not in keep for uid in each.images]
     folder = spool.set_aside(study.uid, others)
     record_changes(session, study.uid, [], others)
-    return record(session, study, f"released by {by}; {len(others)} image(s) moved to {folder}")
+    return logged(session, study, f"released by {by}; {len(others)} image(s) moved to {folder}")

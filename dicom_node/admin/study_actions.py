@@ -1,20 +1,14 @@
 """An administrator's actions on one study. Each returns the message that it logged."""
 
-from collections.abc import Collection
-
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_node.cases.rejection import follow_notes
 from dicom_node.cases.release import review
 from dicom_node.cases.state import announce_case
 from dicom_node.config.hl7 import RIS
 from dicom_node.config.settings import Settings
 from dicom_node.delivery.recipients import recipients
 from pipelines.errors import InputError
-from storage import outbox, ris_messages
-from storage.rejection_notes import RejectionNote, RejectionReason
-from storage.spool import Spool
+from storage import resending, ris_messages
 from storage.status import (
     UNSETTLED,
     cancel,
@@ -25,11 +19,11 @@ from storage.status import (
 )
 from storage.studies import complete
 from storage.tables.cases import Case
-from storage.tables.core import DeliveryState, Image, Study, StudyStatus, log_event
+from storage.tables.core import DeliveryState, Study, log_event
 from storage.tables.priors import is_partial
 
 
-def record(session: Session, study: Study, message: str) -> str:
+def logged(session: Session, study: Study, message: str) -> str:
     log_event(session, study.uid, message)
     return message
 
@@ -52,7 +46,7 @@ def rerun(session: Session, study: Study, by: str) -> str:
             "only part of this prior was fetched; use `pancreas-node fetch --study` instead"
         )
     complete(session, study, forced=True)
-    return record(session, study, f"queued for a rerun by {by}")
+    return logged(session, study, f"queued for a rerun by {by}")
 
 
 def resend(settings: Settings, session: Session, study: Study, by: str) -> str:
@@ -64,7 +58,7 @@ def resend(settings: Settings, session: Session, study: Study, by: str) -> str:
         if not peers:
             raise
         remark = f"; no DICOM object goes: {error}"
-    return record(session, study, f"queued for sending to {', '.join(peers)} by {by}{remark}")
+    return logged(session, study, f"queued for sending to {', '.join(peers)} by {by}{remark}")
 
 
 def _resend_to_ris(settings: Settings, session: Session, study: Study) -> bool:
@@ -79,7 +73,7 @@ def _resend_to_ris(settings: Settings, session: Session, study: Study) -> bool:
 def _resend_objects(settings: Settings, session: Session, study: Study) -> list[str]:
     """Returns the peers that get some."""
     if not has_current_results(study):
-        if retried := outbox.retry_failed(study):
+        if retried := resending.retry_failed(study):
             return retried
         raise InputError(f"the study is {study.status}, and has no current results")
     if study.published[-1].files_removed:
@@ -90,7 +84,7 @@ def _resend_objects(settings: Settings, session: Session, study: Study) -> list[
     peers = recipients(settings, session, study.uid)
     if not peers:
         raise InputError(f"no peer gets the results of studies from {study.sender}")
-    if not outbox.resend(study, peers):
+    if not resending.resend(study, peers):
         raise InputError(f"the study is {study.status}, and has no objects to send")
     review(settings, session, study)
     queued = sorted({d.peer for d in outstanding(study) if d.state == DeliveryState.PENDING})
@@ -110,7 +104,7 @@ def cancel_deliveries(session: Session, study: Study, peer: str, by: str) -> str
     for delivery in deliveries:
         cancel(delivery)
     refresh_status(study)
-    return record(session, study, f"{len(deliveries)} object(s) for {peer} cancelled by {by}")
+    return logged(session, study, f"{len(deliveries)} object(s) for {peer} cancelled by {by}")
 
 
 def _cancel_message(session: Session, study: Study, by: str) -> str:
@@ -119,55 +113,4 @@ def _cancel_message(session: Session, study: Study, by: str) -> str:
     cancel(oldest)
     refresh_status(study)
     rest = f"; {len(later)} later message(s) still go" if later else ""
-    return record(session, study, f"{oldest.title} to the RIS cancelled by {by}{rest}")
-
-
-def withdraw(
-    settings: Settings,
-    session: Session,
-    study: Study,
-    reason: RejectionReason,
-    series: Collection[str],
-    by: str,
-) -> str:
-    """Reject the images of these series, given by UID or number, or else all, as a note would."""
-    if study.moved_to:
-        raise InputError(f"{study.reason}; withdraw that one")
-    spool = Spool(settings.data_dir)
-    logged = select(Image.uid, Image.series_uid).filter_by(study_uid=study.uid)
-    images = {uid: series_uid for uid, series_uid in session.execute(logged)}
-    for note in spool.rejection_notes(study.uid).values():
-        if note.reason == RejectionReason.QUALITY != reason:  # the graver reason takes over
-            images = {**note.instances, **images}
-    if series:
-        wanted = {_series_uid(study, name, images.values()) for name in series}
-        images = {uid: series_uid for uid, series_uid in images.items() if series_uid in wanted}
-    else:
-        images = dict.fromkeys(spool.images(study.uid), "") | images  # some may be unlogged yet
-    if not images:
-        raise InputError("all the study's images were rejected already")
-    spool.keep_note(study.uid, RejectionNote(reason, None, images))
-    follow_notes(settings, session, study)
-    return record(session, study, f"{len(images)} image(s) withdrawn by {by}")
-
-
-def _series_uid(study: Study, name: str, uids: Collection[str]) -> str:
-    found = [name] if name in uids else [s.uid for s in study.series if s.number == name]
-    if len(found) != 1:
-        listed = ", ".join(f"{each.number} ({each.uid})" for each in study.series) or "none"
-        raise InputError(f"the study has {len(found)} series '{name}'; its series are {listed}")
-    return found[0]
-
-
-def reinstate(settings: Settings, session: Session, study: Study, by: str) -> str:
-    """Forget the study's rejection notes. What comes back is analysed as a new version."""
-    spool = Spool(settings.data_dir)
-    if not spool.note_names(study.uid):
-        raise InputError("no rejection note names this study, so there is nothing to undo")
-    hidden = spool.rejected(study.uid) & spool.images(study.uid, with_rejected=True).keys()
-    spool.remove_notes(study.uid)
-    follow_notes(settings, session, study)
-    if not hidden or study.moved_to:
-        return record(session, study, f"rejections undone by {by}; send the images again")
-    study.status, study.reason = StudyStatus.RECEIVING, ""  # so the node scans its folder again
-    return record(session, study, f"rejections undone by {by}; {len(hidden)} image(s) come back")
+    return logged(session, study, f"{oldest.title} to the RIS cancelled by {by}{rest}")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
-from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -31,27 +30,33 @@ def _editing(settings: Settings, study_uid: str) -> Iterator[tuple[Session, Stud
         yield session, study
 
 
-def _queue(config: Config, study_uid: str, is_rerun: bool) -> None:
-    from dicom_node.admin import study_actions
+def _say_if_stopped(settings: Settings, waiting: str = "this") -> None:
     from storage.spool import Spool
 
-    settings = settings_from(config)
-    with _editing(settings, study_uid) as (session, study):
-        action = study_actions.rerun if is_rerun else partial(study_actions.resend, settings)
-        message = action(session, study, "command")
-    say(message)
     if not Spool(settings.data_dir).is_in_use():
-        say("The node is not running, so this waits for `pancreas-node serve`.")
+        say(f"The node is not running, so {waiting} waits for `pancreas-node serve`.")
 
 
 def rerun(study_uid: StudyUid, config: Config = None) -> None:
     """Analyse a study again, and send the results as a new version."""
-    _queue(config, study_uid, is_rerun=True)
+    from dicom_node.admin import study_actions
+
+    settings = settings_from(config)
+    with _editing(settings, study_uid) as (session, study):
+        message = study_actions.rerun(session, study, "command")
+    say(message)
+    _say_if_stopped(settings)
 
 
 def resend(study_uid: StudyUid, config: Config = None) -> None:
     """Send a study's current results again, unchanged."""
-    _queue(config, study_uid, is_rerun=False)
+    from dicom_node.admin import study_actions
+
+    settings = settings_from(config)
+    with _editing(settings, study_uid) as (session, study):
+        message = study_actions.resend(settings, session, study, "command")
+    say(message)
+    _say_if_stopped(settings)
 
 
 def cancel(
@@ -111,9 +116,8 @@ def withdraw(
     config: Config = None,
 ) -> None:
     """Reject a study's images by hand, as a rejection note would."""
-    from dicom_node.admin import study_actions
+    from dicom_node.admin import withdrawals
     from storage.rejection_notes import RejectionReason
-    from storage.spool import Spool
 
     if undo and (reason or series):
         raise InputError(
@@ -125,12 +129,11 @@ def withdraw(
     with _editing(settings, study_uid) as (session, study):
         if reason:
             why, names = RejectionReason[reason.name], [name.strip() for name in series or ()]
-            message = study_actions.withdraw(settings, session, study, why, names, "command")
+            message = withdrawals.withdraw(settings, session, study, why, names, "command")
         else:
-            message = study_actions.reinstate(settings, session, study, "command")
+            message = withdrawals.reinstate(settings, session, study, "command")
     say(message)
-    if not Spool(settings.data_dir).is_in_use():
-        say("The node is not running, so what follows from this waits for `pancreas-node serve`.")
+    _say_if_stopped(settings, "what follows from this")
 
 
 def merge(

@@ -5,7 +5,7 @@ import yaml
 from sqlalchemy import select
 from typer.testing import CliRunner
 
-from dicom_node.admin import study_actions
+from dicom_node.admin import withdrawals
 from dicom_node.cli import app
 from dicom_node.priors.patients import find_other_studies
 from pipelines.errors import InputError
@@ -65,7 +65,7 @@ def test_a_later_study_is_reported_again_without_a_prior_that_was_rejected(clini
     assert clinic.study(NEW).rate == pytest.approx(5, abs=0.1)
     with clinic.database.write() as session:
         old = session.get_one(Study, OLD)
-        study_actions.withdraw(clinic.settings, session, old, reason, (), "Al")
+        withdrawals.withdraw(clinic.settings, session, old, reason, (), "Al")
     study = clinic.settle().study(NEW)
     assert (study.rate, study.versions) == (None, [1, 2]) and others(clinic, NEW) == []
     assert clinic.study(OLD).versions == [1]
