@@ -15,6 +15,7 @@ from storage.identity import Identity, conflicting
 from storage.rejection_notes import MISIDENTIFYING
 from storage.status import ALL_REJECTED, UNFINISHED, deliveries_of
 from storage.tables.core import (
+    IDENTITY_COLUMNS,
     Image,
     Run,
     RunPriority,
@@ -294,8 +295,8 @@ def past_recipients(study: Study) -> set[str]:
 
 def identities_in(session: Session, study_uid: str) -> dict[Identity, list[str]]:
     """Each identity with the UIDs of its images, in a fixed order."""
-    columns = (Image.patient_id, Image.issuer, Image.patient_name, Image.birth_date)
     found: dict[Identity, list[str]] = {}
-    for uid, *fields in session.execute(select(Image.uid, *columns).filter_by(study_uid=study_uid)):
+    images = select(Image.uid, *IDENTITY_COLUMNS).filter_by(study_uid=study_uid)
+    for uid, *fields in session.execute(images):
         found.setdefault(Identity(*fields), []).append(uid)
     return dict(sorted(found.items()))

@@ -27,7 +27,7 @@ from dicom_node.config.oidc import DISCOVERY, Oidc, is_secure_url
 from dicom_node.config.tls import Tls
 from dicom_node.config.web import Web
 from dicom_node.network.http_request import request, tls_cause
-from dicom_node.network.tls import client_failure_reason, configure_context
+from dicom_node.network.tls import client_failure_reason, verifying_context
 from pipelines.errors import InputError
 
 CALLBACK = "/login/oidc/callback"
@@ -232,12 +232,10 @@ class OidcClient:
         return status, answer
 
     def _http(self, url: str) -> httpx.AsyncClient:
-        is_https, context = url.lower().startswith("https"), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        if is_https and self._oidc.trusted is None:
-            context.load_default_certs()
+        is_https = url.lower().startswith("https")
         return httpx.AsyncClient(
             headers={"Accept": "application/json", "Accept-Encoding": "identity"},
-            verify=configure_context(context, Tls(trusted=self._oidc.trusted), "oidc"),
+            verify=verifying_context(Tls(trusted=self._oidc.trusted), "oidc", is_https),
             timeout=None,
             trust_env=is_https,  # a provider outside the hospital may lie behind HTTPS_PROXY
         )

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from pipelines.errors import InputError
 from storage.identity import Identity, is_placeholder
 from storage.merges import MergedPatient, is_same
-from storage.tables.core import Image, Study, log_event
+from storage.tables.core import IDENTITY_COLUMNS, Image, Study, log_event
 from storage.tables.priors import PatientMerge, forget_searches, review_later
 
 
@@ -59,8 +59,9 @@ def undo(session: Session, old_id: str, kept_id: str, by: str) -> str:
 
 def _identity(session: Session, patient_id: str, study_uids: Collection[str]) -> Identity | None:
     """The fullest that the images with this ID have."""
-    fields = (Image.patient_id, Image.issuer, Image.patient_name, Image.birth_date)
-    images = select(Image.study_uid, *fields).join(Study).where(Study.patient_id == patient_id)
+    images = (
+        select(Image.study_uid, *IDENTITY_COLUMNS).join(Study).where(Study.patient_id == patient_id)
+    )
     rows = session.execute(images.where(Image.patient_id == patient_id).distinct()).all()
     rows = [row for row in rows if row.study_uid in study_uids] or rows
     found = {Identity(*identity): uid for uid, *identity in sorted(map(tuple, rows))}

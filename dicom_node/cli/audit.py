@@ -28,7 +28,7 @@ class AuditRule:
     action: str  # as the pages call the same thing
     only: tuple[str, ...] | None = None  # the parameters that are recorded; else all that are given
     unless: str = ""  # an option with which the command leaves the node alone
-    makes_the_log: bool = False  # so it is recorded afterwards
+    creates_log: bool = False  # so it is recorded afterwards
 
 
 AUDITED = {
@@ -42,7 +42,7 @@ AUDITED = {
     "merge": AuditRule("merge patients"),
     "fetch": AuditRule("fetch"),
     "backup": AuditRule("back up"),
-    "restore": AuditRule("restore", unless="check", makes_the_log=True),
+    "restore": AuditRule("restore", unless="check", creates_log=True),
     "cases list": AuditRule("search cases"),
     "cases show": AuditRule("view case"),
     # Not the verdicts: an administrator may be the case's other reader.
@@ -113,7 +113,7 @@ def _audited(command: Callable[..., None], rule: AuditRule) -> Callable[..., Non
         with heavy_imports():
             settings, entry = settings_from(arguments["config"]), _entry(command, rule, arguments)
         # Before the command runs, so that nothing is shown or done unaudited.
-        is_saved = not rule.makes_the_log and _save(settings, entry)
+        is_saved = not rule.creates_log and _save(settings, entry)
         try:
             command(**arguments)
         except Exception as error:

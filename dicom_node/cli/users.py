@@ -135,24 +135,24 @@ def set_full_name(
     say(f"{user.name} signs as {user.full_name or user.name}")
 
 
-def _set_disabled(config: Config, verb: str, name: str) -> None:
+def _set_disabled(config: Config, name: str, is_disabled: bool) -> None:
     from dicom_node.accounts import users
 
     with _changing(settings_from(config), name) as (session, user):
-        users.set_disabled(session, user, verb == "disable")
-    say(f"{user.name} is {verb}d")
+        users.set_disabled(session, user, is_disabled)
+    say(f"{user.name} is {'disabled' if is_disabled else 'enabled'}")
 
 
 @users.command()
 def disable(name: Name, config: Config = None) -> None:
     """Disable a user, and end their sessions and tokens."""
-    _set_disabled(config, "disable", name)
+    _set_disabled(config, name, is_disabled=True)
 
 
 @users.command()
 def enable(name: Name, config: Config = None) -> None:
     """Let a disabled user sign in again."""
-    _set_disabled(config, "enable", name)
+    _set_disabled(config, name, is_disabled=False)
 
 
 @users.command()

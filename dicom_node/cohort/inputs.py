@@ -1,6 +1,5 @@
 """The studies in folders of DICOM and NIfTI."""
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from dicom_node.series import nifti_input
 from dicom_node.series.convert import derived_uid
 from dicom_node.series.study import files_under, find_studies
+from pipelines.checksums import file_digest
 from pipelines.errors import InputError
 from pipelines.progress import Progress, tracked
 from storage.spool import is_uid
@@ -33,7 +33,7 @@ class DicomInput:
             return Path(os.path.commonpath({file.parent.absolute() for file in self.files}))
 
     def digests(self) -> list[str]:
-        return [_digest(file) for file in self.files]
+        return [file_digest(file) for file in self.files]
 
     def as_dicom(self, folder: Path) -> list[Path]:
         return self.files
@@ -102,16 +102,11 @@ def _nifti_inputs(volumes: list[Path], is_t2: bool, progress: Progress) -> Itera
     copies = Counter[str]()
     for path in tracked(volumes, "reading NIfTI files", progress):
         try:
-            seed = _digest(path) + (" T2" if is_t2 else "")
+            seed = file_digest(path) + (" T2" if is_t2 else "")
         except OSError:  # its analysis fails, with the cause
             seed = "unreadable"
         copies[seed] += 1
         yield NiftiInput(path, f"{seed} copy {copies[seed]}" if copies[seed] > 1 else seed, is_t2)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _once(files: list[Path]) -> list[Path]:

@@ -38,9 +38,9 @@ class RisSender:
             while not self._stopping.is_set() and self.has_work():
                 if (hl7 := self._settings.hl7) is None:
                     raise Unreachable("the configuration no longer has an hl7 section")
-                with mllp.connect(hl7, self._settings.tls) as link:
+                with mllp.connect(hl7, self._settings.tls) as connection:
                     if message := self._take_next(hl7):
-                        self._send(link, hl7, *message)
+                        self._send(connection, hl7, *message)
         except Unreachable as error:
             logger.warning("messages wait for the RIS: %s", error)
             with self._database.write() as session:
@@ -64,11 +64,11 @@ class RisSender:
             return message, was_transmitted
 
     def _send(
-        self, link: socket.socket, hl7: Hl7, taken: RisMessage, was_transmitted: bool
+        self, connection: socket.socket, hl7: Hl7, taken: RisMessage, was_transmitted: bool
     ) -> None:
         try:
             encoded = oru.encode(taken, hl7, self._settings.node.ae_title)
-            mllp.send(link, encoded, taken.control_id, hl7.timeout_seconds)
+            mllp.send(connection, encoded, taken.control_id, hl7.timeout_seconds)
         except Exception as error:  # whatever stops this message must not stop another study's
             cause = str(error) if isinstance(error, SendError) else type(error).__name__
             logger.warning("study %s: %s waits: %s", taken.study_uid, taken.title, cause)

@@ -11,7 +11,7 @@ from dicom_node.config.hl7 import Hl7
 from dicom_node.config.tls import Tls
 from dicom_node.network.errors import MessageRefused, SendError, Unreachable
 from dicom_node.network.scu.association import CONNECT_SECONDS
-from dicom_node.network.tls import client_failure_reason, configure_context
+from dicom_node.network.tls import client_failure_reason, verifying_context
 from pipelines.errors import InputError
 
 START, END = b"\x0b", b"\x1c"
@@ -23,18 +23,18 @@ _ACCEPTED, _REFUSED = ("AA", "CA"), ("AE", "AR", "CE", "CR")
 def connect(hl7: Hl7, tls: Tls) -> socket.socket:
     """For one message, so that a late reply is never taken for the next one's."""
     with _reaching(hl7):
-        context = _context(tls) if hl7.tls else None
+        context = verifying_context(tls, "tls") if hl7.tls else None
         seconds = min(CONNECT_SECONDS, hl7.timeout_seconds)
-        link = socket.create_connection((hl7.host, hl7.port), seconds)
-        return context.wrap_socket(link, server_hostname=hl7.host) if context else link
+        connection = socket.create_connection((hl7.host, hl7.port), seconds)
+        return context.wrap_socket(connection, server_hostname=hl7.host) if context else connection
 
 
 def probe(hl7: Hl7, tls: Tls) -> str:
     """What worked, in words, or `Unreachable`. HL7 has no echo, so nothing is sent."""
-    with connect(hl7, tls) as link, _reaching(hl7), suppress(TimeoutError):
+    with connect(hl7, tls) as connection, _reaching(hl7), suppress(TimeoutError):
         # In TLS 1.3 a client learns that its certificate was refused only when it next reads.
-        link.settimeout(HANG_UP_SECONDS)
-        if not link.recv(1):
+        connection.settimeout(HANG_UP_SECONDS)
+        if not connection.recv(1):
             raise ConnectionError("it hung up at once; does it allow this host?")
     how = " over TLS" if hl7.tls else ""
     return f"{hl7.host}:{hl7.port} accepts a connection{how}; no message was sent"
@@ -54,20 +54,15 @@ def _cause(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 
-def _context(tls: Tls) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if tls.trusted is None:
-        context.load_default_certs()
-    return configure_context(context, tls, "tls")
-
-
-def send(link: socket.socket, message: bytes, control_id: str, timeout_seconds: float) -> None:
+def send(
+    connection: socket.socket, message: bytes, control_id: str, timeout_seconds: float
+) -> None:
     """Returns once the message is accepted. After any error but a refusal, it may have arrived."""
     deadline, remark = time.monotonic() + timeout_seconds, ""
     try:
-        link.settimeout(timeout_seconds)
-        link.sendall(START + message + END + b"\r")
-        for frame in _frames(link, deadline):
+        connection.settimeout(timeout_seconds)
+        connection.sendall(START + message + END + b"\r")
+        for frame in _frames(connection, deadline):
             code, answered_id, comment = _acknowledgement(frame)
             # A receiver that could not parse the message does not know its control ID.
             if code in _REFUSED and answered_id in (control_id, ""):
@@ -83,12 +78,12 @@ def send(link: socket.socket, message: bytes, control_id: str, timeout_seconds: 
     raise SendError(f"it hung up without a whole acknowledgement{remark}")
 
 
-def _frames(link: socket.socket, deadline: float) -> Iterator[bytes]:
+def _frames(connection: socket.socket, deadline: float) -> Iterator[bytes]:
     """Until the peer hangs up. The limits on time and size are for all of them together."""
     unframed, received = b"", 0
     while (seconds := deadline - time.monotonic()) > 0:
-        link.settimeout(seconds)
-        if not (chunk := link.recv(2**16)):
+        connection.settimeout(seconds)
+        if not (chunk := connection.recv(2**16)):
             return
         if (received := received + len(chunk)) > MAX_REPLY_BYTES:
             raise SendError(f"its reply is longer than {MAX_REPLY_BYTES} bytes")

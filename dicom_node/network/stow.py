@@ -22,7 +22,7 @@ from dicom_node.network.errors import AssociationAborted, SendError, Unreachable
 from dicom_node.network.http_request import request, tls_cause
 from dicom_node.network.scu.association import CONNECT_SECONDS
 from dicom_node.network.status import Status, describe, storage_error
-from dicom_node.network.tls import client_failure_reason, configure_context
+from dicom_node.network.tls import client_failure_reason, verifying_context
 from dicom_node.results.compression import open_uncompressed
 from pipelines.errors import InputError
 
@@ -140,13 +140,10 @@ def _client(service: DicomWeb) -> httpx.AsyncClient:
         if not re.fullmatch("[!-~]+", token):
             raise InputError(f"dicomweb.token_file {service.token_file} must hold one token alone")
         headers["Authorization"] = f"Bearer {token}"
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if service.trusted is None and service.url.lower().startswith("https"):
-        context.load_default_certs()
     return httpx.AsyncClient(
         auth=auth,
         headers=headers,
-        verify=configure_context(context, service, "dicomweb"),
+        verify=verifying_context(service, "dicomweb", service.url.lower().startswith("https")),
         timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
         follow_redirects=False,
         trust_env=False,

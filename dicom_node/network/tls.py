@@ -27,6 +27,17 @@ def _context(side: int, tls: Tls) -> ssl.SSLContext:
     return configure_context(context, tls, "tls")
 
 
+def verifying_context(files: Tls | DicomWeb, section: str, is_used: bool = True) -> ssl.SSLContext:
+    """For HTTPS and MLLP: without `trusted`, the system's authorities vouch for the server.
+
+    Those are slow to load, so they are left out unless the context `is_used`.
+    """
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if files.trusted is None and is_used:
+        context.load_default_certs()
+    return configure_context(context, files, section)
+
+
 def configure_context(
     context: ssl.SSLContext, files: Tls | DicomWeb, section: str
 ) -> ssl.SSLContext:

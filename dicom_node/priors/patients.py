@@ -11,7 +11,7 @@ from dicom_node.config.settings import Settings
 from dicom_node.priors.groups import PeerGroups
 from storage.identity import Identity, is_placeholder, mismatch
 from storage.merges import MergedPatient
-from storage.tables.core import Image, Study
+from storage.tables.core import IDENTITY_COLUMNS, Image, Study
 
 MAX_STUDIES = 200  # an ID with more is a phantom's, or one that stands for "unknown"
 
@@ -36,8 +36,7 @@ class PatientIndex:
         self.studies = [] if is_placeholder(patient_id) else session.scalars(query).all()
         self._identities: dict[str, list[Identity]] = defaultdict(list)
         self._senders: dict[str, set[str]] = defaultdict(set)
-        fields = (Image.patient_id, Image.issuer, Image.patient_name, Image.birth_date)
-        images = select(Image.study_uid, Image.sender, *fields).distinct()
+        images = select(Image.study_uid, Image.sender, *IDENTITY_COLUMNS).distinct()
         uids = {study.uid for study in (*studies, *self.studies)}
         for uid, sender, *identity in session.execute(images.where(Image.study_uid.in_(uids))):
             self._identities[uid] += self.patient.current([Identity(*identity)])

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipelines.checksums import file_digest
 from pipelines.models.folder import BUNDLED, Lineage, is_bundled, peek_card
 from pipelines.training.cases import TrainingCase
-from pipelines.training.work_folder import file_digest
 
 # Those of the bundled gland and lesion models, which share their data.
 BUNDLED_PATIENTS = BUNDLED / "ct-patients.txt"

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pipelines.checksums import file_digest
 from pipelines.errors import InputError
 from pipelines.inference.device import CPU
 from pipelines.progress import Progress
@@ -40,11 +41,6 @@ class TrainingContext:
             draft.replace(file)
         with np.load(file) as saved:
             return dict(saved)
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def work_folder(folder: Path, cases: list[TrainingCase], *settings: object) -> Path:

@@ -177,6 +177,10 @@ class Image(Base):
     modified_ns: Mapped[int] = mapped_column(BigInteger)  # 0 if its file has yet to come again
 
 
+# The fields of an `Identity`, in its order.
+IDENTITY_COLUMNS = (Image.patient_id, Image.issuer, Image.patient_name, Image.birth_date)
+
+
 class Run(Base):
     """One analysis of a study. It becomes a version of the results if it is published."""
 

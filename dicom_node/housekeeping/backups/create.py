@@ -26,6 +26,7 @@ from dicom_node.housekeeping.backups.layout import (
 from dicom_node.housekeeping.disks import disks_of
 from dicom_node.housekeeping.retention_lock import retention_paused
 from dicom_node.models.store import ModelStore
+from pipelines.checksums import file_digest
 from pipelines.errors import InputError
 from pipelines.progress import Progress, tracked
 from storage import dump
@@ -99,7 +100,7 @@ class _BackupWriter:
             incomplete=incomplete,
             files=files,
             size_bytes=size_bytes,
-            contents_sha256=layout.digest_of(self._backup / CONTENTS),
+            contents_sha256=file_digest(self._backup / CONTENTS),
         )
         (self._backup / MANIFEST).write_text(manifest.model_dump_json(indent=1) + "\n")
         sync(self._backup / MANIFEST)
@@ -136,7 +137,7 @@ class _BackupWriter:
     def _entries(self, results: list[Path], left_out: dict[str, int]) -> Iterator[BackupEntry]:
         for table in sorted((self._backup / LOG).iterdir()):
             sync(table)
-            size_bytes, sha256 = table.stat().st_size, layout.digest_of(table)
+            size_bytes, sha256 = table.stat().st_size, file_digest(table)
             yield BackupEntry(path=f"{LOG}/{table.name}", size_bytes=size_bytes, sha256=sha256)
         models = ModelStore(self._spool.root)
         with models.unchanging():

@@ -16,6 +16,7 @@ from typing import IO, Annotated
 from pydantic import AfterValidator, BaseModel, ValidationError
 
 from dicom_node import NAME, __version__
+from pipelines.checksums import file_digest
 from pipelines.errors import InputError
 from storage.database import REVISION
 from storage.spool import sync
@@ -63,11 +64,6 @@ def damaged(backup: Path, how: str) -> InputError:
     return InputError(f"the backup {backup} is damaged: {how}")
 
 
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def copy(source: IO[bytes], target: Path) -> str:
     """To a new file, on the disk when this returns. Gives the digest of what was written."""
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -101,7 +97,7 @@ def read_manifest(backup: Path) -> Manifest:
         raise damaged(backup, f"{MANIFEST} cannot be understood") from None
     if (
         not (backup / CONTENTS).is_file()
-        or digest_of(backup / CONTENTS) != manifest.contents_sha256
+        or file_digest(backup / CONTENTS) != manifest.contents_sha256
     ):
         raise damaged(backup, f"{CONTENTS} is missing or has changed")
     return manifest
@@ -120,5 +116,5 @@ def check_file(backup: Path, entry: BackupEntry, copy_to: Path | None = None) ->
     if not (path := backup / entry.path).is_file():
         raise damaged(backup, f"{entry.path} is missing")
     with path.open("rb") as file:
-        if (copy(file, copy_to) if copy_to else digest_of(path)) != entry.sha256:
+        if (copy(file, copy_to) if copy_to else file_digest(path)) != entry.sha256:
             raise damaged(backup, f"{entry.path} has changed")

@@ -14,6 +14,7 @@ from dicom_node.cli import app
 from dicom_node.housekeeping.backups import layout
 from dicom_node.housekeeping.retention_lock import MAX_CLOCK_JUMP, latest_plausible_time
 from dicom_node.service.intake import Intake
+from pipelines.checksums import file_digest
 from pipelines.errors import InputError
 from storage import dump, outbox
 from storage.database import Database, migrate
@@ -197,7 +198,7 @@ def test_every_kind_of_damage_is_found_and_leaves_nothing_behind(tmp_path):
     def stray_path(backup):
         with (backup / "contents.jsonl").open("a") as contents:
             contents.write('{"path": "files/spool/../../../x", "modified_ns": 1}\n')
-        edit_manifest(backup, contents_sha256=layout.digest_of(backup / "contents.jsonl"))
+        edit_manifest(backup, contents_sha256=file_digest(backup / "contents.jsonl"))
 
     damages = [
         (lambda b: (b / "backup.json").unlink(), "unfinished"),
@@ -254,12 +255,10 @@ def test_a_backup_of_an_older_log_is_migrated_as_it_is_restored(tmp_path):
     table, contents = Path("backup/log/studies.jsonl"), Path("backup/contents.jsonl")
     table.parent.mkdir(parents=True)
     table.write_text(json.dumps(study))
-    contents.write_text(
-        json.dumps({"path": "log/studies.jsonl", "sha256": layout.digest_of(table)})
-    )
+    contents.write_text(json.dumps({"path": "log/studies.jsonl", "sha256": file_digest(table)}))
     manifest = {"format": 1, "log_revision": "0003", "taken": now().isoformat()}
     manifest |= {"studies": 1, "files": 1, "size_bytes": 1}
-    manifest |= {"contents_sha256": layout.digest_of(contents)}
+    manifest |= {"contents_sha256": file_digest(contents)}
     Path("backup/backup.json").write_text(json.dumps(manifest))
     new = Archive(tmp_path / "new")
     command(new, "restore", "backup")
