@@ -19,11 +19,9 @@ import pydicom
 import pytest
 import yaml
 from sqlalchemy import select, text
-from typer.testing import CliRunner
 
 from dicom_node.cases.findings import finding_rows
 from dicom_node.cases.state import assignment_of, progress_of
-from dicom_node.cli import app
 from dicom_node.config.loading import load_settings
 from dicom_node.priors.history import history_of
 from dicom_node.results.compression import open_uncompressed
@@ -39,6 +37,7 @@ from pipelines.models.folder import Plans, read_card, read_plan
 from storage.database import Database
 from storage.tables.cases import Case, CaseFinding
 from storage.tables.core import Run, Study
+from tests.support.commands import invoke
 from tests.support.images import image, save
 from tests.support.paths import ROOT
 from tests.support.peers import Orthanc, call, storescu
@@ -114,10 +113,7 @@ class StoredSite:
         return self
 
     def cli(self, *arguments):
-        arguments = [*map(str, arguments), "--config", str(self.node.config)]
-        done = CliRunner().invoke(app, arguments, catch_exceptions=False)
-        assert done.exit_code == 0, done.output
-        return done.stdout
+        return invoke(*arguments, "--config", self.node.config).stdout
 
     def study(self, name):
         return json.loads(self.cli("log", "--json", "--study", self.uids[name]))[0]

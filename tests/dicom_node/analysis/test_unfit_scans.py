@@ -21,7 +21,7 @@ from dicom_node.series.study import read_study
 from pipelines import nifti
 from pipelines.context import Models, Scan
 from pipelines.geometry.volume import Volume
-from tests.dicom_node.cli.test_commands import invoke
+from tests.support.commands import invoke
 from tests.support.images import save, series
 from tests.support.peers import dciodvfy_errors
 

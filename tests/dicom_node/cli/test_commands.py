@@ -9,9 +9,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import pytest
-from typer.testing import CliRunner
 
-from dicom_node.cli import app
 from dicom_node.demo.pacs import free_port
 from dicom_node.series.convert import derived_uid, write_ct_series
 from pipelines import nifti
@@ -20,19 +18,13 @@ from pipelines.geometry.volume import Grid, Volume
 from pipelines.training.metrics import dice
 from tests.storage.test_storage import Log
 from tests.support.archive import Archive
+from tests.support.commands import invoke
 from tests.support.images import edited, garbled, image, save, series
 from tests.support.paths import ROOT
 from tests.support.peers import dciodvfy_errors
 from tests.support.running import cli
 
 STUDY = derived_uid("tests", "study")
-
-
-def invoke(*arguments, status=0):
-    """In this process, which has the models loaded already."""
-    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert done.exit_code == status, done.output
-    return done
 
 
 def result(study_uid, out="out"):

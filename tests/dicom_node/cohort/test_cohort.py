@@ -22,7 +22,8 @@ from pipelines.errors import InputError
 from pipelines.geometry.volume import Grid
 from pipelines.models.folder import BUNDLED
 from pipelines.progress import silent
-from tests.dicom_node.cli.test_commands import STUDY, invoke, result
+from tests.dicom_node.cli.test_commands import STUDY, result
+from tests.support.commands import invoke
 from tests.support.images import edited, save, series
 
 GRID = Grid.regular((3, 4, 5), np.zeros(3), np.eye(3)[::-1])

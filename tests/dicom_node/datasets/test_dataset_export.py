@@ -19,9 +19,9 @@ from pipelines.training.cases import Tissue, load_cases
 from storage import tombstones
 from storage.tables.accounts import AuditEntry
 from storage.tables.exports import ExportedStudy
-from tests.dicom_node.cli.test_commands import invoke
 from tests.support import cases
 from tests.support.cases import ANN, BOB, CYST, SOLID, SUE, Site, no_key_images  # noqa: F401
+from tests.support.commands import invoke
 from tests.support.images import series
 from tests.support.outlines import AI_CYST, AI_SOLID, box, drawn
 from tests.support.rejection import rejection_note

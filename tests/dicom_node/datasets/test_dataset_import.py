@@ -14,7 +14,7 @@ from pipelines import nifti
 from pipelines.errors import InputError
 from pipelines.geometry.volume import Grid, Volume
 from pipelines.training.cases import Tissue, load_cases, with_unlabelled
-from tests.dicom_node.cli.test_commands import invoke
+from tests.support.commands import invoke
 from tests.support.peers import call
 
 GRID = Grid.regular((12, 20, 27), np.array([-9.0, 4, 30]), np.diag([0.8, 1.1, 2.5])[::-1])

@@ -23,7 +23,8 @@ from pipelines.models.folder import BUNDLED, Plans, peek_card, read_plan
 from pipelines.models.nnunet.labels import Labels, parse_label_map
 from pipelines.subregion.pipeline import subregion_model
 from pipelines.training.metrics import dice
-from tests.dicom_node.cli.test_commands import STUDY, invoke, result
+from tests.dicom_node.cli.test_commands import STUDY, result
+from tests.support.commands import invoke
 from tests.support.nnunet_folders import edit_checkpoint, edit_json, write_folder, zipped
 from tests.support.peers import dciodvfy_errors, storescu
 

@@ -14,8 +14,8 @@ from dicom_node.models import download
 from pipelines.errors import InputError
 from pipelines.models.folder import peek_card
 from pipelines.models.published import PUBLISHED
-from tests.dicom_node.cli.test_commands import invoke
 from tests.dicom_node.models.test_adding_models import BUNDLED_IDS, analysed, installed, outliner
+from tests.support.commands import invoke
 from tests.support.nnunet_folders import edit_json, write_folder, zipped
 from tests.support.running import cli
 

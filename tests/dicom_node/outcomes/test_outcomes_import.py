@@ -7,9 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import select
-from typer.testing import CliRunner
 
-from dicom_node.cli import app
 from dicom_node.config.settings import Settings
 from dicom_node.outcomes import in_cohort, in_log
 from dicom_node.outcomes.matching import StudyIndex, StudyRef
@@ -21,6 +19,7 @@ from storage import tombstones
 from storage.tables.accounts import AuditEntry
 from storage.tables.core import Study
 from storage.tables.priors import PatientMerge
+from tests.support.commands import invoke
 
 STUDIES = [
     StudyRef("1.1", "", "007", "000123", date(2024, 2, 1)),
@@ -45,9 +44,7 @@ def read(text, day_first=None):
 
 
 def run(*arguments):
-    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done.output
+    return invoke(*arguments).output
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,8 @@
 import pytest
 import yaml
 from sqlalchemy import select
-from typer.testing import CliRunner
 
 from dicom_node.admin import withdrawals
-from dicom_node.cli import app
 from dicom_node.priors.patients import find_other_studies
 from pipelines.errors import InputError
 from storage import queries, tombstones
@@ -14,6 +12,7 @@ from storage.rejection_notes import RejectionReason
 from storage.tables.core import Study
 from storage.tables.priors import PatientMerge
 from tests.support.clinic import Clinic, scan_of
+from tests.support.commands import invoke
 
 OLD, NEW = "1.1", "1.2"
 MAIDEN = {"PatientID": "P0", "PatientName": "Maiden^One"}
@@ -26,7 +25,7 @@ def clinic(tmp_path):
 
 
 def merge(*arguments):
-    return CliRunner().invoke(app, ["merge", *arguments], catch_exceptions=False).stdout
+    return invoke("merge", *arguments).stdout
 
 
 def log_only(clinic, **patients):

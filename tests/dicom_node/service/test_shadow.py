@@ -21,8 +21,9 @@ from storage.tables.cases import Case
 from storage.tables.core import Event, ResultObject, Run, Study, now
 from storage.tables.shadows import ShadowResult
 from storage.tables.workers import WorkerState
-from tests.dicom_node.cli.test_commands import STUDY, invoke
+from tests.dicom_node.cli.test_commands import STUDY
 from tests.support.archive import Archive
+from tests.support.commands import invoke
 from tests.support.images import edited
 from tests.support.nnunet_folders import write_folder
 from tests.support.peers import storescu, wait_for

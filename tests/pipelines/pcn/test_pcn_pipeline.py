@@ -37,7 +37,7 @@ from pipelines.pcn import phases, pipeline
 from pipelines.pcn.feature_list import FEATURES
 from pipelines.pcn.registration import Motion
 from pipelines.training.pcn.cohort import read_cohort
-from tests.dicom_node.cli.test_commands import invoke
+from tests.support.commands import invoke
 from tests.support.cysts import Ball, axes_of, drawn, rod
 from tests.support.images import edited
 from tests.support.peers import dciodvfy_errors

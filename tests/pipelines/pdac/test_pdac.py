@@ -20,7 +20,7 @@ from pipelines import catalogue
 from pipelines.context import Models, Scan
 from pipelines.findings import NotAssessed
 from pipelines.geometry.volume import Grid, Volume
-from tests.dicom_node.cli.test_commands import invoke
+from tests.support.commands import invoke
 from tests.support.images import edited, enhanced, save
 from tests.support.maps import draw
 from tests.support.peers import call, dciodvfy_errors

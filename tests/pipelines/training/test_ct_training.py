@@ -24,7 +24,7 @@ from pipelines.training.lesions import calibration
 from pipelines.training.lesions.evaluate import KindEvidence
 from pipelines.training.partial_labels import CLASSES, LESIONS, bits, possible_tissues
 from pipelines.training.samples import Sample
-from tests.dicom_node.cli.test_commands import invoke
+from tests.support.commands import invoke
 
 LESION_PLAN, GLAND_PLAN = MAMBA_PRESETS["cpu"].plan, GLAND_PRESETS["cpu"]["outliner"].plan
 GIVEN = {Tissue.PARENCHYMA, Tissue.LESION}

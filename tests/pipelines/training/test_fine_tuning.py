@@ -25,7 +25,7 @@ from pipelines.training.lesions import calibration
 from pipelines.training.lineage import lineage_of
 from pipelines.training.paired import paired_aurocs, paired_proportions
 from pipelines.training.pcn.statistics import delong
-from tests.dicom_node.cli.test_commands import invoke
+from tests.support.commands import invoke
 
 NAMES = ("anna", "bert", "cleo", "dirk")
 

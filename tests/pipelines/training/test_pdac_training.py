@@ -28,7 +28,7 @@ from pipelines.training.pdac.train import train_student
 from pipelines.training.runs import TrainingRun
 from pipelines.training.samples import Sample
 from pipelines.training.work_folder import TrainingContext
-from tests.dicom_node.cli.test_commands import invoke
+from tests.support.commands import invoke
 
 # Background, missed, wrongly marked, rightly marked.
 TRUTH, MARKED = torch.tensor([0, 1, 0, 1]).bool(), torch.tensor([0, 0, 1, 1]).bool()

@@ -22,7 +22,7 @@ from pipelines.training.loop import Schedule, fit
 from pipelines.training.matching import Matching
 from pipelines.training.metrics import Estimate
 from pipelines.training.work_folder import TrainingContext
-from tests.dicom_node.cli.test_commands import invoke
+from tests.support.commands import invoke
 
 
 def test_an_interrupted_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
