@@ -1,4 +1,4 @@
-"""The checksum by which a file is known again."""
+"""A file's SHA-256 checksum."""
 
 import hashlib
 from pathlib import Path

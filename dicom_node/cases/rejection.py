@@ -45,9 +45,8 @@ def reject(session: Session, settings: Settings, case: Case) -> None:
     else:
         log_event(session, case.study_uid, "the case was removed, since its images were rejected")
     session.execute(delete(Draft).filter_by(study_uid=case.study_uid))
-    retire(
-        session, settings, case, Assignment(lane=Lane.REJECTED, reason="its images were rejected")
-    )
+    assignment = Assignment(lane=Lane.REJECTED, reason="its images were rejected")
+    retire(session, settings, case, assignment)
 
 
 def _is_void(case: Case, touched: set[str]) -> bool:

@@ -100,9 +100,8 @@ def update_state(session: Session, settings: Settings, case: Case) -> None:
     session.add(case)
     if conclusion:
         sign(session, settings, case, assignment, progress)
-        log_event(
-            session, case.study_uid, f"the case is closed on version {case.version}: {case.outcome}"
-        )
+        message = f"the case is closed on version {case.version}: {case.outcome}"
+        log_event(session, case.study_uid, message)
     study = session.get_one(Study, case.study_uid)
     release_policy.apply(settings, study, case.state, conclusion)
     recall(settings, session, study)

@@ -7,9 +7,7 @@ from typing import Any, TypeVar, cast
 
 import yaml
 from pydantic import ValidationError
-from pydantic_settings import (
-    SettingsError,
-)
+from pydantic_settings import SettingsError
 
 from dicom_node.config.error_messages import in_plain_words
 from dicom_node.config.hl7 import Hl7

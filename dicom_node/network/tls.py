@@ -27,13 +27,13 @@ def _context(side: int, tls: Tls) -> ssl.SSLContext:
     return configure_context(context, tls, "tls")
 
 
-def verifying_context(files: Tls | DicomWeb, section: str, is_used: bool = True) -> ssl.SSLContext:
+def verifying_context(files: Tls | DicomWeb, section: str, uses_tls: bool = True) -> ssl.SSLContext:
     """For HTTPS and MLLP: without `trusted`, the system's authorities vouch for the server.
 
-    Those are slow to load, so they are left out unless the context `is_used`.
+    Those are slow to load, so they are left out for plain HTTP, where httpx needs a context too.
     """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if files.trusted is None and is_used:
+    if files.trusted is None and uses_tls:
         context.load_default_certs()
     return configure_context(context, files, section)
 
