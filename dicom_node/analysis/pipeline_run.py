@@ -121,8 +121,9 @@ class StudyContext:
     ) -> Iterator[Stack]:
         """By the rule, but those in which the pipeline sees a drawback come last.
 
-        A stack that cannot hold the whole gland waits until all that do have been declined. Then
-        it is examined only if it shows something new. `passed_over` learns why each has waited.
+        A stack that cannot hold the whole gland waits until none that can is left without a
+        drawback. Then it is examined only if it shows something new. `passed_over` learns why each
+        has waited.
         """
         drawbacks: dict[Stack, Drawback] = {}
 
@@ -135,9 +136,6 @@ class StudyContext:
                 passed_over[candidate] = f"another stack suits better: {drawback.reason}"
             return not drawback
 
-        def best_first() -> list[Stack]:
-            return sorted(filter(drawbacks.get, candidates), key=lambda s: drawbacks[s].rank)
-
         waiting = []
         for candidate in candidates:
             if not self._may_hold(candidate, NEARLY_ALL):
@@ -145,16 +143,11 @@ class StudyContext:
                 passed_over[candidate] = _OUT_OF_PLACE
             elif suits(candidate):
                 yield candidate
-        for candidate in best_first():
-            if (scan := self.scan(rule, candidate)) and scan.doubt:
-                break
-            del drawbacks[candidate]
-            yield candidate
         while waiting and self._promise(candidate := max(waiting, key=self._promise)):
             waiting.remove(candidate)
             if suits(candidate):
                 yield candidate
-        yield from best_first()
+        yield from sorted(filter(drawbacks.get, candidates), key=lambda s: drawbacks[s].rank)
 
     def _promise(self, stack: Stack) -> float:
         """A later sighting may show that it can hold the gland after all."""

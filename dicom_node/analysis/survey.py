@@ -10,7 +10,12 @@ from dicom_node.series.stacks import Stack
 from pipelines.context import Scan
 from pipelines.geometry.volume import Region
 from pipelines.gland.model import Gland
-from pipelines.gland.plausibility import MIN_CONFIDENCE, is_cut_off
+from pipelines.gland.plausibility import (
+    MAX_GAP_MM,
+    MIN_CONFIDENCE,
+    is_cut_off,
+    leaves_field_of_view,
+)
 
 BREATH_MM = 30.0  # how far the gland may move from one breath-hold to the next
 MIN_SIGHTING_ML = 10.0  # less may be a loop of bowel
@@ -45,7 +50,7 @@ class Survey:
             known.searched.append(grid.bounds)
         if not isinstance(gland, Gland) or scan.image_doubt:
             return
-        if scan.phase.name != "unenhanced":  # in which no lesion is sought
+        if _would_show_a_lesion(scan, gland):
             known.searched.append(grid.bounds)
         if gland.confidence >= MIN_CONFIDENCE and gland.mask.volume_ml >= MIN_SIGHTING_ML:
             low, high = gland.mask.bounds
@@ -73,6 +78,15 @@ class Survey:
             if (np.maximum(start - low, high - stop)[:2] <= BREATH_MM).all():
                 levels = levels[(levels < start[2]) | (levels > stop[2])]
         return len(levels) * _STEP_MM
+
+
+def _would_show_a_lesion(scan: Scan, gland: Gland) -> bool:
+    """Anywhere within its bounds, as well as another stack might."""
+    return (
+        scan.phase.name not in ("unenhanced", "delayed")
+        and all(gap.step_mm <= MAX_GAP_MM for gap in scan.volume.grid.gaps)
+        and not (scan.doubt and leaves_field_of_view(gland.mask, scan.volume))
+    )
 
 
 def _share_within(sighting: Region, scan: Region) -> float:

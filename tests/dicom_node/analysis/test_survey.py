@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from dicom_node.analysis.pipeline_run import StudyContext
 from dicom_node.analysis.study_analysis import analyse
 from dicom_node.analysis.survey import NEARLY_ALL, Survey
 from dicom_node.config.settings import Settings
@@ -22,7 +23,7 @@ from tests.support.images import edited, image
 SIDE = np.zeros((16, 16), np.int16)
 
 
-def stack_over(low, high, pixel_mm=10, **tags):
+def stack_over(low, high, pixel_mm=8, **tags):
     """Only its ends and its step matter, so all its frames share one header."""
     header = image(0, pixels=SIDE, PixelSpacing=[pixel_mm] * 2, **tags)
     (frame,) = frames_of(Path("image.dcm"), header)
@@ -30,16 +31,22 @@ def stack_over(low, high, pixel_mm=10, **tags):
     return Stack([replace(frame, position=place) for place in places])
 
 
-def examined(survey, stack, gland_mm, phase="portal", confidence=0.95, doubt=None):
+def scan_of(stack, gland_mm, phase="portal", confidence=0.95, doubt=None, padded=False):
     """As by a model that finds whatever lies in the stack of a gland between these heights."""
     grid = stack.grid
     voxels = np.zeros(grid.shape, bool)
     voxels[(grid.offsets_mm >= gland_mm[0]) & (grid.offsets_mm <= gland_mm[1]), 6:9, 5:10] = True
-    scan = Scan(Volume.of(voxels, grid), None, tagged_doubt=doubt)
+    hu = np.random.default_rng(0).normal(40, 10, grid.shape)
+    hu[..., : 5 * padded] = -2000
+    scan = Scan(Volume.of(hu, grid), SimpleNamespace(validated_phases=()), tagged_doubt=doubt)
     scan.gland, scan.phase = NotAssessed("none", ("model",)), SimpleNamespace(name=phase)
     if voxels.any():
         scan.gland = Gland(Mask.of(voxels, grid), False, 0, confidence, None, None, grid)
-    survey.note(stack, scan)
+    return scan
+
+
+def examined(survey, stack, gland_mm, **how):
+    survey.note(stack, scan_of(stack, gland_mm, **how))
     return survey
 
 
@@ -81,11 +88,32 @@ def test_an_unsure_sighting_rules_out_nothing(tags, how):
 
 @pytest.mark.parametrize(
     "how, pixel_mm, left_mm",
-    [({}, 10, 20), ({"phase": "unenhanced"}, 10, 50), ({"doubt": "sharp"}, 10, 50), ({}, 20, 50)],
+    [
+        ({}, 8, 20),
+        ({"phase": "unenhanced"}, 8, 50),
+        ({"phase": "delayed"}, 8, 50),
+        ({"doubt": "sharp"}, 8, 50),
+        ({"padded": True}, 8, 50),
+        ({}, 20, 50),
+    ],
 )
 def test_only_a_fit_image_with_as_wide_a_field_has_searched_a_part(how, pixel_mm, left_mm):
     survey = examined(Survey(), stack_over(0, 50), (0, 80), **how)
     assert survey.unsearched_mm(stack_over(20, 70, pixel_mm)) == left_mm
+
+
+def test_missing_slices_have_not_been_searched():
+    holed = Stack(stack_over(-100, 20).frames + stack_over(50, 200).frames)
+    assert examined(Survey(), holed, (0, 80)).unsearched_mm(stack_over(20, 50)) == 30
+
+
+def test_a_sighting_in_a_poorer_phase_does_not_displace_a_stack_that_lies_elsewhere():
+    """The sighting may be false, or the patient have moved within one frame of reference."""
+    delayed, portal = stack_over(-400, -200), stack_over(-100, 200)
+    scans = {delayed: scan_of(delayed, (-340, -270), "delayed"), portal: scan_of(portal, (0, 80))}
+    context = StudyContext(None, None, None, None)
+    context.scan = lambda _rule, stack: scans[stack]
+    assert [*context.in_order("pdac", None, [delayed, portal], {})] == [portal, delayed]
 
 
 @pytest.mark.slow
