@@ -9,38 +9,21 @@ from collections.abc import Callable
 from typing import Any
 
 import imagecodecs
-import numpy as np
-from libjpeg.utils import decode as decode_leniently
 from openjpeg.utils import get_parameters
 from pydicom import uid
 from pydicom.encaps import encapsulate
 from pydicom.pixels.decoders.base import DecodeRunner, get_decoder
 from pydicom.pixels.utils import _get_jpg_parameters
 
+from dicom_node.series import lossless_jpeg
 from dicom_node.series.files import BadImage
 from pipelines.geometry.volume import Array
 
 _PLUGIN = "imagecodecs"
-_START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
-
-
-def _lossless_jpeg(encoded: bytes) -> Array:
-    """libjpeg-turbo is faster and notices more damage, but is strict about a frame's header."""
-    try:
-        return imagecodecs.jpeg8_decode(encoded)
-    except imagecodecs.Jpeg8Error:
-        scan = encoded.index(_START_OF_SCAN) + 2
-        header = encoded[: scan + int.from_bytes(encoded[scan : scan + 2])]
-        try:
-            imagecodecs.jpeg8_decode(header + _END_OF_IMAGE)
-        except imagecodecs.Jpeg8Error:
-            return np.asarray(decode_leniently(encoded))
-        raise  # the header is sound, so the pixels are damaged
-
 
 # Not lossy JPEG: each decoder rounds it in its own way, which would change the stored hashes.
 _CODECS: dict[uid.UID, Callable[[bytes], Array]] = {
-    **dict.fromkeys((uid.JPEGLossless, uid.JPEGLosslessSV1), _lossless_jpeg),
+    **dict.fromkeys((uid.JPEGLossless, uid.JPEGLosslessSV1), lossless_jpeg.decode),
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, imagecodecs.jpegls_decode),
     **dict.fromkeys(
         (uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K),

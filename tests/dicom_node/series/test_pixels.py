@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from pydicom import Dataset, uid
+from pydicom import Dataset, dcmread, uid
+from pydicom.encaps import encapsulate, get_frame
 
 from dicom_node.series.files import BadImage
 from dicom_node.series.pixels import Decoder
@@ -104,6 +105,42 @@ def test_lossless_jpeg_may_have_an_odd_header_but_no_marker_among_its_pixels(tmp
     path.write_bytes(content[:-900] + b"\0\xff\x55" + content[-897:])
     with pytest.raises(BadImage, match="cannot be decoded"):
         values(path)
+
+
+def with_frame(path, change):
+    dataset = dcmread(path)
+    dataset.PixelData = encapsulate([change(get_frame(dataset.PixelData, 0, number_of_frames=1))])
+    dataset.save_as(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda frame: frame[:-900] + b"\xff\xd9",
+        lambda frame: frame[:-900] + frame[-850:],
+        lambda frame: frame[:-900] + b"\xff\xd0" + frame[-898:],
+        lambda frame: frame[:-900] + bytes(200) + frame[-700:],
+        lambda frame: frame[:-900] + frame[-950:],
+    ],
+    ids=["ends early", "has a hole", "has a marker", "has zeros", "repeats a part"],
+)
+@pytest.mark.parametrize("name", ["JPEG lossless SV1", "JPEG lossless"])
+def test_no_pixels_are_made_up_for_a_damaged_lossless_jpeg(tmp_path, name, damage):
+    with pytest.raises(BadImage, match="cannot be decoded"):
+        values(with_frame(encoded(image(0, pixels=SIGNED), name, tmp_path), damage))
+
+
+@pytest.mark.parametrize("predictor", range(1, 8))
+def test_a_sound_lossless_jpeg_is_read_with_any_predictor_values_and_padding(tmp_path, predictor):
+    pixels = np.random.default_rng(predictor).integers(-(2**15), 2**15, (48, 40), np.int16)
+    pixels[:9, ::2], pixels[:9, 1::2] = 0, -(2**15)  # the one difference that has no further bits
+    (path,) = save([image(0, pixels=pixels)], tmp_path)
+    call("dcmcjpeg", "+el", "+sv", predictor, path, path)
+    assert (values(path) == pixels).all()
+    padded = bytes(99) + b"\xff" * 99 + b"\xd9" + bytes(99)
+    with_frame(path, lambda frame: frame[: frame.rindex(b"\xff\xd9")] + padded)
+    assert (values(path) == pixels).all()
 
 
 def test_a_file_that_is_replaced_after_its_header_was_read_is_validated_again(tmp_path):
