@@ -170,6 +170,7 @@ class EarlyAnalysis:
         for done in self._root.glob(f"{_PREFIX}{inputs.study_uid}/*/{digest}"):
             with suppress(FileNotFoundError, ValidationError):
                 out.parent.mkdir(exist_ok=True)
+                shutil.rmtree(out, ignore_errors=True)  # or the result would be moved into it
                 shutil.move(done, out)
                 result = StudyResult.model_validate_json((out / FILE_NAME).read_bytes())
                 if all((out / saved.file).is_file() for saved in result.objects):

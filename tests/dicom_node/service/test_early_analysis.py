@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import func, select, update
 
+from dicom_node.results.study_result import StudyResult
 from dicom_node.runtime.child_process import ChildProcess, Crashed, Interrupted
 from dicom_node.service.analysis_job import AnalysisJob
 from dicom_node.service.early_analysis import EarlyAnalysis
@@ -94,6 +95,14 @@ def test_nothing_is_logged_until_the_run_takes_the_result_on_whichever_worker(si
     assert site.count(Case) == [1] and len(site.objects()) == site.count(Delivery)[0] > 0
     site.early.drop_outdated()
     assert not list(site.spool.root.glob("incoming/*"))
+
+
+def test_a_folder_that_was_left_in_the_run_s_place_does_not_pass_for_its_result(site):
+    """A log that is restored from a backup gives out its runs' numbers again."""
+    site.begin()
+    (left := site.spool.result_folder(site.uid, 1, 1)).mkdir(parents=True)
+    (left / "result.json").write_text(StudyResult(study_uid=site.uid, version=1).model_dump_json())
+    assert site.run() == ("published", 0) and site.count(Case) == [1] and site.objects()
 
 
 @pytest.mark.parametrize("change", ["an image", "a correction", "a rule", "the operating point"])
