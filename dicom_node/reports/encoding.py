@@ -23,7 +23,7 @@ def encode(dataset: Dataset) -> memoryview:
     """With the preamble and the file meta information."""
     declared = dataset.get("SpecificCharacterSet")
     character_set = convert_encodings(declared) if declared else default_encoding
-    encoder, flat = _Encoder(character_set), Dataset()
+    encoder, flat = _ItemEncoder(character_set), Dataset()
     for element in dataset:
         if element.VR == "SQ":
             items = encoder.items(element)
@@ -38,7 +38,7 @@ def encode(dataset: Dataset) -> memoryview:
     return file.getbuffer()
 
 
-class _Encoder:
+class _ItemEncoder:
     """It knows items by their identity, so the data set must not change meanwhile."""
 
     def __init__(self, character_set: str | list[str]) -> None:
