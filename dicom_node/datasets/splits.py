@@ -6,11 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-TRAIN, VALIDATION, TEST = SPLITS = (
-    "train",
-    "validation",
-    "test",
-)  # a model learns most from the first
+SPLITS = "train", "validation", "test"  # a model learns most from the first
+_, VALIDATION, TEST = SPLITS
 
 
 def new_pseudonym() -> str:

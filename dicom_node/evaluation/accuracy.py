@@ -65,10 +65,6 @@ class Accuracy:
     def ppv(self) -> Estimate | None:
         return _right(each for each in self.assessed if each.said)
 
-    @property
-    def npv(self) -> Estimate | None:
-        return _right(each for each in self.assessed if not each.said)
-
     @cached_property
     def scored(self) -> tuple[Array, Array, Array]:
         """Scores, truths and patients."""

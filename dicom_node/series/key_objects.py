@@ -27,6 +27,8 @@ def read_rejection_notes(file: BinaryIO, sender: str) -> dict[str, RejectionNote
         file.seek(0)
         document = pydicom.dcmread(file)
         if (reason := _reason_of(document)) is None:
+            if "CurrentRequestedProcedureEvidenceSequence" not in document:  # it follows the title
+                raise BadImage("it ends at its title, so it may be a note that was cut short")
             return {}
         studies = _evidence_of(document)
         content = {

@@ -1,14 +1,13 @@
 """Rejection notes: those that the node is sent, `withdraw`, and those that it sends."""
 
 import shutil
+from contextlib import suppress
 from copy import deepcopy
 from datetime import timedelta
 from io import BytesIO
 
 import pydicom
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from sqlalchemy import select
 from typer.testing import CliRunner
 
@@ -242,14 +241,12 @@ def encoded_note():
 
 
 @pytest.mark.filterwarnings("ignore")
-@given(st.floats(0, 1))
-def test_a_truncated_note_is_refused_or_names_all_its_images(encoded_note, fraction):
+def test_a_truncated_note_is_refused_or_names_all_its_images(encoded_note):
     whole, uids = encoded_note
-    try:
-        notes = read_rejection_notes(BytesIO(whole[: int(len(whole) * fraction)]), "PACS")
-    except BadImage:
-        return
-    assert set(notes["1.2.3"].instances) == uids
+    for length in range(len(whole)):
+        with suppress(BadImage):
+            notes = read_rejection_notes(BytesIO(whole[:length]), "PACS")
+            assert set(notes["1.2.3"].instances) == uids, length
 
 
 @slow

@@ -17,7 +17,7 @@ from dicom_node.outcomes.matching import StudyRef
 from dicom_node.results.study_result import Acquisition
 from pipelines.training.metrics import Estimate
 
-FIGURES = ("sensitivity", "specificity", "ppv", "npv", "auc")
+FIGURES = ("sensitivity", "specificity", "ppv", "auc")
 
 
 def study(patient, is_ill=True, said=True, score=None, models=("a 1",), **more):
@@ -46,7 +46,7 @@ def test_the_figures_are_those_of_scikit_learn_and_scipy(drawn):
     cleared, false, missed, found = metrics.confusion_matrix(truth, said).ravel()
     assert ours.sensitivity.value == pytest.approx(metrics.recall_score(truth, said))
     assert ours.ppv.value == pytest.approx(metrics.precision_score(truth, said))
-    counts = [(found, missed), (cleared, false), (found, false), (cleared, missed)]
+    counts = [(found, missed), (cleared, false), (found, false)]
     for name, (right, wrong) in zip(FIGURES, counts, strict=False):
         test, figure = stats.binomtest(right, right + wrong), getattr(ours, name)
         expected = (test.statistic, *test.proportion_ci(method="wilson"))
