@@ -6,11 +6,11 @@ from typing import Any
 from sqlalchemy import Select, and_, case, exists, func, or_, select, union, update
 from sqlalchemy.orm import Session, aliased
 
+from storage import VERIFIED
 from storage.error_kinds import ErrorKind
 from storage.status import UNSETTLED, refresh_status
 from storage.tables.core import (
     REJECTION_NOTE,
-    VERIFIED,
     Delivery,
     DeliveryState,
     ResultObject,

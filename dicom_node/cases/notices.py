@@ -6,9 +6,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_node.triage.verdicts import Reader
+from storage import VERIFIED
 from storage.tables.accounts import Role, User
 from storage.tables.cases import Case, CaseState, Reading
-from storage.tables.core import VERIFIED, Delivery, DeliveryState, ResultObject, Run, StudyStatus
+from storage.tables.core import Delivery, DeliveryState, ResultObject, Run, StudyStatus
 
 MAX_CASES = 20
 NO_SENIOR = "no senior is left who may arbitrate; ask an administrator to appoint one"

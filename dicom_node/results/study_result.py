@@ -1,20 +1,23 @@
 """What an analysis hands back. Saved as `result.json`."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
+import storage
 from dicom_node import NAME, __version__
 from dicom_node.results.assignment import Assignment, Subject, Term, on_mr
 from dicom_node.results.summary import DISCLAIMER, KeyImage, Point, Summary
 from pipelines.catalogue import TITLES
 from pipelines.clinical.concerns import Concerns, Lesion
-from storage.tables import core
+
+if TYPE_CHECKING:
+    from storage.tables import core
 
 ObjectKind = Literal["seg", "sr", "key_image", "pdf"]
 AnalysisStatus = Literal["assessed", "not_assessed", "failed"]
 FILE_NAME = "result.json"
-VERIFIED = core.VERIFIED
+VERIFIED = storage.VERIFIED
 # What `SavedObject.pipeline` holds beside VERIFIED. Stored results may name a pipeline there.
 ANATOMY, FINDINGS, MEASUREMENTS, SUMMARY = "anatomy", "findings", "measurements", "summary"
 
@@ -64,7 +67,7 @@ class PipelineResult(BaseModel):
         return next((e for e in lesions if subject.label in (e.label, on_mr(e.label))), None)
 
 
-def results_of(run: core.Run) -> dict[str, PipelineResult]:
+def results_of(run: "core.Run") -> dict[str, PipelineResult]:
     """From the log, in the order that they ran."""
     details = {outcome.pipeline: outcome.details for outcome in run.outcomes}
     return {

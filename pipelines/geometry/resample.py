@@ -1,5 +1,7 @@
 """Moving images and probabilities between grids."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from scipy import ndimage
@@ -7,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipelines.geometry.volume import Array, Grid, Volume
+from pipelines.threads import in_threads
 
 MAX_DRIFT = 1e-3  # of a voxel, across a whole grid, for two grids to count as aligned
 
@@ -70,7 +73,16 @@ def antialias(array: Array, source: Grid, spacing_mm: tuple[float, float, float]
     """Blur away the detail that a grid of this spacing cannot hold."""
     wanted_mm = np.linalg.norm(source.directions * spacing_mm[::-1], axis=1)
     sigma = np.maximum(wanted_mm / source.spacing_mm - 1, 0) / 2
-    return np.asarray(ndimage.gaussian_filter(array, sigma, mode="nearest", truncate=3))
+    smooth = array.copy()
+    for along, split in (([0], 1), ([1, 2], 0)):
+        own = np.where(np.isin(range(3), along), sigma, 0)
+        blur = partial(_blur_in_place, sigma=own)
+        in_threads(blur, np.array_split(smooth, torch.get_num_threads(), split))
+    return smooth
+
+
+def _blur_in_place(array: Array, sigma: Array) -> None:
+    ndimage.gaussian_filter(array, sigma, output=array, mode="nearest", truncate=3)
 
 
 def resample(volume: Volume, target: Grid, window: tuple[float, float]) -> Array:

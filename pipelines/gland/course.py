@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
-from scipy.stats import rankdata
 from skimage.graph import MCP_Geometric
 
 from pipelines.geometry import components
@@ -43,7 +42,7 @@ class Course:
         tail_end, distances = farthest_from(head_end)
         alpha = distances / max(distances.max(), SPACING_MM)
         beta = np.zeros(inside.shape)
-        beta[inside] = rankdata(distances[inside]) / len(cells)
+        beta[inside] = _ranks(distances[inside]) / len(cells)
         # Carried outwards, so that values can be interpolated at the gland's surface.
         nearest = tuple(
             ndimage.distance_transform_edt(~inside, return_distances=False, return_indices=True)
@@ -54,6 +53,12 @@ class Course:
     @property
     def steps_mm(self) -> Array:
         return np.asarray(np.linalg.norm(np.diff(self.path, axis=0), axis=1))
+
+
+def _ranks(values: Array) -> Array:
+    """From 1, with equal values sharing the mean of theirs. `scipy.stats` is slow to import."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((counts.cumsum() - (counts - 1) / 2)[which])
 
 
 def _cells(gland: Mask, grid: Grid) -> Array:

@@ -14,7 +14,7 @@ from pipelines.clinical.structures import VESSELS
 from pipelines.findings import ModelId, NotAssessed
 from pipelines.geometry import components
 from pipelines.geometry.resample import interpolate
-from pipelines.geometry.volume import Array, Grid, Mask, Volume
+from pipelines.geometry.volume import Array, Grid, Mask, Volume, box_of
 from pipelines.gland.locate import Locator, around
 from pipelines.inference.device import Compute
 from pipelines.inference.segmenter import Segmenter, StructureMaps
@@ -135,16 +135,17 @@ def looks_like_hounsfield_units(volume: Volume) -> bool:
 
 def main_components(probability: Array, grid: Grid) -> Array:
     """The largest component, and the confident components near it."""
-    numbered, count = ndimage.label(probability > 0.5)
+    whole = probability > 0.5
+    probability = probability[box := box_of(whole, pad=1)]
+    numbered, count = ndimage.label(whole[box])
     numbers = np.arange(1, count + 1)
     size_ml = np.bincount(numbered.ravel(), minlength=count + 1)[1:] * grid.voxel_ml[0]
     sure = ndimage.maximum(probability, numbered, numbers) > np.float32(0.8) if count else False
     kept = np.isin(numbered, numbers[(size_ml >= MIN_COMPONENT_ML) & sure])
     large = kept & np.isin(numbered, numbers[size_ml >= LARGE_COMPONENT_ML])
     trunk = components.join(large, grid.spacing_mm, LARGE_REACH_MM)
-    return np.asarray(
-        components.join(trunk | (kept & ~large), grid.spacing_mm, SMALL_REACH_MM) & kept
-    )
+    whole[box] = components.join(trunk | (kept & ~large), grid.spacing_mm, SMALL_REACH_MM) & kept
+    return np.asarray(whole)
 
 
 def _on_grid(segmentation: _GlandSegmentation, grid: Grid) -> Mask:

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 from pipelines.geometry.resample import resample
-from pipelines.geometry.volume import Array, Volume
+from pipelines.geometry.volume import Array, Volume, box_of
 from pipelines.gland.model import Gland
+from pipelines.threads import in_threads
 
 PhaseName = Literal["unenhanced", "arterial", "portal", "delayed", "undetermined"]
 
@@ -57,12 +58,13 @@ def find_phase(volume: Volume, gland: Gland, tagged: PhaseName) -> Phase:
 
     def core_hu(probability: Array) -> float | None:
         """In the widest vessel: the aorta or the portal confluence, where they are in view."""
-        depth_mm = ndimage.distance_transform_edt(probability > 0.5, gland.region.spacing_mm)
+        box = box_of(vessels := probability > 0.5, pad=1)
+        depth_mm = ndimage.distance_transform_edt(vessels[box], gland.region.spacing_mm)
         if depth_mm.max() < MIN_RADIUS_MM:
             return None
-        return float(np.median(hu[depth_mm >= 0.6 * depth_mm.max()]))
+        return float(np.median(hu[box][depth_mm >= 0.6 * depth_mm.max()]))
 
     gland_hu = float(np.median(volume.read(gland.mask.box)[gland.mask.voxels]))
-    artery_hu, vein_hu = core_hu(gland.arteries), core_hu(gland.veins)
+    artery_hu, vein_hu = in_threads(core_hu, (gland.arteries, gland.veins))
     blood_hu = max((value for value in (artery_hu, vein_hu) if value is not None), default=None)
     return replace(classify_phase(artery_hu, vein_hu, gland_hu, tagged), blood_hu=blood_hu)

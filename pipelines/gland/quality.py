@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from pipelines.geometry.volume import Array, Mask, Volume
+from pipelines.threads import in_threads
 
 SLICES = 7  # through the gland, that are looked at
 SMOOTHING_MM = 5.0
@@ -28,21 +29,23 @@ class ImageQuality:
     def of(volume: Volume, gland: Mask) -> "ImageQuality":
         levels = np.quantile(gland.indices[:, 0], np.linspace(0.1, 0.9, SLICES), method="nearest")
         size = np.ceil(SMOOTHING_MM / np.array(volume.grid.spacing_mm[1:])).astype(int)
-        tissue, own, steps = [], [], []
-        for level in np.unique(levels).tolist():
+
+        def values_in(level: int) -> tuple[Array, Array, Array]:
+            """Of smoothed tissue, of the gland, and of the steps between its pixels."""
             hu = volume.read_slice(level).astype(np.float32)
             smooth, floor = ndimage.uniform_filter(hu, size), float(hu.min())
             gas_hu = max(GAS_HU, floor + 5) if floor < MIN_FAT_HU else GAS_HU  # if it was clipped
-            tissue.append(smooth[ndimage.minimum_filter(smooth, 2 * size + 1) > gas_hu])
+            tissue = smooth[ndimage.minimum_filter(smooth, 2 * size + 1) > gas_hu]
             hu, inside = hu[gland.box[1:]], gland.voxels[level - gland.box[0].start]
-            own.append(hu[inside])
-            steps.append(np.diff(hu, axis=1)[inside[:, 1:]])
-        values, differences = np.concatenate(tissue), np.concatenate(steps)
+            return tissue, hu[inside], np.diff(hu, axis=1)[inside[:, 1:]]
+
+        slices = in_threads(values_in, np.unique(levels).tolist())
+        values, own, differences = (np.concatenate(each) for each in zip(*slices, strict=True))
         fat = values[values < FAT_BELOW_HU]
         has_fat = len(fat) > MIN_FAT_FRACTION * len(values)
         return ImageQuality(
             float(np.percentile(fat, 25)) if has_fat else None,
-            float(np.median(np.concatenate(own))),
+            float(np.median(own)),
             _robust_sd(differences) / 2**0.5,
         )
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 import numpy as np
 from pydantic import BaseModel
 from scipy.special import softmax
-from scipy.stats import norm
 
 from pipelines.geometry.volume import Array
 from pipelines.gland.course import Course
@@ -36,9 +35,14 @@ class BayesMap(BaseModel):
 
     def map(self, course: Course) -> Array:
         log_likelihoods = [
-            norm.logpdf(course.alpha, mean[0], deviation[0])
-            + norm.logpdf(course.beta, mean[1], deviation[1])
+            _log_density(course.alpha, mean[0], deviation[0])
+            + _log_density(course.beta, mean[1], deviation[1])
             for mean, deviation in zip(self.means, self.deviations, strict=True)
         ]
         probabilities = softmax(np.stack(log_likelihoods), axis=0)
         return np.asarray(probabilities * (1 - 3 * FLOOR) + FLOOR, np.float32)
+
+
+def _log_density(values: Array, mean: float, deviation: float) -> Array:
+    """Of a normal distribution, but for a constant."""
+    return np.asarray(-(((values - mean) / deviation) ** 2) / 2 - np.log(deviation))

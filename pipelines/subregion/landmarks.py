@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
-from scipy.stats import trim_mean
 
 from pipelines.geometry import components
 from pipelines.geometry.resample import interpolate
@@ -93,10 +92,15 @@ def _vein_edge(vein: Array) -> float | None:
     lowest = min(start for start, _, _ in long_runs)
     number = min(run[1:] for run in long_runs if run[0] <= lowest + 8)[1]
     sections = [section for section in runs == number if section.any()][:20]
-    return float(trim_mean([_left_edge(components.largest(section)) for section in sections], 0.25))
+    return _interquartile_mean([_left_edge(components.largest(section)) for section in sections])
 
 
 def _aorta_edge(artery: Array) -> float | None:
     trunk = components.largest(_trunk(artery, 5.0))
     edges = [_left_edge(section) for section in trunk if section.any()]
-    return float(trim_mean(edges, 0.25)) if len(edges) >= 3 else None
+    return _interquartile_mean(edges) if len(edges) >= 3 else None
+
+
+def _interquartile_mean(values: list[float]) -> float:
+    quarter = len(values) // 4
+    return float(np.mean(sorted(values)[quarter : len(values) - quarter]))

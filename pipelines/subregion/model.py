@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from monai.networks.nets.unet import UNet
 from pydantic import BaseModel
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from pipelines.findings import ModelId
@@ -20,6 +19,7 @@ from pipelines.models.folder import read_card, read_plan
 from pipelines.models.weights import load_network
 from pipelines.subregion.bayes import BayesMap
 from pipelines.subregion.landmarks import Landmarks
+from pipelines.subregion.network import residual_unet
 from pipelines.subregion.parts import HEAD, tidy
 
 ROLE = "subregion"
@@ -32,9 +32,9 @@ class SubregionPlan(BaseModel):
     widths: tuple[int, int, int, int]
     bayes: BayesMap | None  # None for the U-Net alone, which `evaluate` compares with
 
-    def build(self) -> UNet:
+    def build(self) -> nn.Module:
         channels = 4 + (3 if self.bayes else 0)
-        return UNet(3, channels, 3, self.widths, (2, 2, 2), num_res_units=1, norm="batch")
+        return residual_unet(channels, 3, self.widths)
 
 
 def intensities(volume: Volume | None, course: Course) -> Array:
@@ -59,7 +59,7 @@ def network_input(
     return torch.from_numpy(np.stack(channels, dtype=np.float32))
 
 
-def joint_logits(network: UNet, inputs: Tensor) -> Tensor:
+def joint_logits(network: nn.Module, inputs: Tensor) -> Tensor:
     """Adding the log of the Bayes map makes the softmax the renormalised product of the two."""
     logits: Tensor = network(inputs.to(memory_format=torch.channels_last_3d))
     return logits + inputs[:, 4:].log() if inputs.shape[1] > 4 else logits
@@ -80,7 +80,7 @@ def label_gland(gland: Mask, course: Course, scores: Array) -> Array:
 class SubregionModel:
     id: ModelId
     plan: SubregionPlan
-    network: UNet
+    network: nn.Module
 
     @staticmethod
     def load(folder: Path) -> SubregionModel:

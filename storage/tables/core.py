@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 from sqlalchemy import JSON, BigInteger, ForeignKey, Index, MetaData, Text, UniqueConstraint, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship, validates
 
+from storage import VERIFIED
 from storage.error_kinds import ErrorKind
 from storage.folding import folded_name
 
-VERIFIED = "verified"  # in place of a pipeline's name, for what the readers signed
 REJECTION_NOTE = "rejection_note"  # the pipeline and the kind of a note that the node sends
 
 

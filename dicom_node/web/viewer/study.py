@@ -18,11 +18,12 @@ from dicom_node.web.viewer.segments import ViewerSegment, read_segments
 from dicom_node.web.viewer.series_tags import SeriesTags, read_series_tags
 from dicom_node.web.viewer.slices import StackPixels
 from pipelines.errors import InputError
+from storage import VERIFIED
 from storage.database import Database
 from storage.identity import conflicting
 from storage.spool import Spool
 from storage.studies import identities_in
-from storage.tables.core import VERIFIED, Image, ResultObject, Run, Study
+from storage.tables.core import Image, ResultObject, Run, Study
 
 T = TypeVar("T")
 MAX_STUDIES = 8

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from monai.losses.dice import DiceFocalLoss
-from monai.networks.nets.unet import UNet
 from numpy.random import Generator
 from scipy import ndimage
-from torch import Tensor
+from torch import Tensor, nn
 
 from pipelines.errors import InputError
 from pipelines.findings import ModelId
@@ -138,7 +137,7 @@ def train_model(
             targets.append(pad_to(torch.from_numpy(sample.fractions), shape))
         return torch.stack(inputs), torch.stack(targets)
 
-    def batch_loss(network: UNet, batch: tuple[Tensor, Tensor]) -> Tensor:
+    def batch_loss(network: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
         inputs, targets = (each.to(device) for each in batch)
         losses = []
         for scores, target in zip(joint_logits(network, inputs), targets, strict=True):

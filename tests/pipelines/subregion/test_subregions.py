@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -10,6 +11,7 @@ from pipelines.gland.course import Course
 from pipelines.gland.plausibility import is_cut_off
 from pipelines.subregion.bayes import BayesMap
 from pipelines.subregion.landmarks import Landmarks, find_landmarks
+from pipelines.subregion.network import residual_unet
 from pipelines.subregion.parts import BODY, HEAD, TAIL, by_rule, tidy
 from pipelines.subregion.pipeline import implausible_shape, measure
 
@@ -127,3 +129,14 @@ def test_a_tip_at_the_edge_is_no_cut_but_a_tail_running_out_of_the_scan_is():
     assert cut(rod(stop=999, radius=10))  # 314 mm2, on the tail's side
     assert not cut(rod(start=-999, radius=10))
     assert cut(upright(0, 0, 13) & (Z < 0))
+
+
+@pytest.mark.parametrize("widths", [(16, 16, 32, 32), (4, 6, 8, 10)])
+def test_the_network_is_monais_so_that_stored_models_open(widths):
+    from monai.networks.nets.unet import UNet
+
+    torch.manual_seed(0)
+    theirs = UNet(3, 7, 3, widths, (2, 2, 2), num_res_units=1, norm="batch")
+    ours, inputs = residual_unet(7, 3, widths), torch.randn(2, 7, 8, 16, 8)
+    ours.load_state_dict(theirs.state_dict())
+    assert torch.equal(ours(inputs), theirs(inputs))
