@@ -38,6 +38,8 @@ def read_rejection_notes(file: BinaryIO, sender: str) -> dict[str, RejectionNote
         }
     if not studies:
         raise BadImage("its CurrentRequestedProcedureEvidenceSequence names nothing")
+    if not content:  # it follows the evidence, whose last UID may otherwise have been cut
+        raise BadImage("its ContentSequence names nothing, so it may have been cut short")
     if content.difference(*studies.values()):
         raise BadImage("its content names instances that its evidence lacks")
     return {uid: RejectionNote(reason, sender, instances) for uid, instances in studies.items()}
