@@ -3,6 +3,7 @@
 import json
 
 import highdicom as hd
+import numpy as np
 import pytest
 
 from benchmarks.inserted_cysts import one_patients_scans
@@ -12,7 +13,8 @@ from storage.tables.core import Study
 from tests.support.peers import dciodvfy_errors, storescu
 from tests.support.reading import sr_text
 
-PLACE = 3  # one that `benchmarks/growth.py` tries, where the sizes are within 2 mm; not all are
+# Here the sizes are within 2 mm, as not everywhere. A random place would move with the gland model.
+POINT, SHAPE = np.array([8.49, -1.51, -136.0]), 3
 EARLIER, GROWN, UNCHANGED = "1.1", "1.2", "1.3"
 
 
@@ -24,11 +26,10 @@ def test_a_cyst_that_grew_5_mm_in_a_year_is_reported_so_and_an_unchanged_one_is_
     assert "not running" in node.cli("fetch", "--study", GROWN, status=2).stderr
     node.start()
     first, second = one_patients_scans(data, Models())
-    point = first.site(PLACE)
-    same_point = first.motion_to(second)(point)
+    same_point = first.motion_to(second)(POINT)
 
     def study(uid, day, visit, mm, where):
-        volume, tags = visit.with_cyst(mm, where, PLACE), {"StudyInstanceUID": uid}
+        volume, tags = visit.with_cyst(mm, where, SHAPE), {"StudyInstanceUID": uid}
         tags |= {"StudyDate": day, "AccessionNumber": f"A{uid}"}
         return write_ct_series(volume, tmp_path / uid, uid, "Mustermann", "abdomen", **tags)
 
@@ -45,7 +46,7 @@ def test_a_cyst_that_grew_5_mm_in_a_year_is_reported_so_and_an_unchanged_one_is_
         result = json.loads(path.read_bytes())
         return result, result["pipelines"]["pcn"], path.with_name("summary-sr.dcm")
 
-    orthanc.upload(study(EARLIER, "20250301", first, 15, point))
+    orthanc.upload(study(EARLIER, "20250301", first, 15, POINT))
     storescu(node.port, study(GROWN, "20260301", second, 20, same_point))
     orthanc.upload(study(UNCHANGED, "20260301", second, 15, same_point))
     result, entry, report = cyst_in(GROWN, 2)
