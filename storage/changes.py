@@ -15,7 +15,7 @@ from sqlalchemy import Engine, text
 _CHANNEL = "pancreas_node"
 # Only a transaction that has written has an ID. It is heard when it commits.
 NOTIFY = text(f"SELECT pg_notify('{_CHANNEL}', '') WHERE txid_current_if_assigned() IS NOT NULL")
-SQLITE_SECONDS, RECONNECT_SECONDS = 0.2, 1.0
+SQLITE_SECONDS, RECONNECT_SECONDS = 0.25, 1.0
 
 
 class ChangeListener:

@@ -34,7 +34,8 @@ from storage.tables.workers import SERVE, Worker, WorkerState
 logger = logging.getLogger(__name__)
 
 CHECK_SECONDS = 0.5
-BEATS_PER_TAKEOVER = 6
+# On SQLite no worker can take over, and each beat wakes every task that waits for a change.
+BEATS_PER_TAKEOVER = {"postgresql": 6, "sqlite": 3}
 # How a peer is reached is no concern of a worker, which need not hold its secrets.
 _PEER_ROUTE = {"host", "port", "tls", "dicomweb", "timeout_seconds", "compress"}
 
@@ -183,7 +184,7 @@ class WorkerHeartbeat:
                 self._record(condition, known, is_news=has_changed)
 
     def _is_due(self) -> bool:
-        interval = self._lease / BEATS_PER_TAKEOVER
+        interval = self._lease / BEATS_PER_TAKEOVER[self._database.engine.dialect.name]
         return time.monotonic() - self._recorded_at >= interval.total_seconds()
 
     def _record(

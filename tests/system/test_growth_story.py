@@ -14,7 +14,7 @@ from tests.support.peers import dciodvfy_errors, storescu
 from tests.support.reading import sr_text
 
 # Here the sizes are within 2 mm, as not everywhere. A random place would move with the gland model.
-POINT, SHAPE = np.array([8.49, -1.51, -136.0]), 3
+POINT, SHAPE = np.array([18.49, -1.51, -136.0]), 3
 EARLIER, GROWN, UNCHANGED = "1.1", "1.2", "1.3"
 
 
