@@ -8,6 +8,11 @@ from benchmarks.campaign.pacs import Pacs, Stored
 from benchmarks.campaign.site import Site
 from storage.tables.core import Study, StudyStatus
 
+# What Python itself prints in a child whose parent was killed in the act of starting it.
+_ORPHANED = re.compile(
+    r"Traceback .*\n(?:  .*\n){4,5} +preparation_data = .*\n(?:  .*\n)?EOFError: Ran out of input"
+)
+
 
 def audit(site: Site, poisons: dict[str, bool]) -> Iterator[str]:
     for pacs in (site.pacs, site.clinic):
@@ -17,7 +22,8 @@ def audit(site: Site, poisons: dict[str, bool]) -> Iterator[str]:
             for problem in _study(site, pacs, study_uid, poisons.get(study_uid)):
                 yield f"study {study_uid} {problem}"
     for process in site.processes:
-        for entry in re.split(r"^(?=\d{4}-\d\d-\d\d )", "".join(process.lines), flags=re.M):
+        output = _ORPHANED.sub("", "".join(process.lines))
+        for entry in re.split(r"^(?=\d{4}-\d\d-\d\d )", output, flags=re.M):
             # An outage or a full disk may be logged with one; nothing else may.
             if "Traceback" in entry and not re.search("^(Operational|OS)Error", entry, re.M):
                 yield f"{process.name} logged an unexpected error: {entry}"
