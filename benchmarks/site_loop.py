@@ -121,7 +121,7 @@ class SimulatedSite:
         port = closing.enter_context(pacs.listening(self._inbox))
         peer = {"name": "pacs", "ae_title": pacs.AE_TITLE, "host": pacs.HOST, "port": port}
         self._node = Node(folder / "node", pacs.free_port(), [peer])
-        self._node.configure(routing={})
+        self._node.configure(routing={}, results={"send_not_assessed": True})
         closing.callback(self._node.kill)
         self._node.start()
 
