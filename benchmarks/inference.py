@@ -140,8 +140,12 @@ def main(source: Path | None) -> int:
     print(f"With the same tiles in fp32, {agreed:.2%} of voxels have nnU-Net's label.")
     speed, memory = theirs.total / cropped.total, cropped.peak_gb / theirs.peak_gb
     print(
-        f"Locate, then crop: {speed:.1f} times as fast as nnU-Net in {memory:.0%} of its memory "
-        f"(targets: {TARGET_CROPPED:.0f} times, {TARGET_MEMORY_SHARE:.0%})"
+        f"Locating and cropping takes {1 / speed:.1%} of nnU-Net's time and {memory:.0%} of its "
+        f"memory (targets: {1 / TARGET_CROPPED:.0%}, {TARGET_MEMORY_SHARE:.0%})"
+    )
+    print(
+        f"The same tiles at the same precision: {theirs.total / same.total:.1f} times as fast as "
+        f"nnU-Net; the forward passes alone would be {theirs.total / same.network:.1f} times"
     )
     return int(missed or speed < TARGET_CROPPED or memory > TARGET_MEMORY_SHARE)
 
