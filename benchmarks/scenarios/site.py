@@ -74,6 +74,7 @@ def _encoded_note(images: list[Image], code: str) -> bytes:
     note = item(
         ConceptNameCodeSequence=[item(CodeValue=code, CodingSchemeDesignator="DCM")],
         CurrentRequestedProcedureEvidenceSequence=[study],
+        ContentSequence=[item(ReferencedSOPSequence=s.ReferencedSOPSequence) for s in series],
     )
     return encode(note, False, True) or b""
 
