@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Select, and_, case, exists, func, or_, select, union, update
+from sqlalchemy import Select, and_, case, func, or_, select, union, update
 from sqlalchemy.orm import Session, aliased
 
 from storage import VERIFIED
@@ -49,25 +49,16 @@ def _due(peer: str) -> Select[Delivery]:
 
 
 def _sendable_messages() -> Select[RisMessage]:
-    """Each study's oldest. A result waits to know whose it is; a withdrawal waits for nothing."""
-    earlier = aliased(RisMessage)
-    is_behind = exists().where(
-        earlier.study_uid == RisMessage.study_uid,
-        earlier.id < RisMessage.id,
-        earlier.state == DeliveryState.PENDING,
-    )
-    # Images may move to another study of the same order, whose result a late withdrawal would hit.
-    later = aliased(RisMessage)
-    behind_a_withdrawal = select(later.id).where(
-        earlier.state == DeliveryState.PENDING,
-        earlier.event == RisEvent.WITHDRAWAL,
-        later.state == DeliveryState.PENDING,
-        later.accession == earlier.accession,
-        later.id > earlier.id,
-    )
+    """The oldest of its study, and of its order, since a RIS shows an order's last message alone.
+
+    A result waits to know whose it is, and a withdrawal does not.
+    """
+    queued = aliased(RisMessage)
+    oldest = select(func.min(queued.id)).where(queued.state == DeliveryState.PENDING)
+    of_study, of_order = oldest.group_by(queued.study_uid), oldest.group_by(queued.accession)
+    is_first = and_(RisMessage.id.in_(of_study), RisMessage.id.in_(of_order))
     is_settled = or_(Study.status.not_in(UNSETTLED), RisMessage.event == RisEvent.WITHDRAWAL)
-    pending = select(RisMessage).join(Study).where(RisMessage.state == DeliveryState.PENDING)
-    return pending.where(~is_behind, RisMessage.id.not_in(behind_a_withdrawal), is_settled)
+    return select(RisMessage).join(Study).where(is_first, is_settled)
 
 
 def _due_messages() -> Select[RisMessage]:

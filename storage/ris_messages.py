@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from storage.error_kinds import ErrorKind
 from storage.status import refresh_status, unacknowledged
+from storage.tables.cases import Case
 from storage.tables.core import DeliveryState, RisEvent, RisMessage, Study, log_event, now
 
 _OF_THE_RESULT = ("peer", "version", "identity", "accession", "study_date", "urgent")
@@ -16,6 +17,23 @@ def standing(study: Study) -> list[RisMessage]:
     """The results since the last withdrawal that the RIS may have or will get, oldest first."""
     since = takewhile(lambda m: m.event != RisEvent.WITHDRAWAL, reversed(study.messages))
     return [m for m in since if m.transmitted or m.state == DeliveryState.PENDING][::-1]
+
+
+def queue(session: Session, study: Study, message: RisMessage) -> None:
+    """A RIS files by accession, so the message also replaces other studies' results for that order.
+
+    Those that are graver go again after it, or an all-clear on one study could hide a cancer.
+    """
+    study.messages.append(message)
+    session.flush()
+    refresh_status(study)
+    patient_id, accession = message.filed_under
+    others = select(Study).filter_by(patient_id=patient_id, accession=accession)
+    for other in session.scalars(others.where(Study.uid != study.uid)).all():
+        for last in standing(other)[-1:]:
+            is_replaced = last.filed_under == message.filed_under
+            if is_replaced and _gravity(session, last) > _gravity(session, message):
+                _repeat(session, last)
 
 
 def withdraw(session: Session, study: Study, reason: str) -> bool:
@@ -32,7 +50,7 @@ def withdraw(session: Session, study: Study, reason: str) -> bool:
             message.state, message.note, message.error = DeliveryState.CANCELLED, reason, ""
     if known := [message for message in results if message.transmitted]:
         result = _values(known[-1], *_OF_THE_RESULT)
-        _queue(session, study, RisMessage(event=RisEvent.WITHDRAWAL, reason=reason, **result))
+        queue(session, study, RisMessage(event=RisEvent.WITHDRAWAL, reason=reason, **result))
     refresh_status(study)
     return True
 
@@ -73,19 +91,14 @@ def follow_restore(session: Session) -> None:
 def _repeat(session: Session, message: RisMessage) -> None:
     """With a new control ID, since a RIS may drop a message whose ID it has seen."""
     values = _values(message, *_OF_THE_RESULT, "event", "reason", "summary")
-    _queue(session, message.study, RisMessage(**values))
-    refresh_status(message.study)
+    queue(session, message.study, RisMessage(**values))
 
 
-def _queue(session: Session, study: Study, message: RisMessage) -> None:
-    study.messages.append(message)
-    session.flush()
+def _gravity(session: Session, message: RisMessage) -> tuple[bool, ...]:
+    """Higher is graver. Any result outranks a withdrawal."""
     if message.event == RisEvent.WITHDRAWAL:
-        # A RIS files by accession, so this also takes away another study's result for that order.
-        others = select(Study).where(Study.accession == message.accession, Study.uid != study.uid)
-        for results in map(standing, session.scalars(others).all()):
-            if results and results[-1].filed_under == message.filed_under:
-                _repeat(session, results[-1])
+        return ()
+    return message.urgent, not session.get_one(Case, message.study_uid).is_cleared
 
 
 def _values(message: RisMessage, *names: str) -> dict[str, object]:

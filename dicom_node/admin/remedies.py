@@ -71,9 +71,9 @@ REMEDIES = {
     ),
     ErrorKind.MESSAGE_OVERDUE: Remedy(
         "The RIS refuses a message, or does not answer",
-        "The study's later messages wait behind it, so pass on an urgent finding yourself. Have "
-        "the cause put right in the RIS, then open the study and press Resend. To drop the "
-        "message, use `pancreas-node cancel STUDY_UID --peer RIS`.",
+        "Later messages for its study or accession wait behind it, so pass on an urgent finding "
+        "yourself. Have the cause put right in the RIS, then open the study and press Resend. To "
+        "drop the message, use `pancreas-node cancel STUDY_UID --peer RIS`.",
     ),
     ErrorKind.DELIVERY_FAILED: Remedy(
         "Results did not reach a peer",

@@ -12,7 +12,6 @@ from dicom_node.triage.machine import Progress
 from storage import ris_messages
 from storage.error_kinds import ErrorKind
 from storage.spool import Spool
-from storage.status import refresh_status
 from storage.studies import further_senders_of, identity_of, senders_of
 from storage.tables.cases import Case
 from storage.tables.core import RisEvent, RisMessage, Study, log_event
@@ -62,9 +61,8 @@ def announce(
             session, study.uid, f"the RIS gets no {kind} result: {why}", ErrorKind.RIS_NOT_TOLD
         )
         return
-    study.messages.append(RisMessage(peer=RIS, event=event, version=case.version, **content))
-    session.flush()
-    refresh_status(study)
+    message = RisMessage(peer=RIS, event=event, version=case.version, **content)
+    ris_messages.queue(session, study, message)
 
 
 def _is_announced(session: Session, settings: Settings, study: Study) -> bool:

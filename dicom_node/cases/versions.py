@@ -17,7 +17,7 @@ from dicom_node.config.settings import Settings
 from dicom_node.results.assignment import Assignment, Lane
 from dicom_node.triage import carry_over
 from dicom_node.triage.lanes import GLAND
-from dicom_node.triage.verdicts import Outcome, proposal
+from dicom_node.triage.verdicts import proposal
 from storage.tables.cases import Case, CaseState
 from storage.tables.core import Run, Study, log_event, now
 
@@ -75,9 +75,7 @@ def _restart(
     session: Session, case: Case, previous: list[Case], new: Assignment, version: int
 ) -> Assignment:
     """The new assignment, with the findings, flag and urgency of the `previous` cases."""
-    unresolved = [
-        c for c in previous if c.state != CaseState.ROUTINE and c.outcome != Outcome.NO_LESION
-    ]
+    unresolved = [c for c in previous if not c.is_cleared]
     flags = [(c.flagged_by, c.flag_comment) for c in unresolved if c.flagged_by]
     case.flagged_by, case.flag_comment = next(iter(flags), (None, None))
     assignment = carry_over.carry_over_findings(

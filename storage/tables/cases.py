@@ -63,6 +63,11 @@ class Case(Base):
     def current_readings(self) -> list[Reading]:
         return [reading for reading in self.readings if reading.version >= self.since_version]
 
+    @property
+    def is_cleared(self) -> bool:
+        """Nothing was found, or its readers have dismissed all that was."""
+        return self.state == CaseState.ROUTINE or self.outcome == "no lesion"
+
 
 class CaseFinding(Base):
     """A lesion or duct of a case's current version. It is derived, and rewritten with the case."""

@@ -86,6 +86,10 @@ def withdraw(site):
         return ris_messages.withdraw(session, session.get_one(Study, site.uid), "it was rejected")
 
 
+def resend(site):
+    return site.act(lambda *given: study_actions.resend(site.settings, *given))
+
+
 def states(site):
     return site.study(lambda study: [message.state for message in study.messages])
 
@@ -225,15 +229,51 @@ def test_a_late_withdrawal_does_not_hit_the_study_that_the_images_moved_to(
     site.database.engine.dispose()
 
 
+def second_study(site, ris, **tags):
+    """Of the same patient and order."""
+    uids = {"StudyInstanceUID": "1.9", "SeriesInstanceUID": "1.9.1", "AccessionNumber": "A1"}
+    images = series(range(0, 24, 2), **uids | tags)
+    settings = {"hl7": ris.as_setting(), "database_url": site.settings.database_url}
+    return Site(site.config.parent, [PACS], images=images, **settings)
+
+
 @slow
 def test_another_studys_result_for_the_same_order_is_repeated_after_a_withdrawal(site, ris):
-    tags = {"StudyInstanceUID": "1.9", "SeriesInstanceUID": "1.9.1", "AccessionNumber": "A1"}
-    images = series(range(0, 24, 2), **tags)
-    other = Site(site.config.parent, [PACS], images=images, hl7=ris.as_setting())
-    send(other.analyse(pdac=[solid()]))
+    send(second_study(site, ris).analyse(pdac=[solid()]))
     site.receive([rejection_note(site.images)])
     send(site)
     assert ris.wait_for("PPXP")["OBX2.5"] == "1.9"
+
+
+@slow
+@pytest.mark.parametrize("found", [{"pdac": [solid()]}, {"pcn": [cyst("precancerous")]}])
+def test_an_all_clear_does_not_replace_another_studys_finding_for_that_order(new_site, ris, found):
+    site = new_site().analyse(**found)
+    send(site)
+    other = second_study(site, ris)
+    send(other.analyse())
+    first, clear, last = ris.accepted
+    assert (clear["OBX2.5"], last.text, last["TQ1.9"]) == ("1.9", first.text, first["TQ1.9"])
+
+    resend(other), send(site)
+    assert ris.wait_for("PPPPP")["OBX2.5"] == site.uid
+    sign(site, "no lesion"), resend(other), send(site)
+    assert ris.wait_for("PPPPPFP")["OBX2.5"] == other.uid
+
+
+@slow
+def test_an_urgent_result_does_not_overtake_an_all_clear_for_its_order(new_site, ris, database_url):
+    site = new_site(database_url=database_url).analyse()
+    other = second_study(site, ris).analyse(pdac=[solid()])
+    send(site)
+    assert [message["TQ1.9"] for message in ris.accepted] == ["R", "S"]
+    site.database.engine.dispose(), other.database.engine.dispose()
+
+
+@slow
+def test_another_patients_finding_under_that_accession_is_not_repeated(site, ris):
+    send(second_study(site, ris, **ANOTHER).analyse())
+    assert filed(ris) == [("P", "P1", "A1"), ("P", "P2", "A1")]
 
 
 @slow
@@ -323,7 +363,7 @@ def test_earlier_studies_are_announced_only_on_request(tmp_path, ris):
     site = Site(tmp_path / "site", [PACS], images=before.images, hl7=ris.as_setting())
     assert states(site) == []
     for statuses in ("F", "FF"):
-        assert "sending to RIS" in site.act(lambda *a: study_actions.resend(site.settings, *a))
+        assert "sending to RIS" in resend(site)
         send(site)
         ris.wait_for(statuses)
     assert len({message["MSH.10"] for message in ris.accepted}) == 2
