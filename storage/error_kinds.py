@@ -24,6 +24,7 @@ class ErrorKind(StrEnum):
     MISIDENTIFIED_RESULTS = "misidentified_results"
     RIS_NOT_TOLD = "ris_not_told"
     NOTE_REFUSED = "note_refused"
+    REJECTED_IMAGE_CAME = "rejected_image_came"
     CASE_REJECTED = "case_rejected"
     FETCH_FAILED = "fetch_failed"
     COMPARISON_FAILED = "comparison_failed"

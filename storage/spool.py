@@ -16,7 +16,7 @@ import shutil
 import stat
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import IO, Literal
 from urllib.parse import quote, unquote
 
-from storage.rejection_notes import RejectionNote
+from storage.rejection_notes import RejectionNote, RejectionReason
 
 # Leading zeros break the standard, but real scanners write them and they are harmless in a name.
 _UID = re.compile(r"[0-9]+(\.[0-9]+)*")
@@ -263,9 +263,12 @@ class Spool:
         folder, names = self._note_folder(study_uid), self.note_names(study_uid)
         return {name: RejectionNote.decode((folder / name).read_bytes()) for name in names}
 
-    def rejected(self, study_uid: str) -> set[str]:
+    def rejected(
+        self, study_uid: str, reasons: Collection[RejectionReason] = tuple(RejectionReason)
+    ) -> set[str]:
         """The UIDs of the instances that notes name in this study, whether they came or not."""
-        return {uid for note in self.rejection_notes(study_uid).values() for uid in note.instances}
+        notes = self.rejection_notes(study_uid).values()
+        return {uid for note in notes if note.reason in reasons for uid in note.instances}
 
     def remove_notes(self, study_uid: str) -> None:
         folder = self._note_folder(study_uid)

@@ -89,10 +89,17 @@ REMEDIES = {
         "Its images are still in use. Ask the sender what was meant, and if they are to go, use "
         "`pancreas-node withdraw`.",
     ),
+    ErrorKind.REJECTED_IMAGE_CAME: Remedy(
+        "Images came that were rejected as another patient's or order's",
+        "They are stored, but not analysed. If the PACS has corrected them and kept their UIDs, "
+        "use `pancreas-node withdraw STUDY_UID --undo`. If they only came after their rejection "
+        "note, nothing needs doing.",
+    ),
     ErrorKind.CASE_REJECTED: Remedy(
         "An urgent or signed case was rejected",
         "Tell whoever acted on it. Find out whose images they are, and have the PACS send them "
-        "under the right patient, so that the finding is read again.",
+        "under the right patient, so that the finding is read again. If they keep their UIDs, "
+        "then use `pancreas-node withdraw STUDY_UID --undo`.",
     ),
     ErrorKind.RIS_NOT_TOLD: Remedy(
         "The RIS was not told of a result or a withdrawal",

@@ -21,6 +21,7 @@ from dicom_node.series.validation import Description, validate_file
 from storage import moves, rejections, studies
 from storage.database import Database, in_batches
 from storage.error_kinds import ErrorKind
+from storage.rejection_notes import MISIDENTIFYING
 from storage.spool import Spool
 from storage.tables.core import Event, Study, StudyStatus, now
 
@@ -208,9 +209,13 @@ class Intake:
         if not arrivals:
             return
         rejected = self._spool.rejected(study_uid)
-        if late := sum(arrival.uid in rejected for arrival in arrivals):
+        if late := rejected.intersection(arrival.uid for arrival in arrivals):
+            # A PACS may put the patient right and keep the UIDs. Only a person can undo the note.
+            may_be_corrected = late & self._spool.rejected(study_uid, MISIDENTIFYING)
             self.report(
-                f"study {study_uid}: {late} rejected image(s) came, and are not used", study_uid
+                f"study {study_uid}: {len(late)} rejected image(s) came, and are not used",
+                study_uid,
+                ErrorKind.REJECTED_IMAGE_CAME if may_be_corrected else None,
             )
         with self._database.write() as session:
             logged = studies.logged_files(session, study_uid)

@@ -122,7 +122,9 @@ def test_a_note_that_comes_first_keeps_its_images_out(tmp_path):
 
 
 def test_a_finding_outlasts_a_rejection_for_quality_until_it_is_dismissed(site):
-    reject(site, title=QUALITY)
+    reject(site, title=QUALITY).correct(site.images[:1], PatientAge="060Y")
+    assert "1 rejected image(s) came" in events(site)
+    assert site.ask(queries.errors, queries.Filters()) == []
     assert state(site) == ("rejected", "open") and not is_alerted(site)
     assert [row.urgent for row in site.ask(worklist)] == [True]
     assert site.ask(outbox.peers_with_work) == []

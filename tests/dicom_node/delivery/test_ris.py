@@ -9,7 +9,7 @@ import pytest
 import yaml
 from sqlalchemy import select, update
 
-from dicom_node.admin import study_actions
+from dicom_node.admin import study_actions, withdrawals
 from dicom_node.config.hl7 import RIS
 from dicom_node.config.loading import load_settings
 from dicom_node.delivery.ris_sender import RisSender
@@ -257,7 +257,9 @@ def test_an_all_clear_does_not_replace_another_studys_finding_for_that_order(new
 
     resend(other), send(site)
     assert ris.wait_for("PPPPP")["OBX2.5"] == site.uid
-    sign(site, "no lesion"), resend(other), send(site)
+    is_read_once = site.read(ANN, "no lesion") == "arbitration"
+    site.read(SUE, "no lesion", ReadingRole.ARBITRATION if is_read_once else ReadingRole.READING)
+    resend(other), send(site)
     assert ris.wait_for("PPPPPFP")["OBX2.5"] == other.uid
 
 
@@ -274,6 +276,23 @@ def test_an_urgent_result_does_not_overtake_an_all_clear_for_its_order(new_site,
 def test_another_patients_finding_under_that_accession_is_not_repeated(site, ris):
     send(second_study(site, ris, **ANOTHER).analyse())
     assert filed(ris) == [("P", "P1", "A1"), ("P", "P2", "A1")]
+
+
+@slow
+def test_rejected_images_that_come_corrected_are_an_error_until_they_are_taken_back(site, ris):
+    send(site)
+    site.receive([rejection_note(site.images)])
+    site.receive(site.images)  # as when the PACS forwards the whole study with its note
+    assert "are not used" not in errors(site)
+    send(site.correct(**ANOTHER))
+    assert status(site)[0] == "rejected"
+    assert "12 rejected image(s) came, and are not used" in errors(site)
+
+    site.act(lambda *given: withdrawals.reinstate(site.settings, *given))
+    site.receive([])
+    send(site.analyse(pdac=[solid()]))
+    assert filed(ris) == [("P", "P1", "A1"), ("X", "P1", "A1"), ("P", "P2", "A1")]
+    assert site.view().listed.state == "open"
 
 
 @slow
