@@ -15,7 +15,7 @@ def _card(folder: Path, _modified_ns: int) -> Card:
     return peek_card(folder)
 
 
-def cards_of(data_dir: Path, models: Iterable[str]) -> dict[str, Card | None]:
+def cards_named(data_dir: Path, models: Iterable[str]) -> dict[str, Card | None]:
     """By name and version, as in results. None for a version that is no longer installed."""
     known = {}
     for folder in (*BUNDLED.iterdir(), *ModelStore(data_dir).installed().values()):

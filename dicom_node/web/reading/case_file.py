@@ -23,7 +23,7 @@ from dicom_node.triage.conclusion import Conclusion
 from dicom_node.triage.lanes import SEEKERS, assign
 from dicom_node.triage.machine import ReadingRole
 from dicom_node.web.core.auth import AuthenticatedRequest
-from dicom_node.web.reading.cards import cards_of
+from dicom_node.web.reading.cards import cards_named
 from dicom_node.web.reading.other_studies import OtherStudies, other_studies
 from dicom_node.web.viewer.series_list import SeriesRow, series_rows
 from pipelines.models.folder import Card
@@ -127,7 +127,7 @@ def case_file(auth: AuthenticatedRequest, study_uid: str) -> CaseFile:
         summary=_summary(results, view.assignment, conclusion),
         series=series,
         results=results,
-        cards=cards_of(settings.data_dir, models),
+        cards=cards_named(settings.data_dir, models),
         earlier=earlier,
         viewer_url=viewer_link(settings.web.viewer_url, view.listed),
     )

@@ -15,7 +15,7 @@ from sqlalchemy import select
 
 from dicom_node.config.web import Web
 from dicom_node.results.summary import Summary
-from dicom_node.web.reading.cards import cards_of
+from dicom_node.web.reading.cards import cards_named
 from dicom_node.web.reading.case_file import viewer_link
 from dicom_node.web.reading.worklist import LISTS
 from pipelines.clinical.lesion_history import Growth
@@ -262,7 +262,7 @@ def test_a_card_is_that_of_the_version_that_made_the_result_or_is_said_to_be_gon
         page = site.browser("radiologist").get("/cases/1").text
         assert (card.licence in page, "its card is gone" in page) == (is_shown, not is_shown)
     shutil.rmtree(folder)
-    assert cards_of(site.settings.data_dir, [str(card.id)]) == {str(card.id): card}
+    assert cards_named(site.settings.data_dir, [str(card.id)]) == {str(card.id): card}
 
 
 def test_a_series_is_named_by_its_phase_unless_it_has_several_stacks(site):
