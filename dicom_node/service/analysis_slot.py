@@ -66,6 +66,7 @@ class AnalysisSlot:
         self._job = AnalysisJob(settings, spool, database, self._process, self._early.take)
         self._occupied, self._working = threading.Lock(), threading.Lock()
         self._state, self._problem, self._models = WorkerState.STARTING, "", ""
+        self._loaded: object = None  # the `_choice` for which the models last loaded
         self._under_way: tuple[int, str] | None = None
         self._failures = 0  # in a row, of the disk or the database
 
@@ -74,12 +75,12 @@ class AnalysisSlot:
 
     def keep_ready(self) -> None:
         """Each job checks the models too, so that here they are only loaded ahead of it."""
-        store, loaded_at, chosen = ModelStore(self._settings.data_dir), -math.inf, None
+        loaded_at = -math.inf
 
         def check() -> None:
-            nonlocal loaded_at, chosen
+            nonlocal loaded_at
             is_fit = self._process.is_alive and not self._heartbeat.unfit_reason()
-            is_same = chosen == (chosen := (store.last_choice_ns(), self._settings.routing))
+            is_same = self._loaded == self._choice()
             if not (is_fit and is_same and time.monotonic() - loaded_at < RELOAD_SECONDS):
                 with self._occupied:
                     self._wait_until_ready()
@@ -118,17 +119,23 @@ class AnalysisSlot:
                 self._state, self._problem, self._models = WorkerState.UNFIT, problem, ""
             self._stop.wait(pause)
 
+    def _choice(self) -> object:
+        """It changes with `models use`, and with a reload of the rules."""
+        return ModelStore(self._settings.data_dir).last_choice_ns(), self._settings.routing
+
     def _model_problem(self) -> str:
-        if self._early.is_running:
-            return ""  # they were loaded when it began, and a job must not wait for its end
         try:
+            choice = self._choice()
+            if self._early.is_running and choice == self._loaded:
+                return ""  # they were loaded when it began, and a job must not wait for its end
+            self._early.give_way()
             models = self._process.call(LOADING_SECONDS, _load_models, self._settings)
         except Exception as error:
             self._process.close()  # only a new process can use a GPU again after a fault
             return f"the models cannot be loaded: {error}"
         if models != self._models:
             logger.info("models ready on %s", models)
-        self._models = models
+        self._models, self._loaded = models, choice
         return ""
 
     def analyse(self, run_id: int, job_id: str) -> None:

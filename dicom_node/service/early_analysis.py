@@ -13,7 +13,7 @@ import hashlib
 import logging
 import shutil
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -25,14 +25,13 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_node.config.settings import Settings
-from dicom_node.models.store import ModelStore
+from dicom_node.models.store import ModelStore, cards_of
 from dicom_node.priors import filing
 from dicom_node.results.study_result import FILE_NAME, StudyResult
 from dicom_node.runtime.child_process import ChildProcess, Crashed, Interrupted
 from dicom_node.service.analysis_job import AnalysisInputs, analyse_into, inputs_of
 from dicom_node.service.heartbeat import setup_of
 from pipelines.errors import InputError
-from pipelines.models.folder import CARD
 from storage import runs
 from storage.database import Database
 from storage.spool import Spool
@@ -67,7 +66,11 @@ class EarlyAnalysis:
 
     @property
     def is_running(self) -> bool:
-        return self._try is not None and not self._try.outcome.done()
+        return self._running() is not None
+
+    def _running(self) -> _Try | None:
+        latest = self._try
+        return latest if latest and not latest.outcome.done() else None
 
     def next_due(self, session: Session) -> datetime | None:
         return min((due for due, _ in self._candidates(session)), default=None)
@@ -129,7 +132,7 @@ class EarlyAnalysis:
 
     def drop_outdated(self) -> None:
         """Interrupt work that is of no more use, and delete what no run will take."""
-        running = self._try if self.is_running else None
+        running = self._running()
         folders = {path.name.removeprefix(_PREFIX): path for path in self._root.glob(f"{_PREFIX}*")}
         if not (running or folders):
             return
@@ -147,26 +150,27 @@ class EarlyAnalysis:
             return False
         return all(r.worker == self._worker for r in study.runs if r.state == RunState.RUNNING)
 
+    def give_way(self) -> None:
+        """Returns once the process is free. Work that was only interrupted may be tried again."""
+        if running := self._running():
+            running.unwanted.set()
+            if not running.outcome.exception() and not (running.folder / running.digest).exists():
+                shutil.rmtree(running.folder, ignore_errors=True)
+
     def take(self, inputs: AnalysisInputs, out: Path) -> StudyResult | None:
         """Move the result of these inputs to `out`, if there is one. It frees the process.
 
         Work on them that is under way becomes the run's own, and so does its crash.
         """
-        running = self._try if self.is_running else None
-        if running and running.study_uid != inputs.study_uid:
-            running.unwanted.set()
-            if not running.outcome.exception() and not (running.folder / running.digest).exists():
-                shutil.rmtree(running.folder, ignore_errors=True)  # it may be tried again
-            running = None
+        running = self._running()
         try:
             digest = _digest(self._settings, inputs)
         except FileNotFoundError:  # an image left just now
             digest = "none"
         if running and running.digest == digest:
             running.outcome.result()
-        elif running:
-            running.unwanted.set()
-            wait([running.outcome])
+        else:
+            self.give_way()
         for done in self._root.glob(f"{_PREFIX}{inputs.study_uid}/*/{digest}"):
             with suppress(FileNotFoundError, ValidationError):
                 out.parent.mkdir(exist_ok=True)
@@ -184,11 +188,12 @@ class EarlyAnalysis:
 
 def _digest(settings: Settings, inputs: AnalysisInputs) -> str:
     """Of all that shapes a result."""
-    cards = [folder / CARD for folder in ModelStore(settings.data_dir).in_use().values()]
+    store = ModelStore(settings.data_dir)
     parts = (
         inputs._replace(files=[]),  # each host may have the data_dir at another path
         [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in inputs.files],
-        [card.read_text() for card in cards],
+        [card.hex() for card in cards_of(store.in_use())],
+        store.last_choice_ns(),  # a model that was chosen and taken back may have done the work
         setup_of(settings),
         settings.analysis.model_dump(include={"operating_point", "half_precision"}),
     )

@@ -3,14 +3,18 @@
 import threading
 import time
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import func, select, update
 
+from dicom_node.models.store import DEFAULT, ModelStore
 from dicom_node.results.study_result import StudyResult
 from dicom_node.runtime.child_process import ChildProcess, Crashed, Interrupted
+from dicom_node.service import analysis_slot
 from dicom_node.service.analysis_job import AnalysisJob
 from dicom_node.service.early_analysis import EarlyAnalysis
+from pipelines.models.folder import BUNDLED
 from pipelines.timing import Timings
 from storage import runs, studies
 from storage.tables.cases import Case
@@ -73,6 +77,14 @@ class QuietSite(Site):
         AnalysisJob(self.settings, self.spool, self.database, self.inference, take).attempt(claim)
         return self.study(lambda study: (study.runs[-1].state, study.runs[-1].crashes))
 
+    def use_other_classifiers(self):
+        store = ModelStore(self.settings.data_dir)
+        store.use(store.writable(BUNDLED / "pcn", None).name, "pcn")
+
+    def reload_a_rule(self):
+        rule = self.settings.routing.ct.model_copy(update={"min_age_years": 0})
+        vars(self.settings).update(routing=self.settings.routing.model_copy(update={"ct": rule}))
+
     def count(self, *tables):
         return [
             self.ask(lambda s, t=t: s.scalar(select(func.count()).select_from(t))) for t in tables
@@ -105,21 +117,54 @@ def test_a_folder_that_was_left_in_the_run_s_place_does_not_pass_for_its_result(
     assert site.run() == ("published", 0) and site.count(Case) == [1] and site.objects()
 
 
-@pytest.mark.parametrize("change", ["an image", "a correction", "a rule", "the operating point"])
+@pytest.mark.parametrize(
+    "change", ["an image", "a correction", "a rule", "a model", "the operating point"]
+)
 def test_a_result_of_other_inputs_is_not_taken(site, change):
     site.begin()
     if change == "an image":
         site.receive(series([24]))
     elif change == "a correction":
         site.correct(PatientID="RIGHT")
+    elif change == "a rule":
+        site.reload_a_rule()
+    elif change == "a model":
+        site.use_other_classifiers()
     else:
-        rule = site.settings.routing.ct.model_copy(update={"min_age_years": 0})
         vars(site.settings).update(
-            {"routing": site.settings.routing.model_copy(update={"ct": rule})}
-            if change == "a rule"
-            else {"analysis": type(site.settings.analysis)(operating_point="specific")}
+            analysis=type(site.settings.analysis)(operating_point="specific")
         )
     assert site.run() == ("published", 0) and site.inference.calls == ["early", "run"]
+
+
+def test_a_result_is_not_taken_from_a_model_that_was_chosen_meanwhile_and_taken_back(site):
+    site.inference.may_end.clear()
+    site.begin()
+    site.use_other_classifiers()
+    site.inference.may_end.set()
+    wait_for(lambda: not site.early.is_running)
+    ModelStore(site.settings.data_dir).use(DEFAULT, "pcn")
+    assert site.run() == ("published", 0) and site.inference.calls == ["early", "run"]
+
+
+@pytest.mark.parametrize("change", [QuietSite.use_other_classifiers, QuietSite.reload_a_rule])
+def test_models_that_change_meanwhile_must_load_before_a_study_is_taken(site, monkeypatch, change):
+    """Or a model that cannot be loaded would fail the study, which ought to wait."""
+    loads, heartbeat = [], SimpleNamespace(name="one", unfit_reason=lambda: "")
+    monkeypatch.setattr(analysis_slot, "ChildProcess", lambda _name: site.inference)
+    monkeypatch.setattr(analysis_slot, "_load_models", loads.append)
+    slot = analysis_slot.AnalysisSlot(site.settings, site.database, heartbeat, threading.Event())
+    slot._wait_until_ready()
+    site.inference.may_end.clear()
+    site.begin(slot._early)
+    try:
+        slot._wait_until_ready()
+        assert len(loads) == 1 and slot._early.is_running
+        change(site)
+        slot._wait_until_ready()
+        assert len(loads) == 2 and not slot._early.is_running
+    finally:
+        slot._early._try.unwanted.set()
 
 
 def test_each_further_image_ends_the_work_and_makes_the_next_try_wait_longer(site):
