@@ -127,10 +127,17 @@ class ModelStore:
     def in_use(self) -> dict[str, Path]:
         """The folder of each role that has a model."""
         return {
-            role: BUNDLED / role if name == DEFAULT else self.root / name
+            role: self._path(name, role)
             for role, name in self.chosen().items()
             if name != DEFAULT or is_bundled(role)
         }
+
+    def _path(self, name: str, role: str) -> Path:
+        """Of a chosen model, even if it has gone. A bundled one may have another role too."""
+        if name == DEFAULT:
+            return BUNDLED / role
+        installed = self.root / name
+        return installed if installed.is_dir() else self.bundled().get(name, installed)
 
     @contextmanager
     def installing(self, name: str) -> Iterator[tuple[Path, Path]]:
@@ -153,19 +160,26 @@ class ModelStore:
     def use(self, name: str, role: str) -> str:
         """Returns the name of the model that had the role."""
         with self._locked("choose"):
-            version, before = "", self.chosen()[role]
-            if name != DEFAULT:
-                version = read_card(self.folder(name), role).version
-            name = DEFAULT if name in self.bundled() else name
-            with suppress(InputError):  # a damaged shadow.json must not prevent a switch
-                if (shadow := self.shadow()) and (shadow.model, shadow.role) == (name, role):
-                    (self.root / SHADOW).unlink()
-            if name != before:
-                choice = Choice(
-                    at=datetime.now(UTC), by=_user(), role=role, model=name, version=version
-                )
+            choice, before = self._new_choice(name, role), self.chosen()[role]
+            if choice.model != before:
+                with suppress(InputError):  # a damaged shadow.json must not prevent a switch
+                    self._adjust_shadow(choice)
                 self._save(_CHOICES_FILE, _CHOICES.dump_json([*self.choices(), choice], indent=1))
             return before
+
+    def _new_choice(self, name: str, role: str) -> Choice:
+        version = "" if name == DEFAULT else read_card(self.folder(name), role).version
+        model = DEFAULT if self.bundled().get(name) == BUNDLED / role else name
+        return Choice(at=datetime.now(UTC), by=_user(), role=role, model=model, version=version)
+
+    def _adjust_shadow(self, switch: Choice) -> None:
+        shadow = self.shadow()
+        if shadow and (shadow.model, shadow.role) == (switch.model, switch.role):
+            (self.root / SHADOW).unlink()
+        elif shadow and shadow.role != switch.role:
+            # On earlier studies, what the switch changes would pass for the candidate's doing.
+            shadow.at = switch.at
+            self._save(SHADOW, shadow.model_dump_json(indent=1).encode())
 
     def shadow(self) -> Choice | None:
         """The candidate that runs beside the models in use."""
@@ -184,14 +198,11 @@ class ModelStore:
         if not is_bundled(role):
             raise InputError(f"no pipeline reads the role {role}, so no result could differ")
         with self._locked("choose"):
-            version = "" if name == DEFAULT else read_card(self.folder(name), role).version
-            model = DEFAULT if name in self.bundled() else name
-            if model == self.chosen()[role]:
+            choice = self._new_choice(name, role)
+            if choice.model == self.chosen()[role]:
                 raise InputError(f"{name} has the role {role} already; name another model")
-            if (before := self.shadow()) and (before.model, before.role) == (model, role):
+            if (before := self.shadow()) and (before.model, before.role) == (choice.model, role):
                 return
-            at = datetime.now(UTC)
-            choice = Choice(at=at, by=_user(), role=role, model=model, version=version)
             self._save(SHADOW, choice.model_dump_json(indent=1).encode())
 
     def stop_shadow(self) -> None:
@@ -199,7 +210,7 @@ class ModelStore:
             (self.root / SHADOW).unlink(missing_ok=True)
 
     def path_of(self, choice: Choice) -> Path:
-        return BUNDLED / choice.role if choice.model == DEFAULT else self.root / choice.model
+        return self._path(choice.model, choice.role)
 
     def id_of(self, choice: Choice) -> tuple[str, str]:
         """Its name and version now, since new thresholds make a new version."""

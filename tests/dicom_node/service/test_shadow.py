@@ -116,6 +116,30 @@ def test_a_study_that_was_interrupted_or_abandoned_is_taken_again(archive, step,
         assert step() == [("1", expected)]
 
 
+def test_it_skips_studies_that_were_analysed_before_another_role_changed_its_model(archive, step):
+    """It would run beside the new model, whose differences would pass for the candidate's."""
+    store = ModelStore(archive.settings.data_dir)
+    archive.add("1", days=0)
+    store.use("bundled", "gland")  # which changes nothing
+    assert step() == [("1", "assessed")]
+    archive.add("2", days=0)
+    store.use("pdac-ct", "gland")
+    archive.add("3", NEW)
+    assert step() == [("1", "assessed"), ("3", "assessed")]
+
+
+def test_a_bundled_model_takes_any_role_that_it_can_fill():
+    store = ModelStore(Path("data"))
+    assert "already" in invoke("models", "use", "lesions-ct").output
+    invoke("models", "shadow", "pdac-ct", "--role", "lesions")
+    assert store.path_of(store.shadow()) == BUNDLED / "pdac"
+    said = invoke("models", "use", "pdac-ct", "--role", "lesions").output
+    assert "models use bundled --role lesions" in said and store.shadow() is None
+    assert store.in_use()["lesions"] == store.in_use()["pdac"] == BUNDLED / "pdac"
+    invoke("models", "use", "lesions-ct")
+    assert store.chosen()["lesions"] == "bundled"
+
+
 def test_using_the_candidate_ends_its_shadow_and_the_switch_can_be_undone():
     store = ModelStore(Path("data"))
     name = candidate_for(store)
