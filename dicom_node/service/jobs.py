@@ -5,7 +5,6 @@ process. A job is one attempt at one run, and carries only IDs.
 """
 
 import os
-import re
 import threading
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
@@ -28,8 +27,8 @@ QUEUE = "analysis"
 POLL_SECONDS = 0.25
 PURGED_AT_A_TIME = 1000
 _UNFINISHED = {"status": ["DELAYED", "ENQUEUED", "PENDING"], "app_version": VERSION}
-# The names of the threads in which DBOS polls.
-_POLLERS = re.compile("queue_thread|queue-worker|dbos-background-jobs|dynamic_scheduler_loop")
+# In the names of the threads in which DBOS polls. One that is renamed merely goes on polling.
+_POLLERS = ("queue_thread", "queue-worker", "dbos-background-jobs", "dynamic_scheduler_loop")
 
 
 def refuse_dbos_environment() -> None:
@@ -53,7 +52,8 @@ class _PollingGate:
 
     def on_checkout(self, _connection: object, record: object, _proxy: object) -> None:
         thread = threading.current_thread()
-        if _POLLERS.search(thread.name) and thread not in list(self._holders.values()):
+        is_poller = any(name in thread.name for name in _POLLERS)
+        if is_poller and thread not in list(self._holders.values()):
             self.is_open.wait()
         self._holders[record] = thread
 

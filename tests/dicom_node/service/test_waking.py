@@ -8,6 +8,7 @@ from dbos._dbos import _get_dbos_instance
 from sqlalchemy import event
 
 from dicom_node.runtime import periodic
+from dicom_node.service import jobs
 from storage.database import Database
 from storage.tables.core import log_event, now
 from tests.dicom_node.service.test_queue import site  # noqa: F401
@@ -44,6 +45,8 @@ def test_the_job_engine_stops_polling_until_a_run_is_queued(site):  # noqa: F811
     engine = _get_dbos_instance()._sys_db.engine
     event.listen(engine, "begin", lambda _: polled.append(threading.current_thread().name))
     site.is_ready.set()
+    for name in jobs._POLLERS:  # another version of DBOS may rename them
+        wait_for(lambda name=name: any(name in thread.name for thread in threading.enumerate()))
     site.jobs.follow(site.database, stop)
     try:
         for _ in range(2):
@@ -61,3 +64,19 @@ def test_the_job_engine_stops_polling_until_a_run_is_queued(site):  # noqa: F811
     finally:
         stop.set()
         site.jobs._gate.is_open.set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_jobs_still_run_if_the_job_engine_renames_its_threads(site, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(jobs, "_POLLERS", ("a name that no thread has",))
+    stop = threading.Event()
+    site.is_ready.set()
+    site.jobs.follow(site.database, stop)
+    try:
+        wait_for(lambda: not site.jobs._gate.is_open.is_set())
+        run_id = site.queue()
+        site.dispatcher.enqueue_new()
+        wait_for(lambda: site.started == [run_id])
+    finally:
+        stop.set()
