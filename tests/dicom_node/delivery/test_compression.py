@@ -6,7 +6,11 @@ from types import SimpleNamespace
 
 import pydicom
 import pytest
-from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian
+from pydicom.uid import (
+    DeflatedExplicitVRLittleEndian,
+    ExplicitVRLittleEndian,
+    ImplicitVRLittleEndian,
+)
 
 from dicom_node.results.compression import compress, open_uncompressed
 from tests.support.cases import ANN, Site, blank_key_images, cyst  # noqa: F401
@@ -57,10 +61,11 @@ def test_orthanc_gets_what_is_kept_in_the_syntax_that_was_asked_for(
     assert syntaxes(held.values()) == {expected}
 
 
-def test_a_peer_that_declines_deflated_objects_gets_them_uncompressed(tmp_path):
+@pytest.mark.parametrize("syntax", [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
+def test_a_peer_that_declines_deflated_objects_gets_them_uncompressed(tmp_path, syntax):
     came_in = set()
-    with Archive(syntaxes=[ExplicitVRLittleEndian]) as archive:
+    with Archive(syntaxes=[syntax]) as archive:
         archive.on_store = lambda event: came_in.add(event.context.transfer_syntax) or 0
         site = Site(tmp_path, [peer(archive.port, compress=True)]).analyse(pcn=[cyst("malignant")])
         send(site)
-    assert came_in == {ExplicitVRLittleEndian} and status(site) == ("sent", "")
+    assert came_in == {syntax} and status(site) == ("sent", "")
