@@ -35,7 +35,7 @@ def padded(box: Sequence[slice], voxels: Array | int, shape: Sequence[int]) -> B
     return box_between(start - voxels, stop + voxels, shape)
 
 
-def box_of(voxels: Array, pad: int = 0) -> Box:
+def box_of(voxels: Array, pad: Array | int = 0) -> Box:
     """Around the true voxels; the whole array if there are none."""
     used = [np.asarray(voxels.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
     box = [slice(each.argmax(), len(each) - each[::-1].argmax()) for each in used]

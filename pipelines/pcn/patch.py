@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from pipelines.geometry.resample import nearest
-from pipelines.geometry.volume import Array, Box, Grid, Mask, Volume, padded
+from pipelines.geometry.volume import Array, Box, Grid, Mask, Volume, box_of, padded
 
 SMOOTHING_MM = 1.0
 MAX_VOXELS = 4e6  # beyond it, as in a very large cyst on thin slices, voxels are skipped
@@ -69,8 +69,8 @@ class Patch:
     def within(self, voxels: Array, reach_mm: float) -> Array:
         """All that is this near to them, and a voxel more, which partial volume reaches."""
         near, scale = voxels.copy(), self.spacing_mm / (reach_mm + self.spacing_mm)
-        for box in ndimage.find_objects(voxels.astype(np.uint8)):
-            box = self.widened(box, reach_mm)
+        if voxels.any():
+            box = self.widened(box_of(voxels), reach_mm)
             near[box] = ndimage.distance_transform_edt(~voxels[box], scale) <= 1
         return near
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from pipelines import nifti
 from pipelines.geometry.components import largest
 from pipelines.geometry.diameters import signed_distance_mm, slice_axes
-from pipelines.geometry.volume import Array, Box, Grid, Mask
+from pipelines.geometry.volume import Array, Box, Grid, Mask, box_of
 from pipelines.training.cases import Tissue
 from pipelines.training.ct.scans import TrainingScan
 from pipelines.training.partial_labels import LESIONS
@@ -38,7 +38,7 @@ class Graft:
     @staticmethod
     def of(hu: Array, seen: Array, inside: Array, spacing_mm: Array, kind: Tissue) -> Graft:
         """The tissue `inside`. Where it was not `seen`, it mirrors what was."""
-        (box,) = ndimage.find_objects(inside.astype(np.uint8))
+        box = box_of(inside)
         pads = [(n, n) for n in np.ceil(PAD_MM / spacing_mm).astype(int)]
         hu, seen, inside = (np.pad(array[box], pads) for array in (hu, seen & inside, inside))
         core = ndimage.binary_erosion(seen, np.ones((1, 3, 3)))  # the rim holds the old neighbours

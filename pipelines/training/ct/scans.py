@@ -15,7 +15,7 @@ from torch import Tensor
 from pipelines.geometry import components
 from pipelines.geometry.diameters import signed_distance_mm
 from pipelines.geometry.resample import antialias
-from pipelines.geometry.volume import Array, Grid, Mask, padded
+from pipelines.geometry.volume import Array, Grid, Mask, box_of
 from pipelines.gland.course import Course
 from pipelines.training.augmentation import stretch
 from pipelines.training.cases import GLAND, Tissue
@@ -118,8 +118,8 @@ class TrainingScan:
     @cached_property
     def _from_gland_mm(self) -> Array:
         distances, gland = np.full(self.hu.shape, FAR_MM, np.float32), np.isin(self.tissue, GLAND)
-        for box in ndimage.find_objects(gland.astype(np.uint8)):
-            box = padded(box, np.ceil(FAR_MM / self.spacing_mm), gland.shape)
+        if gland.any():
+            box = box_of(gland, pad=np.ceil(FAR_MM / self.spacing_mm))
             distances[box] = signed_distance_mm(gland[box], self.spacing_mm).clip(max=FAR_MM)
         return distances
 
