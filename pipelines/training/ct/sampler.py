@@ -82,8 +82,7 @@ class PatchSampler:
     def prepare(self, threads: int) -> None:
         """Work out now what patches need, or each drawing process would do it for itself."""
         with ThreadPoolExecutor(threads) as pool:
-            scans = pool.map(TrainingScan.prepare, self.scans)
-            _ = self._grafts, self._slabs and self._slab_pools, list(scans)
+            list(pool.map(_fill_caches, [self, *self.scans]))
 
     def _healthy_glands(self, count: int, rng: Generator) -> list[TrainingScan]:
         glands = [scan for scan in self.scans if len(scan.gland_mm)]
@@ -113,6 +112,8 @@ class PatchSampler:
     @cached_property
     def _slab_pools(self) -> list[list[TrainingScan]]:
         """Slabs of tumours, cysts and normal gland, so that a slab is no sign of a lesion."""
+        if not self._slabs:
+            return []
         rng, normal = np.random.default_rng(0), []
         for scan in self._healthy_glands(len(self._slabs) // 2 + 1, rng):
             centre_mm = scan.gland_mm[rng.integers(len(scan.gland_mm))]
@@ -204,6 +205,12 @@ class PatchSampler:
             augmentation.change_phase(patch, rng, unenhanced=phase < self._chances.unenhanced)
         hu = augmentation.change_resolution(patch.hu, scan.spacing_mm, self._spacing_mm, rng)
         patch.hu = augmentation.change_scanner(hu, rng)
+
+
+def _fill_caches(owner: object) -> None:
+    for name, member in vars(type(owner)).items():
+        if isinstance(member, cached_property):
+            getattr(owner, name)
 
 
 def _one_of(pools: Sequence[Sequence[T]], rng: Generator) -> T:

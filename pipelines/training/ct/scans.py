@@ -71,10 +71,6 @@ class TrainingScan:
         places = np.argwhere(false) * spacing
         return TrainingScan(hu, tissue, possible, spacing, places, hints[0] if hints else None)
 
-    def prepare(self) -> None:
-        _ = self._from_gland_mm, self._fat_pull_mm, self.body_mm, self.gland_hu
-        _ = len(self.gland_mm) and self.centreline_mm
-
     def _places(self, voxels: Array) -> Array:
         return np.asarray(np.argwhere(voxels)[::7] * self.spacing_mm, np.float32)
 
@@ -106,6 +102,8 @@ class TrainingScan:
     @cached_property
     def centreline_mm(self) -> Tensor:
         """From head to tail along the gland's middle, drawn to the duct where that is labelled."""
+        if not len(self.gland_mm):
+            return torch.zeros(0, 3)
         grid, gland = Grid.axial(self.hu.shape, self.spacing_mm), np.isin(self.tissue, GLAND)
         course = Course.of(Mask.of(components.join(gland, grid.spacing_mm), grid))
         along_mm = np.r_[0, course.steps_mm.cumsum()]
