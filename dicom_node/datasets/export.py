@@ -2,7 +2,8 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from dicom_node.series.stacks import build_stacks
 from dicom_node.series.study import read_study
 from pipelines.errors import InputError
 from pipelines.progress import Progress, tracked
+from pipelines.tables import folded_id
 from storage.database import Database
 from storage.identity import is_placeholder
 from storage.spool import Spool
@@ -45,7 +47,7 @@ class SeriesLabels:
 
 
 class PatientKeys:
-    """One key for a patient: their ID in lower case, or the ID that it was merged into.
+    """One key for a patient: their ID as `folded_id` spells it, or the ID that it was merged into.
 
     The issuer is left out, as it is often blank, and one patient must not be in two splits.
     """
@@ -57,7 +59,7 @@ class PatientKeys:
                 self._merged_into[old] = kept
 
     def of(self, patient_id: str) -> str:
-        key = patient_id.casefold()
+        key = folded_id(patient_id)
         while key in self._merged_into:
             key = self._merged_into[key]
         return key
@@ -125,7 +127,7 @@ class Exporter:
 
     def _cases(self, study_uid: str, patient: str) -> list[DatasetCase]:
         cases = []
-        try:
+        with self._or_left_out(f"study {study_uid}"):
             with self.database.read() as session:
                 by_series = self._labels(session, session.get_one(Study, study_uid))
                 images = session.execute(
@@ -133,10 +135,16 @@ class Exporter:
                 ).all()
             for series_uid, labels in by_series.items():
                 files = [self._spool.image_path(study_uid, i) for i, s in images if s == series_uid]
-                cases.append(self._case(series_uid, files, labels, patient))
-        except (InputError, FileNotFoundError) as error:  # retention may be at work
-            self.leave_out(f"study {study_uid}: {error}")
+                with self._or_left_out(f"series {series_uid} of study {study_uid}"):
+                    cases.append(self._case(files, labels, patient))
         return cases
+
+    @contextmanager
+    def _or_left_out(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, FileNotFoundError) as error:  # retention may be at work
+            self.leave_out(f"{what}: {error}")
 
     def _labels(self, session: Session, study: Study) -> dict[str, SeriesLabels]:
         if why := _why_unfit(study):
@@ -183,20 +191,16 @@ class Exporter:
             labels[series_uid] = SeriesLabels(outlines, structures, analysed)
         return labels
 
-    def _case(
-        self, series_uid: str, files: list[Path], labels: SeriesLabels, patient: str
-    ) -> DatasetCase:
+    def _case(self, files: list[Path], labels: SeriesLabels, patient: str) -> DatasetCase:
         stacks = route(self.settings.routing.ct, build_stacks(read_study(files).frames)).candidates
         stacks = [stack for stack in stacks if not labels.analysed or str(stack) in labels.analysed]
         fitting = [c for s in stacks if (c := _labelled(DatasetCase(s, patient, True), labels))]
         if len(fitting) != 1:
-            raise InputError(
-                f"the labels of series {series_uid} fit no one CT that routing.ct takes"
-            )
+            raise InputError("its labels fit no one CT that routing.ct takes")
         if not fitting[0].stack.grid.is_even:
-            raise InputError(f"the slices of series {series_uid} are unevenly spaced")
+            raise InputError("its slices are unevenly spaced")
         if fitting[0].tag("BurnedInAnnotation").upper() == "YES":
-            raise InputError(f"series {series_uid} has text in its pixels")
+            raise InputError("it has text in its pixels")
         return fitting[0]
 
 

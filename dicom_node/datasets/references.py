@@ -33,7 +33,10 @@ class Outline:
 
 
 def reference_outlines(spool: Spool, study_uid: str, names: LabelNames) -> list[Outline]:
-    """The newest of each kind on each series. One that came back unchanged is model-labelled."""
+    """On each series, each group from the newest SEG in which a person drew some of it.
+
+    A segment of that group which came back unchanged is model-labelled.
+    """
     segs = [read_seg_file(path) for path in spool.references(study_uid)]
     own = own_segments(spool, study_uid) if segs else []
     newest: dict[tuple[str, str], list[Outline]] = {}
@@ -41,13 +44,21 @@ def reference_outlines(spool: Spool, study_uid: str, names: LabelNames) -> list[
         found: dict[tuple[str, str], list[Outline]] = {}
         for segment, structure in zip(seg.segments, names.guess(seg.segments), strict=True):
             drawn = is_drawn(segment, seg, own)
-            if drawn or is_unchanged(segment, own):
+            is_unused = not structure and not len(segment.points)  # a viewer's blank "Segment 1"
+            if not is_unused and (drawn or is_unchanged(segment, own)):
                 outline = Outline(structure, segment, seg, not drawn)
                 found.setdefault((seg.series_uid, outline.group or ""), []).append(outline)
+        found = {key: group for key, group in found.items() if _is_reference(group)}
         if (seg.series_uid, LESION) in found:  # it may have been sent again to name a segment
             newest.pop((seg.series_uid, ""), None)
         newest |= found
     return [outline for outlines in newest.values() for outline in outlines]
+
+
+def _is_reference(group: Sequence[Outline]) -> bool:
+    """A part of the gland alone is none, or the other parts would count as background."""
+    structures = {outline.structure for outline in group}
+    return not (structures < set(PARTS) or all(outline.is_model_labelled for outline in group))
 
 
 def result_outlines(spool: Spool, run: Run) -> list[Outline]:
@@ -75,7 +86,7 @@ def dice_against_references(spool: Spool, run: Run) -> dict[str, float]:
     for group, without_outline in ((LESION, sought), (PANCREAS, set())):
         theirs, own = ([o for o in each if o.group == group] for each in (references, ours))
         assessed = without_outline | {outline.seg.series_uid for outline in own}
-        drawn = {o.seg.series_uid for o in theirs if not o.is_model_labelled}
+        drawn = {outline.seg.series_uid for outline in theirs}
         for series_uid in sorted(drawn & assessed)[:1]:
             if (dice := _dice(theirs, own, series_uid)) is not None:
                 scores[group] = dice

@@ -15,9 +15,10 @@ from pipelines.errors import InputError
 _STRUCTURE_OF = {
     **dict.fromkeys(CYSTIC, "cyst"),
     **dict.fromkeys((Diagnosis.SOLID, Diagnosis.NEUROENDOCRINE), "tumour"),
+    Diagnosis.OBSTRUCTED: "tumour",  # a cyst beside it does not rule out a cancer that is not seen
 }
 _WITHOUT_LESION = (Diagnosis.NO_LESION, Diagnosis.DUCT)
-_REMEDY = "outline it in a viewer, and send the SEG to the node"
+SAME_LESION_FRACTION = 0.5  # of the smaller of two outlines, that the other covers
 
 
 def signed_lesions(
@@ -27,40 +28,36 @@ def signed_lesions(
 
     Raises `InputError` if a lesion has no outline or no kind, as it would be learned as healthy.
     """
+    own = {o.segment.label: o for o in by_ai if o.group == LESION}
+    standing = {f.proposed.label: f for f in findings if f.verdict.diagnosis not in _WITHOUT_LESION}
     drawn = [o for o in references if o.group == LESION and not o.is_model_labelled]
     drawn = [outline for outline in drawn if len(outline.segment.points)]
-    rejected = {f.proposed.label for f in findings if f.verdict.diagnosis == Diagnosis.NO_LESION}
-    standing = [outline for outline in drawn if outline.segment.label not in rejected]
-    confirmed, unoutlined = [], []
-    for finding in findings:
-        label, diagnosis = finding.proposed.label, finding.verdict.diagnosis
-        own = next((o for o in by_ai if o.group == LESION and o.segment.label == label), None)
-        if own is None:
-            unoutlined += [] if diagnosis in _WITHOUT_LESION else [finding]
-            continue
-        # A correction that kept the finding's label shares its verdict. Others name their own kind.
-        corrected = [outline for outline in drawn if outline.segment.label == label]
-        drawn = [outline for outline in drawn if outline not in corrected]
-        if diagnosis == Diagnosis.NO_LESION:
-            continue
-        # Another outline replaces it, as where one correction joins two findings.
-        if not corrected and any(_overlap(own, outline) for outline in standing):
-            continue
-        if diagnosis not in _STRUCTURE_OF:
-            raise InputError(f"{label} was signed as {diagnosis}, so as neither solid nor cystic")
-        confirmed += [replace(o, structure=_STRUCTURE_OF[diagnosis]) for o in corrected or [own]]
+    # A correction that kept a finding's label shares its verdict. Others name their own kind.
+    added = [outline for outline in drawn if outline.segment.label not in own]
+    corrected = [
+        _as_signed(outline, standing[label])
+        for outline in drawn
+        if (label := outline.segment.label) in own and label in standing
+    ]
+    drawn = [*corrected, *added]
+    confirmed = [
+        _as_signed(own[label], finding)
+        for label, finding in standing.items()
+        if label in own.keys() - {outline.segment.label for outline in corrected}
+        and not _is_replaced(own[label], finding, drawn)
+    ]
     lesions = [*confirmed, *drawn]
-    for finding in unoutlined:
+    for label, finding in standing.items():
         # A lesion that the AI outlined explains an obstructed duct, but not a further lesion.
-        if not _is_outlined(finding, lesions if finding.proposed.kind == "duct" else drawn):
-            said = f"{finding.proposed.label} was signed as {finding.verdict.diagnosis}"
-            raise InputError(f"{said}, and no lesion is outlined for it; {_REMEDY}")
+        outlines = lesions if finding.proposed.kind == "duct" else added
+        if label not in own and not any(_stands_for(outline, finding) for outline in outlines):
+            raise _unoutlined(finding)
     return lesions
 
 
 def unsigned_lesions(references: Sequence[Outline]) -> list[Outline]:
     """Those of a SEG in which a person changed one. The others in it were confirmed."""
-    lesions = _with_a_drawn_one(references, LESION)
+    lesions = [outline for outline in references if outline.group == LESION]
     for outline in lesions:
         if outline.segment.label.casefold().startswith("indeterminate"):
             raise InputError(f"{outline.segment.label} needs a signed verdict, to say its kind")
@@ -68,25 +65,49 @@ def unsigned_lesions(references: Sequence[Outline]) -> list[Outline]:
 
 
 def anatomy(references: Sequence[Outline]) -> list[Outline]:
-    """The gland, ducts and vessels, where a person changed them."""
-    groups = dict.fromkeys(o.group for o in references if o.group and o.group != LESION)
-    return [outline for group in groups for outline in _with_a_drawn_one(references, group)]
+    """The gland, ducts and vessels."""
+    return [outline for outline in references if outline.group not in (None, LESION)]
 
 
-def _with_a_drawn_one(references: Sequence[Outline], group: str) -> list[Outline]:
-    own = [outline for outline in references if outline.group == group]
-    return [] if all(outline.is_model_labelled for outline in own) else own
+def _as_signed(outline: Outline, finding: Finding) -> Outline:
+    if (diagnosis := finding.verdict.diagnosis) not in _STRUCTURE_OF:
+        label = finding.proposed.label
+        raise InputError(f"{label} was signed as {diagnosis}, so as neither solid nor cystic")
+    return replace(outline, structure=_STRUCTURE_OF[diagnosis])
 
 
-def _overlap(one: Outline, other: Outline) -> bool:
-    return bool(shared_voxels(one.segment.points, other.segment.points).any())
+def _is_replaced(own: Outline, finding: Finding, drawn: Sequence[Outline]) -> bool:
+    """As where one correction joins two findings. One of another kind may lie beside it."""
+    structure = _STRUCTURE_OF.get(finding.verdict.diagnosis)
+    shared = {outline: _shared_fraction(own, outline) for outline in drawn}
+    if any(fraction and outline.structure == structure for outline, fraction in shared.items()):
+        return True
+    is_covered = any(fraction >= SAME_LESION_FRACTION for fraction in shared.values())
+    if is_covered and structure:  # its name contradicts the verdict
+        raise _unoutlined(finding)
+    return is_covered
 
 
-def _is_outlined(finding: Finding, outlines: Sequence[Outline]) -> bool:
-    if (place := finding.verdict.place) is None:
-        return bool(outlines)
-    reach_mm = finding.verdict.measurements[LONG_AXIS] / 2
-    return any(
-        np.linalg.norm(outline.segment.points - place.point, axis=1).min() <= reach_mm
-        for outline in outlines
+def _shared_fraction(one: Outline, other: Outline) -> float:
+    smaller, larger = sorted((one.segment.points, other.segment.points), key=len)
+    return float(shared_voxels(smaller, larger).mean())
+
+
+def _stands_for(outline: Outline, finding: Finding) -> bool:
+    """For a finding that the AI did not outline."""
+    verdict = finding.verdict
+    if _STRUCTURE_OF.get(verdict.diagnosis) not in (None, outline.structure):
+        return False
+    if verdict.place is None:
+        return True
+    distances_mm = np.linalg.norm(outline.segment.points - verdict.place.point, axis=1)
+    return bool(distances_mm.min() <= verdict.measurements[LONG_AXIS] / 2)
+
+
+def _unoutlined(finding: Finding) -> InputError:
+    diagnosis = finding.verdict.diagnosis
+    name = _STRUCTURE_OF.get(diagnosis, "tumour or cyst")
+    return InputError(
+        f"{finding.proposed.label} was signed as {diagnosis}, and no {name} is outlined for it; "
+        f"outline it in a viewer as {name}, and send the node one SEG with all lesions"
     )

@@ -69,7 +69,10 @@ def is_new_reference(spool: Spool, path: Path, study_uid: str, instance_uid: str
         return False
     kept = spool.references(study_uid)
     for earlier in (read_seg_file(each) for each in kept if each.stem == instance_uid):
-        return not all(is_unchanged(each, earlier.segments) for each in seg.segments)
+        return len(seg.segments) != len(earlier.segments) or any(
+            now.label != then.label or not is_unchanged(now, [then])
+            for now, then in zip(seg.segments, earlier.segments, strict=True)
+        )
     if len(kept) >= limits.MAX_STUDY_REFERENCES:
         raise BadImage(f"its study is at the limit of {limits.MAX_STUDY_REFERENCES} references")
     return True

@@ -15,7 +15,7 @@ class ExportedStudy(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     study_uid: Mapped[str] = mapped_column(ForeignKey(Study.uid), index=True)
-    patient_id: Mapped[str]  # then, in lower case; the study's may since have been corrected
+    patient_id: Mapped[str]  # then, and folded; the study's may since have been corrected
     pseudonym: Mapped[str]
     split: Mapped[str]
     at: Mapped[datetime] = mapped_column(default=now)

@@ -20,7 +20,7 @@ from storage import tombstones
 from storage.tables.accounts import AuditEntry
 from storage.tables.exports import ExportedStudy
 from tests.support import cases
-from tests.support.cases import ANN, BOB, CYST, SOLID, SUE, Site, no_key_images  # noqa: F401
+from tests.support.cases import ANN, BOB, CYST, DUCT, SOLID, Site, no_key_images  # noqa: F401
 from tests.support.commands import invoke
 from tests.support.images import series
 from tests.support.outlines import AI_CYST, AI_SOLID, box, drawn
@@ -28,6 +28,7 @@ from tests.support.rejection import rejection_note
 
 pytestmark = pytest.mark.usefixtures("no_key_images")
 WIDER, ELSEWHERE = box((0, 3), (3, 8), (6, 10)), box((7, 9), (8, 12), (1, 4))
+NOTHING = np.zeros_like(WIDER)
 ROOT = "1.2.840.99977"
 TAGS = {
     "PatientName": "Quixote^Alonso",
@@ -73,7 +74,7 @@ def only(tumour=(), cyst=()):
 def test_verdicts_and_outlines_become_labels_and_nothing_names_a_patient():
     both = {"pdac": [cases.solid()], "pcn": [cases.cyst(None)]}
     signed(study(1, "MRNX1", **both), {SOLID: "solid tumour", CYST: "no lesion"})
-    signed(study(2, "mrnx1", **both), "no lesion")
+    signed(study(2, "0mrnx1", **both), "no lesion")
     site = signed(study(3, "MRNX3", **both), {SOLID: "pseudocyst", CYST: "no lesion"})
     site.receive([drawn(site.images, {SOLID: WIDER, CYST: AI_CYST}, "finder")])
     site = study(4, "MRNX4", **both)
@@ -138,6 +139,48 @@ def test_a_lesion_with_no_outline_or_no_kind_keeps_its_study_out():
     found, said = exported("set")
     assert {number: lesions(case) for number, case in found.items()} == {3: only(cyst=ELSEWHERE)}
     assert "neither solid nor cystic" in said and "text in its pixels" in said
+
+
+@pytest.mark.slow
+def test_only_an_outline_of_the_signed_kind_stands_for_a_finding():
+    cyst = {"pcn": [cases.cyst(None)]}
+    site = study(1, "A", **cyst, duct_mm=8, obstruction="It ends abruptly.")
+    signed(site, {CYST: "cyst", DUCT: "obstructed duct"})
+    site = signed(study(2, "B", **cyst), "pseudocyst")
+    site.receive([drawn(site.images, {"Lesion": AI_CYST | WIDER})])
+    site = study(3, "C", **cyst)
+    place = Place(instance_uid=site.images[7].SOPInstanceUID, point=(-4.4, 11.2, 14))
+    added = cases.verdict("solid tumour", place=place, measurements={"long_axis_mm": 6})
+    signed(site, {CYST: "no lesion", "Added lesion 1": added})
+    site.receive([drawn(site.images, {"Cyst": ELSEWHERE})])
+    site = signed(study(4, "D", **cyst), "cyst")
+    site.receive(
+        [drawn(site.images, {"Tumour": (touching := WIDER | box((0, 1), (3, 4), (5, 6)))})]
+    )
+
+    found, said = exported("set")
+    assert {n: lesions(case) for n, case in found.items()} == {
+        4: only(tumour=touching, cyst=AI_CYST & ~touching)
+    }
+    for finding in (
+        f"{DUCT} was signed as obstructed duct, and no tumour",
+        f"{CYST} was signed as pseudocyst, and no cyst",
+        "Added lesion 1 was signed as solid tumour, and no tumour",
+    ):
+        assert finding in " ".join(said.split())
+
+
+@pytest.mark.slow
+def test_what_a_seg_leaves_unsaid_takes_no_outline_away():
+    site = study(1, "A", pdac=[cases.solid()])
+    site.receive([drawn(site.images, {SOLID: WIDER}, "finder", ContentDate="20300101")])
+    later = {SOLID: AI_SOLID, "Duct": AI_CYST, "Pancreas head": ELSEWHERE, "Segment 1": NOTHING}
+    site.receive([drawn(site.images, later, ContentDate="20300102")])
+    other_series = series(range(0, 24, 2), StudyInstanceUID=site.uid, SeriesInstanceUID="1.2.9")
+    site.receive([drawn(other_series, {"Tumour": WIDER}, ContentDate="20200101")])
+    found, said = exported("set")
+    assert lesions(found[1]) == only(tumour=WIDER) and not found[1].model_labelled
+    assert found[1].given == {Tissue.LESION, Tissue.DUCT} and "series 1.2.9" in said
 
 
 @pytest.mark.slow

@@ -64,6 +64,14 @@ def test_only_a_persons_outline_is_kept_and_none_starts_an_analysis(site):
     assert dice(site) == {"lesion": pytest.approx(2 * 80 / 180)}  # the newest that was made
 
 
+def test_a_seg_that_is_sent_again_with_another_name_for_a_segment_replaces_itself(site):
+    site.receive([seg := drawn(site.images, {"Segment 1": WIDER | AI_CYST})])
+    assert dice(site) == {}
+    seg.SegmentSequence[0].SegmentLabel = "Tumour"
+    site.receive([seg])
+    assert dice(site) == {"lesion": pytest.approx(2 * 80 / 180)}
+
+
 def test_a_missed_lesion_scores_0_and_one_that_was_not_sought_has_no_dice(tmp_path):
     site = Site(tmp_path / "node", results={"send_not_assessed": True})
     site.receive([drawn(site.images, {"Mass": WIDER, "Stent": AI_CYST})])
