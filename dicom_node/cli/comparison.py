@@ -62,6 +62,8 @@ def compare(
         if (every_case or case.split == "test") and case.image and not case.is_slab
         if (case.given or case.has_tumour) and not case.no_pancreas
     ]
+    if not cases:
+        raise InputError(f"{data} has no labelled test cases, in imagesTs and labelsTs")
     others = [in_use.folder(other) for other in COMPARABLE_ROLES if other != role]
     if not (cases := _unseen(cases, [*folders, *others], skip_seen)):
         raise InputError(f"{data} has no labelled test case that is new to the models")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import json
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from itertools import compress
@@ -291,7 +292,7 @@ def _tissues(label_names: dict[str, int], source: Path) -> dict[int, Tissue]:
     return tissues
 
 
-def _partly(label_names: dict[str, int]) -> frozenset[Tissue]:
+def _partly(label_names: Iterable[str]) -> frozenset[Tissue]:
     structures = set(map(structure_called, label_names))
     whole = {TISSUE_OF.get(name) for name in structures}
     return frozenset(_PART_OF[name] for name in structures & set(_PART_OF)) - whole
@@ -367,7 +368,7 @@ def _dataset(folder: Path, validation: list[str]) -> list[TrainingCase]:
             cases.append(
                 replace(
                     case,
-                    partly=_partly(description.labels),
+                    partly=_partly(outlined or description.labels),
                     model_labelled=frozenset(t for v, t in tissues.items() if v in confirmed),
                     also_known_as=tuple(description.also_known_as.get(patient, ())),
                 )

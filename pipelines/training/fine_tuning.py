@@ -60,10 +60,10 @@ def _parent(run: TrainingRun, folder: Path) -> Card:
 def _tune_segmenters(data: CtData, plans: Mapping[str, Plan], parent: Card) -> None:
     run, is_gland = data.run, data.run.role == "gland"
     samples = data.samples("train", None if is_gland else plans[SEGMENTER].detection.margin_mm)
-    taught = {Tissue.PARENCHYMA} if is_gland else set(LESIONS)
-    if not any(taught & sample.given for sample in samples):
-        what = "pancreas" if is_gland else "tumours or cysts"
-        raise InputError(f"no training case of {run.data} has labels for the {what}")
+    if not is_gland:
+        _check_lesions(run, samples)
+    elif not any(Tissue.PARENCHYMA in sample.given for sample in samples):
+        raise InputError(f"no training case of {run.data} has labels for the pancreas")
     stages = {name: _stages(run.role, name, plan) for name, plan in plans.items()}
     trained = {
         name: train_cascade(name, own, samples, data.context, data.start(name))
@@ -72,6 +72,19 @@ def _tune_segmenters(data: CtData, plans: Mapping[str, Plan], parent: Card) -> N
     steps = run.steps or stages[SEGMENTER][-1].schedule.steps
     method = data.method(samples)[0], f"fine-tuned from {parent.id} for {steps} steps"
     run.save_segmenters(trained, data.recipe, *method)
+
+
+def _check_lesions(run: TrainingRun, samples: Sequence[Sample]) -> None:
+    """Tuning shows the model none of its first training's scans, so it forgets what these lack."""
+    if not any(set(LESIONS) & sample.given for sample in samples):
+        raise InputError(f"no training case of {run.data} has labels for the tumours or cysts")
+    if any(s.is_labelled for s in samples) and not any(s.tumour.any() for s in samples):
+        raise InputError(
+            f"no training case of {run.data} has a tumour, so the model would learn that there "
+            "are none; add cases with one"
+        )
+    if all(sample.has_lesion for sample in samples):
+        run.warn("No training case is without a lesion, so the model may find one in everybody.")
 
 
 def _tune_classifier(data: CtData, folder: Path, parent: Card) -> None:

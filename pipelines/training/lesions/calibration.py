@@ -80,6 +80,7 @@ class Predictions:
     references: list[Reference]
     resampled: list[Mask]  # the references, on the grid of the maps
     is_healthy: bool
+    has_other_lesions: bool  # than its references
     is_obstructed: bool
 
     def maps(self, weights: Sequence[float]) -> Maps:
@@ -159,7 +160,7 @@ def predict(scans: Iterable[HeldOutScan], models: Models) -> list[Predictions]:
             Mask.of(interpolate(m.voxels[None], m.grid.crop(m.box), maps.grid)[0] > 0.5, maps.grid)
             for m in (reference.mask for reference in held_out.references)
         ]
-        truth = held_out.references, resampled, held_out.is_healthy
+        truth = held_out.references, resampled, held_out.is_healthy, held_out.has_other_lesions
         is_obstructed = Ducts.of(maps).is_obstructed
         predictions.append(Predictions(each, gland.mask, maps.volume, *truth, is_obstructed))
     return predictions
@@ -296,6 +297,8 @@ def _examples(
 
     Its other candidates may well be real: a cancer's labels leave out the cysts behind it.
     """
+    if scan.has_other_lesions:
+        return [(candidate, True) for candidate, hits in labelled if hits]
     if all(reference.origin != Origin.TUMOUR for reference in scan.references):
         return [(candidate, bool(hits)) for candidate, hits in labelled]
     solid = [candidate for candidate, _ in labelled if not candidate.leans_cystic]

@@ -54,6 +54,7 @@ class HeldOutScan:
     scan: Scan
     references: list[Reference]
     is_matched: bool = False  # in field of view, HU range and steps, and resolution
+    has_other_lesions: bool = False  # the patient's own, beside the inserted references
 
     @property
     def is_healthy(self) -> bool:
@@ -73,7 +74,7 @@ def held_out_scans(
     progress: Progress = silent,
     matched: bool = True,
 ) -> Iterator[HeldOutScan]:
-    """Unenhanced scans are left out. Cysts go into the scans without a tumour, if there are any."""
+    """Unenhanced scans are left out. Cysts go into the scans without a lesion, if there are any."""
     backgrounds, grafts = [], []
     for case in tracked(cases, "scans as they are", progress):
         if case.is_slab:
@@ -93,8 +94,8 @@ def held_out_scans(
                 if matched:
                     own = references_of(sample)
                     yield HeldOutScan(case, Scan(_matched(sample), models), own, is_matched=True)
-    backgrounds = [sample for sample in backgrounds if sample.case.no_tumour] or backgrounds
-    yield from _with_cysts(backgrounds, grafts, models, copies, seed, progress)
+    healthy = [sample for sample in backgrounds if sample.is_labelled and not sample.has_lesion]
+    yield from _with_cysts(healthy or backgrounds, grafts, models, copies, seed, progress)
 
 
 def with_gland(sample: Sample, scan: Scan) -> Sample:
@@ -158,7 +159,9 @@ def _with_cysts(
             ]
             if references:
                 scan = Scan(Volume.of(insertion.hu, sample.grid), models)
-                yield HeldOutScan(sample.case, scan, references)
+                yield HeldOutScan(
+                    sample.case, scan, references, has_other_lesions=sample.has_lesion
+                )
 
 
 def _suited(backgrounds: list[Sample], graft: Graft) -> list[Sample]:

@@ -1,5 +1,6 @@
 """Partial labels, pseudo-labels, grafts and patches for the CT networks, and their calibration."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -119,10 +120,12 @@ def test_a_graft_has_the_size_that_was_asked_for(scale, spacing_mm):
 def test_patches_repeat_by_seed_and_their_hu_range_does_not_tell_the_healthy(cases, healthy):
     samples = [healthy, *(Sample.of(cases[name]) for name in ("pan_100043", "msd_040", "msd_021"))]
     sampler = PatchSampler(samples, (2.0, 1.5, 1.5), MAMBA_PRESETS["cpu"].chances)
-    shape = (24, 32, 40)
+    sampler.prepare(threads=2)
+    shape, prepared = (24, 32, 40), [set(vars(each)) for each in (sampler, *sampler.scans)]
     patches, again = (
         [sampler.draw(shape, np.random.default_rng(n)) for n in range(40)] for _ in "ab"
     )
+    assert [set(vars(each)) for each in (sampler, *sampler.scans)] == prepared
     assert all(
         a.hu.equal(b.hu) and a.hu.isfinite().all() for a, b in zip(patches, again, strict=True)
     )
@@ -152,6 +155,16 @@ def test_the_kinds_regression_trusts_the_model_that_is_right_and_leaves_few_inde
     assert fitted.outliners_weight > 4 * abs(fitted.own_weight)
     assert np.mean([fitted.kind(e.own, e.segmenters) == "indeterminate" for e in evidence]) <= 0.1
     assert calibration.fit_kinds(evidence[:6], plan) == plan
+
+
+def test_an_aorta_is_not_all_arteries_though_another_case_outlines_those(dataset):
+    first, second = (case.name for case in load_cases(dataset)[1][:2])
+    description = {
+        "labels": {"pancreas": 1, "aorta": 2, "arteries": 3},
+        "outlined": {first: ["pancreas", "aorta"], second: ["pancreas", "aorta", "arteries"]},
+    }
+    (dataset / "dataset.json").write_text(json.dumps(description))
+    assert [Tissue.ARTERY in case.given for case in load_cases(dataset)[1][:2]] == [False, True]
 
 
 def test_a_recipe_adds_to_the_one_that_it_includes(dataset):

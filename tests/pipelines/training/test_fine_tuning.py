@@ -15,6 +15,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from pipelines import nifti
+from pipelines.context import Models
 from pipelines.errors import InputError
 from pipelines.lesions.kinds import KindPlan
 from pipelines.models.folder import BUNDLED, SEGMENTER, WEIGHTS, Plans, read_card, read_plan
@@ -22,6 +23,7 @@ from pipelines.training import fine_tuning, head_to_head
 from pipelines.training.cases import TrainingCase, load_cases
 from pipelines.training.head_to_head import CLEAR, TUMOUR_DICE, TUMOUR_FOUND, CaseResult
 from pipelines.training.lesions import calibration
+from pipelines.training.lesions.held_out import held_out_scans
 from pipelines.training.lineage import lineage_of
 from pipelines.training.paired import paired_aurocs, paired_proportions
 from pipelines.training.pcn.statistics import delong
@@ -63,7 +65,7 @@ def rows(file):
 @pytest.mark.slow
 def test_a_fine_tuned_model_is_usable_at_once_and_is_compared_on_unseen_patients(site_data):
     command = ("train", "--from", "bundled", site_data, "--out", "first", "--steps", 2)
-    invoke(*command)
+    assert "No training case is without a lesion" in invoke(*command).output
     parent, card = read_card(BUNDLED / "pdac"), read_card(Path("first"), "pdac")
     assert (card.name, card.licence, card.phases) == ("first", parent.licence, parent.phases)
     assert "the tumours of 1 and the cysts of 0 are model-labelled" in card.training
@@ -95,6 +97,35 @@ def test_a_fine_tuned_model_is_usable_at_once_and_is_compared_on_unseen_patients
         invoke(*refused)
     with pytest.raises(InputError, match="no labelled test case that is new"):
         invoke(*refused, "--skip-seen")
+    shutil.rmtree("site/labelsTs")
+    with pytest.raises(InputError, match="has no labelled test cases"):
+        invoke(*refused)
+
+
+@pytest.mark.slow
+def test_cases_that_all_lack_a_tumour_are_refused(site_data):
+    for file in site_data.glob("labelsTr/*"):
+        labels, grid = nifti.read_array(file)
+        nifti.write_array(np.where(labels == 1, 4, labels), grid, file)
+    with pytest.raises(InputError, match="would learn that there are none"):
+        invoke("train", "--from", "bundled", site_data, "--steps", 1)
+
+
+@pytest.mark.slow
+def test_a_real_tumour_beside_an_inserted_cyst_is_never_taken_for_a_false_positive(site_data):
+    labels, grid = nifti.read_array(site_data / "labelsTr/bert.nii.gz")
+    nifti.write_array(np.where(labels == 1, 4, labels), grid, site_data / "labelsTr/bert.nii.gz")
+    anna, bert = load_cases(site_data)[1][:2]
+
+    def with_cysts(*cases):
+        scans = held_out_scans([*cases], Models(), 1, 0, matched=False)
+        return [scan for scan in scans if not scan.is_as_scanned]
+
+    assert [scan.case for scan in with_cysts(anna, bert)] == [bert]
+    (scan,) = calibration.predict(with_cysts(anna), Models())
+    labelled = calibration._labelled(scan, [1, 1], 0.5)
+    assert not all(hits for _, hits in labelled)  # one is anna's tumour
+    assert all(is_true for _, is_true in calibration._examples(scan, labelled))
 
 
 @pytest.mark.slow
