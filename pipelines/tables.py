@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -38,6 +38,7 @@ _PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, SyntaxError)
 
 
+@lru_cache(maxsize=4096)  # a column's name and a choice's spellings are folded for every row
 def folded(text: str) -> str:
     """What is left to compare of a name or a choice: `Reader-1` and `reader 1` are the same."""
     return re.sub(r"[\W_]+", "", text.casefold())
@@ -117,7 +118,7 @@ class Cell:
         if len(days := sorted(set(meanings.values()))) == 1:
             return days[0]
         why = f"may mean {days[0]} or {days[1]}" if days else "has its day and month swapped"
-        raise self.fault(f"{text!r} {why}; say which comes first, or write dates as 2024-12-31")
+        raise self.fault(f"{text!r} {why}; write dates as 2024-12-31, or give --dates their order")
 
     def number(self, minimum: float = -math.inf, maximum: float = math.inf) -> float | None:
         """None for an empty cell."""
@@ -163,7 +164,9 @@ class Table:
         self.dates = cache(_dates)
         self._date_orders: dict[str, set[bool]] = {}
         self._indexes: dict[str, list[int]] = {}
+        self.columns: dict[str, Value] = {}  # by their folded names, as the header spells them
         for index, name in enumerate(_names(header, names)):
+            self.columns[name] = header[index]
             self._indexes.setdefault(name, []).append(index)
         # Tables that were pasted one under another repeat their header.
         self.rows = [TableRow(self, number, values) for number, values in body if values != header]
@@ -180,8 +183,15 @@ class Table:
     def index(self, column: str) -> int | None:
         if len(indexes := self._indexes.get(folded(column), [])) > 1:
             letters = (get_column_letter(index + 1) for index in indexes[:2])
-            raise InputError(f"{self.path}: columns {' and '.join(letters)} are both {column}")
+            raise InputError(
+                f"{self.path}: columns {' and '.join(letters)} are both {column}; rename one"
+            )
         return indexes[0] if indexes else None
+
+    def other_columns(self, known: Iterable[str]) -> list[str]:
+        """As the header spells them."""
+        ignored = {"", *map(folded, known)}
+        return [str(spelled) for name, spelled in self.columns.items() if name not in ignored]
 
     def date_orders(self, column: str) -> set[bool]:
         """Whether the day is first, by the dates that can be read in one way only, as 31/1/24."""
@@ -273,7 +283,7 @@ def _filled(path: Path, rows: Iterable[Sequence[object]]) -> Iterator[Line]:
 def _value(cell: object) -> Value:
     if isinstance(cell, float):
         return cell
-    text = "" if cell is None else str(cell).strip()
+    text = "" if cell is None else str(cell).replace("\N{NO-BREAK SPACE}", " ").strip()
     # An apostrophe keeps a spreadsheet from taking what follows for a formula.
     return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text
 

@@ -17,6 +17,10 @@ DateOrder = Annotated[
 ]
 
 
+def is_day_first(dates: DateOrder) -> bool | None:
+    return dates == "day-first" if dates else None
+
+
 @outcomes.command("import")
 def import_outcomes(
     table: Annotated[Path, typer.Argument(help="CSV or xlsx, with a diagnosis for each study.")],
@@ -37,21 +41,22 @@ def import_outcomes(
     from dicom_node.outcomes.table import read_outcomes
     from storage.merges import merged_ids
 
-    settings = settings_from(config)
+    settings, day_first = settings_from(config), is_day_first(dates)
     if cohort:
-        known, merged = list(in_cohort.cohort_studies(cohort)), {}
+        rows = in_cohort.cohort_studies(cohort, day_first)
+        studies = StudyIndex(rows, day_first)
     else:
         with database_session(settings) as session:
-            known, merged = in_log.logged_studies(session), merged_ids(session)
-    studies = StudyIndex(known, dates == "day-first" if dates else None, merged)
-    truths, skipped = read_outcomes(table, studies, Basis(basis or Basis.NOT_STATED))
+            studies = StudyIndex(in_log.logged_studies(session), day_first, merged_ids(session))
+    truths, skipped, unused = read_outcomes(table, studies, Basis(basis or Basis.NOT_STATED))
+    if unused:
+        say(f"These columns were not used: {', '.join(unused)}.", "yellow")
     if skipped:
         show_table(["row", "IDs", "why"], skipped, "Not imported")
     if not truths:
         raise InputError(f"no row of {table} gives the outcome of a study in {cohort or 'the log'}")
     if cohort:
-        earlier = {} if replace else in_cohort.saved_outcomes(cohort, studies)
-        in_cohort.save_outcomes(cohort, earlier, truths)
+        in_cohort.save_outcomes(cohort, rows, truths, replace)
     else:
         with database_session(settings, write=True) as session:
             in_log.store_outcomes(session, truths, replace)

@@ -11,7 +11,7 @@ import typer
 from dicom_node.cli.display import progress_bars, say, show_table
 from dicom_node.cli.drivers import record_on_card
 from dicom_node.cli.options import Config, model_store, settings_from
-from dicom_node.cli.outcomes import DateOrder
+from dicom_node.cli.outcomes import DateOrder, is_day_first
 from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError
 
@@ -59,18 +59,20 @@ def evaluate_site(
 
     classifiers = Classifiers.load(folder := store.find(model, ROLE))
     with heavy_imports():  # the records too are many objects that stay to the end
-        records = _records(settings, cohort, outcomes_only)
+        records = _records(settings, cohort, outcomes_only, is_day_first(dates))
     given: StudyReadings = {}
     if readings:
-        day_first = dates == "day-first" if dates else None
-        studies = StudyIndex(records.studies, day_first, records.merged_ids)
+        studies = StudyIndex(records.studies, is_day_first(dates), records.merged_ids)
         given, skipped = read_readings(readings, studies)
         if skipped:
             show_table(["row", "IDs", "why"], skipped, f"Not used from {readings}")
     groups = site.evaluate(records, store, classifiers, given, are_real=patients == "real")
     for group in groups:
         _show(group)
-    if unverified := records.unverified.total():
+    for caution in records.cautions:
+        say(caution, "yellow")
+    without_truth = sum(not each.truths for each in records.observations)
+    if unverified := records.unverified.total() + without_truth:
         say(f"Nobody verified {unverified:,} further studies, which biases the figures.", "yellow")
     say(f"Saved {write_report(records, groups, out)}", "bold")
     if record:
@@ -81,7 +83,9 @@ def evaluate_site(
         record_on_card([table], copy, classifiers.card.version, ROLE, store)
 
 
-def _records(settings: Settings, cohort: Path | None, outcomes_only: bool) -> SiteRecords:
+def _records(
+    settings: Settings, cohort: Path | None, outcomes_only: bool, day_first: bool | None
+) -> SiteRecords:
     from dicom_node.evaluation.aliases import add_aliases
     from dicom_node.evaluation.from_cohort import read_cohort_tables
     from dicom_node.evaluation.from_log import read_log
@@ -90,7 +94,7 @@ def _records(settings: Settings, cohort: Path | None, outcomes_only: bool) -> Si
 
     with readable_database(settings) as database, progress_bars() as progress:
         if cohort:
-            records = read_cohort_tables(cohort)
+            records = read_cohort_tables(cohort, day_first)
         elif database:
             with database.read() as session:
                 records = read_log(session, Spool(settings.data_dir), outcomes_only, progress)

@@ -16,6 +16,7 @@ from dicom_node.results.study_result import Acquisition, PipelineResult, StudyRe
 from dicom_node.runtime.times import day_of
 from dicom_node.series.files import BadImage, read_dataset, text
 from dicom_node.series.nifti_input import patient_of
+from dicom_node.triage.detections import DETECTIONS, prediction_of, searched_in
 from dicom_node.triage.lanes import SEEKERS
 from pipelines.clinical.concerns import Classification
 
@@ -49,6 +50,7 @@ def write_table(file: BinaryIO, suffix: str, header: Sequence[str], rows: Iterab
 
 def study_rows(study: StudyInput, result: StudyResult) -> Iterator[Row]:
     entries = result.pipelines.values()
+    found = map(prediction_of(result.triage, searched_in(result.pipelines)).says, DETECTIONS)
     yield {
         "study_uid": study.study_uid,
         "source": str(study.source),
@@ -62,6 +64,7 @@ def study_rows(study: StudyInput, result: StudyResult) -> Iterator[Row]:
         },
         "models": "; ".join(dict.fromkeys(model for entry in entries for model in entry.models)),
         "reason": reason_of(result),
+        **dict(zip(columns.FOUND, map(_yes_or_no, found), strict=True)),
         **identifiers(study, result),
         **_acquisition(result).model_dump(),
     }
@@ -101,12 +104,11 @@ def identifiers(study: StudyInput, result: StudyResult) -> dict[str, object]:
 def reason_of(result: StudyResult) -> str:
     """Why anything was not assessed. That the pipeline for MR takes no CT is not worth saying."""
     entries, unseen = result.pipelines, result.triage.not_assessed
+    lacking = [name for name, (_, sought) in SEEKERS.items() if sought in unseen]
     worth_saying = [
         entry.reason
         for name, entry in entries.items()
-        if entry.status == "failed"
-        or entry.acquisition
-        or (name in SEEKERS and SEEKERS[name][1] in unseen)
+        if entry.status == "failed" or entry.acquisition or name in lacking
     ]
     if not any(worth_saying) and result.status != "assessed":
         worth_saying = [entry.reason for entry in entries.values()]
@@ -117,6 +119,7 @@ def reason_of(result: StudyResult) -> str:
     if not reasons:  # a search that found nothing may not have covered the gland
         concerns = (entry.concerns for entry in entries.values())
         reasons = [doubt for each in concerns if not each.lesions for doubt in each.doubts]
+    reasons += [f"{name}: it is switched off" for name in lacking if name not in entries]
     return "; ".join(dict.fromkeys(reasons))
 
 
@@ -141,5 +144,5 @@ def _class_cells(classification: Classification) -> Row:
     }
 
 
-def _yes_or_no(answer: bool) -> str:
-    return columns.YES if answer else columns.NO
+def _yes_or_no(answer: bool | None) -> str | None:
+    return {True: columns.YES, False: columns.NO, None: None}[answer]

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dicom_node.evaluation.observations import Observation
-from dicom_node.evaluation.questions import SOLID, answer
+from dicom_node.evaluation.questions import answer
+from dicom_node.triage.detections import SOLID
 from pipelines.geometry.volume import Array
 from pipelines.training.metrics import Estimate
 from pipelines.training.pcn.statistics import delong
@@ -39,47 +40,57 @@ class Accuracy:
     every: Sequence[Decided]
 
     @cached_property
+    def _cells(self) -> dict[tuple[bool, bool | None], list[Decided]]:
+        cells = defaultdict(list)
+        for each in self.every:
+            cells[each.truth, each.said].append(each)
+        return cells
+
+    def where(self, truth: bool, said: bool | None) -> list[Decided]:
+        return self._cells[truth, said]
+
+    @cached_property
     def assessed(self) -> list[Decided]:
         return [each for each in self.every if each.said is not None]
 
-    @cached_property
+    @property
     def not_assessed(self) -> list[Decided]:
-        return [each for each in self.every if each.said is None]
+        return self.where(True, None) + self.where(False, None)
 
     @cached_property
     def patients(self) -> int:
         return len({each.observation.patient for each in self.assessed})
 
-    def where(self, truth: bool, said: bool | None) -> list[Decided]:
-        return [each for each in self.every if each.truth == truth and each.said == said]
-
     @cached_property
     def sensitivity(self) -> Estimate | None:
-        return _right(each for each in self.assessed if each.truth)
+        return _fraction(self.where(True, True), self.where(True, False))
 
     @cached_property
     def specificity(self) -> Estimate | None:
-        return _right(each for each in self.assessed if not each.truth)
+        return _fraction(self.where(False, False), self.where(False, True))
 
     @cached_property
     def ppv(self) -> Estimate | None:
-        return _right(each for each in self.assessed if each.said)
+        return _fraction(self.where(True, True), self.where(False, True))
 
     @cached_property
     def scored(self) -> tuple[Array, Array, Array]:
-        """Scores, truths and patients."""
+        """Scores, truths and the patients' numbers, which sort much faster than their IDs."""
         scored = [each for each in self.assessed if each.score is not None]
+        numbers: dict[str, int] = {}
         return (
             np.array([each.score for each in scored], float),
             np.array([each.truth for each in scored], bool),
-            np.array([each.observation.patient for each in scored], str),
+            np.array(
+                [numbers.setdefault(each.observation.patient, len(numbers)) for each in scored], int
+            ),
         )
 
     @cached_property
     def auc(self) -> Estimate | None:
         """None without two patients on each side."""
         _, truth, patients = self.scored
-        if min(len(set(patients[truth])), len(set(patients[~truth]))) < 2:
+        if min(len(np.unique(patients[side])) for side in (truth, ~truth)) < 2:
             return None
         auc = delong(*self.scored)
         # Where the scores part the classes fully, DeLong's variance is 0, which is no certainty.
@@ -102,10 +113,9 @@ class Accuracy:
         ]
 
 
-def _right(decided: Iterable[Decided]) -> Estimate | None:
-    decided = list(decided)
-    patients = [each.observation.patient for each in decided]
-    return Estimate.proportion((each.truth == each.said for each in decided), patients)
+def _fraction(right: list[Decided], wrong: list[Decided]) -> Estimate | None:
+    outcomes = [True] * len(right) + [False] * len(wrong)
+    return Estimate.proportion(outcomes, [each.observation.patient for each in right + wrong])
 
 
 def detection(

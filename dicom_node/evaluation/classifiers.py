@@ -82,6 +82,8 @@ def _proven(observations: Sequence[Observation], left_out: Counter[str]) -> list
                 left_out["the patient has no ID"] += 1
             elif not cysts:
                 left_out["the node found no cyst on CT"] += 1
+            elif truth.lesion and truth.is_relabelled:
+                left_out["a later analysis numbered the cysts anew; import the outcome again"] += 1
             elif not cyst:
                 left_out["the outcome's column “lesion” names none of the node's cysts"] += 1
             elif all(value is None for value in cyst.features.values()):

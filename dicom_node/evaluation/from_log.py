@@ -11,15 +11,14 @@ from dicom_node.evaluation.observations import (
     Observation,
     PredictedLesion,
     SiteRecords,
-    StudyPrediction,
     candidate_name,
 )
-from dicom_node.evaluation.questions import CYST, LESION, SOLID
 from dicom_node.evaluation.signed_cases import signed_cases
 from dicom_node.outcomes.in_log import logged_studies, outdated_outcomes, stored_outcomes
 from dicom_node.results.assignment import LONG_AXIS, Assignment, Lane
 from dicom_node.results.study_result import Acquisition, PipelineResult
-from dicom_node.triage.lanes import SEEKERS, assign
+from dicom_node.triage.detections import StudyPrediction, prediction_of, searched_in
+from dicom_node.triage.lanes import assign
 from pipelines.catalogue import TITLES, modality_of
 from pipelines.errors import InputError
 from pipelines.progress import Progress, tracked
@@ -31,7 +30,6 @@ from storage.tables.core import PipelineOutcome, Run, RunState, Study, StudyStat
 from storage.tables.shadows import ShadowResult, ShadowStatus
 
 Results = Mapping[str, PipelineResult]
-_SEEKS = {"pdac": SOLID, "pcn": CYST, "adpkd": CYST}
 
 
 def read_log(
@@ -46,10 +44,10 @@ def read_log(
     runs = _runs_to_read(session, records, outlined | outcomes.keys())
     for uids in tracked(list(in_batches(list(runs))), "reading the log", progress):
         run_ids = [run_id for uid in uids if (run_id := runs[uid])]
-        results, shadows = _results(session, run_ids), _shadows(session, run_ids)
+        details, shadows = _details(session, run_ids), _shadows(session, run_ids)
         cases = signed_cases(session, uids)
         for uid in filter(studies.__contains__, uids):  # another may have come meanwhile
-            own, case, dice = results[runs[uid]], cases.get(uid), {}
+            own, case, dice = _results(details[runs[uid]]), cases.get(uid), {}
             if uid in outlined and runs[uid]:
                 try:
                     dice = dice_against_references(spool, session.get_one(Run, runs[uid]))
@@ -99,29 +97,28 @@ def _runs_to_read(session: Session, records: SiteRecords, wanted: set[str]) -> d
     return dict(sorted(runs.items(), key=lambda pair: pair[1]))
 
 
-def _results(session: Session, run_ids: Sequence[int]) -> Mapping[int, Results]:
-    """A case's assignment will not do, since flags and earlier versions change it."""
+def _details(session: Session, run_ids: Sequence[int]) -> Mapping[int, dict[str, str]]:
+    """Each pipeline's result, as JSON. A case's assignment changes with flags and versions."""
     details = cast(PipelineOutcome.details, Text)  # pydantic reads text much faster
     columns = select(PipelineOutcome.run_id, PipelineOutcome.pipeline, details)
-    rows = session.execute(columns.where(PipelineOutcome.run_id.in_(run_ids)))
-    results: dict[int, dict[str, PipelineResult]] = defaultdict(dict)
-    for run_id, pipeline, text in rows:
-        if pipeline in TITLES:
-            results[run_id][pipeline] = PipelineResult.model_validate_json(text)
-    for run_id, own in results.items():
-        results[run_id] = {name: own[name] for name in TITLES if name in own}
-    return results
+    texts: dict[int, dict[str, str]] = defaultdict(dict)
+    for run_id, pipeline, text in session.execute(
+        columns.where(PipelineOutcome.run_id.in_(run_ids))
+    ):
+        texts[run_id][pipeline] = text
+    return texts
+
+
+def _results(texts: Mapping[str, str]) -> Results:
+    """Of one study: holding a whole batch's objects at once takes twice as long."""
+    return {
+        name: PipelineResult.model_validate_json(texts[name]) for name in TITLES if name in texts
+    }
 
 
 def _prediction(results: Results) -> StudyPrediction:
-    assessed = {name: result for name, result in results.items() if result.is_assessed}
-    assignment = assign(results, set(map(modality_of, assessed)))
-    seekers = assessed.keys() & SEEKERS
-    searched = {_SEEKS[name] for name in seekers if not assessed[name].concerns.doubts}
-    if seekers and searched == {_SEEKS[name] for name in seekers} and not assignment.not_assessed:
-        searched.add(LESION)
-    kinds = {subject.kind for subject in assignment.subjects}
-    return StudyPrediction(assignment.lane, assignment.score, kinds, searched)
+    modalities = {modality_of(name) for name, result in results.items() if result.is_assessed}
+    return prediction_of(assign(results, modalities), searched_in(results))
 
 
 def _lesions(results: Results) -> list[PredictedLesion]:
@@ -158,7 +155,4 @@ def _candidate(shadow: ShadowResult, in_use: StudyPrediction) -> StudyPrediction
     assignment = Assignment.model_validate(shadow.triage or {})
     fell_short = assignment.lane == Lane.NOT_ASSESSED != in_use.lane
     is_whole = shadow.status == ShadowStatus.ASSESSED and not fell_short
-    kinds = {subject.kind for subject in assignment.subjects}
-    return StudyPrediction(
-        assignment.lane, assignment.score, kinds, in_use.searched if is_whole else ()
-    )
+    return prediction_of(assignment, in_use.searched if is_whole else ())

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from dicom_node.evaluation.questions import KINDS, answer
+from dicom_node.evaluation.questions import answer
 from dicom_node.outcomes.diagnoses import Truth
 from dicom_node.outcomes.matching import StudyRef
 from dicom_node.results.study_result import Acquisition
+from dicom_node.triage.detections import KINDS, StudyPrediction
 from pipelines.tables import folded_id
 from storage.identity import is_placeholder
 
@@ -18,20 +19,6 @@ NOBODY = "nobody"  # in place of a basis
 
 def candidate_name(model: str, role: str) -> str:
     return f"{model} as {role}"
-
-
-@dataclass(frozen=True)
-class StudyPrediction:
-    lane: str
-    score: float | None
-    kinds: Collection[str]  # of the lesions that it found
-    searched: Collection[str]  # the questions for which the whole gland was assessed
-
-    def says(self, question: str) -> bool | None:
-        """None if it was not assessed."""
-        if KINDS[question].intersection(self.kinds):
-            return True
-        return False if question in self.searched else None
 
 
 class PredictedLesion(NamedTuple):
@@ -91,7 +78,7 @@ class Observation:
     def patient(self) -> str:
         """The same for all studies of one patient."""
         own = min(self.aliases, default=self.patient_id)
-        return own or self.study.study_uid or self.study.source
+        return own or self.study.study_uid
 
     @cached_property
     def names(self) -> set[str]:
@@ -126,3 +113,4 @@ class SiteRecords:
     merged_ids: Mapping[str, Collection[str]] = field(default_factory=dict)  # as in `StudyIndex`
     unverified: Counter[str] = field(default_factory=Counter)  # the other studies, by lane
     left_out: Counter[str] = field(default_factory=Counter)  # by the reason
+    cautions: list[str] = field(default_factory=list)

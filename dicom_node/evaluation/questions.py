@@ -3,18 +3,12 @@
 from collections.abc import Collection, Iterable
 
 from dicom_node.outcomes.diagnoses import BENIGN, Basis, Truth
+from dicom_node.triage.detections import DETECTIONS
 from dicom_node.triage.verdicts import CYSTIC, MUCINOUS, Diagnosis
 from pipelines.pcn.classifiers.tasks import TASKS, Task
 
-LESION, SOLID, CYST = DETECTIONS = ("Any lesion", "Solid tumour", "Cyst")
 CLASSIFICATIONS = {
     f"{task.positive[0].upper()}{task.positive[1:]} or {task.negative}": task for task in TASKS
-}
-# The kinds of lesion by which the node says yes. An indeterminate one may be either.
-KINDS = {
-    LESION: {"solid", "indeterminate", "cystic", "cystic on MR"},
-    SOLID: {"solid", "indeterminate"},
-    CYST: {"indeterminate", "cystic", "cystic on MR"},
 }
 _NO_LESIONS = (Diagnosis.NO_LESION, Diagnosis.DUCT, Diagnosis.OBSTRUCTED)
 

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from dicom_node.evaluation.accuracy import Accuracy, Decided
 from dicom_node.evaluation.observations import Observation
-from dicom_node.evaluation.questions import CLASSIFICATIONS, DETECTIONS, answer, reader_says_yes
+from dicom_node.evaluation.questions import CLASSIFICATIONS, answer, reader_says_yes
 from dicom_node.outcomes.diagnoses import Basis, Truth, diagnosis_in
 from dicom_node.outcomes.matching import ID_COLUMNS, OTHER_NAMES, StudyIndex, StudyRef, Unmatched
 from dicom_node.outcomes.table import SkippedRow, skipped_row
+from dicom_node.triage.detections import DETECTIONS
 from dicom_node.triage.verdicts import Diagnosis, Reader
 from pipelines.errors import InputError
 from pipelines.tables import TableRow, folded, read_table

@@ -13,7 +13,7 @@ from dicom_node.evaluation import plots, readers, strata
 from dicom_node.evaluation.accuracy import Accuracy, detection, mean_dice
 from dicom_node.evaluation.classifiers import SiteValidation
 from dicom_node.evaluation.observations import NOBODY, Observation, SiteRecords
-from dicom_node.evaluation.questions import DETECTIONS, LESION
+from dicom_node.evaluation.questions import CLASSIFICATIONS
 from dicom_node.evaluation.reader_study import (
     ReaderAnswers,
     ReaderFigures,
@@ -24,6 +24,7 @@ from dicom_node.evaluation.reader_study import (
 from dicom_node.outcomes.diagnoses import Basis
 from dicom_node.reports.spreadsheet import write_csv
 from dicom_node.results.assignment import Lane
+from dicom_node.triage.detections import DETECTIONS, LESION
 from pipelines.training.metrics import Estimate
 
 REPORT_FILE, ANSWERS_FILE, READINGS_FILE = "report.html", "answers.csv", "readings.csv"
@@ -106,6 +107,7 @@ def write_report(records: SiteRecords, groups: Sequence[GroupEvaluation], out: P
         changed=_changed,
         plot=plots.roc_and_calibration,
         readers=readers,
+        CLASSIFICATIONS=CLASSIFICATIONS,
         DETECTIONS=DETECTIONS,
         MAX_LISTED=MAX_LISTED,
         NOBODY=NOBODY,
@@ -152,7 +154,11 @@ def _write_answers(groups: Sequence[GroupEvaluation], path: Path) -> None:
         (
             *(question, int(truth), None if said is None else int(said), score, *each.study),
             *(each.diagnoses, each.basis, each.prediction.lane, size_mm),
-            *each.acquisition.model_dump().values(),
+            *(
+                each.acquisition.scanner,
+                each.acquisition.phase,
+                each.acquisition.slice_thickness_mm,
+            ),
             "; ".join(group.models),
         )
         for group in groups
@@ -167,7 +173,7 @@ def _write_readings(groups: Sequence[GroupEvaluation], path: Path) -> None:
     header = ("question", "reader", "treatment", "case", "patient", "truth", "rating", "models")
     rows = (
         (
-            *(question, reader, arm, each.study.source or each.study.study_uid, each.patient),
+            *(question, reader, arm, each.study.unique_name, each.patient),
             *(int(truth), int(bool(said)), "; ".join(group.models)),
         )
         for group in groups

@@ -7,8 +7,9 @@ from dicom_node.evaluation.classifiers import validate_on_site
 from dicom_node.evaluation.observations import SiteRecords, candidate_name
 from dicom_node.evaluation.reader_study import StudyReadings
 from dicom_node.evaluation.report import GroupEvaluation
-from dicom_node.evaluation.versions import by_models, versions_of
+from dicom_node.evaluation.versions import by_models
 from dicom_node.models.store import ModelStore
+from dicom_node.results.study_result import versions_of
 from pipelines.errors import InputError
 from pipelines.models.folder import BUNDLED, peek_card
 from pipelines.models.roles import ROLES

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from dicom_node.evaluation.observations import Observation
-from dicom_node.evaluation.questions import DETECTIONS
+from dicom_node.results.study_result import versions_of
+from dicom_node.triage.detections import DETECTIONS
 
 Versions = frozenset[str]
 
@@ -13,11 +14,6 @@ Versions = frozenset[str]
 class ModelGroup:
     models: Sequence[str]
     observations: list[Observation] = field(default_factory=list)
-
-
-def versions_of(models: Sequence[str]) -> Versions:
-    """A version is a digest of the model, so a copy under another name is the same model."""
-    return frozenset(model.rpartition(" ")[2] for model in models)
 
 
 def by_models(

@@ -30,6 +30,7 @@ class Truth:
     lesion: str = ""
     size_mm: float | None = None
     patient_id: str = ""  # as the table gave it, for a scan that names no patient
+    is_relabelled: bool = False  # a later analysis may have given `lesion` to another lesion
 
     def __str__(self) -> str:
         return f"{self.diagnosis}, {self.grade}" if self.grade else self.diagnosis
@@ -44,8 +45,12 @@ _BASES = {
     Basis.NOT_STATED: ["unknown"],
 }
 _DIAGNOSES: dict[str, list[str]] = {
-    Diagnosis.NO_LESION: ["normal", "normal pancreas", "negative", "healthy"],
-    BENIGN: ["no tumour", "no cancer", "stable", "pancreatitis", "chronic pancreatitis"],
+    Diagnosis.NO_LESION: ["normal", "normal pancreas", "healthy"],
+    # A negative biopsy or cytology excludes a cancer, not the lesion that was sampled.
+    BENIGN: [
+        *("no tumour", "no cancer", "negative", "negative for malignancy", "stable"),
+        *("pancreatitis", "chronic pancreatitis"),
+    ],
     Diagnosis.SOLID: [
         *("solid", "PDAC", "adenocarcinoma", "ductal adenocarcinoma", "pancreatic cancer"),
         *("pancreatic adenocarcinoma", "pancreatic ductal adenocarcinoma"),

@@ -45,7 +45,7 @@ def stored_outcomes(session: Session) -> dict[str, list[Truth]]:
     # Since these findings came, a label such as `Cystic lesion 2` has meant the same lesion.
     is_first = (Run.study_uid == Case.study_uid) & (Run.version == Case.since_version)
     query = (
-        select(ClinicalOutcome, Run.finished)
+        select(ClinicalOutcome.__table__, Run.finished)
         .join_from(ClinicalOutcome, Study)
         .where(Study.patient_id == ClinicalOutcome.patient_id, ~Study.rejected)
         .outerjoin(Case, Case.study_uid == Study.uid)
@@ -53,12 +53,10 @@ def stored_outcomes(session: Session) -> dict[str, list[Truth]]:
         .order_by(ClinicalOutcome.study_uid, ClinicalOutcome.lesion)
     )
     truths = defaultdict(list)
-    for row, labelled in session.execute(query):
-        is_stale = row.lesion and labelled and labelled > row.imported
-        lesion = f"{row.lesion} of earlier results" if is_stale else row.lesion
-        truths[row.study_uid].append(
-            Truth(row.diagnosis, row.grade, Basis(row.basis), lesion, row.size_mm)
-        )
+    for row in session.execute(query):
+        is_relabelled = bool(row.finished and row.finished > row.imported)
+        said = row.diagnosis, row.grade, Basis(row.basis), row.lesion, row.size_mm
+        truths[row.study_uid].append(Truth(*said, is_relabelled=is_relabelled))
     return {uid: surest(own) for uid, own in truths.items()}
 
 

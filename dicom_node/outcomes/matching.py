@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import date
 from typing import NamedTuple
 
-from pipelines.tables import TableRow, folded_id
+from pipelines.tables import Table, TableRow, folded_id
 from storage.identity import is_placeholder
 
 DAYS_BEFORE_OUTCOME = 180
@@ -17,7 +17,11 @@ OTHER_NAMES = {
     "study_uid": ["study instance uid"],
     "source": ["file", "file name"],
     "study_date": ["date", "scan date", "exam date", "examination date", "CT date"],
-    "outcome_date": ["pathology date", "surgery date", "biopsy date", "follow-up date"],
+    "outcome_date": [
+        name
+        for event in ("pathology", "surgery", "biopsy", "follow-up")
+        for name in (f"{event} date", f"date of {event}")
+    ],
 }
 _NIFTI = re.compile(r"\.nii(\.gz)?$", re.IGNORECASE)
 
@@ -36,8 +40,13 @@ class StudyRef(NamedTuple):
         """A NIfTI file names no patient, so its name stands in for the ID."""
         return bool(_NIFTI.search(self.source))
 
+    @property
+    def unique_name(self) -> str:
+        """One folder may hold many DICOM studies."""
+        return self.source if self.is_named_by_file else self.study_uid
+
     def __str__(self) -> str:
-        return self.accession or self.source or self.study_uid
+        return self.accession or self.unique_name
 
 
 class Unmatched(Exception):
@@ -90,8 +99,9 @@ class StudyIndex:
             ages = ((study, (outcome_day - study.day).days) for study in found if study.day)
             found = [study for study, days in ages if 0 <= days <= DAYS_BEFORE_OUTCOME]
             why = f"the patient has no study in the {DAYS_BEFORE_OUTCOME} days up to {outcome_day}"
-        elif given["accession"] or "study_date" in row.table or "outcome_date" in row.table:
-            found, why = [], "it has no date, and no accession that a study has"
+        elif given["accession"] or _has_dates(row.table):
+            found = []
+            why = "it has no study_date or outcome_date, and no accession that a study has"
         if len(found) > 1:
             shown = sorted(f"{study} ({study.day})" if study.day else str(study) for study in found)
             raise Unmatched(f"it matches {len(found)} studies: {', '.join(shown[:5])}")
@@ -109,6 +119,11 @@ class StudyIndex:
         if not (own and given) or study.is_named_by_file:
             return True
         return study in self._alike.get(("patient_id", given[0]), ())
+
+
+def _has_dates(table: Table) -> bool:
+    """Even under an unknown name: by the patient alone, a scan after surgery would match."""
+    return any("date" in name and "birth" not in name for name in table.columns)
 
 
 def _keys(column: str, text: str) -> list[str]:

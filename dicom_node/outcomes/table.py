@@ -13,7 +13,7 @@ from pipelines.tables import TableRow, folded, read_table
 MAX_FAULTS_SHOWN = 5
 _OTHER_NAMES = OTHER_NAMES | {
     "diagnosis": ["pathology", "histology", "outcome", "final diagnosis", "result"],
-    "grade": ["dysplasia"],
+    "grade": ["dysplasia", "dysplasia grade", "grade of dysplasia"],
     "basis": ["method", "evidence", "verified by", "reference standard"],
     "size_mm": ["lesion size mm", "diameter mm"],
 }
@@ -27,16 +27,20 @@ class SkippedRow(NamedTuple):
     why: str
 
 
-def read_outcomes(
-    path: Path, studies: StudyIndex, basis: Basis = Basis.NOT_STATED
-) -> tuple[Truths, list[SkippedRow]]:
+class OutcomeTable(NamedTuple):
+    truths: Truths
+    skipped: list[SkippedRow]
+    unused_columns: list[str]  # one may be a grade or a size under a name that is not known
+
+
+def read_outcomes(path: Path, studies: StudyIndex, basis: Basis = Basis.NOT_STATED) -> OutcomeTable:
     """`basis` is for the rows that state none. A cell that cannot be read refuses the table."""
     table = read_table(path, ["diagnosis"], _OTHER_NAMES, one_of=ID_COLUMNS)
     matched: dict[StudyRef, list[tuple[TableRow, Truth]]] = defaultdict(list)
     skipped, faults = [], []
     for row in table.rows:
         try:
-            truth = _truth(row, basis)
+            truth = truth_in(row, basis)
             matched[studies.match(row)].append((row, truth))
         except Unmatched as reason:
             skipped.append(skipped_row(row, str(reason)))
@@ -55,7 +59,7 @@ def read_outcomes(
         else:  # of a repeated row, the one that gives a size is kept
             by_size = sorted((truth for _, truth in rows), key=lambda truth: truth.size_mm or 0)
             truths[study] = list({(folded(t.lesion), t.basis): t for t in by_size}.values())
-    return truths, sorted(skipped)
+    return OutcomeTable(truths, sorted(skipped), table.other_columns([*_OTHER_NAMES, "lesion"]))
 
 
 def skipped_row(row: TableRow, why: str) -> SkippedRow:
@@ -63,13 +67,13 @@ def skipped_row(row: TableRow, why: str) -> SkippedRow:
     return SkippedRow(row.number, ", ".join(names), why)
 
 
-def _truth(row: TableRow, basis: Basis) -> Truth:
+def truth_in(row: TableRow, basis: Basis = Basis.NOT_STATED) -> Truth:
     if not (diagnosis := diagnosis_in(row)):
         raise Unmatched("it has no diagnosis")
     return Truth(
         *diagnosis,
         basis=basis_in(row) or basis,
-        lesion=row["lesion"].text()[:64],
+        lesion=row["lesion"].identifier()[:64],
         size_mm=row["size_mm"].number(0, 500) or None,
         patient_id=row["patient_id"].identifier(),
     )

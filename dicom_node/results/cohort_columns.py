@@ -5,7 +5,9 @@ from pipelines.clinical.structures import PARTS
 from pipelines.pcn.feature_list import FEATURES
 
 STUDIES_FILE, LESIONS_FILE = "studies.csv", "lesions.csv"
-YES, NO = "yes", "no"  # in `urgent` and `class_validated`
+YES, NO = "yes", "no"
+# Yes or no; empty if nothing was found, but the search did not cover the gland or did not run.
+FOUND = ("any_lesion", "solid_lesion", "cyst")
 
 _GLAND = {"pancreas": "Pancreas", **{part: f"Pancreas {part}" for part in PARTS}}
 # Each column with the label and the key that it has in `result.json`.
@@ -23,6 +25,7 @@ STUDY_COLUMNS = (
     *("study_uid", "source", "status", "lane", "urgent", "score"),
     *STUDY_MEASUREMENTS,
     *("models", "reason"),
+    *FOUND,
     *("patient_id", "accession", "study_date"),  # the date as 2024-12-31
     *("scanner", "phase", "slice_thickness_mm"),
 )

@@ -1,5 +1,6 @@
 """What an analysis hands back. Saved as `result.json`."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
@@ -65,6 +66,11 @@ class PipelineResult(BaseModel):
         """Its label here is that of its segment, which the subject's may differ from."""
         lesions = self.concerns.lesions
         return next((e for e in lesions if subject.label in (e.label, on_mr(e.label))), None)
+
+
+def versions_of(models: Iterable[str]) -> frozenset[str]:
+    """A version is a digest of the model, so a copy under another name is the same model."""
+    return frozenset(model.rpartition(" ")[2] for model in models)
 
 
 def results_of(run: "core.Run") -> dict[str, PipelineResult]:

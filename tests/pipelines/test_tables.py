@@ -69,6 +69,11 @@ def test_a_workbook_is_read_from_the_one_sheet_that_has_the_table(tmp_path):
         read(tmp_path / "t.xlsx")
 
 
+def test_a_no_break_space_is_a_space(tmp_path):
+    (tmp_path / "t.csv").write_text("patient,age\nB\N{NO-BREAK SPACE}7,48\n", encoding="utf-8")
+    assert read(tmp_path / "t.csv")[0][0] == "B 7"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -71,6 +71,7 @@ def test_a_study_is_a_row_with_its_measurements_and_needs_no_dicom_objects(study
     assert tuple(row) == STUDY_COLUMNS
     expected = {"source": "in/a", "status": "assessed", "lane": "no lesion", "urgent": "no"}
     expected |= {"reason": "", "study_date": "2024-02-29", "scanner": "Acme Nine"}
+    expected |= {"any_lesion": "no", "solid_lesion": "no", "cyst": "no"}
     expected |= {"phase": "portal", "slice_thickness_mm": "2.5"}
     assert {key: row[key] for key in expected} == expected
     tail = pipelines["subregion"]["measurements"]["Pancreas tail"]
@@ -107,6 +108,7 @@ def test_identical_files_are_two_rows_and_a_bad_one_stops_nothing():
         assert row["status"] == "not_assessed" and "takes MR" not in row["reason"]
         assert row["reason"].startswith("subregion, pdac, pcn: no series suits")
         assert row["pancreas_volume_ml"] == row["score"] == row["pancreatic_duct_mm"] == ""
+        assert row["any_lesion"] == row["solid_lesion"] == row["cyst"] == ""
 
 
 def test_a_folder_without_one_usable_scan_is_refused():

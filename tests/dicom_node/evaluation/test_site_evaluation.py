@@ -8,17 +8,22 @@ import pytest
 from sklearn.metrics import cohen_kappa_score
 from sqlalchemy import select
 
+from dicom_node.cohort.inputs import NiftiInput
+from dicom_node.cohort.tables import lesion_rows, study_rows
 from dicom_node.config.settings import Settings
 from dicom_node.evaluation import readers
 from dicom_node.evaluation.from_log import read_log
-from dicom_node.evaluation.questions import DETECTIONS, SOLID
 from dicom_node.models.store import ModelStore
 from dicom_node.reports.spreadsheet import write_csv
 from dicom_node.results.assignment import Assignment, Subject
-from dicom_node.results.cohort_columns import LESION_COLUMNS, STUDY_COLUMNS
+from dicom_node.results.cohort_columns import FOUND, LESION_COLUMNS, STUDY_COLUMNS
+from dicom_node.results.study_result import PipelineResult, StudyResult
 from dicom_node.runtime.database import migrated_database
+from dicom_node.triage.detections import DETECTIONS, SOLID
+from dicom_node.triage.lanes import assign
 from dicom_node.triage.machine import ReadingRole
 from dicom_node.triage.verdicts import Place
+from pipelines.clinical.concerns import Concerns
 from pipelines.errors import InputError
 from pipelines.findings import NotAssessed
 from pipelines.models.folder import BUNDLED, Lineage, peek_card, write_card
@@ -173,22 +178,33 @@ def test_neither_signed_readings_nor_a_label_of_earlier_results_can_validate():
         run("evaluate", "site", *RECORD)
     site.analyse(pcn=[cyst("malignant")])
     run("evaluate", "site")
-    assert "names none of the node&#39;s cysts: 1" in page()
+    assert "numbered the cysts anew; import the outcome again: 1" in page()
 
 
-def cohort_of(rows, models=IN_USE, basis="pathology"):
-    """As `run` writes it, with each row's diagnosis imported."""
-    studies = [
+def write_cohort(studies, lesions):
+    Path("out").mkdir(exist_ok=True)
+    for name, columns, rows in (
+        ("studies", STUDY_COLUMNS, studies),
+        ("lesions", LESION_COLUMNS, lesions),
+    ):
+        with open(f"out/{name}.csv", "w") as file:
+            write_csv(file, columns, ([row.get(c) for c in columns] for row in rows))
+
+
+def with_cysts(rows, models):
+    return [
         row
         | {"source": "in", "status": "assessed", "lane": "precancerous", "score": 0.1}
         | {"patient_id": row["patient"], "models": models, "kind": "cystic"}
         | {"age_years": row["age"], "sex_female": int(row["sex"] == "F")}
+        | {"any_lesion": "yes", "solid_lesion": "no", "cyst": "yes"}
         for row in rows
     ]
-    Path("out").mkdir(exist_ok=True)
-    for name, columns in (("studies", STUDY_COLUMNS), ("lesions", LESION_COLUMNS)):
-        with open(f"out/{name}.csv", "w") as file:
-            write_csv(file, columns, ([row.get(c) for c in columns] for row in studies))
+
+
+def cohort_of(rows, models=IN_USE, basis="pathology"):
+    """As `run` writes it, with each row's diagnosis imported."""
+    write_cohort(*[with_cysts(rows, models)] * 2)
     stated = ["--basis", basis] if basis else []
     run("outcomes", "import", saved(rows), "--cohort", "out", "--replace", *stated)
     return "out"
@@ -287,16 +303,87 @@ def test_a_study_whose_images_were_rejected_does_not_count():
     assert not records.observations and records.left_out["studies whose images were rejected"] == 1
 
 
+def without_lesions(*sources, **cells):
+    clear = {"lane": "no lesion", "score": 0.1, **dict.fromkeys(FOUND, "no"), **cells}
+    return [clear | {"study_uid": f"1.2.{n}", "source": each} for n, each in enumerate(sources)]
+
+
+def imported(text):
+    Path("truth.csv").write_text(text)
+    run("outcomes", "import", "truth.csv", "--cohort", "out")
+
+
 def test_a_cohort_without_lesions_or_outcomes_says_so():
-    Path("out").mkdir()
-    Path("out/lesions.csv").write_text(",".join(LESION_COLUMNS))
-    Path("out/studies.csv").write_text(
-        "study_uid,source,status,lane,score\n1,a.nii,assessed,no lesion,0.1\n"
-        "2,b.nii,failed,not assessed,\n3,c.nii,assessed,no lesion,0.2\n"
-    )
+    failed = {"study_uid": "2", "source": "b.nii", "lane": "not assessed"}
+    write_cohort([*without_lesions("a.nii", "c.nii"), failed], [])
     with pytest.raises(InputError, match="outcomes import TABLE --cohort out"):
         run("evaluate", "site", "out")
-    Path("truth.csv").write_text("file,diagnosis\na,normal\nb,normal\n")
-    run("outcomes", "import", "truth.csv", "--cohort", "out")
+    imported("file,diagnosis\na,normal\nb,normal\n")
     run("evaluate", "site", "out")
     assert "Solid tumour 1 0 of 0 0 of 1 – 100.0 (20.7 to 100.0) – – 1 (0)" in page()
+    write_cohort(without_lesions("a.nii", cyst="yes"), [])
+    with pytest.raises(InputError, match=r"column cyst: it disagrees with lesions\.csv"):
+        run("evaluate", "site", "out")
+    write_cohort([*without_lesions("a.nii"), {"study_uid": "Total"}], [])
+    with pytest.raises(InputError, match="D3, column lane: it is empty"):
+        run("evaluate", "site", "out")
+
+
+def test_a_search_that_is_switched_off_clears_nothing_and_costs_the_other_nothing():
+    rows = {study_rows: [], lesion_rows: []}
+    for name, lesions in (("found", [solid()]), ("missed", [])):
+        entry = PipelineResult(status="assessed", concerns=Concerns(lesions=lesions, score=0.5))
+        triage = assign({"pdac": entry}, ["CT"])
+        result = StudyResult(study_uid=name, pipelines={"pdac": entry}, triage=triage)
+        for rows_in, own in rows.items():
+            own += rows_in(NiftiInput(Path(f"{name}.nii"), name, False), result)
+    assert {row["reason"] for row in rows[study_rows]} == {"pcn: it is switched off"}
+    write_cohort(*rows.values())
+    imported("file,diagnosis\nfound,SCN\nmissed,PDAC\n")
+    run("evaluate", "site", "out")
+    assert [(row["question"], row["answer"]) for row in rows_of("answers")] == [
+        *(("Any lesion", "1"), ("Any lesion", "")),
+        *(("Solid tumour", "1"), ("Solid tumour", "0")),
+        ("Cyst", ""),
+    ]
+
+
+def test_the_studies_of_one_folder_are_different_cases_to_a_multi_reader_package():
+    write_cohort(without_lesions("in", "in"), [])
+    imported("study_uid,diagnosis\n1.2.0,PDAC\n1.2.1,PDAC\n")
+    Path("study.csv").write_text(
+        "study_uid,reader,ai,diagnosis\n1.2.0,A,no,PDAC\n1.2.1,A,no,PDAC\n"
+    )
+    run("evaluate", "site", "out", "--readings", "study.csv")
+    assert {row["case"] for row in rows_of("readings")} == {"1.2.0", "1.2.1"}
+    assert "1.2.0 in solid tumour" in page()
+
+
+@pytest.mark.parametrize("size", ["", 8])
+def test_a_miss_of_no_known_size_is_said_to_flatter_the_other_sizes(size):
+    write_cohort(without_lesions("a.nii"), [])
+    imported(f"file,diagnosis,size_mm\na,PDAC,{size}\n")
+    run("evaluate", "site", "out")
+    assert ("the bands' sensitivities are too high" in page()) == (not size)
+
+
+def test_files_of_one_name_are_said_to_count_as_one_patient():
+    write_cohort(without_lesions("a/ct.nii", "b/ct.nii", patient_id="ct"), [])
+    imported("file,diagnosis\na/ct,normal\nb/ct,normal\n")
+    assert "2 files are named ct" in run("evaluate", "site", "out")
+    assert "2 files are named ct" in page() and "Solid tumour 1 0 of 0 0 of 2" in page()
+    imported("file,diagnosis,patient\na/ct,normal,A\nb/ct,normal,B\n")
+    run("evaluate", "site", "out")
+    assert "files are named" not in page() and "Solid tumour 2 0 of 0 0 of 2" in page()
+
+
+@pytest.mark.parametrize(
+    ("models", "expected"),
+    [(f"copy-of-{IN_USE}", "of 2 cysts"), ("lesions 2", "import the outcome again: 2")],
+)
+def test_a_cohorts_lesion_numbers_hold_only_for_the_models_that_gave_them(models, expected):
+    rows = [row | {"lesion": "Cystic lesion 1"} for row in drawn(2, 10)]
+    cohort_of(rows)
+    write_cohort(*[with_cysts(rows, models)] * 2)
+    run("evaluate", "site", "out")
+    assert expected in page()

@@ -9,12 +9,13 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from dicom_node.evaluation.accuracy import detection, mean_dice
-from dicom_node.evaluation.observations import Observation, PredictedLesion, StudyPrediction
-from dicom_node.evaluation.questions import CYST, DETECTIONS, LESION, SOLID, answer
+from dicom_node.evaluation.observations import Observation, PredictedLesion
+from dicom_node.evaluation.questions import answer
 from dicom_node.evaluation.versions import by_models
 from dicom_node.outcomes.diagnoses import Basis, Truth
 from dicom_node.outcomes.matching import StudyRef
 from dicom_node.results.study_result import Acquisition
+from dicom_node.triage.detections import CYST, DETECTIONS, LESION, SOLID, StudyPrediction
 from pipelines.training.metrics import Estimate
 
 FIGURES = ("sensitivity", "specificity", "ppv", "auc")

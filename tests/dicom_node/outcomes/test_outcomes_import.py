@@ -38,7 +38,7 @@ def saved(text, name="table.csv"):
 
 
 def read(text, day_first=None):
-    truths, skipped = read_outcomes(saved(text), StudyIndex(STUDIES, day_first))
+    truths, skipped, _ = read_outcomes(saved(text), StudyIndex(STUDIES, day_first))
     found = {study.study_uid: "; ".join(map(str, own)) for study, own in truths.items()}
     return found, {row.number: row.why for row in skipped}
 
@@ -64,7 +64,10 @@ def run(*arguments):
         ("accession;patient", "A3;P9", "has another patient"),
         ("accession;patient", "A9;P8", "no accession that a study has"),
         ("study_uid;patient", "9.9;P8", "no study has this UID"),
-        ("patient;date", "P8;", "it has no date"),
+        ("patient;date", "P8;", "it has no study_date or outcome_date"),
+        ("patient;Date of surgery", "P8;2024-03-24", "no study in the 180 days"),
+        ("patient;OP date", "P8;2024-03-24", "it has no study_date or outcome_date"),
+        ("patient;Date of birth", "P8;1950-03-24", "1.3"),
         ("patient;date", "P8;2024-03-26", "no study on 2024-03-26"),
         ("patient;date", "P9;2024-05-05", "matches 2 studies: A4 (2024-05-05), A5"),
         ("patient;date", "anonymous;2024-05-05", "no study has this patient_id"),
@@ -112,6 +115,20 @@ def test_rows_that_contradict_each_other_are_all_left_out():
     )
     assert found == {"1.4": "IPMN, malignant; SCN", "1.1": "neuroendocrine"}
     assert list(skipped) == [2, 3, 6, 7, 10] and "rows 2, 3 differ" in skipped[2]
+
+
+def test_a_negative_biopsy_excludes_a_tumour_and_not_the_lesion():
+    assert read("accession,diagnosis,basis\nA3,Negative,FNA\n")[0] == {"1.3": "benign"}
+
+
+def test_a_lesions_number_may_have_become_a_decimal():
+    table = saved("accession,diagnosis,lesion\nA3,SCN,1.0\n")
+    assert read_outcomes(table, StudyIndex(STUDIES)).truths[STUDIES[2]][0].lesion == "1"
+
+
+def test_columns_that_are_not_used_are_named():
+    table = saved("Acc,Histology,WHO grade,lesion,Size (cm),\nA3,IPMN,high,1,2,\n")
+    assert read_outcomes(table, StudyIndex(STUDIES)).unused_columns == ["WHO grade", "Size (cm)"]
 
 
 def test_cells_that_cannot_be_read_refuse_the_table_together():
@@ -179,14 +196,30 @@ def test_a_merged_patients_studies_go_by_any_of_their_ids():
 
 def test_a_cohorts_files_go_by_their_names_even_if_two_are_identical():
     sources = ["in/a/ct.nii.gz", "in/b/ct.nii.gz", "in/=c.nii"]
-    rows = "".join(f"2.25.1,{source},assessed,no lesion\n" for source in sources)
-    cohort = saved(f"study_uid,source,status,lane\n{rows}", "out/studies.csv").parent
+    rows = "".join(f"2.25.{number},{source}\n" for number, source in enumerate(sources))
+    cohort = saved(f"study_uid,source\n{rows}", "out/studies.csv").parent
     first = saved("file,diagnosis,patient\nb/ct,PDAC,=P1\nct.nii.gz,SCN,\nz/ct.nii.gz,SCN,\n")
     output = run("outcomes", "import", first, "--cohort", cohort)
     assert "matches 2 studies" in output and "no study has this source" in output
     run("outcomes", "import", saved("file,diagnosis\n=c,normal\n"), "--cohort", cohort)
-    kept = in_cohort.saved_outcomes(cohort, StudyIndex(in_cohort.cohort_studies(cohort)))
+    kept, _ = in_cohort.saved_outcomes(cohort, in_cohort.cohort_studies(cohort))
     assert {study.source: (str(own[0]), own[0].patient_id) for study, own in kept.items()} == {
         sources[1]: ("solid tumour", "=P1"),
         sources[2]: ("no lesion", ""),
     }
+
+
+def test_a_cohort_keeps_the_surest_outcomes_even_of_studies_that_a_run_left_out():
+    def after(studies, outcomes, *options):
+        cohort = saved(f"study_uid,source\n{studies}", "out/studies.csv").parent
+        table = saved(f"file,diagnosis,basis\n{outcomes}")
+        run("outcomes", "import", table, "--cohort", cohort, *options)
+        kept, others = in_cohort.saved_outcomes(cohort, in_cohort.cohort_studies(cohort))
+        return {study.source: str(*own) for study, own in kept.items()}, others
+
+    assert after("1.1,a\n", "a,high-grade MCN,biopsy") == ({"a": "MCN, malignant"}, 0)
+    assert after("1.2,b\n", "b,SCN,") == ({"b": "SCN"}, 1)
+    both = "1.1,a\n1.2,b\n"
+    assert after(both, "a,cyst,FU\nb,SPN,") == ({"a": "MCN, malignant", "b": "SPN"}, 0)
+    assert after(both, "a,SCN,surgery") == ({"a": "SCN", "b": "SPN"}, 0)
+    assert after(both, "b,MCN,", "--replace") == ({"b": "MCN"}, 0)
