@@ -1,6 +1,8 @@
 """Results are kept deflated, and leave as they were written unless a peer asks otherwise."""
 
+import io
 import random
+import tracemalloc
 import zlib
 from types import SimpleNamespace
 
@@ -37,9 +39,32 @@ def test_inflating_gives_back_the_bytes_that_were_written(tmp_path, seed):
         compress(tmp_path, [SimpleNamespace(file=path.name)])
         assert open_uncompressed(path).read() == written and path.stat().st_size % 2 == 0
         assert pydicom.dcmread(path).PixelData == dataset.PixelData
+    with open_uncompressed(path) as file:
+        assert file.seek(0, io.SEEK_END) == len(written) and file.read() == b""
+        for _ in range(20):
+            start, count = (chance.randrange(len(written) + 9) for _ in range(2))
+            file.seek(start)
+            assert file.read(count) == written[start : start + count]
     path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(zlib.error, match="truncated"):
-        open_uncompressed(path)
+        open_uncompressed(path).read()
+
+
+def test_a_large_object_is_read_without_holding_it_in_memory(tmp_path):
+    dataset = image(0)
+    dataset.PixelData = bytes(20 * 2**20) + b"last"
+    (path,) = save([dataset], tmp_path)
+    compress(tmp_path, [SimpleNamespace(file=path.name)])
+    tracemalloc.start()
+    try:
+        with open_uncompressed(path) as file:
+            assert pydicom.dcmread(file, stop_before_pixels=True).Rows == dataset.Rows
+            file.seek(-4, io.SEEK_END)
+            assert file.read() == b"last"
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < len(dataset.PixelData) / 4
 
 
 @pytest.mark.slow
