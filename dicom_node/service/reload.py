@@ -6,12 +6,14 @@ import signal
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from dicom_node.config.settings import RELOADED, Settings, changed_keys
 from pipelines.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+HANGUP_SECONDS = 5.0  # a terminal that closes sends its SIGHUP within this, if at all
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,26 @@ class ConfigReloader:
 
         def answer() -> None:
             while True:
-                self._hangups.get()
-                if all(map(os.isatty, self._terminals)):
+                self._wait_for_signal()
+                if self._has_its_terminals():
                     on_reload(self.reload())
                 else:
                     stop()
 
         threading.Thread(target=answer, name="reloading", daemon=True).start()
+
+    def _has_its_terminals(self) -> bool:
+        return all(map(os.isatty, self._terminals))
+
+    def _wait_for_signal(self) -> None:
+        """A node in the background can outlive its terminal, and a later SIGHUP is a reload."""
+        while True:
+            was_open = self._has_its_terminals()
+            try:
+                return self._hangups.get(timeout=HANGUP_SECONDS if self._terminals else None)
+            except Empty:
+                if not was_open:
+                    self._terminals = []
 
     def reload(self) -> Reload:
         try:

@@ -8,6 +8,7 @@ import time
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 
 import pytest
 
@@ -121,6 +122,20 @@ def test_an_invalid_file_changes_nothing_and_says_why(text, cause, caplog):
     before, reload, after = reloaded(text)
     assert not reload.succeeded and after == before
     assert cause in reload.message and cause in caplog.text
+
+
+@pytest.mark.parametrize("seconds, after, answer", [(60, 0, "stop"), (0.01, 0.3, "reload")])
+def test_a_node_that_has_outlived_its_terminal_still_reloads(monkeypatch, seconds, after, answer):
+    monkeypatch.setattr("dicom_node.service.reload.HANGUP_SECONDS", seconds, raising=False)
+    reloader, answers = ConfigReloader(partial(load_settings, None)), SimpleQueue()
+    window, terminal = pty.openpty()
+    reloader._terminals = [terminal]
+    os.close(window)
+    reloader.watch(lambda _: answers.put("reload"), lambda: answers.put("stop"))
+    time.sleep(after)
+    signal.raise_signal(signal.SIGHUP)
+    assert answers.get(timeout=60) == answer
+    os.close(terminal)
 
 
 def hang_up(node, process):
