@@ -65,8 +65,11 @@ def parse_routing(text: str) -> Routing:
     """The `routing` section, with its heading or without."""
     try:
         data = yaml.load(text, _Loader)
-        is_headed = isinstance(data, dict) and "routing" in data
-        return Routing.model_validate(data["routing"] if is_headed else data)
+        if not (isinstance(data, dict) and "routing" in data):
+            return Routing.model_validate(data)
+        if stray := [key for key in data if key not in Settings.model_fields]:
+            raise InputError(f"the key '{stray[0]}' is outside routing; indent it")
+        return Routing.model_validate(data["routing"])
     except yaml.MarkedYAMLError as error:
         mark = error.context_mark or error.problem_mark
         where = f" from line {mark.line + 1}" if mark else ""

@@ -139,3 +139,10 @@ def test_rules_are_read_with_or_without_their_heading_and_bad_yaml_names_its_lin
     assert parse_routing(rule) == parse_routing(f"routing: {rule}") != parse_routing("")
     with pytest.raises(InputError, match="YAML from line 2"):
         parse_routing("ct:\n  require: [a\n")
+
+
+def test_a_rule_that_has_slipped_out_of_its_section_is_not_ignored():
+    whole_file = "data_dir: data\nrouting:\n  ct: {min_age_years: 3}\n"
+    assert parse_routing(whole_file).ct.min_age_years == 3
+    with pytest.raises(InputError, match="'adpkd' is outside routing"):
+        parse_routing(whole_file + "adpkd: {enabled: false}")
