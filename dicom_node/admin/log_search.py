@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from dicom_node.config.settings import Settings
 from dicom_node.results.assignment import Lane
-from dicom_node.runtime.times import midnight
+from dicom_node.runtime.times import FIRST_YEAR, midnight
 from dicom_node.triage.verdicts import CYSTIC, Diagnosis
 from pipelines.catalogue import TITLES
 from pipelines.errors import InputError
@@ -72,19 +72,24 @@ class LogSearch(BaseModel):
                     return parsed
             raise fault(field, f"is '{value}'; write the day as YYYY-MM-DD or YYYYMMDD")
 
+        def period(start: str, end: str) -> tuple[date | None, date | None]:
+            first, last = day(start), day(end)
+            if first and last and last < first:  # or it would seem that nothing was found
+                raise fault(end, f"is {last}, which is before the first day, {first}")
+            return first, last
+
         if len(words_of(self.patient)) > MAX_WORDS:
             raise fault("patient", f"takes up to {MAX_WORDS} words")
-        ae_titles = {peer.name: peer.ae_title for peer in settings.peers if peer.ae_title}
-        finding, since, until = one_of("finding", FINDINGS), day("since"), day("until")
-        first, last = day("examined_since"), day("examined_until")
-        if first and last and last < first:  # or it would seem that nothing was found
-            raise fault("examined_until", f"is {last}, which is before the first day, {first}")
+        finding, (since, until) = one_of("finding", FINDINGS), period("since", "until")
+        first, last = period("examined_since", "examined_until")
+        if first or last:  # a placeholder for an unknown date is in no period
+            first = max(first or date.min, date(FIRST_YEAR, 1, 1))
         return Filters(
             study_uid=self.study or None,
             patient=self.patient or None,
             accession=self.accession or None,
             status=one_of("status", StudyStatus),
-            sender=ae_titles.get(self.sender, self.sender) or None,
+            sender=_ae_title(settings, self.sender) or None,
             pipeline=one_of("pipeline", TITLES),
             lane=one_of("lane", Lane),
             diagnoses=FINDINGS[finding] if finding else None,
@@ -95,6 +100,14 @@ class LogSearch(BaseModel):
             limit=limit,
             offset=offset,
         )
+
+
+def _ae_title(settings: Settings, sender: str) -> str:
+    """Of the peer that has this name. Letter case counts only where it tells two peers apart."""
+    by_name = {peer.name: peer.ae_title for peer in settings.peers if peer.ae_title}
+    if sender in (*by_name, *by_name.values()):
+        return by_name.get(sender, sender)
+    return next((by_name[name] for name in by_name if name.lower() == sender.lower()), sender)
 
 
 def _key(name: str) -> str:

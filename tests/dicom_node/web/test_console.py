@@ -189,6 +189,7 @@ def test_each_filter_narrows_the_search_and_pages_miss_nothing(empty_site, monke
     [
         ("since=03/04/2026", "YYYY-MM-DD"),
         ("until=9999-12-31", "YYYY-MM-DD"),
+        ("since=2026-03-02&until=2026-03-01", "before the first day"),
         ("status=lost", "it takes receiving"),
         ("pateint=x", "pateint"),
         ("limit=100000", "limit"),

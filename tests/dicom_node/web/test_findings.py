@@ -14,8 +14,10 @@ from hypothesis import strategies as st
 from sqlalchemy import text, update
 from typer.testing import CliRunner
 
+from dicom_node.admin.log_search import LogSearch
 from dicom_node.cases.rejection import reject
 from dicom_node.cli import app
+from dicom_node.config.settings import Settings
 from dicom_node.triage.machine import ReadingRole
 from dicom_node.triage.verdicts import Reader
 from dicom_node.web.console import lists
@@ -101,6 +103,7 @@ def site(tmp_path_factory):
         add("4", "20260315")
         fifth = add("5", "", pdac=[cases.solid()])
         site.add_study("6", study_date="2026.03.02")
+        site.add_study("7", study_date="19000101")  # a placeholder, so in no period
         first.read(ANN, "IPMN, precancerous")
         first.read(SUE, "IPMN, precancerous", ReadingRole.ARBITRATION)
         for reader in (ANN, BOB):
@@ -121,7 +124,7 @@ def test_studies_and_findings_are_found_by_date_lane_and_finding(site, monkeypat
         answers = (program.get(f"/api/v1/{name}", params=query) for name in ("studies", "findings"))
         return ["".join(sorted(row["study_uid"] for row in a.json()["rows"])) for a in answers]
 
-    assert found() == ["123456", "123"]
+    assert found() == ["1234567", "123"]
     assert found(finding="any") == ["12", "12"]
     assert (
         found(finding="Cyst") == found(finding="ipmn") == found(lane="Non Mucinous") == ["1", "1"]
@@ -134,6 +137,14 @@ def test_studies_and_findings_are_found_by_date_lane_and_finding(site, monkeypat
     assert found(examined_since="2026-03-01", examined_until="20260331") == ["2346", "23"]
     assert found(examined_until="2026-03-01") == ["12", "12"]
     assert found(examined_since="2026-03-01", finding="any", lane="solid") == ["2", "2"]
+
+
+def test_a_sender_is_found_by_its_peers_name_in_any_letter_case():
+    peers = [{"name": "Main", "ae_title": "CT1"}, {"name": "ct1", "ae_title": "CT2"}]
+    known = Settings(peers=[peer | {"host": "127.0.0.1", "port": 104} for peer in peers])
+    typed = ("Main", "MAIN", "ct1", "CT1", "GONE")
+    senders = [LogSearch(sender=each).filters(known, None).sender for each in typed]
+    assert senders == ["CT1", "CT1", "CT2", "CT1", "GONE"]
 
 
 def test_the_list_of_findings_is_the_view(site):
