@@ -25,7 +25,8 @@ STUDY_PARAMETERS = ("study_uid", "study")
 
 @dataclass(frozen=True)
 class AuditRule:
-    action: str  # as the pages call the same thing
+    # As the pages call the same thing. For a command that may only look, it depends on the options.
+    action: str | Callable[[Mapping[str, Any]], str]
     only: tuple[str, ...] | None = None  # the parameters that are recorded; else all that are given
     unless: str = ""  # an option with which the command leaves the node alone
     creates_log: bool = False  # so it is recorded afterwards
@@ -37,9 +38,9 @@ AUDITED = {
     "rerun": AuditRule("rerun"),
     "resend": AuditRule("resend"),
     "cancel": AuditRule("cancel deliveries"),
-    "resolve": AuditRule("resolve study"),
+    "resolve": AuditRule(lambda given: "resolve study" if given["keep"] else "view study"),
     "withdraw": AuditRule("withdraw study"),
-    "merge": AuditRule("merge patients"),
+    "merge": AuditRule(lambda given: "merge patients" if given["old_id"] else "list merges"),
     "fetch": AuditRule("fetch"),
     "backup": AuditRule("back up"),
     "restore": AuditRule("restore", unless="check", creates_log=True),
@@ -47,7 +48,8 @@ AUDITED = {
     "cases show": AuditRule("view case"),
     # Not the verdicts: an administrator may be the case's other reader.
     "cases read": AuditRule(
-        "sign reading", only=("reader", "senior", "arbitrate", "correct", "only_preview")
+        lambda given: "preview report" if given["only_preview"] else "sign reading",
+        only=("reader", "senior", "arbitrate", "correct"),
     ),
     "cases flag": AuditRule("flag case", only=("reader",)),
     "outcomes import": AuditRule("import outcomes", unless="cohort"),
@@ -116,7 +118,7 @@ def _audited(command: Callable[..., None], rule: AuditRule) -> Callable[..., Non
         is_saved = not rule.creates_log and _save(settings, entry)
         try:
             command(**arguments)
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:
             # A closed pipe, as in `log | head`, has shown its patients.
             is_done = isinstance(error, BrokenPipeError) or getattr(error, "exit_code", 1) == 0
             if is_saved and not is_done:
@@ -145,7 +147,7 @@ def _entry(
     return AuditEntry(
         user_name="(command)",
         address=f"uid {os.environ.get('SUDO_UID', os.getuid())}",
-        action=rule.action,
+        action=rule.action if isinstance(rule.action, str) else rule.action(arguments),
         study_uid=study_uid and _storable(study_uid),
         detail=_storable(detail)[:MAX_AUDIT_DETAIL],
     )

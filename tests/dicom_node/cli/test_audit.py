@@ -4,6 +4,7 @@ import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from typer.testing import CliRunner
@@ -68,6 +69,31 @@ def test_a_verdict_stays_out_of_the_trail(archive):
     with pytest.raises(InputError):
         invoke("cases", "read", "9.9", "--reader", "ada", "--verdict", "SCN", "--comment", "SCN")
     assert trail(archive.database) == [("sign reading", "failed", "9.9", "reader: ada")]
+
+
+def test_a_command_that_only_looks_is_not_recorded_as_a_change(archive):
+    for command in (
+        "merge",
+        "merge A B",
+        "resolve 1.1",
+        "resolve 1.1 --keep 1",
+        "cases read 1.1 --reader ada --preview",
+    ):
+        CliRunner().invoke(app, command)
+    actions = [entry[0] for entry in trail(archive.database)]
+    assert actions == [
+        "list merges",
+        "merge patients",
+        "view study",
+        "resolve study",
+        "preview report",
+    ]
+
+
+def test_a_command_that_is_interrupted_is_not_recorded_as_done(archive):
+    with patch("dicom_node.admin.study_actions.rerun", side_effect=KeyboardInterrupt):
+        CliRunner().invoke(app, ["rerun", "1.1"])
+    assert trail(archive.database) == [("rerun", "failed", "1.1", "")]
 
 
 def test_nothing_is_shown_if_the_entry_cannot_be_written(archive):
