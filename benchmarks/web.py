@@ -4,8 +4,9 @@
 
 The log is invented: a year of studies, each analysed and sent, a tenth of them with a cyst that was
 read, 500 waiting, and 10,000 errors. The slices are those of a synthetic CT of 1,000 images of 512
-x 512, through its gland, with their outlines. Each time is the median of whole requests to a
-running node, audit included.
+x 512, through its gland, with their outlines. Its prior is another such CT, and the log has ten
+more of that patient. Each time is the median of whole requests to a running node, audit included.
+The PDF is that of the demo's study, which has a cyst, typeset here from the stored results.
 """
 
 import itertools
@@ -15,16 +16,19 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import httpx
 import numpy as np
+import pydicom
 import yaml
 from sqlalchemy import insert, select
 
@@ -34,7 +38,9 @@ from dicom_node.config.peers import Peer
 from dicom_node.config.settings import Settings
 from dicom_node.demo import pacs, phantom
 from dicom_node.demo.study import synthetic_study
+from dicom_node.reports.pdf import render_pdf
 from dicom_node.results.assignment import Assignment
+from dicom_node.results.study_result import FILE_NAME, StudyResult
 from dicom_node.runtime.database import migrated_database
 from dicom_node.series.convert import derived_uid, write_ct_series
 from pipelines.geometry.volume import Array, Grid, Volume
@@ -42,12 +48,14 @@ from pipelines.progress import silent
 from storage.database import Database
 from storage.error_kinds import ErrorKind
 from storage.folding import folded_name
+from storage.spool import Spool
 from storage.tables.accounts import Role
 from storage.tables.cases import Case, CaseFinding
 from storage.tables.core import (
     Base,
     Delivery,
     Event,
+    Image,
     PipelineOutcome,
     ResultObject,
     Run,
@@ -57,7 +65,8 @@ from storage.tables.core import (
 
 STUDIES, CORES, REPEATS, TARGET_MS = 100_000, 2, 7, 200
 WAITING, SLICES, SLICE_TARGET_MS = 500, 1000, 50
-LONG_STUDY = derived_uid("long", "study")
+LONG_STUDY, PRIOR_STUDY = derived_uid("long", "study"), derived_uid("prior", "study")
+PATIENT, FURTHER_PRIORS = "SYNTHETIC", 10
 FAMILIES = ("Abara", "Becker", "Costa", "Dubois", "Eriksen", "Fujita", "Müller", "O'Brien")
 GIVEN = ("Ada", "Bruno", "Chen", "Dara", "Emil", "Farah", "Gita")
 OLD_MONTH = "examined_since={:%Y-%m-%d}&examined_until={:%Y-%m-%d}".format(
@@ -209,7 +218,7 @@ def send(settings: Settings, files: list[Path]) -> None:
     pacs.send(files, node, silent)
 
 
-def long_study(folder: Path) -> list[Path]:
+def long_study(folder: Path, seed: str, study_date: str) -> list[Path]:
     """The synthetic abdomen on a finer grid; its outermost voxels are repeated."""
     hu, coarse, _ = phantom.abdomen()
     origin, steps_mm = np.array([-184, -184, -200]), np.array([0.72, 0.72, 0.4])
@@ -222,13 +231,25 @@ def long_study(folder: Path) -> list[Path]:
 
     slices, in_plane = nearest(2, SLICES), np.ix_(nearest(1, 512), nearest(0, 512))
     volume = Volume(grid, lambda index: hu[slices[index]][in_plane])
-    return write_ct_series(volume, folder, "long", "SYNTHETIC", "Synthetic abdomen")
+    return write_ct_series(volume, folder, seed, PATIENT, "Synthetic abdomen", StudyDate=study_date)
 
 
-def open_images(browser: httpx.Client) -> tuple[dict[str, Iterator[str]], str]:
+def further_prior_rows(number: int, _count: int, _chance: random.Random) -> Rows:
+    """Only in the log, where each request for a prior checks whose images they are."""
+    uid, patient = f"1.3.{number}", {"patient_id": PATIENT, "patient_name": f"{PATIENT}^"}
+    study = {"uid": uid, "status": "prior", "is_prior": True, "study_date": f"{2010 + number}0101"}
+    yield Study, study | patient | {"images": SLICES}
+    image = {"study_uid": uid, "series_uid": uid, "sender": pacs.AE_TITLE} | patient
+    image |= {"issuer": "", "birth_date": ""}
+    for index in range(SLICES):
+        yield Image, {"uid": f"{uid}.{index}", "size": 0, "modified_ns": 1} | image
+
+
+def open_images(
+    browser: httpx.Client, listed: str, seed: str
+) -> tuple[dict[str, Iterator[str]], str]:
     """For each plane, one slice after another through the gland; and what the first ones took."""
-    listed = f"/cases/{LONG_STUDY}/series"
-    series = f"{listed}/{derived_uid('long', 'series')}"
+    series = f"{listed}/{derived_uid(seed, 'series')}"
     first_ms = [milliseconds(browser, f"{path}?version=1") for path in (listed, series)]
     described = browser.get(f"{series}?version=1").json()
     (stack,) = described["stacks"]
@@ -245,6 +266,19 @@ def open_images(browser: httpx.Client) -> tuple[dict[str, Iterator[str]], str]:
     opening_s, (coronal_s, sagittal_s) = sum(first_ms[:3]) / 1000, np.divide(first_ms[3:], 1000)
     reformats = f"first coronal one {coronal_s:.1f} s, first sagittal one {sagittal_s:.1f} s"
     return paths, f"first slice {opening_s:.1f} s, {reformats}"
+
+
+def pdf_milliseconds(database: Database, spool: Spool, image: Path) -> list[float]:
+    """Of the study that has this image, with all its key images but the summary's."""
+    header = pydicom.dcmread(image, stop_before_pixels=True)
+    with database.read() as session:
+        run = session.get_one(Study, header.StudyInstanceUID).published[-1]
+    folder = spool.result_folder(run.study_uid, run.id, run.attempt)
+    result = StudyResult.model_validate_json((folder / FILE_NAME).read_bytes())
+    _, *files = (folder / saved.file for saved in result.objects if saved.kind == "key_image")
+    pictures = [pydicom.dcmread(file).pixel_array for file in files]
+    typeset = partial(render_pdf, result.summary, pictures, header)
+    return [1000 * seconds for seconds in timeit.repeat(typeset, number=1, repeat=REPEATS)]
 
 
 def web_peak_mb(node_pid: int) -> float:
@@ -268,9 +302,9 @@ def main() -> int:
             with database.read() as session:
                 return bool(session.scalar(select(Run.id).filter_by(state="running")))
 
-        def is_done() -> bool:
+        def is_done(uid: str) -> bool:
             with database.read() as session:
-                return session.scalar(select(Study.status).filter_by(uid=LONG_STUDY)) == "sent"
+                return session.scalar(select(Study.status).filter_by(uid=uid)) == "sent"
 
         fill(database, STUDIES)
         password = users.make_logins(database, {"both": Role.SENIOR})["both"]
@@ -282,16 +316,21 @@ def main() -> int:
             httpx.Client(base_url=settings.web.address, trust_env=False, timeout=120) as browser,
         ):
             browser.post("/login", data={"name": "both", "password": password})
-            send(settings, long_study(Path(temporary, "long")))
-            wait_until(is_done)
-            slices, opening = open_images(browser)
+            for seed, study_date in ("prior", "20250101"), ("long", "20260101"):
+                send(settings, long_study(Path(temporary, seed), seed, study_date))
+                wait_until(partial(is_done, derived_uid(seed, "study")))
+            fill(database, FURTHER_PRIORS, further_prior_rows)
+            case = f"/cases/{LONG_STUDY}"
+            slices, opening = open_images(browser, f"{case}/series", "long")
+            beside, comparing = open_images(browser, f"{case}/priors/{PRIOR_STUDY}/series", "prior")
+            slices |= {f"prior: {name}": path for name, path in beside.items()}
             paths = {name: itertools.repeat(path) for name, path in (SEARCHES | OTHERS).items()}
             timed = paths | slices
             idle = {
                 name: median(milliseconds(browser, next(path)) for _ in range(REPEATS))
                 for name, path in timed.items()
             }
-            send(settings, synthetic_study(Path(temporary, "study")))
+            send(settings, demo := synthetic_study(Path(temporary, "study")))
             wait_until(is_analysing)
             times = defaultdict(list)
             while is_analysing():
@@ -299,11 +338,14 @@ def main() -> int:
                     times[name].append(milliseconds(browser, next(path)))
             busy = {name: median(each) for name, each in times.items()}
             peak_mb = web_peak_mb(node_pid)
+            pdf_ms = pdf_milliseconds(database, Spool(settings.data_dir), demo[0])
 
     print(f"{'ms':28}{'idle':>8}{'analysing':>12}")
     for name in timed:
         print(f"{name:28}{idle[name]:8.0f}{busy[name]:12.0f}")
     print(f"{SLICES:,} slices: {opening}; the web process took at most {peak_mb:.0f} MB")
+    print(f"a prior beside it: {comparing}")
+    print(f"the PDF: {median(pdf_ms):.0f} ms, and {pdf_ms[0]:.0f} ms for a process's first")
     missed = False
     for what, names, target_ms in (
         ("the next slice", slices, SLICE_TARGET_MS),
