@@ -11,7 +11,7 @@ import typer
 
 from dicom_node.cli import evaluation
 from dicom_node.cli.display import node_verdict, say, show_table
-from dicom_node.cli.options import Config, StudyUid, database_session, settings_from
+from dicom_node.cli.options import Config, StudyUid, database_session, readable_text, settings_from
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,7 +42,9 @@ def list_cases(
     everything: Annotated[
         bool, typer.Option("--all", help="Closed and routine ones too, the newest first.")
     ] = False,
-    search: Annotated[str, typer.Option(help="Words of a name, patient ID or accession.")] = "",
+    search: Annotated[
+        str, typer.Option(help="Words of a name, patient ID or accession.", callback=readable_text)
+    ] = "",
     limit: Annotated[
         int | None, typer.Option(min=1, help="At most this many; the table has 100 by default.")
     ] = None,

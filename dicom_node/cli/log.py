@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from dicom_node.cli.display import say, show_decisions, show_pipeline, show_table
-from dicom_node.cli.options import Config, settings_from
+from dicom_node.cli.options import Config, readable_text, settings_from
 from dicom_node.reports.spreadsheet import write_csv
 from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError, as_input_error
@@ -26,7 +26,7 @@ _ERROR_TABLE = ("at", "study_uid", "message")
 
 
 def _filter(help_text: str) -> Any:
-    return typer.Option(help=help_text, rich_help_panel="Filters")
+    return typer.Option(help=help_text, rich_help_panel="Filters", callback=readable_text)
 
 
 def log(

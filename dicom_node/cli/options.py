@@ -26,6 +26,15 @@ Config = Annotated[
 StudyUid = Annotated[str, typer.Argument(help="The study's UID, as `log` shows it.")]
 
 
+def readable_text(text: str) -> str:
+    """The callback of a search option. A terminal in Latin-1 sends ü as a byte that is no UTF-8."""
+    try:
+        text.encode()
+    except UnicodeError:
+        raise typer.BadParameter("set the terminal to UTF-8, or leave out the accents") from None
+    return text
+
+
 def settings_from(config: Path | None) -> Settings:
     from dicom_node.config.loading import load_settings
     from dicom_node.housekeeping.permissions import keep_private

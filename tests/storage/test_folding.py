@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import MetaData, Table
+from typer.testing import CliRunner
 
+from dicom_node.cli import app
 from storage import queries
 from storage.database import Database, migrate
 from storage.folding import folded_name
@@ -58,6 +60,13 @@ def test_the_names_of_an_older_log_are_folded_again(kind, request):
     database.upgrade()
     assert found(database, "sorensen") == ["Sørensen"]
     database.engine.dispose()
+
+
+@pytest.mark.parametrize("command", ["log --patient", "cases list --search"])
+def test_a_name_from_a_terminal_in_another_encoding_is_refused_with_the_cause(command):
+    typed = "Müller".encode("latin-1").decode(errors="surrogateescape")
+    done = CliRunner().invoke(app, [*command.split(), typed])
+    assert done.exit_code == 2 and "UTF-8" in done.output
 
 
 def add_older_study(session, **values):
