@@ -16,13 +16,17 @@ from dicom_node.cases.state import progress_of
 from dicom_node.config.settings import Settings
 from dicom_node.datasets import signed_labels
 from dicom_node.datasets.gather import DatasetCase
+from dicom_node.datasets.lesion_places import check_places
 from dicom_node.datasets.references import Outline, reference_outlines, result_outlines
 from dicom_node.datasets.segmentations import IGNORE, LabelNames, Segmentations
 from dicom_node.datasets.splits import TEST, VALIDATION, EarlierExport, Placement, Splitter
 from dicom_node.datasets.write import new_dataset
 from dicom_node.results.study_result import results_of
+from dicom_node.series.returned_segs import own_segments
+from dicom_node.series.segs import SegSegment
 from dicom_node.series.stacks import build_stacks
 from dicom_node.series.study import read_study
+from dicom_node.triage.conclusion import Finding
 from pipelines.errors import InputError
 from pipelines.progress import Progress, tracked
 from pipelines.tables import folded_id
@@ -155,7 +159,16 @@ class Exporter:
                 self.names.refuse(outline.segment, outline.seg.path)
             if outline.structure != IGNORE:
                 references[outline.seg.series_uid].append(outline)
-        labels = self._signed(session.get(Case, study.uid), references)
+        case = session.get(Case, study.uid)
+        # Nothing until the case is closed, so no blind reading shows in a dataset.
+        conclusion = (
+            progress_of(case).conclusion if case and case.state == CaseState.CLOSED else None
+        )
+        findings = conclusion.findings if conclusion else []
+        versions = own_segments(self._spool, study.uid) if references else []
+        drawn = [outline for own in references.values() for outline in own]
+        check_places(drawn, versions, findings, self.names)
+        labels = self._signed(study, findings, references, versions) if conclusion else {}
         for series_uid, own in references.items():
             if series_uid not in labels and (
                 outlines := [*signed_labels.unsigned_lesions(own), *signed_labels.anatomy(own)]
@@ -166,13 +179,13 @@ class Exporter:
         return labels
 
     def _signed(
-        self, case: Case | None, references: Mapping[str, list[Outline]]
+        self,
+        study: Study,
+        findings: Sequence[Finding],
+        references: Mapping[str, list[Outline]],
+        versions: Sequence[SegSegment],
     ) -> dict[str, SeriesLabels]:
-        """Nothing until the case is closed, so no blind reading shows in a dataset."""
-        if case is None or case.state != CaseState.CLOSED:
-            return {}
-        conclusion, run = progress_of(case).conclusion, case.study.published[-1]
-        assert conclusion is not None
+        run = study.published[-1]
         if run.rejection or run.misidentified:
             raise InputError("the images that were read have been rejected or corrected")
         if run.files_removed:
@@ -186,7 +199,7 @@ class Exporter:
         for series_uid, structures in sought.items():
             own = [outline for outline in by_ai if outline.seg.series_uid == series_uid]
             theirs = references.get(series_uid, [])
-            lesions = signed_labels.signed_lesions(conclusion.findings, own, theirs)
+            lesions = signed_labels.signed_lesions(findings, own, theirs, versions)
             outlines = [*lesions, *signed_labels.anatomy(theirs)]
             labels[series_uid] = SeriesLabels(outlines, structures, analysed)
         return labels

@@ -57,16 +57,20 @@ class LabelNames:
 
     def guess(self, segments: Sequence[SegSegment]) -> list[str | None]:
         """None for one that is not known."""
-        stems = [re.sub(r"_?\d+$", "", plain(segment.label)) for segment in segments]
-        guessed = [structure_called(stem) for stem in stems]
+        guessed = [structure_called(_stem(segment.label)) for segment in segments]
         # With the liver and without the pancreas, a "mass" is likelier to be the liver's.
         elsewhere = set(guessed) & set(CONTEXT_ORGANS) and "pancreas" not in guessed
         found = []
-        for segment, stem, name in zip(segments, stems, guessed, strict=True):
-            vague = elsewhere and name in ("tumour", "cyst") and not re.search("pancrea|pdac", stem)
-            given = self._given.get(plain(segment.label)) or self._given.get(stem)
-            found.append(given or (None if vague else name))
+        for segment, name in zip(segments, guessed, strict=True):
+            vague = (
+                elsewhere and name in ("tumour", "cyst") and not names_the_pancreas(segment.label)
+            )
+            found.append(self.given_for(segment) or (None if vague else name))
         return found
+
+    def given_for(self, segment: SegSegment) -> str | None:
+        """What `--label` says that it is."""
+        return self._given.get(plain(segment.label)) or self._given.get(_stem(segment.label))
 
     def of_segments(self, segments: Sequence[SegSegment], path: Path) -> list[str]:
         for segment, name in zip(segments, self.guess(segments), strict=True):
@@ -88,6 +92,14 @@ class LabelNames:
             f"{path} has {what}; say what it is with such as --label 'tumour={entry}', "
             f"or --label '{IGNORE}={entry}'"
         )
+
+
+def names_the_pancreas(label: str) -> bool:
+    return bool(re.search("pancrea|pdac", plain(label)))
+
+
+def _stem(label: str) -> str:
+    return re.sub(r"_?\d+$", "", plain(label))
 
 
 def _joined(parts: Mapping[str, list[Array]]) -> dict[str, Array]:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel
@@ -14,7 +15,10 @@ from sqlalchemy import select
 
 from dicom_node.datasets.splits import SPLITS, EarlierExport, Splitter
 from dicom_node.triage.verdicts import Place
+from pipelines.clinical import codes
 from pipelines.errors import InputError
+from pipelines.findings import Segment
+from pipelines.geometry.volume import Mask
 from pipelines.training.cases import Tissue, load_cases
 from storage import tombstones
 from storage.tables.accounts import AuditEntry
@@ -79,7 +83,8 @@ def test_verdicts_and_outlines_become_labels_and_nothing_names_a_patient():
     site.receive([drawn(site.images, {SOLID: WIDER, CYST: AI_CYST}, "finder")])
     site = study(4, "MRNX4", **both)
     site.read(ANN, "no lesion")  # blind, so it must not show
-    site.receive([drawn(site.images, {"GTV": ELSEWHERE, CYST: AI_CYST, "Pancreas": WIDER})])
+    gland = box((3, 7), (3, 8), (4, 10))
+    site.receive([drawn(site.images, {"GTV": ELSEWHERE, CYST: AI_CYST, "Pancreas": gland})])
     study(5, "MRNX5", **both).read(ANN, "no lesion")
 
     found, said = exported("first")
@@ -171,6 +176,55 @@ def test_only_an_outline_of_the_signed_kind_stands_for_a_finding():
 
 
 @pytest.mark.slow
+def test_a_lesion_that_may_lie_in_another_organ_keeps_its_study_out():
+    far, head = box((10, 12), (8, 12), (1, 4)), box((2, 4), (3, 8), (6, 10))
+    gland = Segment("Pancreas head", codes.PANCREAS, codes.ANATOMICAL_STRUCTURE, (), None, (0,) * 3)
+
+    def with_gland(scan, _):
+        own = replace(gland, mask=Mask.of(head, scan.volume.grid), is_gland=True)
+        return replace(cases.findings(scan.volume.grid), structures=(own,))
+
+    for number, (found, label, voxels) in enumerate(
+        [
+            (with_gland, "Lesion", AI_SOLID),
+            (with_gland, "Pancreatic lesion", far),
+            (with_gland, "Lesion", far),
+            ((), "Lesion", far),  # nothing says where the pancreas is
+            ([cases.solid()], "Lesion", far),
+        ]
+    ):
+        site = study(number, f"P{number}", pdac=found)
+        site.receive([drawn(site.images, {label: voxels})])
+    signed(site, "agree")
+    found, said = exported("set")
+    assert set(found) == {0, 1} and " ".join(said.split()).count("another organ") == 3
+    assert set(exported("named", "--label", "tumour=Lesion")[0]) == {0, 1, 3, 4}
+
+
+@pytest.mark.slow
+def test_a_correction_of_an_older_version_goes_to_the_finding_at_its_place():
+    second = "Solid lesion 2"
+    both = [cases.solid(), cases.solid().model_copy(update={"label": second})]
+    swapped = [both[1], both[0]]
+    below, first_widened = box((2, 4), (3, 8), (6, 10)), box((0, 2), (3, 9), (6, 10))
+    for number, verdicts in enumerate(
+        [
+            {second: "solid tumour", SOLID: "no lesion"},
+            {second: "no lesion", SOLID: "solid tumour"},
+            {second: "cyst", SOLID: "solid tumour"},
+        ]
+    ):
+        site = study(number, f"P{number}", pdac=both)
+        site.receive([drawn(site.images, {SOLID: first_widened}, "finder")])
+        signed(site.analyse(pdac=swapped), verdicts)
+    assert {number: lesions(case) for number, case in exported("set")[0].items()} == {
+        0: only(tumour=first_widened),
+        1: only(tumour=below),
+        2: only(tumour=below, cyst=first_widened),
+    }
+
+
+@pytest.mark.slow
 def test_what_a_seg_leaves_unsaid_takes_no_outline_away():
     site = study(1, "A", pdac=[cases.solid()])
     site.receive([drawn(site.images, {SOLID: WIDER}, "finder", ContentDate="20300101")])
@@ -187,7 +241,7 @@ def test_what_a_seg_leaves_unsaid_takes_no_outline_away():
 def test_a_patient_keeps_their_split_and_pseudonym_until_the_log_forgets_them():
     def outlined(number, patient):
         site = study(number, patient)
-        site.receive([drawn(site.images, {"Tumour": WIDER})])
+        site.receive([drawn(site.images, {"Pancreatic tumour": WIDER})])
         return site
 
     def places(*arguments):
