@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from pipelines.geometry.resample import interpolate
 from pipelines.geometry.volume import Array, Grid
-from pipelines.inference.segmenter import StructureMaps
 
 SOLID_ROLE, CYST_ROLE = "pdac", "lesions"
 STRUCTURES = ("tumour", "cyst", "pancreatic_duct", "bile_duct")
 
 
-def combined(maps: Sequence[StructureMaps], weights: Sequence[float]) -> dict[str, Array]:
+class ModelMaps(Protocol):
+    """One model's probabilities, as `StructureMaps` gives them."""
+
+    @property
+    def names(self) -> Collection[str]: ...
+
+    @property
+    def grid(self) -> Grid: ...
+
+    def of(self, structure: str, /) -> Array: ...
+
+
+def combined(maps: Sequence[ModelMaps], weights: Sequence[float]) -> dict[str, Array]:
     """On the first one's grid, each structure's weighted mean over the models that know it."""
     grid, means = maps[0].grid, {}
     for name in STRUCTURES:

@@ -1,4 +1,4 @@
-"""Training cases in memory, with what their labels say and leave open."""
+"""Training cases as arrays, with what their labels say and leave open."""
 
 from __future__ import annotations
 

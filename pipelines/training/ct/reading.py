@@ -15,6 +15,7 @@ from pipelines.timing import Timings
 from pipelines.training.cases import Recipe, Tissue, TrainingCase
 from pipelines.training.ct.provenance import declared, described
 from pipelines.training.ct.pseudo_labels import with_anatomy, with_organs
+from pipelines.training.disk_arrays import DiskArrays
 from pipelines.training.lineage import descended_from, with_cases
 from pipelines.training.runs import TrainingRun
 from pipelines.training.samples import Sample, check_cases
@@ -82,6 +83,7 @@ class CtData:
     def samples(self, split: str, margin_mm: float | None = None) -> list[Sample]:
         """With a margin, only the gland's surroundings are kept, and no scan without a gland."""
         samples, cases = [], [case for case in self.cases if case.split == split]
+        disk = DiskArrays(self.context.folder)
         for number, case in enumerate(tracked(cases, "reading", self.run.progress), 1):
             sample = Sample.of(case)
             label = partial(self.labellers.changes, sample)
@@ -91,9 +93,9 @@ class CtData:
             if not (case.no_pancreas or sample.gland.voxels.any()):
                 logger.warning("%s is left out: it shows no pancreas", case.image)
             elif margin_mm is None or case.is_slab:
-                samples.append(sample)
+                samples.append(disk.keep_fields(sample))
             elif not case.no_pancreas:
-                samples.append(sample.around_gland(margin_mm + CONTEXT_MM))
+                samples.append(disk.keep_fields(sample.around_gland(margin_mm + CONTEXT_MM)))
         return samples
 
     def start(self, name: str = SEGMENTER) -> Segmenter | None:

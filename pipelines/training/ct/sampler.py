@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from pipelines.training.cases import Tissue
 from pipelines.training.ct import augmentation, insertion
 from pipelines.training.ct.grafts import Graft, normal_graft, real_grafts, simulated_graft
 from pipelines.training.ct.scans import TrainingPatch, TrainingScan
+from pipelines.training.disk_arrays import DiskArrays
 from pipelines.training.patches import Pose, Shape, box_near, gentle_pose
 from pipelines.training.samples import Sample
 from pipelines.training.simulator import designs
@@ -55,16 +57,18 @@ class PatchSampler:
         samples: Sequence[Sample],
         spacing_mm: tuple[float, float, float],
         chances: Chances,
+        folder: Path,
         pose: Pose = gentle_pose,
         hints: Sequence[Array] | None = None,
     ) -> None:
+        """What it works out for each sample takes up disk space in `folder` while it lives."""
         self._samples, self._chances, self._pose = samples, chances, pose
-        self._spacing_mm = np.array(spacing_mm)
+        self._spacing_mm, self._disk = np.array(spacing_mm), DiskArrays(folder)
         self.scans: list[TrainingScan] = []
         self._slabs: list[TrainingScan] = []
         patients = []
         for number, sample in enumerate(samples):
-            scan = TrainingScan.of(sample, spacing_mm, hints[number] if hints else None)
+            scan = TrainingScan.of(sample, spacing_mm, hints[number] if hints else None, self._disk)
             (self._slabs if sample.case.is_slab else self.scans).append(scan)
             patients += [] if sample.case.is_slab else [sample.case.patient]
         if not self.scans:
@@ -93,7 +97,11 @@ class PatchSampler:
     def _grafts(self) -> dict[Tissue, list[list[Graft]]]:
         """For each kind, pools that are drawn from equally often."""
         rng, few = np.random.default_rng(0), min(SIMULATED_GRAFTS, 2 * len(self._samples))
-        real = [graft for sample in self._samples for graft in real_grafts(sample)]
+        real = [
+            replace(graft, channels=self._disk.keep_tensor(graft.channels))
+            for sample in self._samples
+            for graft in real_grafts(sample)
+        ]
         cysts, tumours = ([g for g in real if g.kind == k] for k in (Tissue.CYST, Tissue.LESION))
         simulated = [simulated_graft(designs.draw_cyst(rng), Tissue.CYST, rng) for _ in range(few)]
         bowel = [

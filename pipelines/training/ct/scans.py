@@ -19,6 +19,7 @@ from pipelines.geometry.volume import Array, Grid, Mask, box_of
 from pipelines.gland.course import Course
 from pipelines.training.augmentation import stretch
 from pipelines.training.cases import GLAND, Tissue
+from pipelines.training.disk_arrays import DiskArrays
 from pipelines.training.partial_labels import ANYTHING, LESIONS
 from pipelines.training.patches import Pose, Shape, along_patient_axes, random_warp, sample_at
 from pipelines.training.samples import Sample
@@ -58,10 +59,11 @@ class TrainingScan:
     spacing_mm: Array
     false_positives_mm: Array
     hint: Array | None  # labels from an earlier network, as a further input
+    disk: DiskArrays | None = None  # for the arrays that are worked out from these
 
     @staticmethod
     def of(
-        sample: Sample, spacing_mm: tuple[float, float, float], hint: Array | None = None
+        sample: Sample, spacing_mm: tuple[float, float, float], hint: Array | None, disk: DiskArrays
     ) -> TrainingScan:
         smooth = antialias(np.clip(sample.hu, -200, 400), sample.grid, spacing_mm)
         false = sample.false_positives
@@ -69,10 +71,14 @@ class TrainingScan:
         arrays = [smooth, sample.tissue, sample.possible, false, *(() if hint is None else [hint])]
         (hu, tissue, possible, false, *hints), spacing = along_patient_axes(arrays, sample.grid)
         places = np.argwhere(false) * spacing
-        return TrainingScan(hu, tissue, possible, spacing, places, hints[0] if hints else None)
+        hint = hints[0] if hints else None
+        return disk.keep_fields(TrainingScan(hu, tissue, possible, spacing, places, hint, disk))
 
-    def _places(self, voxels: Array) -> Array:
-        return np.asarray(np.argwhere(voxels)[::7] * self.spacing_mm, np.float32)
+    def _kept(self, array: Array) -> Array:
+        return self.disk.keep(array) if self.disk else array
+
+    def _places(self, voxels: Array, every: int = 7) -> Array:
+        return self._kept(np.asarray(np.argwhere(voxels)[::every] * self.spacing_mm, np.float32))
 
     @cached_property
     def gland_mm(self) -> Array:
@@ -84,7 +90,7 @@ class TrainingScan:
 
     @cached_property
     def body_mm(self) -> Array:
-        return self._places(self.hu > -120)[::13].copy()
+        return self._places(self.hu > -120, every=91)
 
     @cached_property
     def extent_mm(self) -> Array:
@@ -119,7 +125,7 @@ class TrainingScan:
         if gland.any():
             box = box_of(gland, pad=np.ceil(FAR_MM / self.spacing_mm))
             distances[box] = signed_distance_mm(gland[box], self.spacing_mm).clip(max=FAR_MM)
-        return distances
+        return self._kept(distances)
 
     @cached_property
     def _fat_pull_mm(self) -> Tensor:
@@ -128,7 +134,7 @@ class TrainingScan:
         sigma = FAT_SHEET_MM / self.spacing_mm
         coarse = ndimage.gaussian_filter(fat.astype(np.float32), sigma)[::2, ::2, ::2]
         pull = -(FAT_SHEET_MM**2) * np.stack(np.gradient(coarse, *(2 * self.spacing_mm)))
-        return torch.from_numpy(pull.astype(np.float32))
+        return torch.from_numpy(self._kept(pull.astype(np.float32)))
 
     def cut(
         self,

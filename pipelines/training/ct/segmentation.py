@@ -21,6 +21,7 @@ from pipelines.inference.segmenter import Segmenter, build_network
 from pipelines.inference.unet import UNet
 from pipelines.training.cases import GLAND, TISSUE_OF, Tissue
 from pipelines.training.ct.sampler import Chances, PatchSampler
+from pipelines.training.disk_arrays import DiskArrays
 from pipelines.training.loop import Schedule, fit
 from pipelines.training.losses import Supervised
 from pipelines.training.partial_labels import LESIONS, ORGANS, Groups, PartialLabelLoss
@@ -94,10 +95,13 @@ def train_cascade(
 
     @cache  # and so never built for a network that has finished training
     def sampler() -> PatchSampler:
-        hints = [labels_on(sample, previous) for sample in samples] if previous else None
+        disk = DiskArrays(context.folder)
+        hints = [disk.keep(labels_on(sample, previous)) for sample in samples] if previous else None
         # The coarse stage has not seen what is grafted, so its labels would give that away.
         chances = Chances(stage.chances.healthy) if previous else stage.chances
-        made = PatchSampler(samples, plan.fixed_spacing_mm, chances, stage.pose, hints)
+        made = PatchSampler(
+            samples, plan.fixed_spacing_mm, chances, context.folder, stage.pose, hints
+        )
         if context.drawing_processes:
             made.prepare(context.drawing_processes)
         return made

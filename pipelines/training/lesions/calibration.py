@@ -6,9 +6,10 @@ Only validation cases take part, never test cases.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import ceil
+from pathlib import Path
 
 import numpy as np
 from scipy.optimize import minimize
@@ -18,7 +19,7 @@ from pipelines.context import Models
 from pipelines.errors import InputError
 from pipelines.geometry.diameters import slice_axes
 from pipelines.geometry.resample import interpolate
-from pipelines.geometry.volume import Array, Mask, Volume
+from pipelines.geometry.volume import Array, Grid, Mask, Volume
 from pipelines.gland.model import Gland
 from pipelines.inference.plan import Detection, Evidence, OperatingPoint
 from pipelines.inference.segmenter import StructureMaps
@@ -28,7 +29,7 @@ from pipelines.lesions.examination import read_maps
 from pipelines.lesions.kinds import ROLE as KIND_ROLE
 from pipelines.lesions.kinds import KindPlan
 from pipelines.lesions.maps import Maps
-from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, combined
+from pipelines.lesions.sources import CYST_ROLE, SOLID_ROLE, STRUCTURES, combined
 from pipelines.models.folder import (
     SEGMENTER,
     Figures,
@@ -40,6 +41,7 @@ from pipelines.models.folder import (
 )
 from pipelines.progress import Progress
 from pipelines.training.cases import TrainingCase
+from pipelines.training.disk_arrays import DiskArrays
 from pipelines.training.lesions.evaluate import MIN_DICE, KindEvidence, kind_evidence
 from pipelines.training.lesions.held_out import HeldOutScan, Origin, Reference, held_out_scans
 from pipelines.training.lineage import with_cases
@@ -71,10 +73,33 @@ MAX_INDETERMINATE = 0.07
 
 
 @dataclass(frozen=True)
-class Predictions:
-    """Each model's maps of one scan."""
+class KeptMaps:
+    """As much of one model's maps as finding lesions takes."""
 
-    each: list[StructureMaps]
+    probabilities: dict[str, Array]
+    grid: Grid
+
+    @staticmethod
+    def on(disk: DiskArrays, maps: StructureMaps) -> KeptMaps:
+        known = (name for name in STRUCTURES if name in maps.names)
+        return KeptMaps({name: disk.keep(maps.of(name)) for name in known}, maps.grid)
+
+    @property
+    def names(self) -> Collection[str]:
+        return self.probabilities.keys()
+
+    def of(self, structure: str) -> Array:
+        return self.probabilities[structure]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Each model's maps of one scan. Its arrays are on disk.
+
+    A mask remembers its voxels' indices once they are asked for, so only copies are measured.
+    """
+
+    each: list[KeptMaps]
     gland: Mask
     volume: Volume
     references: list[Reference]
@@ -84,12 +109,13 @@ class Predictions:
     is_obstructed: bool
 
     def maps(self, weights: Sequence[float]) -> Maps:
-        return Maps(combined(self.each, weights), self.each[0].grid, self.gland, self.volume)
+        means = combined(self.each, weights)
+        return Maps(means, self.each[0].grid, replace(self.gland), self.volume)
 
     def match(self, weights: Sequence[float], level: float) -> tuple[list[Candidate], Matching]:
         candidates = find_candidates(self.maps(weights), level)
         masks = [Mask.of(candidate.voxels, self.each[0].grid) for candidate in candidates]
-        return candidates, Matching(self.resampled, masks, MIN_DICE)
+        return candidates, Matching([replace(each) for each in self.resampled], masks, MIN_DICE)
 
 
 def calibrate(
@@ -105,7 +131,7 @@ def calibrate(
     Unless it `may_miss_more`, the role `pdac` keeps thresholds that mark more of the real lesions.
     """
     scans = held_out_scans(cases, models, copies, 0, progress, matched=False)
-    predictions, tables = predict(scans, models), []
+    predictions, tables = predict(scans, models, models.folder(min(roles))), []
     if not predictions and set(roles) != {KIND_ROLE}:
         raise InputError("no validation scan says where its lesions are, or that it has none")
     if SOLID_ROLE in roles:
@@ -146,8 +172,9 @@ def _with_detection(models: Models, role: str, detection: Detection) -> Models:
     return models.using(role, folder)  # loaded afresh
 
 
-def predict(scans: Iterable[HeldOutScan], models: Models) -> list[Predictions]:
-    predictions, sources = [], models.lesion_sources
+def predict(scans: Iterable[HeldOutScan], models: Models, folder: Path) -> list[Predictions]:
+    """They take up disk space in `folder` while they live."""
+    predictions, sources, disk = [], models.lesion_sources, DiskArrays(folder)
     for held_out in scans:
         if not isinstance(gland := held_out.scan.gland, Gland) or held_out.case.has_tumour:
             continue
@@ -160,9 +187,20 @@ def predict(scans: Iterable[HeldOutScan], models: Models) -> list[Predictions]:
             Mask.of(interpolate(m.voxels[None], m.grid.crop(m.box), maps.grid)[0] > 0.5, maps.grid)
             for m in (reference.mask for reference in held_out.references)
         ]
-        truth = held_out.references, resampled, held_out.is_healthy, held_out.has_other_lesions
-        is_obstructed = Ducts.of(maps).is_obstructed
-        predictions.append(Predictions(each, gland.mask, maps.volume, *truth, is_obstructed))
+        grid = maps.volume.grid
+        hu = np.stack([maps.volume.read_slice(index) for index in range(grid.shape[0])])
+        predictions.append(
+            Predictions(
+                [KeptMaps.on(disk, own) for own in each],
+                disk.keep_fields(gland.mask),
+                Volume.of(disk.keep(hu), grid),
+                [r._replace(mask=disk.keep_fields(r.mask)) for r in held_out.references],
+                [disk.keep_fields(mask) for mask in resampled],
+                held_out.is_healthy,
+                held_out.has_other_lesions,
+                Ducts.of(maps).is_obstructed,
+            )
+        )
     return predictions
 
 
@@ -177,11 +215,10 @@ def fit_detection(predictions: list[Predictions], models: Models) -> tuple[Detec
     weight, level = detection.weight, detection.outline_at
     if any(_is_drawn_tumour(reference) for scan in predictions for reference in scan.references):
         weight, level = max(product(WEIGHTS, LEVELS), key=lambda each: merit(*each))
-    examples = [_labelled(scan, [weight, *others], level) for scan in predictions]
     rows = [
         (list(candidate.evidence(scan.is_obstructed).values()), is_true)
-        for scan, own in zip(predictions, examples, strict=True)
-        for candidate, is_true in _examples(scan, own)
+        for scan in predictions
+        for candidate, is_true in _examples(scan, _labelled(scan, [weight, *others], level))
     ]
     signs = [
         (0 if key in ("size", "darkness", "obstruction") else None, None) for key in PRIOR_SCORE
@@ -191,13 +228,14 @@ def fit_detection(predictions: list[Predictions], models: Models) -> tuple[Detec
     detection = detection.model_copy(update={"weight": weight, "outline_at": level, "score": score})
 
     healthy, found = [], []
-    for scan, own in zip(predictions, examples, strict=True):
+    for scan in predictions:
+        own = _labelled(scan, [weight, *others], level)  # again, as candidates are large to hold
         scored = [(c.score(detection, scan.is_obstructed), hits) for c, hits in own]
         healthy += [max((s for s, _ in scored), default=0.0)] if scan.is_healthy else []
         for number, reference in enumerate(scan.references):
             best = max((s for s, hits in scored if number in hits), default=0.0)
             found.append((reference.origin == Origin.TUMOUR, best))
-    thresholds = {point: _threshold(healthy, *wanted) for point, wanted in SPECIFICITIES.items()}
+    thresholds = _thresholds(healthy)
     figures: Figures = {
         f"operating point {point}": {
             "threshold": threshold,
@@ -242,7 +280,7 @@ def fit_cyst_level(predictions: list[Predictions], models: Models) -> float:
     errors_mm = np.zeros(len(LEVELS))
     for maps, candidate, reference in _found(predictions, models):
         if reference.origin != Origin.TUMOUR and not reference.is_model_labelled:
-            masks = [reference.mask, *(candidate.mask(maps, level) for level in LEVELS)]
+            masks = [replace(reference.mask), *(candidate.mask(maps, level) for level in LEVELS)]
             true_mm, *own_mm = (slice_axes(mask).long.length_mm for mask in masks)
             errors_mm += np.abs(np.array(own_mm) - true_mm).clip(max=GROSS_ERROR_MM)
     return LEVELS[int(errors_mm.argmin())]
@@ -322,6 +360,13 @@ def _regression(
         return float(penalty - (log_expit(signed @ weights) / counts).sum())
 
     return [round(float(weight), 3) for weight in minimize(loss, prior, bounds=bounds).x]
+
+
+def _thresholds(healthy: list[float]) -> dict[OperatingPoint, float]:
+    """Of four scans or fewer, 80 % is all, and `sensitive` would then lie above `balanced`."""
+    thresholds = {point: _threshold(healthy, *wanted) for point, wanted in SPECIFICITIES.items()}
+    thresholds["sensitive"] = min(thresholds["sensitive"], thresholds["balanced"])
+    return thresholds
 
 
 def _threshold(healthy: list[float], specificity: float, position: float) -> float:

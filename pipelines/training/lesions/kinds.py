@@ -22,6 +22,7 @@ from pipelines.training.ct.grafts import MIN_GRAFT_VOXELS
 from pipelines.training.ct.presets import MAMBA_WINDOW
 from pipelines.training.ct.reading import CtData
 from pipelines.training.ct.sampler import Chances, PatchSampler
+from pipelines.training.disk_arrays import DiskArrays
 from pipelines.training.loop import Schedule, fit
 from pipelines.training.partial_labels import LESIONS
 from pipelines.training.runs import TrainingRun
@@ -67,7 +68,8 @@ def fit_and_save(
 ) -> None:
     """`origin` tells the card's reader where the first weights came from."""
     run, samples, plan, context = data.run, data.samples("train", 0), preset.plan, data.context
-    scanned = {kind: _as_scanned(samples, kind, plan) for kind in LESIONS}
+    disk = DiskArrays(context.folder)
+    scanned = {kind: _as_scanned(samples, kind, plan, disk) for kind in LESIONS}
     if not scanned[Tissue.LESION]:
         raise InputError("no training case has a labelled tumour, to learn what is solid from")
     steps = run.steps or preset.schedule.steps
@@ -92,9 +94,11 @@ def fit_and_save(
     run.save(network.state_dict(), plan, data.recipe, scans, origin or size, f"{steps} steps")
 
 
-def _as_scanned(samples: list[Sample], kind: Tissue, plan: KindPlan) -> list[Tensor]:
+def _as_scanned(
+    samples: list[Sample], kind: Tissue, plan: KindPlan, disk: DiskArrays
+) -> list[Tensor]:
     return [
-        plan.view(sample.volume, Mask.of(lesion, sample.grid)).half()
+        disk.keep_tensor(plan.view(sample.volume, Mask.of(lesion, sample.grid)).half())
         for sample in samples
         if (lesion := largest(sample.possible == 1 << kind)).sum() >= MIN_GRAFT_VOXELS
     ]
@@ -103,7 +107,9 @@ def _as_scanned(samples: list[Sample], kind: Tissue, plan: KindPlan) -> list[Ten
 def _grafted(
     samples: list[Sample], count: int, plan: KindPlan, context: TrainingContext
 ) -> dict[Tissue, list[Tensor]]:
-    sampler = PatchSampler(samples, PATCH_SPACING_MM, Chances(on_lesion=0, on_gland=1))
+    sampler = PatchSampler(
+        samples, PATCH_SPACING_MM, Chances(on_lesion=0, on_gland=1), context.folder
+    )
     grid = Grid.axial(PATCH, PATCH_SPACING_MM)
     rng = np.random.default_rng(context.seed)
     views: dict[Tissue, list[Tensor]] = {kind: [] for kind in LESIONS}

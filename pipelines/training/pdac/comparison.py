@@ -9,6 +9,7 @@ from pipelines.inference.segmenter import Segmenter
 from pipelines.models.folder import Figures
 from pipelines.progress import tracked
 from pipelines.training.ct.segmentation import labels_on
+from pipelines.training.disk_arrays import DiskArrays
 from pipelines.training.metrics import dice, wilcoxon_p
 from pipelines.training.pdac.method import Method, ensemble, main_tumour
 from pipelines.training.samples import Sample
@@ -23,8 +24,8 @@ def cross_validation(method: Method) -> Figures:
 
 def compare_steps(method: Method, cases: list[Sample]) -> Figures:
     """Each gives its largest connected component around the reference gland, with no threshold."""
-    teacher = ensemble(method.teachers)
-    marked = {case: main_tumour(labels_on(case, teacher)) for case in cases}
+    teacher, disk = ensemble(method.teachers), DiskArrays(method.context.folder)
+    marked = {case: disk.keep(main_tumour(labels_on(case, teacher))) for case in cases}
 
     def by(student: Segmenter) -> Callable[[Sample], Array]:
         return lambda case: main_tumour(labels_on(case, student))

@@ -14,6 +14,7 @@ from pipelines.progress import tracked
 from pipelines.training.cases import TISSUE_OF, Tissue
 from pipelines.training.ct.presets import PdacPreset
 from pipelines.training.ct.segmentation import labels_on, train_cascade
+from pipelines.training.disk_arrays import DiskArrays
 from pipelines.training.metrics import dice
 from pipelines.training.partial_labels import CLASSES, possible_tissues
 from pipelines.training.pdac.professor import MATRICES, Professor, train_professor, training_example
@@ -94,8 +95,9 @@ class Method:
         def arrays(sample: Sample) -> dict[str, Array]:
             return {"arr_0": make(sample)}
 
+        disk, cached = DiskArrays(self.context.folder), self.context.cached
         return [
-            self.context.cached(f"{kind}/{self.samples.index(s)}", partial(arrays, s))["arr_0"]
+            disk.keep(cached(f"{kind}/{self.samples.index(s)}", partial(arrays, s))["arr_0"])
             for s in tracked(samples, kind, self.context.progress)
         ]
 
@@ -114,8 +116,9 @@ class Method:
     def professors(self) -> dict[str, list[Professor]]:
         """For each matrix, by the fold that each has not seen. Empty if nothing can be learned."""
         stage, folds = self.preset.professor, range(self.preset.folds)
+        disk = DiskArrays(self.context.folder)
         examples = [
-            (self.fold_of[sample.case.patient], training_example(sample, marked))
+            (self.fold_of[sample.case.patient], training_example(sample, marked, disk))
             for sample, marked in self.out_of_fold.items()
             if marked.any()
         ]
@@ -177,11 +180,12 @@ class Method:
             return np.asarray(tissue)
 
         tissues = self._cached("corrected" if corrected else "uncorrected", self.unlabelled, label)
+        disk = DiskArrays(self.context.folder)
         return [
             replace(
                 sample,
                 tissue=tissue,
-                possible=possible_tissues(tissue, taught),
+                possible=disk.keep(possible_tissues(tissue, taught)),
                 given=taught,
                 false_positives=None,
             )

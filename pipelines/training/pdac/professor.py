@@ -23,6 +23,7 @@ from pipelines.training.cases import Tissue
 from pipelines.training.ct.presets import PDAC_WINDOW
 from pipelines.training.ct.sampler import PatchSampler
 from pipelines.training.ct.segmentation import Stage
+from pipelines.training.disk_arrays import DiskArrays
 from pipelines.training.loop import fit
 from pipelines.training.losses import IGNORED, Supervised, dice_and_cross_entropy
 from pipelines.training.samples import Sample
@@ -83,10 +84,10 @@ class Professor:
         return corrected
 
 
-def training_example(sample: Sample, marked: Array) -> tuple[Sample, Array]:
+def training_example(sample: Sample, marked: Array, disk: DiskArrays) -> tuple[Sample, Array]:
     """A case and the teacher's segmentation, both cropped around that segmentation."""
     box = sample.grid.box_around(*_around(marked, sample.grid))
-    return sample.cropped(box), marked[box]
+    return disk.keep_fields(sample.cropped(box)), marked[box]
 
 
 def train_professor(
@@ -100,7 +101,9 @@ def train_professor(
     plan = stage.plan.model_copy(update={"classes": classes, "structures": {}})
     weights = torch.tensor([0.0, *[1 / max(matrix)] * max(matrix)], device=context.device)
     samples, hints = zip(*examples, strict=True)
-    sampler = PatchSampler(samples, plan.fixed_spacing_mm, stage.chances, stage.pose, hints)
+    sampler = PatchSampler(
+        samples, plan.fixed_spacing_mm, stage.chances, context.folder, stage.pose, hints
+    )
 
     def build() -> Supervised[UNet]:
         return Supervised(UNet(plan.network, 2, len(classes)), stage.deep_supervision)

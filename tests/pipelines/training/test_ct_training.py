@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from pipelines.context import Models
@@ -119,7 +119,7 @@ def test_a_graft_has_the_size_that_was_asked_for(scale, spacing_mm):
 
 def test_patches_repeat_by_seed_and_their_hu_range_does_not_tell_the_healthy(cases, healthy):
     samples = [healthy, *(Sample.of(cases[name]) for name in ("pan_100043", "msd_040", "msd_021"))]
-    sampler = PatchSampler(samples, (2.0, 1.5, 1.5), MAMBA_PRESETS["cpu"].chances)
+    sampler = PatchSampler(samples, (2.0, 1.5, 1.5), MAMBA_PRESETS["cpu"].chances, Path())
     sampler.prepare(threads=2)
     shape, prepared = (24, 32, 40), [set(vars(each)) for each in (sampler, *sampler.scans)]
     patches, again = (
@@ -133,16 +133,21 @@ def test_patches_repeat_by_seed_and_their_hu_range_does_not_tell_the_healthy(cas
     assert all(any((patch.tissue == kind).any() for patch in patches) for kind in LESIONS)
     cut = sampler.cut(sampler.scans[0], shape, np.random.default_rng(0))
     assert healthy.hu.min() < -90 and cut.hu.min() == pytest.approx(-56, abs=0.01)
-    plain = PatchSampler([healthy], (2.0, 1.5, 1.5), Chances(normal=1, mimic=1, dilated_duct=1))
+    plain = PatchSampler(
+        [healthy], (2.0, 1.5, 1.5), Chances(normal=1, mimic=1, dilated_duct=1), Path()
+    )
     for seed in range(10):
         assert not plain.draw(shape, np.random.default_rng(seed)).holds(*LESIONS).any()
 
 
+@example([0.3, 0.4, 0.5, 0.6])
 @given(st.lists(st.floats(0.25, 0.9), min_size=1, max_size=40, unique=True))
 def test_each_threshold_clears_its_fraction_of_the_healthy_scans(scores):
     scores = sorted({round(score, 2) for score in scores})
-    for wanted, position in calibration.SPECIFICITIES.values():
-        assert np.mean(np.less(scores, calibration._threshold(scores, wanted, position))) >= wanted
+    thresholds = calibration._thresholds(scores)
+    for point, (wanted, _) in calibration.SPECIFICITIES.items():
+        assert np.mean(np.less(scores, thresholds[point])) >= wanted
+    assert thresholds["sensitive"] <= thresholds["balanced"] <= thresholds["specific"]
 
 
 def test_the_kinds_regression_trusts_the_model_that_is_right_and_leaves_few_indeterminate():

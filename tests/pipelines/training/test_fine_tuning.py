@@ -122,7 +122,7 @@ def test_a_real_tumour_beside_an_inserted_cyst_is_never_taken_for_a_false_positi
         return [scan for scan in scans if not scan.is_as_scanned]
 
     assert [scan.case for scan in with_cysts(anna, bert)] == [bert]
-    (scan,) = calibration.predict(with_cysts(anna), Models())
+    (scan,) = calibration.predict(with_cysts(anna), Models(), Path())
     labelled = calibration._labelled(scan, [1, 1], 0.5)
     assert not all(hits for _, hits in labelled)  # one is anna's tumour
     assert all(is_true for _, is_true in calibration._examples(scan, labelled))
