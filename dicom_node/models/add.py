@@ -24,7 +24,7 @@ from pipelines.models.nnunet.checkpoint import MAX_BYTES
 from pipelines.models.nnunet.convert import convert
 from pipelines.models.nnunet.options import Options
 from pipelines.models.roles import ROLES
-from pipelines.models.weights import load_segmenter
+from pipelines.models.weights import load_network, load_segmenter
 from pipelines.pcn import classifiers
 from pipelines.progress import Progress
 from pipelines.subregion.model import SubregionModel
@@ -90,7 +90,7 @@ def _copy(folder: source.Place, name: str, role: str | None, out: Path) -> None:
         elif card.role == classifiers.ROLE:
             classifiers.Classifiers.load(out)
         elif card.role == kinds.ROLE:
-            kinds.KindModel.load(out, Compute(CPU))
+            load_network(read_plan(out, kinds.KindPlan).network, out)
         else:
             SubregionModel.load(out)
     except InputError as error:

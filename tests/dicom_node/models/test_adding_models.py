@@ -19,7 +19,15 @@ from dicom_node.models.cache import models_for
 from dicom_node.models.store import ModelStore
 from pipelines import nifti
 from pipelines.errors import InputError
-from pipelines.models.folder import BUNDLED, Plans, peek_card, read_plan
+from pipelines.models.folder import (
+    BUNDLED,
+    WEIGHTS,
+    Plans,
+    content_version,
+    peek_card,
+    read_plan,
+    write_card,
+)
 from pipelines.models.nnunet.labels import Labels, parse_label_map
 from pipelines.subregion.pipeline import subregion_model
 from pipelines.training.metrics import dice
@@ -299,6 +307,16 @@ def test_a_bad_model_is_refused_with_its_cause_and_changes_nothing(folder, cause
 def test_options_that_do_not_fit_the_model_are_refused(folder, options, cause):
     with pytest.raises(InputError, match=cause):
         invoke("models", "add", folder, *options)
+    assert installed() == {}
+
+
+@pytest.mark.parametrize("role", ["gland", "subregion", "lesion-kind"])
+def test_weights_that_do_not_fit_their_plan_are_refused_before_a_study_needs_them(tmp_path, role):
+    folder = shutil.copytree(BUNDLED / role, tmp_path / "mine")
+    shutil.copy(BUNDLED / "adpkd" / WEIGHTS, folder)
+    write_card(folder, peek_card(folder).model_copy(update={"version": content_version(folder)}))
+    with pytest.raises(InputError, match="does not fit its plan"):
+        invoke("models", "add", folder, "--name", "mine")
     assert installed() == {}
 
 
