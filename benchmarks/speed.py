@@ -147,6 +147,7 @@ def rows(folder: Path) -> list[Row]:
         ),
         Row("CT, three phases, warm", warm(REAL), TARGET_RATIO),
         *(Row(f"The same with a {k} lesion", warm(folder / k, f"1 {k}")) for k in PAINTED_HU),
+        Row("The solid one, cold", command("run", folder / "solid", "--out", "out"), TARGET_RATIO),
         Row("MR, three T2 series, warm", warm(folder / "study")),
         Row("MR, three T2 series, cold", command("run", folder / "study", "--out", "out")),
         Row("--help", command("--help"), max_seconds=TARGET_ANSWER_SECONDS),

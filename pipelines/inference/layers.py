@@ -1,5 +1,6 @@
-"""Layers whose PyTorch forms are slow, wrong or missing for channels-last data on a CPU."""
+"""Layers whose PyTorch forms are slow, wrong or missing, mostly for channels-last data on a CPU."""
 
+from collections import OrderedDict
 from math import gcd
 
 import torch
@@ -7,6 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipelines.inference.plan import Triple
+
+
+def named(**layers: nn.Module) -> nn.Sequential:
+    return nn.Sequential(OrderedDict(layers))
 
 
 class Conv(nn.Conv3d):

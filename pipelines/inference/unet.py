@@ -3,12 +3,10 @@
 No convolution in front of a norm has a bias, since the norm would take it away again.
 """
 
-from collections import OrderedDict
-
 import torch
 from torch import Tensor, nn
 
-from pipelines.inference.layers import Conv, InstanceNorm, MeanPool
+from pipelines.inference.layers import Conv, InstanceNorm, MeanPool, named
 from pipelines.inference.plan import Plan, Triple, UNetShape
 
 _ONE = (1, 1, 1)
@@ -23,15 +21,15 @@ def _conv(
     activation: bool = True,
 ) -> nn.Module:
     padding = (kernel[0] // 2, kernel[1] // 2, kernel[2] // 2)
-    layers: OrderedDict[str, nn.Module] = OrderedDict(
+    layers = named(
         conv=Conv(inputs, outputs, kernel, stride, padding, bias=False),
         norm=InstanceNorm(outputs, shape.norm_eps)
         if shape.norm == "instance"
         else nn.BatchNorm3d(outputs, shape.norm_eps, momentum=0.03),
     )
     if activation:
-        layers["nonlin"] = nn.LeakyReLU(shape.leak, inplace=True)
-    return nn.Sequential(layers)
+        layers.add_module("nonlin", nn.LeakyReLU(shape.leak, inplace=True))
+    return layers
 
 
 def _convs(shape: UNetShape, stage: int, inputs: int, count: int, stride: Triple) -> nn.Module:
@@ -40,7 +38,7 @@ def _convs(shape: UNetShape, stage: int, inputs: int, count: int, stride: Triple
         _conv(shape, width if i else inputs, width, kernel, _ONE if i else stride)
         for i in range(count)
     ]
-    return nn.Sequential(OrderedDict(convs=nn.Sequential(*convs)))
+    return named(convs=nn.Sequential(*convs))
 
 
 class _ResidualBlock(nn.Module):
@@ -74,7 +72,7 @@ class _Encoder(nn.Module):
                     _ResidualBlock(shape, stage, width if i else inputs, _ONE if i else stride)
                     for i in range(count)
                 ]
-                self.stages.append(nn.Sequential(OrderedDict(blocks=nn.Sequential(*blocks))))
+                self.stages.append(named(blocks=nn.Sequential(*blocks)))
             else:
                 self.stages.append(nn.Sequential(_convs(shape, stage, inputs, count, stride)))
             inputs = width

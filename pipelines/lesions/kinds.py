@@ -20,6 +20,7 @@ from pipelines.inference.device import Compute
 from pipelines.inference.intensity import through
 from pipelines.inference.plan import Window
 from pipelines.lesions.candidates import log_odds
+from pipelines.lesions.densenet import densenet121
 from pipelines.models.folder import read_card, read_plan
 from pipelines.models.weights import load_network
 
@@ -52,9 +53,7 @@ class KindPlan(BaseModel):
         return "solid" if cystic <= self.solid_up_to else "indeterminate"
 
     def network(self) -> nn.Module:
-        from monai.networks.nets.densenet import DenseNet121  # slow to import
-
-        return DenseNet121(3, 2, 1, init_features=self.first_width, growth_rate=self.growth)
+        return densenet121(2, self.first_width, self.growth)
 
     def view(self, volume: Volume, lesion: Mask) -> Tensor:
         """The HU and the segmentation in a cube that the lesion nearly fills."""

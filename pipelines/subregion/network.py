@@ -3,26 +3,23 @@
 Every CT needs it, and importing MONAI would take a third of the time that `run` needs to start.
 """
 
-from collections import OrderedDict
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-
-def _named(**layers: nn.Module) -> nn.Sequential:
-    return nn.Sequential(OrderedDict(layers))
+from pipelines.inference.layers import named
 
 
 def _activated(conv: nn.Conv3d | nn.ConvTranspose3d) -> nn.Sequential:
-    return _named(conv=conv, adn=_named(N=nn.BatchNorm3d(conv.out_channels), A=nn.PReLU()))
+    return named(conv=conv, adn=named(N=nn.BatchNorm3d(conv.out_channels), A=nn.PReLU()))
 
 
 class _ResidualUnit(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int = 1, is_last: bool = False) -> None:
         super().__init__()
         conv = nn.Conv3d(inputs, outputs, 3, stride, 1)
-        self.conv = _named(unit0=_named(conv=conv) if is_last else _activated(conv))
+        self.conv = named(unit0=named(conv=conv) if is_last else _activated(conv))
         self.residual: nn.Module = nn.Identity()
         if stride > 1:
             self.residual = nn.Conv3d(inputs, outputs, 3, stride, 1)
@@ -57,4 +54,4 @@ def _level(inputs: int, outputs: int, widths: Sequence[int], is_top: bool = Fals
 
 
 def residual_unet(channels: int, classes: int, widths: Sequence[int]) -> nn.Module:
-    return _named(model=_level(channels, classes, widths, is_top=True))
+    return named(model=_level(channels, classes, widths, is_top=True))

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,6 +20,7 @@ from pipelines.geometry.volume import Grid, Mask, Volume
 from pipelines.inference.plan import Detection
 from pipelines.inference.segmenter import Segmenter
 from pipelines.lesions.candidates import find_candidates
+from pipelines.lesions.densenet import densenet121
 from pipelines.lesions.ducts import Ducts
 from pipelines.lesions.examination import read_maps
 from pipelines.lesions.kinds import KindModel
@@ -238,3 +240,14 @@ def test_a_model_in_three_roles_runs_once_and_each_other_model_once(abdomen, mod
         for name in ("subregion", "pdac", "pcn"):
             catalogue.assess(name, scan)
         assert len(runs) == len(set(map(id, runs))) == count
+
+
+@pytest.mark.parametrize("width, growth", [(16, 4), (5, 3)])
+def test_the_kinds_network_is_monais_so_that_stored_models_open(width, growth):
+    from monai.networks.nets.densenet import DenseNet121
+
+    torch.manual_seed(0)
+    theirs = DenseNet121(3, 2, 1, init_features=width, growth_rate=growth)
+    ours, inputs = densenet121(2, width, growth), torch.randn(2, 2, 32, 32, 32)
+    ours.load_state_dict(theirs.state_dict())
+    assert torch.equal(ours(inputs), theirs(inputs))
