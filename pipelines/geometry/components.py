@@ -38,9 +38,9 @@ def surfaces(mask: Array) -> tuple[Array, dict[int, Array]]:
 
 def join(mask: Array, spacing_mm: Sequence[float], reach_mm: float = np.inf) -> Array:
     """The largest component, joined by thin lines to all within reach of it or of each other."""
-    numbered, outer = surfaces(mask)
-    if len(outer) < 2:
+    if ndimage.label(mask)[1] < 2:
         return mask.copy()
+    numbered, outer = surfaces(mask)
     newest = int(np.bincount(numbered.ravel())[1:].argmax() + 1)
     joined = numbered == newest
     nearest: dict[int, tuple[float, Array, Array]] = {}

@@ -1,5 +1,6 @@
 """Scaling an image's values as a network was trained on them."""
 
+import math
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from pipelines.geometry.volume import Array, Box, Volume
 from pipelines.inference.plan import Plan, Window
 
 Image = TypeVar("Image", Array, Tensor)
-_MIN_SPREAD = 1e-8
+_MIN_SPREAD, _SLAB_VOXELS = 1e-8, 2**17
 
 
 def through(window: Window, hu: Image) -> Image:
@@ -51,8 +52,17 @@ def normalised(volume: Volume, box: Box, plan: Plan) -> Volume:
     if scheme == "0 to 1":
         values -= values.min()
         values /= max(values.max(), _MIN_SPREAD)
-    elif scheme != "unchanged":
-        body = ... if scheme == "z-score" else ndimage.binary_fill_holes(values != 0)
-        if (counted := values[body]).size:
-            values[body] = (counted - counted.mean()) / max(counted.std(), _MIN_SPREAD)
+    elif scheme == "z-score":
+        _standardise(values)
+    elif scheme != "unchanged" and (body := ndimage.binary_fill_holes(values != 0)).any():
+        values[body] = _standardise(values[body])
     return Volume.of(values, grid)
+
+
+def _standardise(values: Array) -> Array:
+    """In place, and in slabs that stay in the processor's cache."""
+    values -= values.mean()
+    slabs = np.array_split(values, values.size // _SLAB_VOXELS + 1)
+    spread = math.sqrt(sum(float(np.square(slab).sum()) for slab in slabs) / values.size)
+    values /= max(spread, _MIN_SPREAD)
+    return values
