@@ -130,6 +130,7 @@ class Plan(_Frozen):
     on_lattice: bool = False
     tile: tuple[Side, Side, Side]
     tile_overlap: float = Field(ge=0, le=0.9)
+    keeps_to_tiles: bool = True  # with `resizing`: as nnU-Net does, even where it need not
     mirror_axes: tuple[Literal[0, 1, 2], ...] = Field(default=(), max_length=3)
     network: UNetShape
     folds: tuple[str, ...] = Field(default=("",), min_length=1, max_length=32)
@@ -149,6 +150,11 @@ class Plan(_Frozen):
         ):
             raise ValueError("a grid along the patient's axes needs three spacings and a window")
         return self
+
+    @property
+    def takes_any_size(self) -> bool:
+        """What instance norm gives depends on the size of the tile."""
+        return self.network.norm == "batch" and not (self.resizing and self.keeps_to_tiles)
 
     @property
     def labels(self) -> tuple[int, ...]:

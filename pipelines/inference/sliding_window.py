@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 # Tiles go through the network together up to this many voxels.
 BATCH_VOXELS = {"cpu": 2**18, "cuda": 2**23}
+# A network that takes any size is shown up to this many voxels at once, which spares the overlaps.
+MAX_UNTILED_VOXELS = 2**21
 # The head is applied to this many voxels at once: 118 classes of a whole tile would take 1 GB.
 SLAB_VOXELS = {"cpu": 2**15, "cuda": 2**20}
 # Tiles are blended on the GPU if the whole output has at most this many values.
@@ -100,10 +102,10 @@ class SlidingWindow:
     def _pad(
         self, image: Tensor, first_index: Array | None
     ) -> tuple[Tensor, list[int], tuple[slice, ...]]:
-        """To a whole tile, unless the network was trained here with batch norm, on any size."""
+        """Also gives the size of the tiles, and where the image lies within the padding."""
         sides, tile = np.array(image.shape[1:]), np.array(self.plan.tile)
         mode = "constant" if self.plan.resizing else "replicate"
-        if self.plan.resizing or self.plan.network.norm == "instance":
+        if not self.plan.takes_any_size:
             extra = np.maximum(tile - sides, 0)
             before = extra // 2
         elif first_index is None:
@@ -116,7 +118,9 @@ class SlidingWindow:
         if extra.any():
             amounts = np.stack([before, extra - before], axis=1)[::-1].ravel().tolist()
             image = functional.pad(image, amounts, mode=mode)
-        return image, np.minimum(tile, sides + extra).tolist(), inside
+        sides += extra
+        is_untiled = self.plan.takes_any_size and sides.prod() <= MAX_UNTILED_VOXELS
+        return image, (sides if is_untiled else np.minimum(tile, sides)).tolist(), inside
 
     @torch.inference_mode()
     def _blend(

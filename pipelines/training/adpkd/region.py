@@ -44,6 +44,7 @@ PLAN = Plan(
     resizing=Resizing(axes="SPL", image=_LINEAR, labels=_LINEAR, logits=_LINEAR),
     tile=(48, 96, 128),
     tile_overlap=0.1,
+    keeps_to_tiles=False,
     network=UNetShape.plain((16, 32, 64, 96), (1, 2, 2, 2)),
 )
 _CLASS_OF = np.zeros(len(Tissue), np.int64)

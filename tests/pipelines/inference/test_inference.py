@@ -170,6 +170,26 @@ def test_a_label_asked_for_alone_is_where_it_is_among_all_though_folds_disagree(
     assert np.array_equal(alone.probabilities()[1] > 0.5, every == label)
 
 
+@pytest.mark.parametrize(
+    "norm, keeps_to_tiles, limit, shown",
+    [
+        ("batch", False, 14 * 24 * 32, (14, 24, 32)),
+        ("batch", False, 14 * 24 * 32 - 1, (8, 8, 12)),
+        ("batch", True, 10**6, (8, 8, 12)),
+        ("instance", False, 10**6, (8, 8, 12)),
+    ],
+)
+def test_an_image_goes_through_whole_unless_it_is_large_or_the_tiles_matter(
+    monkeypatch, norm, keeps_to_tiles, limit, shown
+):
+    monkeypatch.setattr("pipelines.inference.sliding_window.MAX_UNTILED_VOXELS", limit)
+    network, seen = UNetShape.plain((4, 6), (1, 1)).model_copy(update={"norm": norm}), set()
+    model = segmenter(plan((2.5, 0.9, 1.1), network=network, keeps_to_tiles=keeps_to_tiles))
+    model.networks[0].encoder.register_forward_pre_hook(lambda _, x: seen.add(x[0].shape[2:]))
+    assert model.predict(Volume.of(*scan())).probabilities().shape[1:] == (14, 23, 31)
+    assert seen == {shown}
+
+
 def test_running_out_of_memory_costs_speed_and_a_log_line_but_not_the_result(caplog):
     model, volume = segmenter(plan()), Volume.of(*scan())
     expected = model.predict(volume).probabilities()

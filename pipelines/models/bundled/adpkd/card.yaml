@@ -21,34 +21,35 @@ limits:
 - The test scans are made from 4 healthy people, so the intervals, which treat scans as independent,
   are too narrow.
 - It was scored on axial fat-saturated scans of 7.7 mm only.
+- The test cases were scored more than once, and no choice rested on them.
 held_out:
   planted cysts, test:
     Patients: 4
     Scans: 120
     Not assessed: 0
-    Sensitivity per scan: 62 % (37 of 60; 49 to 73)
+    Sensitivity per scan: 60 % (36 of 60; 47 to 71)
     Specificity per scan: 98 % (59 of 60; 91 to 100)
-    Cysts found: 42 % (66 of 158; 34 to 50)
+    Cysts found: 42 % (67 of 158; 35 to 50)
     Cysts under 3 mm: 4 % (1 of 23; 1 to 21)
     Cysts from 3 to under 4 mm: 29 % (13 of 45; 18 to 43)
     Cysts from 4 to under 5 mm: 47 % (17 of 36; 32 to 63)
-    Cysts from 5 to under 10 mm: 63 % (31 of 49; 49 to 75)
+    Cysts from 5 to under 10 mm: 65 % (32 of 49; 51 to 77)
     Cysts of 10 mm or more: 80 % (4 of 5; 38 to 96)
-    False alarms per scan: 0.03
+    False alarms per scan: 0.04
     Reported in liver, kidneys or spleen: 0
     Dice on positive scans: 0.45
   planted cysts, test, fluid 3.3 times the gland:
     Patients: 4
     Scans: 120
     Not assessed: 0
-    Sensitivity per scan: 70 % (42 of 60; 57 to 80)
-    Specificity per scan: 93 % (56 of 60; 84 to 97)
-    Cysts found: 58 % (91 of 158; 50 to 65)
-    Cysts under 3 mm: 17 % (4 of 23; 7 to 37)
-    Cysts from 3 to under 4 mm: 51 % (23 of 45; 37 to 65)
-    Cysts from 4 to under 5 mm: 69 % (25 of 36; 53 to 82)
-    Cysts from 5 to under 10 mm: 69 % (34 of 49; 55 to 80)
-    Cysts of 10 mm or more: 100 % (5 of 5; 57 to 100)
-    False alarms per scan: 0.07
+    Sensitivity per scan: 75 % (45 of 60; 63 to 84)
+    Specificity per scan: 92 % (55 of 60; 82 to 96)
+    Cysts found: 57 % (90 of 158; 49 to 64)
+    Cysts under 3 mm: 13 % (3 of 23; 5 to 32)
+    Cysts from 3 to under 4 mm: 53 % (24 of 45; 39 to 67)
+    Cysts from 4 to under 5 mm: 67 % (24 of 36; 50 to 80)
+    Cysts from 5 to under 10 mm: 71 % (35 of 49; 58 to 82)
+    Cysts of 10 mm or more: 80 % (4 of 5; 38 to 96)
+    False alarms per scan: 0.09
     Reported in liver, kidneys or spleen: 0
-    Dice on positive scans: 0.56
+    Dice on positive scans: 0.58

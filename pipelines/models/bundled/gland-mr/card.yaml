@@ -1,7 +1,7 @@
 format: 1
 name: gland-t2
 role: gland-mr
-version: c54fe003
+version: ebf65a15
 licence: CC BY-NC-SA 4.0
 data: real and simulated
 training: 9 T2 scans, and 90 CT scans given random T2-like contrast; 4500 steps; seed 0.
@@ -21,14 +21,15 @@ limits:
 - It saw no real coronal scan, and none without fat saturation. It was looked at on one.
 - Cysts in the pancreas, liver and kidneys were simulated. It saw no real polycystic organ.
 - Its liver, kidneys and spleen serve only to rule cysts out, and are often wrong away from the gland.
+- The test cases were scored more than once, and no choice rested on them.
 held_out:
   T2, validation:
     cases: 2
     mean Dice: 0.8
-    lowest: 0.79
+    lowest: 0.77
     share of the gland searched: 0.91
   T2, test:
     cases: 4
     mean Dice: 0.73
-    lowest: 0.65
-    share of the gland searched: 0.89
+    lowest: 0.67
+    share of the gland searched: 0.88

@@ -37,8 +37,7 @@ limits:
 - Pancreatitis and pseudocysts were never labelled as such.
 - Nobody has certified the scans without a tumour, and their ducts' labels are a model's.
 - 'The thresholds were also fitted on two more phases of one validation patient (HCC_005), which the
-  recipe does not list. The test cases were scored three times: before and after that fit, and with
-  a new locator.'
+  recipe does not list. The test cases were scored four times, once before that fit.'
 held_out:
   'test: scans, kind right':
     of: 21

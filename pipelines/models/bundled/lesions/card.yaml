@@ -40,8 +40,7 @@ limits:
 - The patches and the loss were adjusted during and after training, on the validation cases, so a
   rerun will differ.
 - 'The thresholds were also fitted on two more phases of one validation patient (HCC_005), which the
-  recipe does not list. The test cases were scored three times: before and after that fit, and with
-  a new locator.'
+  recipe does not list. The test cases were scored four times, once before that fit.'
 held_out:
   'test: no tumour, with a lesion':
     of: 19
