@@ -27,13 +27,17 @@ class PatientStudies(NamedTuple):
 class PatientIndex:
     """The senders and identities of all studies that have the patient ID of `studies`."""
 
-    def __init__(self, settings: Settings, session: Session, studies: Sequence[Study]) -> None:
+    def __init__(
+        self, settings: Settings, session: Session, studies: Sequence[Study], only: str = ""
+    ) -> None:
+        """With the UID of `only` one other study, the images of the rest are not read."""
         self._groups, patient_id = PeerGroups(settings), studies[0].patient_id
         self.patient = MergedPatient(session, patient_id)
         query = select(Study).filter_by(moved_to=None, rejected=False).limit(MAX_STUDIES)
         query = query.where(Study.patient_id.in_(self.patient.ids))
         query = query.order_by(Study.study_date.desc(), Study.first_received.desc())
-        self.studies = [] if is_placeholder(patient_id) else session.scalars(query).all()
+        listed = [] if is_placeholder(patient_id) else session.scalars(query).all()
+        self.studies = [study for study in listed if only in ("", study.uid)]
         self._identities: dict[str, list[Identity]] = defaultdict(list)
         self._senders: dict[str, set[str]] = defaultdict(set)
         images = select(Image.study_uid, Image.sender, *IDENTITY_COLUMNS).distinct()
@@ -61,3 +65,9 @@ class PatientIndex:
 
 def find_other_studies(settings: Settings, session: Session, study: Study) -> PatientStudies:
     return PatientIndex(settings, session, [study]).other_studies(study)
+
+
+def find_other_study(settings: Settings, session: Session, study: Study, uid: str) -> Study | None:
+    """The one with this UID, if `find_other_studies` takes it for the same patient's."""
+    same = PatientIndex(settings, session, [study], only=uid).other_studies(study).same
+    return next((other for other in same if other.uid == uid), None)

@@ -8,7 +8,7 @@ from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import JSONResponse
 from sqlalchemy.orm import Session
 
-from dicom_node.priors.patients import find_other_studies
+from dicom_node.priors.patients import find_other_study
 from dicom_node.results.study_result import results_of
 from dicom_node.web.core.auth import READERS, AuthenticatedRequest, allow
 from dicom_node.web.viewer.planes import orientation_letters
@@ -36,8 +36,7 @@ def _permitted(auth: AuthenticatedRequest, session: Session, study_uid: str, ver
         raise HTTPException(404, "the log has no results of such a study")
     study = case.study
     if study_uid != case_uid:
-        same = find_other_studies(auth.settings, session, study).same
-        if (prior := next((other for other in same if other.uid == study_uid), None)) is None:
+        if (prior := find_other_study(auth.settings, session, study, study_uid)) is None:
             raise HTTPException(403, "the log has no such study of this patient")
         study = prior
     # Version 0 is the images alone, which is all that a filed prior has.

@@ -5,7 +5,7 @@ import yaml
 from sqlalchemy import select
 
 from dicom_node.admin import withdrawals
-from dicom_node.priors.patients import find_other_studies
+from dicom_node.priors.patients import find_other_studies, find_other_study
 from pipelines.errors import InputError
 from storage import queries, tombstones
 from storage.rejection_notes import RejectionReason
@@ -38,7 +38,9 @@ def log_only(clinic, **patients):
 
 def others(clinic, uid):
     with clinic.database.read() as session:
-        found = find_other_studies(clinic.settings, session, session.get_one(Study, uid))
+        asked = clinic.settings, session, session.get_one(Study, uid)
+        found, every = find_other_studies(*asked), session.scalars(select(Study.uid)).all()
+        assert {find_other_study(*asked, other) for other in every} - {None} == set(found.same)
         return sorted(study.uid for study in found.same)
 
 
