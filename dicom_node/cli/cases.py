@@ -11,7 +11,14 @@ import typer
 
 from dicom_node.cli import evaluation
 from dicom_node.cli.display import node_verdict, say, show_table
-from dicom_node.cli.options import Config, StudyUid, database_session, readable_text, settings_from
+from dicom_node.cli.options import (
+    Config,
+    Limit,
+    StudyUid,
+    database_session,
+    readable_text,
+    settings_from,
+)
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
@@ -45,9 +52,7 @@ def list_cases(
     search: Annotated[
         str, typer.Option(help="Words of a name, patient ID or accession.", callback=readable_text)
     ] = "",
-    limit: Annotated[
-        int | None, typer.Option(min=1, help="At most this many; the table has 100 by default.")
-    ] = None,
+    limit: Limit = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON array.")] = False,
     config: Config = None,
 ) -> None:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from dicom_node.cli.display import say, show_decisions, show_pipeline, show_table
-from dicom_node.cli.options import Config, readable_text, settings_from
+from dicom_node.cli.options import Config, Limit, readable_text, settings_from
 from dicom_node.reports.spreadsheet import write_csv
 from dicom_node.runtime.startup import heavy_imports
 from pipelines.errors import InputError, as_input_error
@@ -52,10 +52,7 @@ def log(
     examined_until: Annotated[str, _filter("The latest study date.")] = "",
     since: Annotated[str, _filter("Received on or after this day, YYYY-MM-DD.")] = "",
     until: Annotated[str, _filter("Received on or before this day.")] = "",
-    limit: Annotated[
-        int | None,
-        typer.Option(min=1, help="At most this many rows; the table has 100 by default."),
-    ] = None,
+    limit: Limit = None,
 ) -> None:
     """Show what happened: one row for each study, the newest first."""
     with heavy_imports():

@@ -24,6 +24,10 @@ Config = Annotated[
     typer.Option("--config", "-c", help="The config file; else ./config.yaml, else the defaults."),
 ]
 StudyUid = Annotated[str, typer.Argument(help="The study's UID, as `log` shows it.")]
+Limit = Annotated[
+    int | None,
+    typer.Option(min=1, max=10**9, help="At most this many rows; the table has 100 by default."),
+]
 
 
 def readable_text(text: str) -> str:
