@@ -10,6 +10,7 @@ from dicom_node.results.assignment import Lane
 from dicom_node.runtime.times import Moment
 from dicom_node.triage.verdicts import Reader
 from storage.folding import words_of
+from storage.merges import merged_ids
 from storage.queries import name_has
 from storage.tables.cases import Case, CaseState, Reading
 from storage.tables.core import Study
@@ -43,9 +44,13 @@ _ROWS = select(
 ).join_from(Case, Study)
 
 
-def _mentions(word: str) -> ColumnElement[bool]:
+def _mentions(session: Session, word: str) -> ColumnElement[bool]:
+    """In the name, the accession, the patient ID or one that is merged with it."""
     numbers = (Study.patient_id, Study.accession)
-    return or_(name_has(word), *(column.icontains(word, autoescape=True) for column in numbers))
+    ways = [name_has(word), *(column.icontains(word, autoescape=True) for column in numbers)]
+    if merged := [ids for each, ids in merged_ids(session).items() if word.lower() in each.lower()]:
+        ways.append(Study.patient_id.in_(set[str]().union(*merged)))
+    return or_(*ways)
 
 
 def worklist(
@@ -75,7 +80,7 @@ def worklist(
         query = query.where(
             Case.study_uid.in_(select(Reading.study_uid).filter_by(reader_key=read_by.key))
         )
-    if matches := [_mentions(word) for word in words_of(search)[:MAX_WORDS]]:
+    if matches := [_mentions(session, word) for word in words_of(search)[:MAX_WORDS]]:
         # A rare word is fastest by its studies' UIDs; a common one soon fills a page in any order.
         few = session.scalars(select(Study.uid).where(*matches).limit(FEW_MATCHES)).all()
         query = query.where(Study.uid.in_(few)) if len(few) < FEW_MATCHES else query.where(*matches)

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from dicom_node.admin import study_actions
+from dicom_node.admin import patient_merges, study_actions
 from dicom_node.cases import record
 from dicom_node.cases.state import case_of, raise_urgency
 from dicom_node.cases.worklist import worklist
@@ -142,3 +142,13 @@ def test_a_rerun_on_what_retention_has_left_does_not_withdraw_a_signed_cancer(si
     assert (case.version, case.outcome, status(site)[0]) == (1, "surgical referral", "failed")
     site.receive(site.images)
     assert site.analyse(pdac=[solid()]).view().listed.outcome == "surgical referral"
+
+
+def test_a_search_finds_a_case_by_an_id_that_was_merged_with_its_own(site):
+    site.analyse(pdac=[solid()]).receive(series([0], StudyInstanceUID="1.5", PatientID="Old-77"))
+    searches = ("old-77", "77 test", "77 nobody", "78")
+    for expected in ([0, 0, 0, 0], [1, 1, 0, 0]):
+        if any(expected):
+            with site.database.write() as session:
+                patient_merges.merge(session, "Old-77", "P1", "Al", confirmed=True)
+        assert [len(site.ask(worklist, search=typed)) for typed in searches] == expected
