@@ -51,14 +51,16 @@ def _due(peer: str) -> Select[Delivery]:
 def _sendable_messages() -> Select[RisMessage]:
     """The oldest of its study, and of its order, since a RIS shows an order's last message alone.
 
-    A result waits to know whose it is, and a withdrawal does not.
+    A result waits to know whose it is, and a withdrawal does not. That wait may be for a person,
+    so other studies' messages overtake it, and `ris_messages.follow_sent` puts the order right.
     """
-    queued = aliased(RisMessage)
+    queued, its_study = aliased(RisMessage), aliased(Study)
+    is_settled = or_(its_study.status.not_in(UNSETTLED), queued.event == RisEvent.WITHDRAWAL)
     oldest = select(func.min(queued.id)).where(queued.state == DeliveryState.PENDING)
-    of_study, of_order = oldest.group_by(queued.study_uid), oldest.group_by(queued.accession)
+    of_study = oldest.group_by(queued.study_uid)
+    of_order = oldest.join(its_study, queued.study).where(is_settled).group_by(queued.accession)
     is_first = and_(RisMessage.id.in_(of_study), RisMessage.id.in_(of_order))
-    is_settled = or_(Study.status.not_in(UNSETTLED), RisMessage.event == RisEvent.WITHDRAWAL)
-    return select(RisMessage).join(Study).where(is_first, is_settled)
+    return select(RisMessage).join(Study).where(is_first)
 
 
 def _due_messages() -> Select[RisMessage]:

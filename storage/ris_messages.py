@@ -1,5 +1,6 @@
 """What the RIS has been told of a study, and taking that back. `outbox` says what goes when."""
 
+from collections.abc import Iterator
 from itertools import takewhile
 
 from sqlalchemy import select
@@ -27,13 +28,26 @@ def queue(session: Session, study: Study, message: RisMessage) -> None:
     study.messages.append(message)
     session.flush()
     refresh_status(study)
+    for graver in _graver_results(session, message):
+        _repeat(session, graver)
+
+
+def follow_sent(session: Session, message: RisMessage) -> None:
+    """It may have been overtaken, and has then replaced a graver result, which goes again."""
+    for graver in _graver_results(session, message):
+        if graver.id > message.id and graver.state == DeliveryState.SENT:
+            _repeat(session, graver)
+
+
+def _graver_results(session: Session, message: RisMessage) -> Iterator[RisMessage]:
+    """Of the last results of the order's other studies."""
     patient_id, accession = message.filed_under
     others = select(Study).filter_by(patient_id=patient_id, accession=accession)
-    for other in session.scalars(others.where(Study.uid != study.uid)).all():
+    for other in session.scalars(others.where(Study.uid != message.study_uid)).all():
         for last in standing(other)[-1:]:
             is_replaced = last.filed_under == message.filed_under
             if is_replaced and _gravity(session, last) > _gravity(session, message):
-                _repeat(session, last)
+                yield last
 
 
 def withdraw(session: Session, study: Study, reason: str) -> bool:

@@ -10,7 +10,7 @@ from dicom_node.config.settings import Settings
 from dicom_node.delivery import oru
 from dicom_node.network import mllp
 from dicom_node.network.errors import MessageRefused, SendError, Unreachable
-from storage import outbox
+from storage import outbox, ris_messages
 from storage.database import Database
 from storage.error_kinds import ErrorKind
 from storage.status import refresh_status
@@ -83,4 +83,6 @@ class RisSender:
         else:
             logger.info("study %s: the RIS accepted %s", taken.study_uid, taken.title)
             with self._database.write() as session:
-                outbox.count_success(session.get_one(RisMessage, taken.id), DeliveryState.SENT)
+                message = session.get_one(RisMessage, taken.id)
+                outbox.count_success(message, DeliveryState.SENT)
+                ris_messages.follow_sent(session, message)

@@ -19,7 +19,17 @@ from storage.database import Database
 from storage.error_kinds import ErrorKind
 from storage.status import UNFINISHED
 from storage.tables.cases import Case
-from storage.tables.core import Base, Event, Run, RunPriority, RunState, Study, StudyStatus, now
+from storage.tables.core import (
+    Base,
+    Event,
+    LoggedNote,
+    Run,
+    RunPriority,
+    RunState,
+    Study,
+    StudyStatus,
+    now,
+)
 from storage.tables.priors import Fetch, FetchKind, FetchState
 from storage.tables.workers import WorkerState
 
@@ -31,6 +41,7 @@ LOW_DISK_GB, LOW_DISK_FRACTION = 10, 0.05
 class AlertKind(StrEnum):
     URGENT_OVERDUE = "urgent_overdue"
     CASE_REJECTED = "case_rejected"
+    REJECTED_IMAGE_CAME = "rejected_image_came"
     DATABASE_DOWN = "database_down"
     DISK_FAILED = "disk_failed"
     DISK_FULL = "disk_full"
@@ -57,6 +68,10 @@ _MESSAGES = {
     AlertKind.URGENT_OVERDUE: "Urgent cases still unsigned after {urgent_hours:g} h: {count}",
     AlertKind.CASE_REJECTED: (
         "Urgent or signed cases whose images were rejected in the last {failure_hours:g} h: {count}"
+    ),
+    AlertKind.REJECTED_IMAGE_CAME: (
+        "Studies with rejected, perhaps corrected, images that came in the last {failure_hours:g} h"
+        " and are not analysed: {count}"
     ),
     AlertKind.DATABASE_DOWN: "The database is not answering; images are still received",
     AlertKind.DISK_FAILED: "The data_dir has gone or is read-only, so images are refused",
@@ -141,6 +156,10 @@ def database_counts(settings: Settings, session: Session) -> dict[AlertKind, int
     is_served = WorkerState.READY in states or WorkerState.STARTING in states
     queued = count(Run, Run.state == RunState.QUEUED, Run.queued < moment - UNSERVED_AFTER)
     late = moment - timedelta(minutes=periods.delivery_minutes)
+    came = select(Event.study_uid).where(
+        Event.at > recently, Event.kind == ErrorKind.REJECTED_IMAGE_CAME
+    )
+    is_still_rejected = select(LoggedNote).where(LoggedNote.study_uid == Study.uid).exists()
     return {
         AlertKind.URGENT_OVERDUE: count(
             Case, Case.state.in_(WAITING), Case.urgent.is_(True), Case.opened < overdue
@@ -148,6 +167,7 @@ def database_counts(settings: Settings, session: Session) -> dict[AlertKind, int
         AlertKind.CASE_REJECTED: count(
             Event, Event.at > recently, Event.kind == ErrorKind.CASE_REJECTED
         ),
+        AlertKind.REJECTED_IMAGE_CAME: count(Study, Study.uid.in_(came), is_still_rejected),
         AlertKind.NO_WORKER: 0 if is_served else queued,
         AlertKind.WORKER_DOWN: states.count(WorkerState.LOST) + states.count(WorkerState.UNFIT),
         AlertKind.ANALYSIS_LATE: count(

@@ -20,6 +20,7 @@ FRESH_SECONDS = 5.0
 
 _FOR_ADMINISTRATORS = {
     AlertKind.CASE_REJECTED: "/errors",
+    AlertKind.REJECTED_IMAGE_CAME: "/errors",
     AlertKind.NO_WORKER: "/console",
     AlertKind.WORKER_DOWN: "/console",
     AlertKind.ANALYSIS_LATE: "/console",

@@ -273,6 +273,20 @@ def test_an_urgent_result_does_not_overtake_an_all_clear_for_its_order(new_site,
 
 
 @slow
+def test_an_urgent_result_does_not_wait_for_a_held_study_of_its_order(new_site, ris, database_url):
+    site, stray = new_site(database_url=database_url).analyse(), series([99], **ANOTHER)
+    site.receive(stray)
+    other = second_study(site, ris).analyse(pdac=[solid()])
+    send(site)
+    assert status(site)[0] == "held" and [m["TQ1.9"] for m in ris.accepted] == ["S"]
+
+    site.receive([rejection_note(stray)])
+    send(site)
+    assert [message["TQ1.9"] for message in ris.accepted] == ["S", "R", "S"]
+    site.database.engine.dispose(), other.database.engine.dispose()
+
+
+@slow
 def test_another_patients_finding_under_that_accession_is_not_repeated(site, ris):
     send(second_study(site, ris, **ANOTHER).analyse())
     assert filed(ris) == [("P", "P1", "A1"), ("P", "P2", "A1")]
@@ -287,8 +301,10 @@ def test_rejected_images_that_come_corrected_are_an_error_until_they_are_taken_b
     send(site.correct(**ANOTHER))
     assert status(site)[0] == "rejected"
     assert "12 rejected image(s) came, and are not used" in errors(site)
+    assert alerts.alert_counts(site.settings, site.database)["rejected_image_came"] == 1
 
     site.act(lambda *given: withdrawals.reinstate(site.settings, *given))
+    assert "rejected_image_came" not in alerts.alert_counts(site.settings, site.database)
     site.receive([])
     send(site.analyse(pdac=[solid()]))
     assert filed(ris) == [("P", "P1", "A1"), ("X", "P1", "A1"), ("P", "P2", "A1")]

@@ -20,7 +20,7 @@ from pipelines.errors import InputError
 from storage.database import Database
 from storage.error_kinds import ErrorKind
 from storage.tables.cases import Case
-from storage.tables.core import Delivery, Event, Run, RunPriority, Study, log_event, now
+from storage.tables.core import Delivery, Event, LoggedNote, Run, RunPriority, Study, log_event, now
 from storage.tables.priors import Fetch
 from storage.tables.workers import Worker
 from tests.support.archive import ACCESSION, NAME, PATIENT_ID, Archive, case_of
@@ -98,6 +98,9 @@ def test_each_alert_is_raised_only_when_due_and_can_clear(tmp_path, database_url
         session.execute(update(Case).where(Case.study_uid > "2").values(urgent=True))
         session.add(worker("gpu", "ready", expires=-1))
         log_event(session, "2.3", "it was removed", ErrorKind.CASE_REJECTED)
+        session.add(LoggedNote(study_uid="2.3", name="a note"))
+        for _ in range(2):
+            log_event(session, "2.3", "they came again", ErrorKind.REJECTED_IMAGE_CAME)
         for kind in ("patient", "accession"):  # the second is a command's, which says so itself
             session.add(Fetch(peer="pacs", kind=kind, wanted="1", state="failed", finished=now()))
     disk["free_gb"] = archive.settings.node.min_free_gb + 49
