@@ -24,15 +24,21 @@ def unlogged(session: Session, spool: Spool) -> set[str]:
     return {uid for uid in uids if logged[uid] != set(spool.note_names(uid))}
 
 
-def follow(session: Session, spool: Spool, study: Study, peer_names: Mapping[str, str]) -> set[str]:
-    """Returns the series with images that were rejected just now. `peer_names` is by AE title."""
+def follow(
+    session: Session, spool: Spool, study: Study, peer_names: Mapping[str, str]
+) -> dict[str, RejectionReason]:
+    """Returns the series with images that were rejected just now, each with the gravest reason.
+
+    `peer_names` is by AE title.
+    """
     notes = spool.rejection_notes(study.uid)
     logged = set(session.scalars(select(LoggedNote.name).filter_by(study_uid=study.uid)))
     if undone := logged - notes.keys():
         its_notes = delete(LoggedNote).filter_by(study_uid=study.uid)
         session.execute(its_notes.where(LoggedNote.name.in_(undone)))
     its_images = session.scalars(select(Image).filter_by(study_uid=study.uid)) if notes else ()
-    in_use, touched, poor = {image.uid: image for image in its_images}, set[str](), set[str]()
+    in_use, poor = {image.uid: image for image in its_images}, set[str]()
+    touched: dict[str, RejectionReason] = {}
     for name, note in notes.items():
         images = [in_use.pop(uid) for uid in note.instances if uid in in_use]
         is_new, escalated = name not in logged, set[str]()
@@ -45,7 +51,9 @@ def follow(session: Session, spool: Spool, study: Study, peer_names: Mapping[str
         elif is_new:
             escalated = {series for uid, series in note.instances.items() if uid in poor}
         if images or escalated:
-            touched |= escalated | {image.series_uid for image in images}
+            for series_uid in escalated | {image.series_uid for image in images}:
+                if touched.get(series_uid) not in MISIDENTIFYING:
+                    touched[series_uid] = note.reason
             _reject_images(session, study, note.reason, images, escalated)
     return touched
 
@@ -95,17 +103,22 @@ def _reject_images(
         or (run.rejection and _chosen_series(run) & escalated)
     ]
     for run in affected:
-        if run.rejection not in MISIDENTIFYING:
-            run.rejection = reason
-        run.misidentified |= reason in MISIDENTIFYING
-        if study.rejected or reason in MISIDENTIFYING:
-            withdraw(session, run)
+        reject_run(session, run, reason)
     if study.rejected:
         studies.complete(session, study)
     elif study.images_removed and not any(run is study.published[-1] for run in affected):
         study.status, study.reason = status  # its results stand, and it cannot be analysed again
         refresh_status(study)
     review_later(session, study.patient_id)
+
+
+def reject_run(session: Session, run: Run, reason: RejectionReason) -> None:
+    """Note that this version of the results rests on rejected images."""
+    if run.rejection not in MISIDENTIFYING:
+        run.rejection = reason
+    run.misidentified |= reason in MISIDENTIFYING
+    if run.study.rejected or reason in MISIDENTIFYING:
+        withdraw(session, run)
 
 
 def _chosen_series(run: Run) -> set[str]:

@@ -6,6 +6,7 @@ The expectations are built from the events alone, and the node's log is only hel
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -30,6 +31,11 @@ _TELLING = ("delivery_stuck", "delivery_failed", "study_held", "analysis_late")
 _WAITING = ("open", "arbitration")
 
 
+class Seen(NamedTuple):
+    label: str
+    series_uid: str | None  # None for the whole gland
+
+
 @dataclass
 class Expected:
     """Of one study."""
@@ -40,15 +46,27 @@ class Expected:
     senders: set[str] = field(default_factory=set)
     moved_to: str | None = None
     version: Report | None = None  # the newest
-    findings: set[str] = field(default_factory=set)  # that no signed conclusion has dismissed
-    is_urgent: bool = False
-    alarmed: set[str] = field(default_factory=set)  # readers whose verdict is a tumour
+    reported: set[Seen] = field(default_factory=set)  # by any version
+    findings: set[Seen] = field(default_factory=set)  # that no signed conclusion has dismissed
+    urgent: set[Seen] = field(default_factory=set)
+    alarmed: dict[str, set[Seen]] = field(default_factory=dict)  # tumours, by who read them so
     is_closed: bool = False
     read: dict[str, Report] = field(default_factory=dict)  # what each reader was last shown
 
     @property
     def patients(self) -> set[str]:
         return {image.patient_id for image in self.images.values()}
+
+    @property
+    def alarming(self) -> set[Seen]:
+        return self.urgent.union(*self.alarmed.values())
+
+    def disown(self, series: set[str]) -> bool:
+        """They are another patient's. Returns whether anything was ever reported in them."""
+        theirs = {seen for seen in self.reported if seen.series_uid in series}
+        for found in (self.reported, self.findings, self.urgent, *self.alarmed.values()):
+            found -= theirs
+        return bool(theirs)
 
 
 @dataclass(frozen=True)
@@ -155,10 +173,10 @@ class Rules:
         if study.findings:
             subjects = {subject["label"] for subject in case.assignment["subjects"]}
             is_listed = case.state not in ("routine", "rejected") and (
-                study.findings <= subjects or GLAND in subjects
+                {seen.label for seen in study.findings} <= subjects or GLAND in subjects
             )
             self.require(FINDINGS, is_listed, "a finding left the worklist")
-        if case.state in _WAITING and (study.is_urgent or study.alarmed):
+        if case.state in _WAITING and study.alarming:
             self.require(FINDINGS, case.urgent, "a case that should be urgent is not")
         self.require(FINDINGS, study.is_closed or case.state != "closed", "a case closed itself")
         study.is_closed = case.state == "closed"

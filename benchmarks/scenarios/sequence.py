@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import select
 
 from benchmarks.scenarios import stand_ins
-from benchmarks.scenarios.rules import FINDINGS, REJECTIONS, SIGNATURES, Expected, Rules
+from benchmarks.scenarios.rules import FINDINGS, REJECTIONS, SIGNATURES, Expected, Rules, Seen
 from benchmarks.scenarios.site import PEERS, Image, Site, in_this_process
 from benchmarks.scenarios.stand_ins import SOLID, Clock, Report, name_of
 from dicom_node.admin import patient_merges, study_actions, withdrawals
@@ -240,6 +240,10 @@ class Sequence:
             if dates[study_date] == max(dates.values()):
                 study.study_date = study_date
         rules.on_change(uid)
+        holders = [study, *(s for s in rules.studies.values() if s.moved_to == uid)]
+        has_lost = is_anothers and any([each.disown(gone) for each in holders])
+        if has_lost and version and not self._current_files(uid, even_if_poor=True):
+            series.add(version.series_uid)  # its case had carried a finding of theirs
         for key, debt in list(rules.debts.items()):
             is_hit = debt.report.series_uid in series or not study.images
             is_dropped = is_anothers or is_unreadable or not (study.images or debt.report.signers)
@@ -256,7 +260,7 @@ class Sequence:
             rules.require(REJECTIONS, holds, "a case stays though it was another patient's")
             return
         is_due = is_unreadable or before.state == "routine"
-        holds = (is_anothers and version.series_uid in gone) or (is_due and not study.images)
+        holds = (has_lost and not study.findings) or ((is_due or is_anothers) and not study.images)
         rules.require(FINDINGS, holds, "a case was removed though its findings stand")
         if before.urgent or before.state == "closed":
             with self._site.database.read() as session:
@@ -266,7 +270,7 @@ class Sequence:
         self._forget_findings(study)
 
     def _forget_findings(self, study: Expected) -> None:
-        study.findings, study.alarmed, study.is_urgent = set(), set(), False
+        study.findings, study.urgent, study.alarmed = set(), set(), {}
 
     def early_rejection(self, uid: str) -> None:
         """The note overtakes its image."""
@@ -352,15 +356,21 @@ class Sequence:
         for source in rules.studies.values():
             if source.moved_to == uid:
                 study.findings |= source.findings
-                study.is_urgent |= source.is_urgent or bool(source.alarmed)
-                source.findings, source.alarmed = set(), set()
-                source.is_urgent, source.moved_to = False, None
+                study.reported |= source.reported
+                study.urgent |= source.alarming
+                self._forget_findings(source)
+                source.moved_to = None
+        found = {Seen(label, report.series_uid) for label in report.labels}
+        study.reported |= found
         if case and case.since_version == case.version:  # the readings so far no longer count
-            study.findings |= set(report.labels)
-            study.is_urgent |= SOLID in report.labels or bool(study.alarmed)
+            study.findings |= found
+            study.urgent = study.alarming | {seen for seen in found if seen.label == SOLID}
         else:
             holds = last is not None and last.labels == report.labels
             rules.require(FINDINGS, holds, "new findings did not start the case again")
+        carried = set(case.assignment["withdrawn"] if case else ())
+        holds = carried <= {seen.label for seen in study.reported}
+        rules.require(REJECTIONS, holds, "another patient's finding was carried over")
         study.version = report
 
     def _current_files(self, uid: str, even_if_poor: bool = False) -> list[Path]:
@@ -389,18 +399,20 @@ class Sequence:
                 raise
         holds = study.version.patient_id in study.patients or not study.images
         self.rules.require(SIGNATURES, holds, "findings were read under a corrected patient")
-        study.alarmed.discard(reader.name)
+        study.alarmed.pop(reader.name, None)
+        series_uid = study.version.series_uid
+        read = {Seen(label, None if label == GLAND else series_uid) for label in labels}
         if case.state == "closed":
-            study.findings = set() if diagnosis == Diagnosis.NO_LESION else set(labels)
-            study.is_closed, study.is_urgent, study.alarmed = True, False, set()
+            study.findings = set() if diagnosis == Diagnosis.NO_LESION else set(read)
+            study.is_closed, study.urgent, study.alarmed = True, set(), {}
         if diagnosis == Diagnosis.SOLID:
-            study.alarmed.add(reader.name)
+            study.alarmed[reader.name] = read
 
     def flag(self, uid: str) -> None:
         with self._site.database.write() as session:
             version = case_of(session, uid).version
             record.flag(session, self._site.settings, uid, version, READERS[0], "In the tail.")
-        self.rules.studies[uid].findings.add(GLAND)
+        self.rules.studies[uid].findings.add(Seen(GLAND, None))
 
     def _deliver(self, peer: str, path: Path) -> None:
         if "reason" in (note := json.loads(path.read_bytes())):

@@ -5,13 +5,8 @@ import hashlib
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_node.cases.state import (
-    announce_case,
-    assignment_of,
-    progress_of,
-    retire,
-    update_state,
-)
+from dicom_node.cases.provenance import Provenance, standing_findings
+from dicom_node.cases.state import announce_case, assignment_of, retire, update_state
 from dicom_node.cases.worklist import WAITING
 from dicom_node.config.settings import Settings
 from dicom_node.results.assignment import Assignment, Lane
@@ -28,13 +23,14 @@ def follow(session: Session, settings: Settings, run: Run, assignment: Assignmen
     case = session.get(Case, run.study_uid)
     findings_hash, moved = _findings_hash(assignment), moved_here(session, run.study_uid)
     if case and case.findings_hash == findings_hash and not moved and _has_same_source(case, run):
-        assignment = _refreshed(case, assignment)
+        assignment, provenance = _refreshed(case, assignment), Provenance.of(case)
     else:
         previous = [*([case] if case else []), *moved]
         case = case or Case(study_uid=run.study_uid)
-        assignment = _restart(session, case, previous, assignment, run.version)
+        assignment, provenance = _restart(session, case, previous, assignment, run)
         case.since_version, case.findings_hash = run.version, findings_hash
     case.version, case.assignment = run.version, assignment.model_dump(mode="json")
+    provenance.store(case)
     # A case that stays closed is signed again, or the PACS's newest report would be unverified.
     update_state(session, settings, case)
     announce_case(session, settings, case)
@@ -72,24 +68,21 @@ def _refreshed(case: Case, new: Assignment) -> Assignment:
 
 
 def _restart(
-    session: Session, case: Case, previous: list[Case], new: Assignment, version: int
-) -> Assignment:
+    session: Session, case: Case, previous: list[Case], new: Assignment, run: Run
+) -> tuple[Assignment, Provenance]:
     """The new assignment, with the findings, flag and urgency of the `previous` cases."""
     unresolved = [c for c in previous if not c.is_cleared]
     flags = [(c.flagged_by, c.flag_comment) for c in unresolved if c.flagged_by]
     case.flagged_by, case.flag_comment = next(iter(flags), (None, None))
-    assignment = carry_over.carry_over_findings(
-        new,
-        [(assignment_of(c), progress_of(c)) for c in unresolved],
-        is_flagged=bool(flags),
-        was_read=any(c.readings for c in previous),
-    )
+    was_read, in_use = any(c.readings for c in previous), {s.uid for s in run.study.series}
+    carried = [origin for c in previous for origin in standing_findings(c, was_read, in_use)]
+    assignment = carry_over.carry_over_findings(new, carried, bool(flags), was_read)
     if case.state == CaseState.CLOSED and assignment.readers:
-        why = f"version {version} has another patient, other images or other findings"
+        why = f"version {run.version} has another patient, other images or other findings"
         log_event(session, case.study_uid, f"the case is reopened: {why}")
     waiting = (c.opened for c in previous if c.state in WAITING)
     case.opened = min(waiting, default=now())
-    return assignment
+    return assignment, Provenance(carried=carried)
 
 
 def _mark_moved(session: Session, settings: Settings, case: Case) -> None:

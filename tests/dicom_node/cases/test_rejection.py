@@ -28,7 +28,7 @@ from storage import outbox, queries
 from storage.database import Database
 from storage.tables.core import Event, Study, now
 from tests.support import site as web
-from tests.support.cases import ANN, BOB, SOLID, Site, no_key_images, solid  # noqa: F401
+from tests.support.cases import ANN, BOB, SOLID, Site, cyst, no_key_images, solid  # noqa: F401
 from tests.support.destinations import Archive, peer, send, status
 from tests.support.images import save, series
 from tests.support.peers import dciodvfy_errors, wait_for
@@ -137,12 +137,11 @@ def test_a_finding_outlasts_a_rejection_for_quality_until_it_is_dismissed(site):
 
 
 @slow
-@pytest.mark.parametrize("title, lane", [(QUALITY, "withdrawn"), (PATIENT_SAFETY, "no lesion")])
-def test_the_rest_of_a_study_is_analysed_without_the_rejected_series(site, title, lane):
+@pytest.mark.parametrize("title, then", [(QUALITY, "withdrawn"), (PATIENT_SAFETY, "no lesion")])
+def test_the_rest_of_a_study_is_analysed_without_the_rejected_series(site, title, then):
     site.receive(another_series())
     reject(site, title=title).analyse()
-    listed = site.view().listed
-    assert (listed.lane, listed.urgent) == (lane, title == QUALITY)
+    assert lane(site) == (then, title == QUALITY)
     assert is_alerted(site) == (title != QUALITY)
     used = site.study(lambda study: {d.series_uid for d in study.published[-1].decisions})
     assert used == {"1.2.3.9"}
@@ -171,6 +170,85 @@ def test_one_rejected_slice_dismisses_no_finding(site):
         site.read(ANN, "agree")
     site.analyse()
     assert site.view().assignment.withdrawn == [SOLID] and site.view().listed.urgent
+
+
+def replace_series(site, **found):
+    """A better series comes, and the next version is of that one."""
+    tags = {"SeriesInstanceUID": "1.2.3.9", "SliceThickness": 1, "AccessionNumber": "A1"}
+    site.receive(better := series(range(24), **tags))
+    site.analyse(**found)
+    return better
+
+
+def lane(site):
+    listed = site.view().listed
+    return listed.lane, listed.urgent
+
+
+@pytest.mark.parametrize("is_read", [False, pytest.param(True, marks=slow)])
+def test_a_carried_finding_leaves_the_case_and_the_ris_with_its_series(tmp_path, ris, is_read):
+    site = Site(tmp_path, tags={"AccessionNumber": "A1"}, hl7=ris.as_setting())
+    site.analyse(pdac=[solid()])
+    if is_read:
+        site.read(ANN, "agree")
+    replace_series(site)
+    RisSender(site.settings, site.database).send_due(RIS)
+    assert lane(site) == ("withdrawn", True) and "earlier finding" in ris.accepted[-1].text
+
+    RisSender(reject(site).settings, site.database).send_due(RIS)
+    assert (site.ask(worklist), ris.statuses) == ([], "PPX") and is_alerted(site)
+    RisSender(site.analyse().settings, site.database).send_due(RIS)
+    assert lane(site) == ("no lesion", False) and len(site.view(ANN).readings) == is_read
+    assert (ris.statuses, ris.accepted[-1]["TQ1.9"]) == ("PPXP", "R")
+    assert "earlier finding" not in ris.accepted[-1].text
+
+
+@slow
+@pytest.mark.parametrize("earlier", [{"pdac": [solid()]}, {"pcn": [cyst("malignant")]}])
+def test_a_carried_finding_outlasts_poor_quality_but_not_another_patient(tmp_path, earlier):
+    site, own = Site(tmp_path).analyse(**earlier), {"pcn": [cyst("non-mucinous")]}
+    replace_series(site, **own)
+    reject(site, title=QUALITY).analyse(**own).analyse(**own)
+    assert lane(site) == ("non-mucinous", True) and not is_alerted(site)
+
+    reject(site, title=WRONG_WORKLIST_ENTRY)
+    assert state(site) == ("queued", "open") and is_alerted(site)
+    with pytest.raises(Refused, match="some of the images were rejected"):
+        site.read(ANN, "no lesion")
+    assignment = site.analyse(**own).view().assignment
+    assert lane(site) == ("non-mucinous", False)
+    assert (len(assignment.subjects), assignment.withdrawn) == (1, [])
+
+
+@slow
+def test_a_signed_finding_stands_if_the_patients_own_series_shows_it_too(site):
+    replace_series(site, pdac=[solid()])
+    sign(site)
+    reject(site).analyse(pdac=[solid()])
+    assert state(site) == ("sending", "closed") and not is_alerted(site)
+
+
+@slow
+def test_the_patients_own_carried_finding_outlasts_another_patients_series(site):
+    reject(site, replace_series(site, pdac=[solid()])).analyse()
+    assert lane(site) == ("withdrawn", True) and site.view().assignment.withdrawn == [SOLID]
+
+
+@slow
+def test_a_tumour_that_readers_saw_in_the_whole_gland_is_read_again(site):
+    replace_series(site)
+    sign(site, "solid tumour")
+    assert reject(site).analyse().view().assignment.withdrawn == []
+    assert lane(site) == ("withdrawn", True) and is_alerted(site)
+
+
+@slow
+def test_a_finding_that_moved_with_its_case_leaves_with_its_series(site):
+    better = replace_series(site)
+    reject(site, title=QUALITY).correct(better, StudyInstanceUID="1.5")
+    site.uid = "1.5"
+    assert lane(site.analyse()) == ("withdrawn", True)
+    assert lane(reject(site).analyse()) == ("no lesion", False)
 
 
 def test_expiry_key_images_and_notes_on_other_objects_withdraw_nothing(site):
