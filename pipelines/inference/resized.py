@@ -102,6 +102,8 @@ def _orders(spline: Spline, *spacings: Array) -> list[int]:
 class Resized:
     """All sizes here are along the scan's axes; `network_axes` gives the network's order."""
 
+    first_index = np.zeros(3, int)  # the strides begin at the first voxel, as they do in a tile
+
     def __init__(self, volume: Volume, plan: Plan, region: Region | None) -> None:
         assert plan.resizing
         self._volume, self._plan, self._resizing = volume, plan, plan.resizing

@@ -133,8 +133,7 @@ class Segmenter:
             numbers = torch.arange(1, plan.inputs).view(-1, 1, 1, 1)
             image = torch.cat([image, voxels.labels(*coarse.labels()) == numbers])
         turn = [0, *(axis + 1 for axis in voxels.network_axes)]
-        first_index = voxels.first_index if isinstance(voxels, Smoothed) else None
         logits = SlidingWindow(plan, self.networks, self.compute).run(
-            image.permute(turn), outputs.reduce, timings, first_index
+            image.permute(turn), outputs.reduce, timings, voxels.first_index
         )
         return Prediction(logits.permute(np.argsort(turn).tolist()), outputs, voxels)

@@ -28,28 +28,28 @@ held_out:
     Scans: 120
     Not assessed: 0
     Sensitivity per scan: 60 % (36 of 60; 47 to 71)
-    Specificity per scan: 98 % (59 of 60; 91 to 100)
-    Cysts found: 42 % (67 of 158; 35 to 50)
+    Specificity per scan: 97 % (58 of 60; 89 to 99)
+    Cysts found: 44 % (69 of 158; 36 to 51)
     Cysts under 3 mm: 4 % (1 of 23; 1 to 21)
-    Cysts from 3 to under 4 mm: 29 % (13 of 45; 18 to 43)
-    Cysts from 4 to under 5 mm: 47 % (17 of 36; 32 to 63)
+    Cysts from 3 to under 4 mm: 31 % (14 of 45; 20 to 46)
+    Cysts from 4 to under 5 mm: 50 % (18 of 36; 34 to 66)
     Cysts from 5 to under 10 mm: 65 % (32 of 49; 51 to 77)
     Cysts of 10 mm or more: 80 % (4 of 5; 38 to 96)
-    False alarms per scan: 0.04
+    False alarms per scan: 0.07
     Reported in liver, kidneys or spleen: 0
     Dice on positive scans: 0.45
   planted cysts, test, fluid 3.3 times the gland:
     Patients: 4
     Scans: 120
     Not assessed: 0
-    Sensitivity per scan: 75 % (45 of 60; 63 to 84)
-    Specificity per scan: 92 % (55 of 60; 82 to 96)
-    Cysts found: 57 % (90 of 158; 49 to 64)
-    Cysts under 3 mm: 13 % (3 of 23; 5 to 32)
-    Cysts from 3 to under 4 mm: 53 % (24 of 45; 39 to 67)
+    Sensitivity per scan: 67 % (40 of 60; 54 to 77)
+    Specificity per scan: 93 % (56 of 60; 84 to 97)
+    Cysts found: 56 % (88 of 158; 48 to 63)
+    Cysts under 3 mm: 17 % (4 of 23; 7 to 37)
+    Cysts from 3 to under 4 mm: 49 % (22 of 45; 35 to 63)
     Cysts from 4 to under 5 mm: 67 % (24 of 36; 50 to 80)
-    Cysts from 5 to under 10 mm: 71 % (35 of 49; 58 to 82)
+    Cysts from 5 to under 10 mm: 69 % (34 of 49; 55 to 80)
     Cysts of 10 mm or more: 80 % (4 of 5; 38 to 96)
-    False alarms per scan: 0.09
+    False alarms per scan: 0.1
     Reported in liver, kidneys or spleen: 0
-    Dice on positive scans: 0.58
+    Dice on positive scans: 0.54

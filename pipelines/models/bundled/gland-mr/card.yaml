@@ -26,10 +26,10 @@ held_out:
   T2, validation:
     cases: 2
     mean Dice: 0.8
-    lowest: 0.77
+    lowest: 0.79
     share of the gland searched: 0.91
   T2, test:
     cases: 4
     mean Dice: 0.73
-    lowest: 0.67
+    lowest: 0.66
     share of the gland searched: 0.88
