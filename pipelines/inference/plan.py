@@ -157,6 +157,11 @@ class Plan(_Frozen):
         return self.network.norm == "batch" and not (self.resizing and self.keeps_to_tiles)
 
     @property
+    def may_go_untiled(self) -> bool:
+        """Other models were scored and validated in their tiles."""
+        return self.takes_any_size and (self.on_lattice or not self.keeps_to_tiles)
+
+    @property
     def labels(self) -> tuple[int, ...]:
         """The values that the network can give a voxel, besides 0."""
         return tuple(sorted(set(self.region_labels or range(1, len(self.classes)))))

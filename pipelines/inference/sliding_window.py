@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 # Tiles go through the network together up to this many voxels.
 BATCH_VOXELS = {"cpu": 2**18, "cuda": 2**23}
-# A network that takes any size is shown up to this many voxels at once, which spares the overlaps.
+# Where a plan allows it, up to this many voxels go through in one piece, which spares the overlaps.
 MAX_UNTILED_VOXELS = 2**21
 # The head is applied to this many voxels at once: 118 classes of a whole tile would take 1 GB.
 SLAB_VOXELS = {"cpu": 2**15, "cuda": 2**20}
@@ -119,7 +119,7 @@ class SlidingWindow:
             amounts = np.stack([before, extra - before], axis=1)[::-1].ravel().tolist()
             image = functional.pad(image, amounts, mode=mode)
         sides += extra
-        is_untiled = self.plan.takes_any_size and sides.prod() <= MAX_UNTILED_VOXELS
+        is_untiled = self.plan.may_go_untiled and sides.prod() <= MAX_UNTILED_VOXELS
         return image, (sides if is_untiled else np.minimum(tile, sides)).tolist(), inside
 
     @torch.inference_mode()
