@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from dicom_node.demo import phantom
 from dicom_node.series.convert import write_ct_series
@@ -18,6 +19,8 @@ from tests.support.segment_once import segment_once  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+# It would also draw the constants of our imported modules, which vary with the order of the tests.
+providers._get_local_constants = providers.Constants
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
