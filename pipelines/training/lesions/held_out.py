@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import tempfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ from pipelines.progress import Progress, silent, tracked
 from pipelines.training.cases import Tissue, TrainingCase
 from pipelines.training.ct.augmentation import NARROW_WINDOW_HU
 from pipelines.training.ct.grafts import Graft, real_grafts
+from pipelines.training.disk_arrays import DiskArrays
 from pipelines.training.samples import Sample, says_where_tumour_is
 from pipelines.training.simulator.background import BackgroundScan
 from pipelines.training.simulator.designs import Design
@@ -75,7 +78,7 @@ def held_out_scans(
     matched: bool = True,
 ) -> Iterator[HeldOutScan]:
     """Unenhanced scans are left out. Cysts go into the scans without a lesion, if there are any."""
-    backgrounds, grafts = [], []
+    backgrounds, grafts, disk = [], [], DiskArrays(Path(tempfile.gettempdir()))
     for case in tracked(cases, "scans as they are", progress):
         if case.is_slab:
             is_cyst = Tissue.CYST in case.tissues.values()
@@ -90,7 +93,7 @@ def held_out_scans(
             yield HeldOutScan(case, scan, references_of(sample))
             sample = with_gland(sample, scan)
             if not case.has_tumour and sample.gland.voxels.any():
-                backgrounds.append(sample.around_gland(MARGIN_MM))
+                backgrounds.append(disk.keep_fields(sample.around_gland(MARGIN_MM)))
                 if matched:
                     own = references_of(sample)
                     yield HeldOutScan(case, Scan(_matched(sample), models), own, is_matched=True)
