@@ -93,6 +93,8 @@ def _unverified(
     # A RIS shows only the newest text, so that must not pass for an all-clear.
     notes = [REOPENED] if is_final else []
     notes += [UNDISMISSED] if assignment.withdrawn else []
-    stays_urgent = bool(told) and told[-1].urgent and assignment.urgent
+    # An undismissed finding also outlasts a withdrawal, as of another patient's series.
+    earlier = told or (case.study.messages if assignment.withdrawn else [])
+    stays_urgent = bool(earlier) and earlier[-1].urgent and assignment.urgent
     changes = {"replaces": " ".join(notes), "urgent": summary.urgent or stays_urgent}
     return summary.model_copy(update=changes)

@@ -229,9 +229,13 @@ def test_a_signed_finding_stands_if_the_patients_own_series_shows_it_too(site):
 
 
 @slow
-def test_the_patients_own_carried_finding_outlasts_another_patients_series(site):
+def test_the_patients_own_carried_finding_outlasts_another_patients_series(tmp_path, ris):
+    site = Site(tmp_path, tags={"AccessionNumber": "A1"}, hl7=ris.as_setting())
+    RisSender(site.analyse(pdac=[solid()]).settings, site.database).send_due(RIS)
     reject(site, replace_series(site, pdac=[solid()])).analyse()
     assert lane(site) == ("withdrawn", True) and site.view().assignment.withdrawn == [SOLID]
+    RisSender(site.settings, site.database).send_due(RIS)
+    assert (ris.statuses, ris.accepted[-1]["TQ1.9"]) == ("PXP", "S")
 
 
 @slow
