@@ -112,7 +112,10 @@ def _gravity(session: Session, message: RisMessage) -> tuple[bool, ...]:
     """Higher is graver. Any result outranks a withdrawal."""
     if message.event == RisEvent.WITHDRAWAL:
         return ()
-    return message.urgent, not session.get_one(Case, message.study_uid).is_cleared
+    case = session.get_one(Case, message.study_uid)
+    # The RIS hears of a flag only once it is signed. Until then it gets the AI's all-clear.
+    is_only_flagged = case.lane == "flagged" and not message.summary["signatures"]
+    return message.urgent, not case.is_cleared, not is_only_flagged
 
 
 def _values(message: RisMessage, *names: str) -> dict[str, object]:

@@ -10,6 +10,7 @@ import yaml
 from sqlalchemy import select, update
 
 from dicom_node.admin import study_actions, withdrawals
+from dicom_node.cases import record
 from dicom_node.config.hl7 import RIS
 from dicom_node.config.loading import load_settings
 from dicom_node.delivery.ris_sender import RisSender
@@ -261,6 +262,17 @@ def test_an_all_clear_does_not_replace_another_studys_finding_for_that_order(new
     site.read(SUE, "no lesion", ReadingRole.ARBITRATION if is_read_once else ReadingRole.READING)
     resend(other), send(site)
     assert ris.wait_for("PPPPPFP")["OBX2.5"] == other.uid
+
+
+@slow
+def test_a_flagged_all_clear_does_not_replace_another_studys_finding(new_site, ris):
+    site = new_site().analyse(pcn=[cyst("precancerous")])
+    other = second_study(site, ris).analyse()
+    send(site)
+    with other.database.write() as session:
+        record.flag(session, other.settings, other.uid, 1, ANN, "See the tail.")
+    resend(other), send(site)
+    assert [message["OBX2.5"] for message in ris.accepted[-2:]] == [other.uid, site.uid]
 
 
 @slow
