@@ -123,7 +123,8 @@ class StudyIndex:
 
 def _has_dates(table: Table) -> bool:
     """Even under an unknown name: by the patient alone, a scan after surgery would match."""
-    return any("date" in name and "birth" not in name for name in table.columns)
+    names = (re.sub("validate|candidate|updated", "", name) for name in table.columns)
+    return any("date" in name and "birth" not in name for name in names)
 
 
 def _keys(column: str, text: str) -> list[str]:

@@ -68,6 +68,7 @@ def run(*arguments):
         ("patient;Date of surgery", "P8;2024-03-24", "no study in the 180 days"),
         ("patient;OP date", "P8;2024-03-24", "it has no study_date or outcome_date"),
         ("patient;Date of birth", "P8;1950-03-24", "1.3"),
+        ("patient;Validated by;Surgical candidate", "P8;Al;yes", "1.3"),
         ("patient;date", "P8;2024-03-26", "no study on 2024-03-26"),
         ("patient;date", "P9;2024-05-05", "matches 2 studies: A4 (2024-05-05), A5"),
         ("patient;date", "anonymous;2024-05-05", "no study has this patient_id"),
