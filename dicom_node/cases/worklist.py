@@ -1,6 +1,6 @@
 """Listing and searching cases, for the worklist page, the API and `cases list`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from pydantic import BaseModel
 from sqlalchemy import ColumnElement, or_, select
@@ -44,11 +44,11 @@ _ROWS = select(
 ).join_from(Case, Study)
 
 
-def _mentions(session: Session, word: str) -> ColumnElement[bool]:
+def _mentions(word: str, merges: Mapping[str, set[str]]) -> ColumnElement[bool]:
     """In the name, the accession, the patient ID or one that is merged with it."""
     numbers = (Study.patient_id, Study.accession)
     ways = [name_has(word), *(column.icontains(word, autoescape=True) for column in numbers)]
-    if merged := [ids for each, ids in merged_ids(session).items() if word.lower() in each.lower()]:
+    if merged := [ids for each, ids in merges.items() if word.lower() in each.lower()]:
         ways.append(Study.patient_id.in_(set[str]().union(*merged)))
     return or_(*ways)
 
@@ -80,7 +80,9 @@ def worklist(
         query = query.where(
             Case.study_uid.in_(select(Reading.study_uid).filter_by(reader_key=read_by.key))
         )
-    if matches := [_mentions(session, word) for word in words_of(search)[:MAX_WORDS]]:
+    if words := words_of(search)[:MAX_WORDS]:
+        merges = merged_ids(session)
+        matches = [_mentions(word, merges) for word in words]
         # A rare word is fastest by its studies' UIDs; a common one soon fills a page in any order.
         few = session.scalars(select(Study.uid).where(*matches).limit(FEW_MATCHES)).all()
         query = query.where(Study.uid.in_(few)) if len(few) < FEW_MATCHES else query.where(*matches)
