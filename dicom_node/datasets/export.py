@@ -22,7 +22,6 @@ from dicom_node.datasets.segmentations import IGNORE, LabelNames, Segmentations
 from dicom_node.datasets.splits import TEST, VALIDATION, EarlierExport, Placement, Splitter
 from dicom_node.datasets.write import new_dataset
 from dicom_node.results.study_result import results_of
-from dicom_node.series.returned_segs import own_segments
 from dicom_node.series.segs import SegSegment
 from dicom_node.series.stacks import build_stacks
 from dicom_node.series.study import read_study
@@ -154,7 +153,8 @@ class Exporter:
         if why := _why_unfit(study):
             raise InputError(why)
         references = defaultdict[str, list[Outline]](list)
-        for outline in reference_outlines(self._spool, study.uid, self.names):
+        returned, versions = reference_outlines(self._spool, study.uid, self.names)
+        for outline in returned:
             if not outline.structure and not outline.is_model_labelled:
                 self.names.refuse(outline.segment, outline.seg.path)
             if outline.structure != IGNORE:
@@ -165,7 +165,6 @@ class Exporter:
             progress_of(case).conclusion if case and case.state == CaseState.CLOSED else None
         )
         findings = conclusion.findings if conclusion else []
-        versions = own_segments(self._spool, study.uid) if references else []
         drawn = [outline for own in references.values() for outline in own]
         check_places(drawn, versions, findings, self.names)
         labels = self._signed(study, findings, references, versions) if conclusion else {}

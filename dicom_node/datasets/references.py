@@ -32,10 +32,13 @@ class Outline:
         return self.structure and _GROUPS.get(self.structure, self.structure)
 
 
-def reference_outlines(spool: Spool, study_uid: str, names: LabelNames) -> list[Outline]:
+def reference_outlines(
+    spool: Spool, study_uid: str, names: LabelNames
+) -> tuple[list[Outline], list[SegSegment]]:
     """On each series, each group from the newest SEG in which a person drew some of it.
 
-    A segment of that group which came back unchanged is model-labelled.
+    A segment of that group which came back unchanged is model-labelled. With them come the node's
+    own segments of every version, which they were compared with.
     """
     segs = [read_seg_file(path) for path in spool.references(study_uid)]
     own = own_segments(spool, study_uid) if segs else []
@@ -52,7 +55,7 @@ def reference_outlines(spool: Spool, study_uid: str, names: LabelNames) -> list[
         if (seg.series_uid, LESION) in found:  # it may have been sent again to name a segment
             newest.pop((seg.series_uid, ""), None)
         newest |= found
-    return [outline for outlines in newest.values() for outline in outlines]
+    return [outline for outlines in newest.values() for outline in outlines], own
 
 
 def _is_reference(group: Sequence[Outline]) -> bool:
@@ -79,7 +82,7 @@ def dice_against_references(spool: Spool, run: Run) -> dict[str, float]:
     """
     if run.files_removed or not run.objects or not spool.references(run.study_uid):
         return {}
-    references = reference_outlines(spool, run.study_uid, LabelNames([]))
+    references, _ = reference_outlines(spool, run.study_uid, LabelNames([]))
     ours, results = result_outlines(spool, run), results_of(run)
     sought = {r.series_uid for name, r in results.items() if name in SEEKERS and r.is_assessed}
     scores = {}
