@@ -28,19 +28,20 @@ def split(mask: Array, grid: Grid, min_ml: float, reaching: Array | None = None)
     return [numbered == number for number in numbers if number and large[number]]
 
 
-def surfaces(mask: Array) -> tuple[Array, dict[int, Array]]:
-    """The numbered components of a mask, and the indices of each one's outer voxels."""
-    numbered, _ = ndimage.label(mask)
+def surfaces(numbered: Array) -> dict[int, Array]:
+    """The indices of each numbered component's outer voxels."""
+    mask = numbered > 0
     outer = np.argwhere(mask & ~ndimage.binary_erosion(mask))
     owner = numbered[tuple(outer.T)]
-    return numbered, {int(number): outer[owner == number] for number in np.unique(owner)}
+    return {int(number): outer[owner == number] for number in np.unique(owner)}
 
 
 def join(mask: Array, spacing_mm: Sequence[float], reach_mm: float = np.inf) -> Array:
     """The largest component, joined by thin lines to all within reach of it or of each other."""
-    if ndimage.label(mask)[1] < 2:
+    numbered, count = ndimage.label(mask)
+    if count < 2:
         return mask.copy()
-    numbered, outer = surfaces(mask)
+    outer = surfaces(numbered)
     newest = int(np.bincount(numbered.ravel())[1:].argmax() + 1)
     joined = numbered == newest
     nearest: dict[int, tuple[float, Array, Array]] = {}

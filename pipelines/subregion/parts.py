@@ -36,7 +36,7 @@ def tidy(labels: Array) -> Array:
 
 def _connect(body: Array, gland: Array) -> Array:
     """Join the strands of a body that runs round a vessel, by paths within the gland."""
-    _, outer = components.surfaces(body)
+    outer = components.surfaces(ndimage.label(body)[0])
     if len(outer) > 1:
         main, *others = sorted(outer.values(), key=len, reverse=True)
         paths = MCP(np.where(gland, np.where(body, 1e-3, 1.0), -1.0), fully_connected=False)
